@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(rdmio VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as sockets"
+        LANGUAGES CXX)
+
+option(BUILD_TESTING "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(RDMIO_BUILD_COMMAND "Build the rdmio command" ${PROJECT_IS_TOP_LEVEL})
+option(RDMIO_WERROR "Treat compiler warnings as errors" OFF)
+set(RDMIO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/compiler.cmake)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(rdmio_rdma_core REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+
+add_subdirectory(src)
+include(cmake/install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

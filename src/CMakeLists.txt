@@ -1,0 +1,15 @@
+add_library(rdmio)
+add_library(rdmio::rdmio ALIAS rdmio)
+target_compile_features(rdmio PUBLIC cxx_std_23)
+target_include_directories(rdmio
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads)
+set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_options(rdmio PRIVATE -fno-semantic-interposition)
+
+# One folder for each layer, lowest first.
+add_subdirectory(base)
+add_subdirectory(verbs)

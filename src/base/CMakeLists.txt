@@ -1,0 +1,1 @@
+target_sources(rdmio PRIVATE error.cpp text.cpp)

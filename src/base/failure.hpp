@@ -1,0 +1,28 @@
+#pragma once
+
+#include <rdmio/error.hpp>
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+
+namespace rdmio::detail {
+
+inline std::unexpected<error> failure(error cause) { return std::unexpected(std::move(cause)); }
+
+inline std::unexpected<error> failure(errc kind, std::string message) {
+  return std::unexpected(error(kind, std::move(message)));
+}
+
+/// The failure that errno holds. It takes a view so that no allocation can change errno first.
+inline std::unexpected<error> system_failure(std::string_view doing) {
+  const int number = errno;
+  return std::unexpected(error::from_errno(number, std::string(doing)));
+}
+
+/// The same failure, told as "`context`: cause".
+inline error in_context(const std::string& context, const error& cause) {
+  return {cause.kind(), context + ": " + cause.message(), cause.system_errno()};
+}
+
+}  // namespace rdmio::detail
