@@ -1,0 +1,61 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdmio/error.hpp>
+#include <rdmio/verbs/async_event.hpp>
+#include <rdmio/verbs/owner.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdmio::verbs {
+
+class cm_id;
+class device_list;
+
+/// One used entry of a port's GID table.
+struct gid_entry {
+  ibv_gid gid{};
+  std::uint32_t index = 0;
+  ibv_gid_type type = IBV_GID_TYPE_IB;
+  std::uint32_t netdev_index = 0;  ///< 0 if the entry has no network interface.
+  std::string netdev;              ///< Empty if it has none in this network namespace.
+};
+
+/// An open device. Thread-safe.
+class device : public owner<ibv_context> {
+ public:
+  device() = default;
+
+  /// Opens a context of its own, which queue pairs on a `cm_id` cannot use: see `borrow`.
+  static result<device> open(const device_list& list, std::string_view name);
+  static result<device> open(std::string_view name);
+
+  /// The context that `id` is bound to, which librdmacm shares across the process: `native()` is
+  /// the same for all ids on one device. It stays valid after the id is destroyed. This lists the
+  /// host's devices, so borrow once for each device rather than for each connection.
+  static result<device> borrow(const cm_id& id);
+
+  std::string_view name() const noexcept { return native()->device->name; }
+  bool is_iwarp() const noexcept { return native()->device->transport_type == IBV_TRANSPORT_IWARP; }
+
+  /// The maxima in here are upper bounds, which a device may not reach in combination.
+  result<ibv_device_attr> query() const;
+  /// Ports count from 1.
+  result<ibv_port_attr> query_port(std::uint8_t port) const;
+  /// The used entries, by rising index. The table has holes, and changes with the addresses.
+  result<std::vector<gid_entry>> query_gids(std::uint8_t port) const;
+
+  /// Readable when an asynchronous event is pending. Non-blocking and close-on-exec.
+  int fd() const noexcept { return native()->async_fd; }
+  /// The next event, or nothing if none is pending. Each event reaches one reader of the context.
+  result<std::optional<async_event>> next_event() const;
+
+ private:
+  using owner::owner;
+};
+
+}  // namespace rdmio::verbs

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdmio/error.hpp>
+#include <rdmio/verbs/owner.hpp>
+#include <rdmio/verbs/work_request.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace rdmio::verbs {
+
+class memory_region;
+class queue_pair;
+
+/// A type-2 memory window: a key to part of one region that works through one queue pair only.
+/// It keeps both alive, since neither can be destroyed under a bound window, and must outlive its
+/// posted requests. Destroying it revokes the key. Not thread-safe.
+class memory_window : public owner<ibv_mw> {
+ public:
+  memory_window() = default;
+
+  /// `region` needs IBV_ACCESS_MW_BIND. A device without windows gives `errc::unsupported`.
+  static result<memory_window> create(const queue_pair& pair, const memory_region& region);
+
+  /// A request, for that queue pair, which opens the range under a new key with the
+  /// IBV_ACCESS_REMOTE_* bits in `access`. A bound window must be invalidated first. A key has 8
+  /// changing bits, so it recurs after 256 binds. Soft-RoCE does not enforce the range.
+  result<ibv_send_wr> bind_request(std::uint64_t id, std::size_t offset, std::size_t size,
+                                   unsigned access, unsigned flags = IBV_SEND_SIGNALED);
+  /// A request that revokes the key of the last bind.
+  ibv_send_wr invalidate_request(std::uint64_t id,
+                                 unsigned flags = IBV_SEND_SIGNALED) const noexcept;
+
+  /// What the peer needs to reach the first byte of the last bind.
+  remote_address remote() const noexcept { return remote_; }
+
+ private:
+  using owner::owner;
+
+  ibv_mr* region_ = nullptr;
+  std::uint64_t region_address_ = 0;
+  remote_address remote_;
+};
+
+}  // namespace rdmio::verbs
