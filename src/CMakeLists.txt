@@ -12,4 +12,5 @@ target_compile_options(rdmio PRIVATE -fno-semantic-interposition)
 
 # One folder for each layer, lowest first.
 add_subdirectory(base)
+add_subdirectory(loop)
 add_subdirectory(verbs)

@@ -4,6 +4,7 @@
 #include <iosfwd>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -44,7 +45,7 @@ class error {
  public:
   /// Carries the kind's standard sentence, and allocates nothing.
   error(errc kind) noexcept : kind_(kind) {}
-  error(errc kind, std::string message, int system_errno = 0);
+  error(errc kind, std::string message, int system_errno = 0, std::string reply = {});
 
   /// "`doing`: the system's words for `number`", of the kind that fits that errno.
   static error from_errno(int number, std::string doing);
@@ -54,14 +55,18 @@ class error {
   std::string message() const;
   /// The errno behind this failure, or 0.
   int system_errno() const noexcept { return errno_; }
+  /// For `errc::rejected`, the server's reason byte for byte; `message()` has it escaped.
+  std::string_view reply() const noexcept;
 
   friend bool operator==(const error& failure, errc kind) noexcept { return failure.kind_ == kind; }
 
  private:
+  struct texts;
+
   errc kind_;
   int errno_ = 0;
   // Shared because one failure ends every pending operation of a connection.
-  std::shared_ptr<const std::string> message_;
+  std::shared_ptr<const texts> texts_;
 };
 
 std::ostream& operator<<(std::ostream& out, const error& failure);

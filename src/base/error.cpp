@@ -95,10 +95,15 @@ const std::error_category& error_category() noexcept {
   return instance;
 }
 
-error::error(errc kind, std::string message, int system_errno)
+struct error::texts {
+  std::string message;
+  std::string reply;
+};
+
+error::error(errc kind, std::string message, int system_errno, std::string reply)
     : kind_(kind),
       errno_(system_errno),
-      message_(std::make_shared<const std::string>(std::move(message))) {}
+      texts_(std::make_shared<const texts>(texts{std::move(message), std::move(reply)})) {}
 
 error error::from_errno(int number, std::string doing) {
   doing += ": " + std::generic_category().message(number);
@@ -106,7 +111,11 @@ error error::from_errno(int number, std::string doing) {
   return {kind_of(number), std::move(doing), number};
 }
 
-std::string error::message() const { return message_ ? *message_ : code().message(); }
+std::string error::message() const { return texts_ ? texts_->message : code().message(); }
+
+std::string_view error::reply() const noexcept {
+  return texts_ ? texts_->reply : std::string_view();
+}
 
 std::ostream& operator<<(std::ostream& out, const error& failure) {
   return out << failure.message();

@@ -22,7 +22,8 @@ inline std::unexpected<error> system_failure(std::string_view doing) {
 
 /// The same failure, told as "`context`: cause".
 inline error in_context(const std::string& context, const error& cause) {
-  return {cause.kind(), context + ": " + cause.message(), cause.system_errno()};
+  return {cause.kind(), context + ": " + cause.message(), cause.system_errno(),
+          std::string(cause.reply())};
 }
 
 }  // namespace rdmio::detail

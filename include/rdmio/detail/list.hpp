@@ -1,0 +1,90 @@
+#pragma once
+
+namespace rdmio::detail {
+
+template <class T, class Tag>
+class list;
+
+/// Puts an object on one `list` at a time, and takes it off when it is destroyed.
+/// `Tag` tells the hooks apart in an object that has several.
+template <class Tag>
+class list_hook {
+ public:
+  list_hook() = default;
+  /// The new object is on no list.
+  list_hook(list_hook&& /*other*/) noexcept {}
+  list_hook& operator=(list_hook&&) = delete;
+  ~list_hook() { unlink(); }
+
+  bool linked() const noexcept { return next_ != nullptr; }
+
+  void unlink() noexcept {
+    if (next_ == nullptr) return;
+    next_->previous_ = previous_;
+    previous_->next_ = next_;
+    next_ = nullptr;
+  }
+
+ private:
+  template <class, class>
+  friend class list;
+
+  list_hook* next_ = nullptr;
+  list_hook* previous_ = nullptr;
+};
+
+/// An intrusive queue. It allocates nothing and owns nothing.
+template <class T, class Tag = T>
+class list {
+  using hook = list_hook<Tag>;
+
+ public:
+  list() noexcept { head_.next_ = head_.previous_ = &head_; }
+  list(const list&) = delete;
+  list& operator=(const list&) = delete;
+  ~list() {
+    while (!empty()) pop_front();
+  }
+
+  bool empty() const noexcept { return head_.next_ == &head_; }
+  T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+
+  /// Null when empty.
+  T* first() const noexcept { return item_at(head_.next_); }
+  /// Null after the last.
+  T* after(const T& item) const noexcept { return item_at(static_cast<const hook&>(item).next_); }
+
+  /// `item` must be on no list.
+  void push_back(T& item) noexcept {
+    hook& link = item;
+    link.next_ = &head_;
+    link.previous_ = head_.previous_;
+    head_.previous_->next_ = &link;
+    head_.previous_ = &link;
+  }
+
+  T& pop_front() noexcept {
+    hook& link = *head_.next_;
+    head_.next_ = link.next_;
+    link.next_->previous_ = &head_;
+    link.next_ = nullptr;
+    return static_cast<T&>(link);
+  }
+
+  /// Moves all of `other` to the end of this list.
+  void append(list& other) noexcept {
+    if (other.empty()) return;
+    other.head_.next_->previous_ = head_.previous_;
+    other.head_.previous_->next_ = &head_;
+    head_.previous_->next_ = other.head_.next_;
+    head_.previous_ = other.head_.previous_;
+    other.head_.next_ = other.head_.previous_ = &other.head_;
+  }
+
+ private:
+  T* item_at(hook* link) const noexcept { return link == &head_ ? nullptr : static_cast<T*>(link); }
+
+  hook head_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <ranges>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace rdmio::detail {
+
+using byte_view = std::span<const std::byte>;
+
+template <class T>
+concept byte_like =
+    std::same_as<T, std::byte> || std::same_as<T, char> || std::same_as<T, unsigned char>;
+
+template <class T>
+concept has_bytes = requires(const T& value) {
+  { value.bytes() } -> std::convertible_to<byte_view>;
+};
+
+/// A string literal or a C string, which ends before its NUL.
+template <class T>
+concept c_string =
+    std::same_as<std::decay_t<T>, const char*> || std::same_as<std::remove_cvref_t<T>, char*>;
+
+template <class T>
+concept byte_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
+                     byte_like<std::ranges::range_value_t<T>>;
+
+/// Anything that can be sent: text, a contiguous range of bytes, or an object with `bytes()`.
+template <class T>
+concept payload = c_string<T> || byte_range<T> || has_bytes<std::remove_cvref_t<T>>;
+
+template <payload T>
+byte_view view_of(T&& part) noexcept {
+  if constexpr (c_string<T>) {
+    return std::as_bytes(std::span<const char>(std::string_view(part)));
+  } else if constexpr (byte_range<T>) {
+    return std::as_bytes(std::span(std::ranges::data(part), std::ranges::size(part)));
+  } else {
+    return part.bytes();
+  }
+}
+
+/// What a send keeps of a part: the object itself if it was moved in and owns bytes, else a view.
+template <class T>
+using kept = std::conditional_t<std::is_lvalue_reference_v<T> || c_string<T> ||
+                                    std::ranges::borrowed_range<T>,
+                                byte_view, std::remove_cvref_t<T>>;
+
+template <payload T>
+kept<T> keep(T&& part) {
+  if constexpr (std::same_as<kept<T>, byte_view>) {
+    return view_of(part);
+  } else {
+    return std::forward<T>(part);
+  }
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <rdmio/clock.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rdmio {
+
+/// The longest greeting, reply or reason for rejection.
+inline constexpr std::size_t max_greeting_size = 1024;
+
+enum class transport_kind { shm, rdma, tcp };
+
+/// "shm", "rdma" or "tcp".
+std::string_view to_string(transport_kind kind) noexcept;
+
+/// The transports that `auto://` may use.
+struct transport_set {
+  bool shm = true;
+  bool rdma = true;
+  bool tcp = true;
+};
+
+/// Settings for one end of a connection. Each also works as a URL query of the same name, which
+/// then wins: `rdma://host:7471?window=16M&peer_timeout=2s`. A value out of range is refused with
+/// `errc::invalid_argument`.
+struct connection_options {
+  /// Up to 1 GiB. The smaller of both ends' values holds in both directions.
+  std::size_t max_message_size = std::size_t{64} << 20;
+  /// The peer may start a message while fewer bytes than this wait here unread, each message
+  /// counting at least 64. A message larger than this moves only once a receive is pending.
+  /// 1 KiB to 1 GiB.
+  std::size_t window = std::size_t{4} << 20;
+  /// How soon a cut link fails the connection. 100 ms to 1 hour.
+  duration peer_timeout = std::chrono::seconds(10);
+  /// How long `close()` tries before it aborts. At least 1 ms.
+  duration close_timeout = std::chrono::seconds(10);
+  /// Whether the messages behind a loop turn's first one travel together.
+  bool packing = true;
+  /// For `auto://`. As a query: `transports=shm,rdma`.
+  transport_set transports = {};
+
+  /// RDMA: use only this device, such as "mlx5_0". Empty lets the address decide.
+  std::string_view device = {};
+  /// RDMA: the most receive buffers, and so the most credits that the peer holds. 4 to 4096.
+  unsigned queue_depth = 64;
+  /// RDMA: the payload of one buffer of a busy connection. 2 KiB to 1 MiB, rounded up to a power
+  /// of two. It does not limit the size of messages.
+  std::size_t buffer_size = std::size_t{64} << 10;
+  /// RDMA: how often the card repeats an unanswered packet. 0 to 6, since 7 can mean for ever.
+  unsigned retry_count = 6;
+  /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
+  unsigned read_depth = 16;
+
+  /// shm: the size of the ring towards this end. 16 KiB to 64 MiB, rounded up to a power of two.
+  std::size_t ring_size = std::size_t{512} << 10;
+  /// shm: whether the peer may run as another user.
+  bool allow_other_users = false;
+};
+
+/// Trivially copyable, so that g++ 12 compiles it rightly inside a `co_await` expression.
+/// `connect` copies the text that it points to.
+struct connect_options {
+  /// Up to 1 KiB of any bytes, for the server's filter and its `connection::greeting()`.
+  std::string_view greeting = {};
+  /// For everything from the name look-up to the server's reply, retries included. As a query too.
+  duration timeout = std::chrono::seconds(10);
+  /// Keeps trying until `timeout` while the server is not up or has no room. As a query too.
+  bool retry = false;
+  connection_options connection = {};
+};
+
+/// What a listener's filter sees. The views last for the call.
+struct connect_request {
+  std::string_view peer_address;
+  std::string_view greeting;
+  transport_kind transport;
+};
+
+/// A filter's answer. A reply past 1 KiB rejects the client with a reason that says so.
+struct verdict {
+  static verdict accept(std::string reply = {}) { return {true, std::move(reply)}; }
+  static verdict reject(std::string reason = {}) { return {false, std::move(reason)}; }
+
+  bool accepted = false;
+  std::string reply;
+};
+
+struct listen_options {
+  /// The reply to every client, up to 1 KiB, unless there is a filter.
+  std::string_view greeting = {};
+  /// Decides on each client, on the thread of the loop that would serve it. If it throws, the
+  /// client is dropped and the loop's `run` throws.
+  std::function<verdict(const connect_request&)> filter = {};
+  /// The most connections that wait for `accept()`; more are refused. As many again may be in their
+  /// handshake, where a newcomer displaces the oldest. 1 to 65,535. As a query too.
+  unsigned backlog = 1024;
+  /// How long a client has to finish its handshake. As a query too.
+  duration handshake_timeout = std::chrono::seconds(10);
+  connection_options connection = {};
+};
+
+}  // namespace rdmio

@@ -1,0 +1,17 @@
+#pragma once
+
+// Everything but the verbs layer and the simulator. It includes only the standard library.
+
+#include <rdmio/clock.hpp>
+#include <rdmio/connection.hpp>
+#include <rdmio/error.hpp>
+#include <rdmio/listener.hpp>
+#include <rdmio/loop.hpp>
+#include <rdmio/message.hpp>
+#include <rdmio/oneshot.hpp>
+#include <rdmio/operation.hpp>
+#include <rdmio/options.hpp>
+#include <rdmio/stream.hpp>
+#include <rdmio/task.hpp>
+#include <rdmio/task_group.hpp>
+#include <rdmio/when_all.hpp>

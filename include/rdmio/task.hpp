@@ -1,0 +1,156 @@
+#pragma once
+
+#include <rdmio/operation.hpp>
+
+#include <coroutine>
+#include <exception>
+#include <optional>
+#include <utility>
+
+namespace rdmio {
+
+template <class T = void>
+class task;
+
+namespace detail {
+
+class promise_base : public task_state, public recycled {
+  struct final_awaiter : std::suspend_always {
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> frame) const noexcept {
+      // The call may destroy this frame.
+      if (operation_node* owner = frame.promise().owner_) owner->next();
+    }
+  };
+
+ public:
+  std::suspend_always initial_suspend() const noexcept { return {}; }
+  final_awaiter final_suspend() const noexcept { return {}; }
+  void unhandled_exception() noexcept { thrown_ = std::current_exception(); }
+
+  // A plain call rather than symmetric transfer, which g++ turns into unbounded recursion
+  // unless it optimises.
+  bool start(std::coroutine_handle<> frame, const start_context& context, operation_node& owner) {
+    context_ = context;
+    frame_ = frame;
+    frame.resume();
+    if (frame.done()) return true;
+    owner_ = &owner;
+    return false;
+  }
+
+ protected:
+  void rethrow() const {
+    if (thrown_) std::rethrow_exception(thrown_);
+  }
+
+ private:
+  operation_node* owner_ = nullptr;
+  std::exception_ptr thrown_;
+};
+
+template <class T>
+class promise : public promise_base {
+ public:
+  task<T> get_return_object() noexcept;
+
+  template <class Value = T>
+  void return_value(Value&& value) {
+    value_.emplace(std::forward<Value>(value));
+  }
+
+  T take() {
+    rethrow();
+    return std::move(*value_);
+  }
+
+ private:
+  std::optional<T> value_;
+};
+
+template <>
+class promise<void> : public promise_base {
+ public:
+  task<> get_return_object() noexcept;
+  void return_void() const noexcept {}
+  void take() const { rethrow(); }
+};
+
+}  // namespace detail
+
+/// A lazy coroutine: it starts when it is awaited, spawned or run.
+///
+/// Cancelling a task (by `timeout`, `stop_on` or its group) fails the operation that it is waiting
+/// for, and every one that it starts afterwards. The task still returns by itself.
+template <class T>
+class [[nodiscard]] task : public detail::awaitable<task<T>> {
+ public:
+  using promise_type = detail::promise<T>;
+  using result_type = T;
+
+  task(task&& other) noexcept : frame_(std::exchange(other.frame_, {})), home_(other.home_) {}
+  task& operator=(task&& other) noexcept {
+    std::swap(frame_, other.frame_);
+    std::swap(home_, other.home_);
+    return *this;
+  }
+  ~task() {
+    if (frame_) frame_.destroy();
+  }
+
+  // For the library: see operation.hpp.
+  detail::scheduler* home() const noexcept { return home_; }
+  void set_home(detail::scheduler& loop) noexcept { home_ = &loop; }
+  bool start(const detail::start_context& context) {
+    return frame_.promise().start(frame_, context, *this);
+  }
+  void cancel(errc why) noexcept { frame_.promise().request_stop(why); }
+  T finish() { return frame_.promise().take(); }
+
+ private:
+  friend promise_type;
+  explicit task(promise_type& state) noexcept
+      : frame_(std::coroutine_handle<promise_type>::from_promise(state)) {}
+
+  std::coroutine_handle<promise_type> frame_;
+  detail::scheduler* home_ = nullptr;
+};
+
+namespace detail {
+
+template <class T>
+task<T> promise<T>::get_return_object() noexcept {
+  return task<T>(*this);
+}
+
+inline task<> promise<void>::get_return_object() noexcept { return task<>(*this); }
+
+template <class F>
+concept operation_factory = std::invocable<F&> && operation<std::invoke_result_t<F&>>;
+
+/// An operation, or a callable that makes one.
+template <class T>
+concept spawnable = operation<T> || operation_factory<T>;
+
+/// Runs `work` and drops its result. A callable lives in this frame, and so outlives its coroutine.
+template <spawnable Work>
+task<> keep_and_run(Work work) {
+  if constexpr (operation<Work>) {
+    static_cast<void>(co_await work);
+  } else {
+    auto made = work();
+    static_cast<void>(co_await made);
+  }
+}
+
+template <spawnable Work>
+task<> as_plain_task(Work work) {
+  if constexpr (std::same_as<Work, task<>>) {
+    return work;
+  } else {
+    return keep_and_run(std::move(work));
+  }
+}
+
+}  // namespace detail
+}  // namespace rdmio

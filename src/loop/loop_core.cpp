@@ -1,0 +1,276 @@
+#include "loop/loop_core.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace rdmio::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Operations that one task may complete at once before it is made to yield.
+constexpr int task_budget = 512;
+
+/// The most idle turns between looks at the clock. A turn with work counts for several.
+constexpr int longest_stride = 256;
+constexpr int busy_turn_weight = 8;
+constexpr duration look_interval = 20us;
+
+/// After an event, a spinning loop asks epoll on every turn for this long; later only now and then.
+constexpr duration event_afterglow = 100us;
+constexpr duration quiet_check_interval = 100us;
+
+/// This many pollers may stay hot however idle they are.
+constexpr int always_hot = 4;
+constexpr duration cooling_interval = 1ms;
+
+}  // namespace
+
+thread_local constinit loop_core* running_loop = nullptr;
+
+scheduler* scheduler::current() noexcept { return running_loop; }
+
+scheduler& scheduler::choose(scheduler* preferred) {
+  if (preferred != nullptr) return *preferred;
+  if (running_loop != nullptr) return *running_loop;
+  throw std::logic_error(
+      "rdmio: this operation belongs to no loop; start it from a task or a callback");
+}
+
+void scheduler::report(std::exception_ptr thrown) noexcept {
+  core_of(*this).keep_for_caller(std::move(thrown));
+}
+
+class loop_core::running_scope {
+ public:
+  explicit running_scope(loop_core& loop) : loop_(loop), outer_(running_loop) {
+    if (loop.running_) throw std::logic_error("rdmio: a loop cannot be run from inside itself");
+    loop.running_ = true;
+    running_loop = &loop;
+  }
+  running_scope(const running_scope&) = delete;
+  ~running_scope() {
+    loop_.running_ = false;
+    running_loop = outer_;
+  }
+
+ private:
+  loop_core& loop_;
+  loop_core* outer_;
+};
+
+loop_core::loop_core(const loop_options& options)
+    : options_(options), inbox_(std::make_shared<inbox>()) {
+  // The event only ends a sleep: every turn looks at the inbox anyway.
+  inbox_watch_.start(reactor_, inbox_->fd(), EPOLLIN, {[](void*) {}, nullptr}).value();
+}
+
+loop_core::~loop_core() {
+  while (!services_.empty()) services_.pop_back();
+}
+
+void loop_core::shut_down() noexcept {
+  inbox_watch_.stop();
+  inbox_->close();
+  // The card must be quiet before a task's buffers go. A task's destructor can add to either list.
+  while (!dependents_.empty() || !detached_.empty()) {
+    if (!dependents_.empty()) {
+      dependents_.pop_front().loop_ending();
+    } else {
+      const std::unique_ptr<detached> unfinished(&detached_.pop_front());
+    }
+  }
+}
+
+template <class Done>
+void loop_core::run(Done done) {
+  const running_scope scope(*this);
+  rethrow_reported();
+  countdown_ = 0;
+  worked_since_look_ = true;
+  for (;;) {
+    const bool worked = turn();
+    if (done()) return;
+    if (worked) {
+      rethrow_reported();
+    } else if (wants_to_sleep()) {
+      sleep();
+    }
+  }
+}
+
+void loop_core::run_until(const bool& done) {
+  run([&] { return done && thrown_.empty(); });
+}
+
+void loop_core::run_while_busy() {
+  run([&] {
+    return thrown_.empty() &&
+           (std::exchange(stop_requested_, false) || (detached_.empty() && ready_.empty()));
+  });
+}
+
+bool loop_core::poll_once() {
+  const running_scope scope(*this);
+  // The host may have slept, or polls rarely.
+  countdown_ = 0;
+  last_check_ = {};
+  const bool worked = turn();
+  rethrow_reported();
+  return worked;
+}
+
+bool loop_core::arm_for_host() {
+  if (running_ || !thrown_.empty() || !arm()) return false;
+  const time_point deadline = timers_.next_deadline();
+  if (deadline == time_point::max()) return true;
+  const duration left = deadline - now();
+  if (left <= duration::zero()) return false;
+  reactor_.wake_within(left);
+  return true;
+}
+
+inline bool loop_core::turn() {
+  bool worked = poll_hot();
+  if (countdown_ <= 0) [[unlikely]]
+    worked |= look_outside();
+  if (inbox_->pending()) [[unlikely]] {
+    inbox_->run(*this);
+    worked = true;
+  }
+  worked |= run_ready();
+  worked |= flush();
+  countdown_ -= worked ? busy_turn_weight : 1;
+  worked_since_look_ |= worked;
+  return worked;
+}
+
+inline bool loop_core::poll_hot() {
+  bool worked = false;
+  // Polling may take any poller off the list, so the ones still to visit wait on a list of their
+  // own.
+  list<poller> unvisited;
+  unvisited.append(pollers_);
+  while (!unvisited.empty()) {
+    poller& source = unvisited.pop_front();
+    pollers_.push_back(source);
+    if (source.poll()) worked = source.worked_lately = true;
+  }
+  return worked;
+}
+
+inline bool loop_core::run_ready() {
+  if (ready_.empty()) return false;
+  list<operation_node> batch;
+  batch.append(ready_);
+  do {
+    budget_ = task_budget;
+    batch.pop_front().next();
+    running_root_ = nullptr;
+  } while (!batch.empty());
+  return true;
+}
+
+inline bool loop_core::flush() {
+  if (flushers_.empty()) return false;
+  do {
+    flushers_.pop_front().flush_turn();
+  } while (!flushers_.empty());
+  return true;
+}
+
+bool loop_core::look_outside() {
+  const time_point moment = now();
+  const bool replaced_clock = options_.clock != nullptr;
+  const bool eventful = moment - last_event_ < event_afterglow;
+  bool worked = false;
+  // Input before timers: after a pause, a reply that has arrived beats its deadline.
+  if (replaced_clock || eventful || moment - last_check_ >= quiet_check_interval) {
+    worked = check_descriptors(moment, false);
+  }
+  worked |= timers_.expire(moment);
+  if (moment - last_cooling_ >= cooling_interval) {
+    last_cooling_ = moment;
+    cool_idle_pollers();
+  }
+
+  const bool slow_turns = moment - last_look_ > look_interval;
+  stride_ = replaced_clock || eventful || slow_turns || worked
+                ? 1
+                : std::min(2 * stride_, longest_stride);
+  countdown_ = stride_;
+  last_look_ = moment;
+  if (std::exchange(worked_since_look_, false) || worked) last_work_ = moment;
+  return worked;
+}
+
+bool loop_core::check_descriptors(time_point moment, bool wait) {
+  const bool any = reactor_.dispatch(wait);
+  last_check_ = wait ? now() : moment;
+  if (any) last_event_ = last_check_;
+  return any;
+}
+
+bool loop_core::cool(poller& source) {
+  source.arm();
+  source.unlink();
+  // Work that came before the arming raises no event.
+  if (!source.poll()) return true;
+  heat(source);
+  return false;
+}
+
+void loop_core::cool_idle_pollers() {
+  int hot = 0;
+  list<poller> idle;
+  for (poller* source = pollers_.first(); source != nullptr; ++hot) {
+    poller& visited = *std::exchange(source, pollers_.after(*source));
+    if (std::exchange(visited.worked_lately, false)) continue;
+    visited.unlink();
+    idle.push_back(visited);
+  }
+  if (hot <= always_hot) pollers_.append(idle);
+  while (!idle.empty()) cool(idle.front());
+}
+
+bool loop_core::arm() {
+  while (!pollers_.empty()) {
+    if (!cool(pollers_.front())) return false;
+  }
+  return !flush() && ready_.empty() && !inbox_->pending();
+}
+
+inline bool loop_core::wants_to_sleep() const noexcept {
+  if (options_.clock != nullptr || options_.wait == wait_mode::sleep) return true;
+  return options_.wait == wait_mode::adaptive && !worked_since_look_ &&
+         last_look_ - last_work_ >= options_.spin_time;
+}
+
+void loop_core::sleep() {
+  countdown_ = 0;
+  if (!arm()) return;
+  const time_point deadline = timers_.next_deadline();
+  duration nap = duration::max();
+  if (options_.clock != nullptr) {
+    // Time must not jump past an event that arming has just raised.
+    if (reactor_.dispatch(false)) return;
+    nap = options_.clock->idle_until(deadline);
+  } else if (deadline != time_point::max()) {
+    nap = deadline - now();
+  }
+  if (nap <= duration::zero()) return;
+  if (nap != duration::max()) reactor_.wake_within(nap);
+  check_descriptors({}, true);
+  // The events have been handled; what they made ready should not wait behind another epoll call.
+  if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = 1;
+}
+
+inline void loop_core::rethrow_reported() {
+  if (thrown_.empty()) [[likely]]
+    return;
+  const std::exception_ptr first = std::move(thrown_.front());
+  thrown_.pop_front();
+  std::rethrow_exception(first);
+}
+
+}  // namespace rdmio::detail

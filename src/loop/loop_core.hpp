@@ -1,0 +1,115 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+
+#include <deque>
+#include <exception>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "loop/frame_cache.hpp"
+#include "loop/inbox.hpp"
+#include "loop/reactor.hpp"
+#include "loop/sources.hpp"
+#include "loop/timer_queue.hpp"
+
+namespace rdmio::detail {
+
+/// The loop that is inside `run` or `poll` on this thread.
+[[gnu::tls_model("initial-exec")]] extern thread_local constinit loop_core* running_loop;
+
+/// A loop as the rest of the library sees it.
+///
+/// A turn polls the hot pollers, runs the operations that are ready, and flushes. The clock and
+/// epoll cost more than a message does, so a spinning loop looks at them only on some turns.
+class loop_core final : public scheduler {
+ public:
+  explicit loop_core(const loop_options& options);
+  ~loop_core();
+  /// The first half of destruction, during which tasks' destructors may still use the loop.
+  void shut_down() noexcept;
+
+  void run_until(const bool& done);
+  void run_while_busy();
+  void request_stop() noexcept { stop_requested_ = true; }
+  bool poll_once();
+  bool arm_for_host();
+
+  time_point now() const {
+    return options_.clock != nullptr ? options_.clock->now() : std::chrono::steady_clock::now();
+  }
+  const loop_options& options() const noexcept { return options_; }
+  reactor& io() noexcept { return reactor_; }
+  timer_queue& timers() noexcept { return timers_; }
+  frame_cache& frames() noexcept { return frames_; }
+  const std::shared_ptr<inbox>& shared_inbox() const noexcept { return inbox_; }
+
+  void heat(poller& source) noexcept {
+    source.worked_lately = true;
+    if (!source.linked()) pollers_.push_back(source);
+  }
+  void flush_later(flusher& output) noexcept {
+    if (!output.linked()) flushers_.push_back(output);
+  }
+  void attach(dependent& object) noexcept { dependents_.push_back(object); }
+  void keep_for_caller(std::exception_ptr thrown) { thrown_.push_back(std::move(thrown)); }
+
+  template <class Service>
+  Service& use() {
+    static constexpr char key = 0;
+    for (const auto& [known, instance] : services_) {
+      if (known == &key) return static_cast<Service&>(*instance);
+    }
+    auto made = std::make_unique<Service>(*this);
+    Service& added = *made;
+    services_.emplace_back(&key, std::move(made));
+    return added;
+  }
+
+ private:
+  class running_scope;
+
+  template <class Done>
+  void run(Done done);
+  bool turn();
+  bool poll_hot();
+  bool run_ready();
+  bool flush();
+  bool look_outside();
+  bool check_descriptors(time_point moment, bool wait);
+  bool cool(poller& source);
+  void cool_idle_pollers();
+  bool arm();
+  bool wants_to_sleep() const noexcept;
+  void sleep();
+  void rethrow_reported();
+
+  loop_options options_;
+  frame_cache frames_;
+  reactor reactor_;
+  timer_queue timers_;
+  std::shared_ptr<inbox> inbox_;
+  watch inbox_watch_;
+  list<poller> pollers_;
+  list<flusher> flushers_;
+  list<dependent> dependents_;
+  std::vector<std::pair<const void*, std::unique_ptr<service>>> services_;
+  std::deque<std::exception_ptr> thrown_;
+  bool running_ = false;
+  bool stop_requested_ = false;
+
+  /// Counts down to the next look at the clock, from `stride_`.
+  int countdown_ = 0;
+  int stride_ = 1;
+  bool worked_since_look_ = false;
+  time_point last_look_;
+  time_point last_work_;
+  time_point last_event_;
+  time_point last_check_;
+  time_point last_cooling_;
+};
+
+inline loop_core& core_of(scheduler& loop) noexcept { return static_cast<loop_core&>(loop); }
+
+}  // namespace rdmio::detail
