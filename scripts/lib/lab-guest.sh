@@ -34,23 +34,31 @@ prepare_files() {
   cd "$folder"
 }
 
+# make_link NAME ADDRESS MTU CABLE: prints the ip commands for one driver's network device.
+make_link() {
+  if [[ -d /run/lab/peer ]]; then
+    echo "link set $4 name $1"
+  else
+    # Not a dummy device: it has no speed, and the kernel would say so at every port query.
+    echo "link add $1 type veth peer name $1-end"
+    echo "link set $1-end mtu $3 up"
+  fi
+  echo "address add $2/24 dev $1"
+  echo "link set $1 mtu $3 up"
+}
+
 prepare_devices() {
-  local host=1 other=2 make_link='link add %s type dummy\n' links=(roce0 iwarp0)
+  local host=1 other=2
   [[ $role == main ]] || host=2 other=1
   export ROCE_LINK=roce0 ROCE_ADDR=10.99.0.$host IWARP_LINK=iwarp0 IWARP_ADDR=10.99.1.$host
   export RDMIO_LAB=1 RDMIO_TEST_DEVICES="rxe0=$ROCE_ADDR siw0=$IWARP_ADDR"
   if [[ -d /run/lab/peer ]]; then
     export PEER_ROCE_ADDR=10.99.0.$other PEER_IWARP_ADDR=10.99.1.$other
-    make_link='link set %s name %s\n' links=(eth0 roce0 eth1 iwarp0)
   fi
   {
-    # shellcheck disable=SC2059
-    printf "$make_link" "${links[@]}"
-    echo "address add $ROCE_ADDR/24 dev roce0"
-    echo "address add $IWARP_ADDR/24 dev iwarp0"
     echo "link set lo up"
-    echo "link set roce0 mtu 4200 up" # room for RoCE's largest MTU, 4096, and its headers
-    echo "link set iwarp0 up"
+    make_link roce0 "$ROCE_ADDR" 4200 eth0 # room for RoCE's largest MTU, 4096, and its headers
+    make_link iwarp0 "$IWARP_ADDR" 1500 eth1
   } | ip -batch -
   rdma link add rxe0 type rxe netdev roce0
   rdma link add siw0 type siw netdev iwarp0

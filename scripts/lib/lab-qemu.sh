@@ -21,7 +21,7 @@ add_links() {
   [[ $1 == main ]] || server=on host=2
   for link in 0 1; do
     options+=(-netdev "stream,id=link$link,server=$server,addr.type=unix,addr.path=link$link"
-      -device "virtio-net-pci,netdev=link$link,mac=02:00:00:00:0$link:0$host,romfile=")
+      -device "virtio-net-pci,netdev=link$link,mac=02:00:00:00:0$link:0$host,speed=10000,romfile=")
   done
 }
 
