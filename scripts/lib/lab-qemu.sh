@@ -52,10 +52,6 @@ wait_for_links() {
   while [[ ! -S $job/link0 || ! -S $job/link1 ]] && guests_may_go_on; do sleep 0.1; done
 }
 
-wait_for_first_guest() {
-  while guests_may_go_on; do sleep 0.1; done
-}
-
 # Also waits until all their output has been copied.
 stop_guests() {
   local running guest

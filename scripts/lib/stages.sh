@@ -16,9 +16,9 @@ stage() {
   return $status
 }
 
-# Lists the stages and exits, with status 1 if any failed.
+# Lists the stages, and fails if any of them did.
 finish_stages() {
   printf '%s\n' '' "${stage_results[@]}"
   printf '%-6s %5d s\n' total $SECONDS
-  exit $stages_failed
+  return $stages_failed
 }
