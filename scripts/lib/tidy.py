@@ -79,10 +79,8 @@ class Unit:
 
     def tidy(self):
         """Whether the unit is clean, and the findings, at their places in the sources."""
-        config = self.path.with_suffix(".yaml")  # as it applies in the sources' own folder
-        with config.open("w") as file:
-            subprocess.run(["clang-tidy-19", "--dump-config", self.sources[0], "--"],
-                           stdout=file, check=True)
+        config = next(file for folder in self.sources[0].parents
+                      if (file := folder / ".clang-tidy").exists())
         result = run("clang-tidy-19", "--quiet", f"--config-file={config}", self.path, "--",
                      *self.flags, cwd=self.group.working_folder)
         output = self.location.sub(lambda at: "%s:%d" % self.origin(at[1]), result.stdout)
