@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Usage: tidy.py BUILD_FOLDER SOURCE...
 
-Runs clang-tidy on the sources. It spends most of its time in the standard library's and
-GoogleTest's headers, so the sources of one folder and target are joined into one translation unit.
-Their text is pasted, not included, because the static analyzer and several checks look only at the
-main file. Sources whose names clash go into separate units.
+Runs clang-tidy on the sources, from the top of the checkout. It spends much of its time in the
+headers of the standard library and GoogleTest, so the sources of one folder and target are joined
+into one translation unit. Their text is pasted, not included, because the static analyzer and
+several checks look only at the main file. Sources whose names clash go into separate units.
 """
 
 import bisect
@@ -24,6 +24,11 @@ from pathlib import Path
 # A change to a macro makes readability-duplicate-include forget the includes that it has seen.
 SEPARATOR = "#undef RDMIO_NEXT_SOURCE\n#define RDMIO_NEXT_SOURCE\n"
 MOST_SOURCES_PER_UNIT = 16  # so that the last unit to finish leaves no processor idle for long
+
+# How far the static analyzer follows each function. With its default, 225,000 steps, the branches of
+# GoogleTest's assertions cost it about 3 s for each test.
+ANALYZER_STEPS = 40_000
+ANALYZER_STEPS_IN_TESTS = 5_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +86,11 @@ class Unit:
         """Whether the unit is clean, and the findings, at their places in the sources."""
         config = next(file for folder in self.sources[0].parents
                       if (file := folder / ".clang-tidy").exists())
+        is_test = self.group.folder.is_relative_to(Path("tests").resolve())
+        steps = ANALYZER_STEPS_IN_TESTS if is_test else ANALYZER_STEPS
         result = run("clang-tidy-19", "--quiet", f"--config-file={config}", self.path, "--",
-                     *self.flags, cwd=self.group.working_folder)
+                     *self.flags, "-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={steps}",
+                     cwd=self.group.working_folder)
         output = self.location.sub(lambda at: "%s:%d" % self.origin(at[1]), result.stdout)
         output = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", output)
         output = re.sub(r"(?m)^ *\d* \| ", "    ", output)  # the margin has the unit's line numbers
