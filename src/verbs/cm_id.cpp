@@ -51,6 +51,8 @@ std::unexpected<error> address_failure(int number, std::string doing, const sock
                      "no RDMA device serves that address (`rdma link` lists their interfaces)",
                      number);
   }
+  // Here it means a privileged port.
+  if (number == EACCES) return failure(error::from_errno(number, std::move(doing)));
   return step_failure(number, doing);
 }
 

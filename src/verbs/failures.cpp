@@ -52,6 +52,11 @@ std::unexpected<error> device_failure(int number, std::string_view doing) {
     case ENXIO:
     case ENODEV:
       return explained(errc::no_device, doing, "the RDMA device was removed or has failed", number);
+    case EACCES:
+      return explained(errc::access_denied, doing,
+                       "permission denied (a device or channel stops working after a change of "
+                       "user or capabilities: open it afterwards)",
+                       number);
     case ENOSYS:
     case EOPNOTSUPP:
     case EPROTONOSUPPORT:

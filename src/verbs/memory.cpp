@@ -28,6 +28,12 @@ result<> check_registration(const protection_domain& domain, std::size_t size) {
   return {};
 }
 
+result<> post_alone(ibv_qp* pair, ibv_send_wr& request) {
+  ibv_send_wr* refused = nullptr;
+  const int status = ibv_post_send(pair, &request, &refused);
+  return post_outcome<ibv_send_wr>(status, request, refused, nullptr);
+}
+
 }  // namespace
 
 result<protection_domain> protection_domain::create(const device& parent) {
@@ -89,32 +95,36 @@ result<memory_window> memory_window::create(const queue_pair& pair, const memory
   memory_window window(handle, adopt(handle, ibv_dealloc_mw, share(pair), share(region)));
   window.region_ = region.native();
   window.region_address_ = region.address();
-  window.remote_ = {.address = region.address(), .key = handle->rkey};
+  window.pair_ = pair.native();
   return window;
 }
 
-result<ibv_send_wr> memory_window::bind_request(std::uint64_t id, std::size_t offset,
-                                                std::size_t size, unsigned access, unsigned flags) {
+result<> memory_window::bind(std::uint64_t id, std::size_t offset, std::size_t size,
+                             unsigned access, unsigned flags) {
   if (size == 0 || offset > region_->length || size > region_->length - offset) {
     return explained(errc::invalid_argument, "cannot bind a memory window",
                      format_size(size) + " at offset " + std::to_string(offset) +
                          " is empty or outside its region of " + format_size(region_->length));
   }
-  remote_ = {.address = region_address_ + offset, .key = ibv_inc_rkey(remote_.key)};
   ibv_send_wr request = send_request(id, {}, flags);
   request.opcode = IBV_WR_BIND_MW;
   request.bind_mw.mw = native();
-  request.bind_mw.rkey = remote_.key;
+  request.bind_mw.rkey = ibv_inc_rkey(native()->rkey);
   request.bind_mw.bind_info = {
-      .mr = region_, .addr = remote_.address, .length = size, .mw_access_flags = access};
-  return request;
+      .mr = region_, .addr = region_address_ + offset, .length = size, .mw_access_flags = access};
+  if (auto posted = post_alone(pair_, request); !posted) return posted;
+
+  // The driver names the window by this field in the next bind, but does not update it.
+  native()->rkey = request.bind_mw.rkey;
+  address_ = request.bind_mw.bind_info.addr;
+  return {};
 }
 
-ibv_send_wr memory_window::invalidate_request(std::uint64_t id, unsigned flags) const noexcept {
+result<> memory_window::invalidate(std::uint64_t id, unsigned flags) {
   ibv_send_wr request = send_request(id, {}, flags);
   request.opcode = IBV_WR_LOCAL_INV;
-  request.invalidate_rkey = remote_.key;
-  return request;
+  request.invalidate_rkey = native()->rkey;
+  return post_alone(pair_, request);
 }
 
 }  // namespace rdmio::verbs

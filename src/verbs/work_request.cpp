@@ -44,7 +44,8 @@ std::unexpected<error> refusal(int number, std::string_view doing) {
 template <class Request>
 error explain(int status, const Request& chain, const Request* refused) noexcept {
   try {
-    const int number = errno_in(status);
+    // Soft-iWARP passes on the -1 of its doorbell's system call.
+    const int number = status == -1 ? 0 : errno_in(status);
     if (refused != nullptr) return refusal(number, describe(chain, *refused)).error();
     return device_failure(number, "cannot start the work requests that were queued").error();
   } catch (const std::bad_alloc&) {

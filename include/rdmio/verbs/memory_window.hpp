@@ -23,24 +23,24 @@ class memory_window : public owner<ibv_mw> {
   /// `region` needs IBV_ACCESS_MW_BIND. A device without windows gives `errc::unsupported`.
   static result<memory_window> create(const queue_pair& pair, const memory_region& region);
 
-  /// A request, for that queue pair, which opens the range under a new key with the
+  /// Posts a request on the queue pair that opens the range under a new key, with the
   /// IBV_ACCESS_REMOTE_* bits in `access`. A bound window must be invalidated first. A key has 8
   /// changing bits, so it recurs after 256 binds. Soft-RoCE does not enforce the range.
-  result<ibv_send_wr> bind_request(std::uint64_t id, std::size_t offset, std::size_t size,
-                                   unsigned access, unsigned flags = IBV_SEND_SIGNALED);
-  /// A request that revokes the key of the last bind.
-  ibv_send_wr invalidate_request(std::uint64_t id,
-                                 unsigned flags = IBV_SEND_SIGNALED) const noexcept;
+  result<> bind(std::uint64_t id, std::size_t offset, std::size_t size, unsigned access,
+                unsigned flags = IBV_SEND_SIGNALED);
+  /// Posts a request on the queue pair that revokes the key of the last bind.
+  result<> invalidate(std::uint64_t id, unsigned flags = IBV_SEND_SIGNALED);
 
   /// What the peer needs to reach the first byte of the last bind.
-  remote_address remote() const noexcept { return remote_; }
+  remote_address remote() const noexcept { return {.address = address_, .key = native()->rkey}; }
 
  private:
   using owner::owner;
 
+  ibv_qp* pair_ = nullptr;
   ibv_mr* region_ = nullptr;
   std::uint64_t region_address_ = 0;
-  remote_address remote_;
+  std::uint64_t address_ = 0;
 };
 
 }  // namespace rdmio::verbs
