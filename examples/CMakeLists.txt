@@ -1,0 +1,6 @@
+add_executable(verbs_loopback verbs_loopback.cpp)
+target_link_libraries(verbs_loopback PRIVATE rdmio::rdmio)
+add_test(NAME example_verbs_loopback
+         COMMAND sh -ec [[for pair in ${RDMIO_TEST_DEVICES:?}; do "$0" "${pair#*=}"; done]]
+                 $<TARGET_FILE:verbs_loopback>)
+set_tests_properties(example_verbs_loopback PROPERTIES LABELS lab)
