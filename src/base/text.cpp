@@ -27,7 +27,7 @@ std::optional<quantity> split_quantity(std::string_view text) {
 }
 
 std::optional<double> bytes_in(std::string_view unit) {
-  if (unit.empty() || unit == "b" || unit == "bytes") return 1;
+  if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
   const auto power = std::string_view("kmgt").find(unit.front());
   const auto rest = unit.substr(1);
   if (power == std::string_view::npos) return std::nullopt;
@@ -47,8 +47,8 @@ std::optional<double> nanoseconds_in(std::string_view unit) {
 
 std::string decimal(double value) {
   std::array<char, 32> digits{};
-  const auto end =
-      std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, 6);
+  const double rounded = std::round(value * 1e6) / 1e6;
+  const auto end = std::to_chars(digits.begin(), digits.end(), rounded, std::chars_format::fixed);
   return {digits.data(), end.ptr};
 }
 
@@ -60,10 +60,11 @@ constexpr double longest_duration = 0x1p62;
 
 std::string format_size(std::uint64_t bytes) {
   constexpr std::array units{" KiB", " MiB", " GiB", " TiB"};
+  constexpr std::array quarters{"", ".25", ".5", ".75"};
   for (std::size_t power = units.size(); power > 0; --power) {
     const std::uint64_t unit = std::uint64_t{1} << (10 * power);
     if (bytes >= unit && bytes % (unit / 4) == 0) {
-      return decimal(static_cast<double>(bytes) / static_cast<double>(unit)) + units[power - 1];
+      return std::to_string(bytes / unit) + quarters[bytes % unit / (unit / 4)] + units[power - 1];
     }
   }
   return std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
