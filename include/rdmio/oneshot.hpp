@@ -32,9 +32,7 @@ class [[nodiscard]] oneshot_wait : public awaitable<oneshot_wait<T>> {
   bool start(const start_context& context) {
     if (context.stopped()) return refuse(context.stop);
     const std::scoped_lock lock(state_->mutex);
-    if (state_->taken || state_->waiter != nullptr) {
-      return refuse({errc::invalid_argument, "a oneshot gives its value to one waiter, once"});
-    }
+    if (state_->taken || state_->waiter != nullptr) return refuse(not_first());
     if (state_->value) return true;
     loop_ = context.loop;
     wake_.bind(*loop_, continuation::to<&oneshot_wait::wake>(this));
@@ -51,11 +49,16 @@ class [[nodiscard]] oneshot_wait : public awaitable<oneshot_wait<T>> {
   result<T> finish() {
     if (failure_) return std::unexpected(std::move(*failure_));
     const std::scoped_lock lock(state_->mutex);
-    state_->taken = true;
+    // Another wait can start between this one's end and its turn to run.
+    if (std::exchange(state_->taken, true)) return std::unexpected(not_first());
     return std::move(*state_->value);
   }
 
  private:
+  static error not_first() {
+    return {errc::invalid_argument, "a oneshot gives its value to one waiter, once"};
+  }
+
   bool refuse(error cause) noexcept {
     failure_ = std::move(cause);
     return true;
