@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/detail/frame.hpp>
 #include <rdmio/detail/scheduler.hpp>
 #include <rdmio/detail/triggers.hpp>
 
@@ -26,7 +27,7 @@ concept operation =
 namespace detail {
 
 /// What all tasks have, whatever they return: where they run, and what they are waiting for.
-class task_state {
+class task_state : public promise_mark {
  public:
   const start_context& context() const noexcept { return context_; }
 
@@ -47,7 +48,7 @@ class task_state {
 
  protected:
   start_context context_;
-  std::coroutine_handle<> frame_;
+  frame frame_;
 
  private:
   void resume() {
@@ -128,7 +129,7 @@ class awaitable : public Node {
 
   template <std::derived_from<task_state> Promise>
   bool await_suspend(std::coroutine_handle<Promise> awaiting) {
-    task_state& task = awaiting.promise();
+    task_state& task = promise_mark::find(awaiting);
     const start_context& context = task.context();
     if (self().start(context)) {
       if (context.loop->may_continue()) [[likely]]

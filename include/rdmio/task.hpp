@@ -15,29 +15,37 @@ class task;
 namespace detail {
 
 class promise_base : public task_state, public recycled {
+  struct initial_awaiter : std::suspend_always {
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> running) const noexcept {
+      find(running).frame_ = frame(running);
+    }
+  };
+
   struct final_awaiter : std::suspend_always {
     template <class Promise>
-    void await_suspend(std::coroutine_handle<Promise> frame) const noexcept {
+    void await_suspend(std::coroutine_handle<Promise> running) const noexcept {
       // The call may destroy this frame.
-      if (operation_node* owner = frame.promise().owner_) owner->next();
+      if (operation_node* owner = find(running).owner_) owner->next();
     }
   };
 
  public:
-  std::suspend_always initial_suspend() const noexcept { return {}; }
+  initial_awaiter initial_suspend() const noexcept { return {}; }
   final_awaiter final_suspend() const noexcept { return {}; }
   void unhandled_exception() noexcept { thrown_ = std::current_exception(); }
 
   // A plain call rather than symmetric transfer, which g++ turns into unbounded recursion
   // unless it optimises.
-  bool start(std::coroutine_handle<> frame, const start_context& context, operation_node& owner) {
+  bool start(const start_context& context, operation_node& owner) {
     context_ = context;
-    frame_ = frame;
-    frame.resume();
-    if (frame.done()) return true;
+    frame_.resume();
+    if (frame_.done()) return true;
     owner_ = &owner;
     return false;
   }
+
+  void destroy() const { frame_.destroy(); }
 
  protected:
   void rethrow() const {
@@ -88,31 +96,28 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   using promise_type = detail::promise<T>;
   using result_type = T;
 
-  task(task&& other) noexcept : frame_(std::exchange(other.frame_, {})), home_(other.home_) {}
+  task(task&& other) noexcept : promise_(std::exchange(other.promise_, {})), home_(other.home_) {}
   task& operator=(task&& other) noexcept {
-    std::swap(frame_, other.frame_);
+    std::swap(promise_, other.promise_);
     std::swap(home_, other.home_);
     return *this;
   }
   ~task() {
-    if (frame_) frame_.destroy();
+    if (promise_ != nullptr) promise_->destroy();
   }
 
   // For the library: see operation.hpp.
   detail::scheduler* home() const noexcept { return home_; }
   void set_home(detail::scheduler& loop) noexcept { home_ = &loop; }
-  bool start(const detail::start_context& context) {
-    return frame_.promise().start(frame_, context, *this);
-  }
-  void cancel(errc why) noexcept { frame_.promise().request_stop(why); }
-  T finish() { return frame_.promise().take(); }
+  bool start(const detail::start_context& context) { return promise_->start(context, *this); }
+  void cancel(errc why) noexcept { promise_->request_stop(why); }
+  T finish() { return promise_->take(); }
 
  private:
   friend promise_type;
-  explicit task(promise_type& state) noexcept
-      : frame_(std::coroutine_handle<promise_type>::from_promise(state)) {}
+  explicit task(promise_type& state) noexcept : promise_(&state) {}
 
-  std::coroutine_handle<promise_type> frame_;
+  promise_type* promise_;
   detail::scheduler* home_ = nullptr;
 };
 

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <coroutine>
+#include <cstddef>
+#include <cstring>
+
+// g++ 12.2 lays out the frame wrongly for a coroutine that awaits in the condition of an `if`,
+// `while` or `switch` and has no local variable: it puts the condition first, which shifts the
+// resume function, the destroy function and the promise. `std::coroutine_handle` then finds none of
+// them, and the coroutine silently never runs. This file finds them either way.
+
+namespace rdmio::detail {
+
+/// The first base of a promise, by which it can be told from the words before it.
+class promise_mark {
+ public:
+  promise_mark() = default;
+  promise_mark(const promise_mark&) = delete;
+
+  template <class Promise>
+  static Promise& find(std::coroutine_handle<Promise> running) noexcept {
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ == 12
+    auto* const usual = reinterpret_cast<std::byte*>(&running.promise());
+    const void* mark = nullptr;
+    std::memcpy(&mark, usual, sizeof mark);
+    return *reinterpret_cast<Promise*>(mark == usual ? usual : usual + alignof(Promise));
+#else
+    return running.promise();
+#endif
+  }
+
+ private:
+  [[maybe_unused]] const void* self_ = this;
+};
+
+/// Resumes and destroys a coroutine.
+class frame {
+ public:
+  frame() = default;
+  /// `running` is the handle that the coroutine itself gave to an awaiter.
+  template <class Promise>
+  explicit frame(std::coroutine_handle<Promise> running) noexcept
+      : handle_(running), shifted_(&promise_mark::find(running) != &running.promise()) {}
+
+  bool done() const noexcept { return shifted_ ? shifted_entry(0) == nullptr : handle_.done(); }
+  void resume() const { shifted_ ? shifted_entry(0)(handle_.address()) : handle_.resume(); }
+  void destroy() const { shifted_ ? shifted_entry(1)(handle_.address()) : handle_.destroy(); }
+
+ private:
+  using entry = void (*)(void*);
+
+  entry shifted_entry(std::size_t index) const noexcept {
+    entry found = nullptr;
+    std::memcpy(&found, static_cast<entry*>(handle_.address()) + 1 + index, sizeof found);
+    return found;
+  }
+
+  std::coroutine_handle<> handle_;
+  bool shifted_ = false;
+};
+
+}  // namespace rdmio::detail
