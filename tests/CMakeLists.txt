@@ -1,4 +1,15 @@
 find_package(GTest REQUIRED)
 
+# add_test_program(NAME TIMEOUT SECONDS [LABEL LABEL] SOURCES FILE... [LIBRARIES TARGET...])
+function(add_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT;LABEL" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} test_support GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "${arg_LABEL}")
+endfunction()
+
 add_subdirectory(support)
+add_subdirectory(base)
+add_subdirectory(loop)
 add_subdirectory(verbs)

@@ -84,7 +84,8 @@ class loop {
     }
   }
 
-  /// Runs until no spawned task or callback is left, or until `stop()`.
+  /// Runs until no spawned task or callback is left, or until `stop()`. The tasks of a
+  /// `task_group` count only while something waits in its `join()`.
   void run();
   /// Makes the current or the next `run()` without arguments return.
   void stop() noexcept;
