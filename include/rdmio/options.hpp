@@ -29,7 +29,7 @@ struct transport_set {
 /// then wins: `rdma://host:7471?window=16M&peer_timeout=2s`. A value out of range is refused with
 /// `errc::invalid_argument`.
 struct connection_options {
-  /// Up to 1 GiB. The smaller of both ends' values holds in both directions.
+  /// 1 byte to 1 GiB. The smaller of both ends' values holds in both directions.
   std::size_t max_message_size = std::size_t{64} << 20;
   /// The peer may start a message while fewer bytes than this wait here unread, each message
   /// counting at least 64. A message larger than this moves only once a receive is pending.
@@ -96,8 +96,9 @@ struct listen_options {
   /// Decides on each client, on the thread of the loop that would serve it. If it throws, the
   /// client is dropped and the loop's `run` throws.
   std::function<verdict(const connect_request&)> filter = {};
-  /// The most connections that wait for `accept()`; more are refused. As many again may be in their
-  /// handshake, where a newcomer displaces the oldest. 1 to 65,535. As a query too.
+  /// The most connections that wait for `accept()`; more are refused. 1 to 65,535. As a query too.
+  /// As many again, but at least 1,024, may be in their handshake, where a newcomer displaces the
+  /// oldest.
   unsigned backlog = 1024;
   /// How long a client has to finish its handshake. As a query too.
   duration handshake_timeout = std::chrono::seconds(10);

@@ -1,1 +1,1 @@
-target_sources(rdmio PRIVATE error.cpp text.cpp)
+target_sources(rdmio PRIVATE error.cpp ip_address.cpp text.cpp url.cpp)

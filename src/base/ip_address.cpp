@@ -1,0 +1,115 @@
+#include "base/ip_address.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+// sockaddr_in and sockaddr_in6 keep the port in the same place.
+constexpr std::size_t port_offset = offsetof(sockaddr_in, sin_port);
+static_assert(port_offset == offsetof(sockaddr_in6, sin6_port));
+
+socklen_t size_of(int family) noexcept {
+  return family == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+}
+
+std::optional<ip_address> if_internet(const sockaddr* address) {
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+    return std::nullopt;
+  sockaddr_storage raw{};
+  std::memcpy(&raw, address, size_of(address->sa_family));
+  return ip_address(raw);
+}
+
+result<std::vector<ip_address>> resolve(const std::string& host, std::uint16_t port, int flags) {
+  addrinfo hints{};
+  hints.ai_flags = flags;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  const int status = ::getaddrinfo(host.c_str(), nullptr, &hints, &first);
+  if (status == EAI_SYSTEM) return system_failure("cannot look up the host name");
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, &::freeaddrinfo);
+
+  std::vector<ip_address> found;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    if (const auto address = if_internet(entry->ai_addr)) found.push_back(address->with_port(port));
+  }
+  if (!found.empty()) return found;
+  return failure(errc::unreachable, "cannot look up the host name " + quote(host) + ": " +
+                                        ::gai_strerror(status != 0 ? status : EAI_NONAME));
+}
+
+}  // namespace
+
+ip_address::ip_address(const sockaddr_storage& raw) noexcept : raw_(raw) {
+  sockaddr_in6 six{};
+  std::memcpy(&six, &raw, sizeof six);
+  if (family() != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&six.sin6_addr)) return;
+  sockaddr_in four{};
+  four.sin_family = AF_INET;
+  four.sin_port = six.sin6_port;
+  std::memcpy(&four.sin_addr, &six.sin6_addr.s6_addr[12], sizeof four.sin_addr);
+  raw_ = {};
+  std::memcpy(&raw_, &four, sizeof four);
+}
+
+std::optional<ip_address> ip_address::from_literal(const std::string& host, std::uint16_t port) {
+  const auto found = resolve(host, port, AI_NUMERICHOST);
+  return found ? std::optional(found->front()) : std::nullopt;
+}
+
+result<std::vector<ip_address>> ip_address::look_up(const std::string& host, std::uint16_t port) {
+  return resolve(host, port, 0);
+}
+
+std::vector<ip_address> ip_address::of_this_host() {
+  std::vector<ip_address> found;
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return found;
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const auto address = if_internet(entry->ifa_addr);
+    if (address && (entry->ifa_flags & IFF_UP) != 0) found.push_back(*address);
+  }
+  return found;
+}
+
+ip_address ip_address::local_end(int socket) noexcept {
+  sockaddr_storage raw{};
+  socklen_t size = sizeof raw;
+  ::getsockname(socket, reinterpret_cast<sockaddr*>(&raw), &size);
+  return ip_address(raw);
+}
+
+socklen_t ip_address::size() const noexcept { return size_of(family()); }
+
+std::string ip_address::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  ::getnameinfo(get(), size(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+std::uint16_t ip_address::port() const noexcept {
+  std::uint16_t field = 0;
+  std::memcpy(&field, reinterpret_cast<const char*>(&raw_) + port_offset, sizeof field);
+  return ntohs(field);
+}
+
+ip_address ip_address::with_port(std::uint16_t port) const noexcept {
+  ip_address changed = *this;
+  const std::uint16_t field = htons(port);
+  std::memcpy(reinterpret_cast<char*>(&changed.raw_) + port_offset, &field, sizeof field);
+  return changed;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <rdmio/error.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/url.hpp"
+
+namespace rdmio::detail {
+
+/// An IPv4 or IPv6 address with a port.
+class ip_address {
+ public:
+  ip_address() = default;
+  /// An IPv4 address in IPv6 form becomes plain IPv4.
+  explicit ip_address(const sockaddr_storage& raw) noexcept;
+
+  /// Nothing if `host` is not a numeric address. It never blocks.
+  static std::optional<ip_address> from_literal(const std::string& host, std::uint16_t port);
+  /// At least one address. It can block.
+  static result<std::vector<ip_address>> look_up(const std::string& host, std::uint16_t port);
+  /// The addresses of this host's interfaces that are up, with port 0.
+  static std::vector<ip_address> of_this_host();
+  static ip_address local_end(int socket) noexcept;
+
+  const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&raw_); }
+  socklen_t size() const noexcept;
+  int family() const noexcept { return raw_.ss_family; }
+
+  std::string host() const;
+  std::uint16_t port() const noexcept;
+  ip_address with_port(std::uint16_t port) const noexcept;
+  bool is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
+  bool is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
+
+  std::string to_url(url_scheme scheme) const { return to_string(url{scheme, host(), port(), {}}); }
+
+ private:
+  sockaddr_storage raw_{};
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,76 @@
+#include <rdmio/connection.hpp>
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+
+namespace rdmio {
+namespace detail {
+
+scheduler* home_of(const connection_core* connection) noexcept {
+  return connection != nullptr ? connection->loop() : nullptr;
+}
+
+bool send_at_once(connection_core* connection, byte_view bytes) noexcept {
+  return connection != nullptr && connection->send_at_once(bytes);
+}
+
+bool request::submit(errc stop) {
+  if (stop != errc{}) return refuse(stop);
+  return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
+}
+
+bool request::submit_bytes(std::span<const byte_view> views, errc stop) {
+  parts = views;
+  for (const byte_view part : parts) number += part.size();
+  return submit(stop);
+}
+
+void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+
+bool receive_request::submit() {
+  return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
+}
+
+void receive_request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+
+}  // namespace detail
+
+connection::connection() noexcept = default;
+connection::connection(std::unique_ptr<detail::connection_core> core) noexcept
+    : core_(std::move(core)) {}
+connection::connection(connection&& other) noexcept = default;
+connection& connection::operator=(connection&& other) noexcept = default;
+connection::~connection() = default;
+
+result<void> connection::send_copy(std::span<const std::byte> bytes) {
+  return core_ ? core_->send_copy(bytes) : detail::failure(errc::closed);
+}
+
+void connection::abort() noexcept {
+  if (core_) core_->abort();
+}
+
+bool connection::is_open() const noexcept { return core_ && core_->is_open(); }
+std::size_t connection::queued_bytes() const noexcept {
+  return core_ ? core_->output().queued_bytes() : 0;
+}
+std::size_t connection::max_message_size() const noexcept {
+  return core_ ? core_->output().max_message_size() : 0;
+}
+std::string_view connection::greeting() const noexcept {
+  return core_ ? core_->greeting() : std::string_view();
+}
+std::string connection::local_address() const {
+  return core_ ? core_->description().local_address : std::string();
+}
+std::string connection::peer_address() const {
+  return core_ ? core_->description().peer_address : std::string();
+}
+transport_info connection::transport() const {
+  return core_ ? core_->description().transport : transport_info();
+}
+connection_stats connection::stats() const noexcept {
+  return core_ ? core_->stats() : connection_stats();
+}
+
+}  // namespace rdmio

@@ -1,0 +1,253 @@
+#include "connection/connection_core.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// The flags of a `confirm` frame.
+constexpr std::uint8_t saw_end = 1;
+constexpr std::uint8_t closing_too = 2;
+
+}  // namespace
+
+connection connection_core::open(link_ptr carrier, const link_settings& settings, const hello& peer,
+                                 std::string why_this_path) {
+  return connection(std::make_unique<connection_core>(std::move(carrier), settings, peer,
+                                                      std::move(why_this_path)));
+}
+
+connection_core::connection_core(link_ptr carrier, const link_settings& settings, const hello& peer,
+                                 std::string why_this_path)
+    : link_(std::move(carrier)),
+      control_(*link_),
+      sender_(*link_, control_, stats_, peer.window,
+              std::min(settings.max_message_size, peer.max_message_size)),
+      receiver_(link_->loop(), control_, stats_, settings.window, sender_.max_message_size()),
+      close_timeout_(settings.close_timeout),
+      greeting_(peer.greeting),
+      description_(link_->description()) {
+  description_.transport.reason = std::move(why_this_path);
+  link_->hand_to(*this);
+  link_->loop().attach(*this);
+}
+
+connection_stats connection_core::stats() const noexcept {
+  if (!link_) return stats_;
+  connection_stats all = link_->stats();
+  all.messages_sent = stats_.messages_sent;
+  all.bytes_sent = stats_.bytes_sent;
+  all.messages_received = stats_.messages_received;
+  all.bytes_received = stats_.bytes_received;
+  all.window_stalls = stats_.window_stalls;
+  return all;
+}
+
+// Requests
+
+bool connection_core::submit(request& added) {
+  const bool is_close = added.what == request::kind::close;
+  if (!is_close && added.what != request::kind::closed) {
+    sender_.submit(added);
+  } else if (outcome_) {
+    if (is_close) receiver_.drop_queue();
+    added.outcome = is_close ? close_outcome() : *outcome_;
+  } else {
+    request::wait_on(awaiting_close_, added);
+    if (is_close) start_closing();
+  }
+  if (added.waiting) return false;
+  // It finished inside this call, and need not pass through the ready queue.
+  added.unlink();
+  return true;
+}
+
+void connection_core::withdraw(request& pending, errc why) noexcept {
+  if (pending.what == request::kind::close || pending.what == request::kind::closed) {
+    pending.fail(link_->loop(), why);
+    if (pending.what == request::kind::close) abort();
+  } else if (!sender_.withdraw(pending, why)) {
+    finish({errc::closed, "the connection was aborted, because a write was cancelled half way"},
+           false);
+  }
+}
+
+void connection_core::withdraw(receive_request& pending, errc why) noexcept {
+  check_input(receiver_.withdraw(pending, why));
+}
+
+// Input
+
+std::size_t connection_core::on_input(byte_view bytes, block* lender) {
+  const std::size_t offered = bytes.size();
+  bool going = !receiver_.inside_fragment() || take_fragment_bytes(bytes, lender);
+  while (going && bytes.size() >= frame_header_size) {
+    const std::uint64_t word = load_frame_header(bytes.data());
+    if (word > max_frame_payload) [[unlikely]] {
+      going = take_other_frame(frame_header::decode(word), bytes, lender);
+      continue;
+    }
+    // The header of a message is its length.
+    const std::size_t size = frame_size(word);
+    if (size > bytes.size()) break;
+    if (!receiver_.on_message(bytes.subspan(frame_header_size, word), lender)) [[unlikely]] {
+      check_input(false);
+      break;
+    }
+    bytes = bytes.subspan(size);
+  }
+  receiver_.serve();
+  return offered - bytes.size();
+}
+
+bool connection_core::take_fragment_bytes(byte_view& bytes, block*& lender) {
+  check_input(receiver_.take_fragment_bytes(bytes));
+  // A byte stream can cut a fragment anywhere, and messages are promised to be aligned.
+  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 8 != 0) lender = nullptr;
+  return is_open();
+}
+
+/// False if the frame is not whole yet, or the connection has ended.
+bool connection_core::take_other_frame(frame_header header, byte_view& bytes, block*& lender) {
+  if (header.type == frame_type::fragment) {
+    bytes = bytes.subspan(frame_header_size);
+    check_input(receiver_.on_fragment(header.length));
+    return is_open() && take_fragment_bytes(bytes, lender);
+  }
+  const bool skipped = header.type >= frame_type::nothing;
+  const bool known = header.type > frame_type::message && header.type <= frame_type::goodbye;
+  check_claim(skipped ? header.length <= max_frame_payload
+                      : known && header.length == sizeof(std::uint64_t),
+              "sent a malformed frame");
+  if (!is_open() || frame_size(header.length) > bytes.size()) return false;
+  if (!skipped) on_number_frame(header, load_frame_header(bytes.data() + frame_header_size));
+  bytes = bytes.subspan(frame_size(header.length));
+  return is_open();
+}
+
+void connection_core::on_number_frame(frame_header header, std::uint64_t number) {
+  switch (header.type) {
+    case frame_type::begin: return check_input(receiver_.on_begin(number));
+    case frame_type::announce: return check_input(receiver_.on_announce(number));
+    case frame_type::withdraw: return check_input(receiver_.on_withdraw());
+    case frame_type::grant:
+      return check_claim(sender_.on_grant(number), "asked for a message that was not announced");
+    case frame_type::window:
+      return check_claim(sender_.on_window(number), "returned more of the window than was used");
+    case frame_type::goodbye: return on_goodbye(number);
+    case frame_type::flush:
+      check_claim(number == stats_.messages_received, "flushed with a wrong count of messages");
+      return confirm();
+    case frame_type::end:
+      check_input(receiver_.on_end(number));
+      confirm();
+      return continue_closing();
+    case frame_type::confirm:
+      check_claim(sender_.on_confirm(number, (header.flags & saw_end) != 0),
+                  "confirmed messages that were not sent");
+      peer_closing_ |= (header.flags & closing_too) != 0;
+      return continue_closing();
+    default: return;
+  }
+}
+
+void connection_core::on_sink_filled(std::size_t size) {
+  check_input(receiver_.on_sink_filled(size));
+  receiver_.serve();
+}
+
+void connection_core::check_input(bool accepted) {
+  if (!accepted) fail(receiver_.problem());
+}
+
+void connection_core::check_claim(bool possible, const char* what) {
+  if (!possible) fail({errc::protocol, std::string("the peer broke the protocol: it ") + what});
+}
+
+void connection_core::confirm() noexcept {
+  if (!is_open()) return;
+  const auto flags = static_cast<std::uint8_t>((receiver_.peer_ended() ? saw_end : 0) |
+                                               (closing_ ? closing_too : 0));
+  control_.post(frame_type::confirm, stats_.messages_received, flags);
+}
+
+void connection_core::on_room() {
+  sender_.pump();
+  continue_closing();
+}
+
+// Endings
+
+void connection_core::start_closing() {
+  if (std::exchange(closing_, true)) return;
+  close_timer_.start(link_->loop(), close_timeout_,
+                     continuation::to<&connection_core::close_timed_out>(this));
+  receiver_.discard();
+  // A peer that is closing too must know to stay for our last messages.
+  if (receiver_.peer_ended()) confirm();
+  sender_.end();
+  continue_closing();
+}
+
+void connection_core::continue_closing() {
+  if (!is_open() || !closing_ || !sender_.end_confirmed() ||
+      (peer_closing_ && !receiver_.peer_ended()))
+    return;
+  if (!std::exchange(leaving_, true)) control_.post(frame_type::goodbye, stats_.messages_received);
+  if (control_.empty()) finish(errc::closed, true);
+}
+
+void connection_core::close_timed_out() {
+  if (sender_.end_confirmed()) return finish(errc::closed, true);
+  fail({errc::timed_out, "the peer did not take all messages within close_timeout (" +
+                             format_duration(close_timeout_) + ")"});
+}
+
+void connection_core::on_goodbye(std::uint64_t messages) {
+  check_claim(receiver_.peer_ended() && sender_.on_confirm(messages, false),
+              "left with a wrong count of messages");
+  finish(errc::peer_closed, true);
+}
+
+void connection_core::on_lost(error cause) {
+  if (closing_ && sender_.end_confirmed()) return finish(errc::closed, true);
+  fail(cause);
+}
+
+void connection_core::abort() noexcept {
+  finish(errc::closed, false);
+  receiver_.drop_queue();
+}
+
+void connection_core::loop_ending() noexcept {
+  abort();
+  stats_ = stats();
+  link_.reset();
+}
+
+result<void> connection_core::close_outcome() const {
+  if (!*outcome_ || sender_.all_delivered()) return *outcome_;
+  if (closing_ && sender_.end_confirmed()) return {};
+  return failure(errc::peer_closed, "the peer closed before it had all that was sent");
+}
+
+void connection_core::fail(const error& cause) noexcept {
+  finish(in_context("connection with " + description_.peer_address, cause), false);
+}
+
+void connection_core::finish(const error& cause, bool orderly) noexcept {
+  if (outcome_) return;
+  outcome_ = orderly ? result<void>() : failure(cause);
+  close_timer_.stop();
+  sender_.stop(cause, orderly);
+  receiver_.stop(cause);
+  link_->close();
+  while (!awaiting_close_.empty()) {
+    request& waiter = awaiting_close_.front();
+    waiter.outcome = waiter.what == request::kind::close ? close_outcome() : *outcome_;
+    waiter.complete(link_->loop());
+  }
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+
+#include <optional>
+#include <string>
+
+#include "connection/handshake_codec.hpp"
+#include "connection/receiver.hpp"
+#include "connection/sender.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+/// An open connection on any transport: routes frames to its two halves, and decides how it ends.
+///
+/// Closing takes one round trip. The closer sends `end` behind its messages, the peer's library
+/// answers `confirm`, and the closer leaves with a `goodbye` that says how many messages it got, so
+/// that the peer's own `close` can still tell whether all of its messages arrived.
+class connection_core final : public link_events, private dependent {
+ public:
+  /// Takes over the link's events.
+  static connection open(link_ptr carrier, const link_settings& settings, const hello& peer,
+                         std::string why_this_path = {});
+  static connection_core& of(connection& handle) noexcept { return *handle.core_; }
+
+  connection_core(link_ptr carrier, const link_settings& settings, const hello& peer,
+                  std::string why_this_path);
+  virtual ~connection_core() { abort(); }
+
+  bool send_at_once(byte_view bytes) noexcept { return sender_.send_at_once(bytes); }
+  result<void> send_copy(byte_view bytes) { return sender_.send_copy(bytes); }
+
+  /// These two return whether the request has finished.
+  bool submit(request& added);
+  bool submit(receive_request& added) noexcept {
+    return receiver_.receive_at_once(added) || receiver_.submit(added);
+  }
+  void withdraw(request& pending, errc why) noexcept;
+  void withdraw(receive_request& pending, errc why) noexcept;
+  void abort() noexcept;
+
+  /// Null once the loop is gone.
+  loop_core* loop() const noexcept { return link_ ? &link_->loop() : nullptr; }
+  bool is_open() const noexcept { return !outcome_; }
+  const sender& output() const noexcept { return sender_; }
+  const std::string& greeting() const noexcept { return greeting_; }
+  const link_description& description() const noexcept { return description_; }
+  connection_stats stats() const noexcept;
+
+  std::size_t on_input(byte_view bytes, block* lender) override;
+  std::span<std::byte> input_sink() override { return receiver_.sink(); }
+  void on_sink_filled(std::size_t size) override;
+  void on_room() override;
+  void on_lost(error cause) override;
+
+ private:
+  void loop_ending() noexcept override;
+
+  bool take_fragment_bytes(byte_view& bytes, block*& lender);
+  bool take_other_frame(frame_header header, byte_view& bytes, block*& lender);
+  void on_number_frame(frame_header header, std::uint64_t number);
+  void check_input(bool accepted);
+  void check_claim(bool possible, const char* what);
+  void confirm() noexcept;
+
+  void start_closing();
+  void continue_closing();
+  void close_timed_out();
+  void on_goodbye(std::uint64_t messages);
+  result<void> close_outcome() const;
+  /// Ends the connection. Operations that need it from now on fail with `cause`.
+  void finish(const error& cause, bool orderly) noexcept;
+  void fail(const error& cause) noexcept;
+
+  link_ptr link_;
+  connection_stats stats_;
+  control_outbox control_;
+  sender sender_;
+  receiver receiver_;
+
+  bool closing_ = false;
+  bool peer_closing_ = false;
+  bool leaving_ = false;
+  duration close_timeout_;
+  timer close_timer_;
+  request_queue awaiting_close_;
+  /// Set once it has ended: success if that was in good order.
+  std::optional<result<void>> outcome_;
+
+  std::string greeting_;
+  link_description description_;
+};
+
+}  // namespace rdmio::detail

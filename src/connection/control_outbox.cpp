@@ -1,0 +1,32 @@
+#include "connection/control_outbox.hpp"
+
+#include <bit>
+
+namespace rdmio::detail {
+
+void write_number_frame(link& out, frame_type type, std::uint64_t number,
+                        std::uint8_t flags) noexcept {
+  store(start_frame(out.cursor(), {sizeof number, type, flags}), number);
+}
+
+void control_outbox::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
+  const auto index = static_cast<unsigned>(type);
+  entries_[index] = {number, flags};
+  due_ |= 1U << index;
+  drain();
+}
+
+bool control_outbox::drain() noexcept {
+  if (empty()) return true;
+  for (; !empty() && link_.reserve(number_frame_size); due_ &= due_ - 1) {
+    const int index = std::countr_zero(due_);
+    write_number_frame(link_, static_cast<frame_type>(index), entries_[index].number,
+                       entries_[index].flags);
+    link_.append(number_frame_size);
+  }
+  // The peer may be stalled on these, and the turn may be long.
+  link_.push();
+  return empty();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "connection/handshake_codec.hpp"
+#include "connection/settings.hpp"
+
+namespace rdmio::detail {
+
+class listener_core;
+
+/// Points to a listener until it is closed. Only the listener's thread looks inside. It is shared
+/// so that work which was posted to that thread can tell.
+using listener_ref = std::shared_ptr<listener_core*>;
+
+/// The listeners that serve one address, each on its own loop. It is shared by all of them and by
+/// their tickets. The public members do not change after `listen` has returned; the functions are
+/// thread-safe.
+class listener_group {
+ public:
+  struct member {
+    loop_handle loop;
+    listener_ref listener;
+  };
+
+  explicit listener_group(listen_settings given) : settings(std::move(given)) {}
+
+  result<void> join(member added);
+  void leave(const listener_ref& listener) noexcept;
+  /// Whose turn it is. Call it only while there is a member.
+  member next();
+  /// No more clients will come. Tells the members, each on its own loop.
+  void end(const error& cause) noexcept;
+
+  const listen_settings settings;
+  std::string address;
+  std::vector<std::string> addresses;
+  routes offered;
+
+ private:
+  std::mutex mutex_;
+  std::vector<member> members_;
+  std::size_t turn_ = 0;
+  std::optional<error> ending_;
+};
+
+}  // namespace rdmio::detail

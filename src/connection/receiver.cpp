@@ -1,0 +1,326 @@
+#include "connection/receiver.hpp"
+
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using kind = receive_request::kind;
+
+error too_small(const receive_request& asking, std::size_t size) {
+  return {errc::too_large, "the next message has " + format_size(size) +
+                               ", and the buffer holds only " + format_size(asking.into.size())};
+}
+
+}  // namespace
+
+receiver::receiver(loop_core& loop, control_outbox& control, connection_stats& stats,
+                   std::size_t window, std::size_t max_message_size)
+    : window_(window),
+      pool_(heap_pool::of(loop)),
+      queue_(pool_),
+      stats_(stats),
+      loop_(loop),
+      control_(control),
+      max_message_size_(max_message_size) {
+  update_fast_path();
+}
+
+// Receives
+
+bool receiver::submit(receive_request& added) noexcept {
+  const bool first = pending_.empty();
+  if (first && satisfy(added)) return true;
+  receive_request::wait_on(pending_, added);
+  if (first && incoming_.reached != stage::none) prepare_for(added);
+  return false;
+}
+
+bool receiver::withdraw(receive_request& pending, errc why) noexcept {
+  const bool kept =
+      put_back(pending) && (incoming_.borrower != &pending || assemble_in_own_memory());
+  pending.fail(loop_, why);
+  if (pending_.empty() && !claim_.held()) claim_.drop();
+  if (kept) serve();
+  return kept;
+}
+
+void receiver::serve_pending() noexcept {
+  do {
+    receive_request& first = pending_.front();
+    if (!satisfy(first)) return prepare_for(first);
+    first.complete(loop_);
+  } while (!pending_.empty());
+}
+
+bool receiver::satisfy(receive_request& asking) noexcept {
+  if (asking.what == kind::message) [[likely]] {
+    if (receive_at_once(asking)) return true;
+  } else if (asking.what == kind::message_into ? copy_message(asking) : copy_stream_bytes(asking)) {
+    return true;
+  }
+  if (!ending_) [[likely]]
+    return false;
+  return asking.refuse(put_back(asking) ? *ending_ : problem_);
+}
+
+bool receiver::copy_message(receive_request& asking) noexcept {
+  const std::size_t size = queue_.empty() ? incoming_.size : queue_.front().size;
+  if (size > asking.into.size() && !discarding_) return asking.refuse(too_small(asking, size));
+  if (queue_.empty()) return false;
+  copy_bytes(asking.into.data(), {queue_.front().data, size});
+  asking.filled = size;
+  drop_front();
+  return true;
+}
+
+bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
+  while (asking.filled < asking.into.size() && !queue_.empty()) {
+    queued_message& front = queue_.front();
+    const std::size_t taken = std::min<std::size_t>(front.size, asking.into.size() - asking.filled);
+    copy_bytes(asking.into.data() + asking.filled, {front.data, taken});
+    asking.filled += taken;
+    front.data += taken;
+    front.size -= static_cast<std::uint32_t>(taken);
+    if (front.size == 0) drop_front();
+  }
+  return asking.filled == asking.into.size() ||
+         (asking.filled > 0 && asking.what == kind::some_bytes);
+}
+
+/// A read that gives up has drained the queue, so what it had gathered becomes the queue's start.
+bool receiver::put_back(receive_request& asking) noexcept {
+  byte_view gathered = asking.into.first(discarding_ ? 0 : std::exchange(asking.filled, 0));
+  while (!gathered.empty()) {
+    const std::size_t size = std::min(gathered.size(), link::max_direct_size);
+    queued_message* const entry = queue_.push();
+    if (entry == nullptr) return lack_memory(size);
+    *entry = {nullptr, gathered.data(), static_cast<std::uint32_t>(size), 0};
+    if (!copy_out(*entry)) return false;
+    gathered = gathered.subspan(size);
+  }
+  return true;
+}
+
+void receiver::drop_front() noexcept {
+  const queued_message entry = queue_.front();
+  queue_.pop();
+  if (entry.holder != nullptr) release(*entry.holder);
+  open_window(entry.charge);
+}
+
+void receiver::report_window() noexcept {
+  const std::uint64_t total = window_.report();
+  if (!stopped_ && !peer_ended_) control_.post(frame_type::window, total);
+}
+
+// Whole messages
+
+bool receiver::copy_out(queued_message& entry) noexcept {
+  block_ptr copy = pool_.take(entry.size);
+  if (!copy) [[unlikely]] {
+    // The connection fails, and a message that is not whole must not be received.
+    queue_.unpush();
+    return lack_memory(entry.size);
+  }
+  std::memcpy(copy->data, entry.data, entry.size);
+  entry.data = copy->data;
+  entry.holder = copy.release();
+  return true;
+}
+
+bool receiver::may_start(std::uint64_t size) noexcept {
+  if (peer_ended_) return violation("sent a message after its end");
+  if (size > max_message_size_) return violation("sent a message past max_message_size");
+  const bool invited = incoming_.reached == stage::granted && incoming_.size == size;
+  if (!invited && incoming_.reached != stage::none)
+    return violation("started a message inside another");
+  if (!invited && size > window_.size()) return violation("sent a large message unasked");
+  return window_.admit(charge_for(size, window_.size())) || violation("overran the window");
+}
+
+bool receiver::on_unusual_message(std::size_t size) noexcept {
+  if (incoming_.reached != stage::none) return violation("started a message inside another");
+  if (!may_start(size)) return false;
+  // What is left is a proper message while we discard.
+  ++stats_.messages_received;
+  stats_.bytes_received += size;
+  open_window(charge_for(size, window_.size()));
+  return true;
+}
+
+// Large messages
+
+bool receiver::on_announce(std::uint64_t size) noexcept {
+  if (peer_ended_ || incoming_.reached != stage::none || size <= window_.size() ||
+      size > max_message_size_) {
+    return violation("announced a message that it may not send");
+  }
+  ++announcements_;
+  incoming_.reached = stage::announced;
+  incoming_.size = size;
+  update_fast_path();
+  if (discarding_) grant();
+  return true;
+}
+
+void receiver::prepare_for(receive_request& asking) noexcept {
+  const bool brings_memory = asking.what == kind::message_into;
+  if (incoming_.reached == stage::announced) {
+    if (brings_memory) return grant();
+    claim_.make(loop_, incoming_.size, continuation::to<&receiver::grant>(this));
+  } else if (incoming_.reached == stage::assembling && brings_memory &&
+             incoming_.borrower == nullptr) {
+    copy_bytes(asking.into.data(), {incoming_.data, incoming_.filled});
+    incoming_.data = asking.into.data();
+    incoming_.borrower = &asking;
+    incoming_.storage.reset();
+  }
+}
+
+void receiver::grant() noexcept {
+  if (incoming_.reached != stage::announced) return;
+  incoming_.reached = stage::granted;
+  control_.post(frame_type::grant, announcements_);
+}
+
+bool receiver::on_begin(std::uint64_t size) noexcept {
+  if (size == 0) return violation("began an empty message");
+  if (!may_start(size)) return false;
+  incoming_.reached = stage::assembling;
+  incoming_.size = size;
+  update_fast_path();
+  serve();
+  return discarding_ || incoming_.borrower != nullptr || assemble_in_own_memory();
+}
+
+bool receiver::assemble_in_own_memory() noexcept {
+  incoming_.borrower = nullptr;
+  incoming_.storage = pool_.take(incoming_.size);
+  if (!incoming_.storage) return lack_memory(incoming_.size);
+  copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});
+  incoming_.data = incoming_.storage->data;
+  return true;
+}
+
+bool receiver::on_fragment(std::size_t length) noexcept {
+  if (incoming_.reached != stage::assembling || length == 0 ||
+      length > incoming_.size - incoming_.filled) {
+    return violation("sent a fragment that fits no message");
+  }
+  fragment_left_ = length;
+  padding_left_ = -length % 8;
+  return true;
+}
+
+std::span<std::byte> receiver::sink() const noexcept {
+  if (incoming_.data == nullptr) return {};
+  return {incoming_.data + incoming_.filled, fragment_left_};
+}
+
+bool receiver::take_fragment_bytes(byte_view& bytes) noexcept {
+  const byte_view payload = bytes.first(std::min(bytes.size(), fragment_left_));
+  const std::size_t padding = std::min(bytes.size() - payload.size(), padding_left_);
+  bytes = bytes.subspan(payload.size() + padding);
+  padding_left_ -= padding;
+  if (payload.empty()) return true;
+  if (incoming_.data != nullptr) copy_bytes(sink().data(), payload);
+  return on_sink_filled(payload.size());
+}
+
+bool receiver::on_sink_filled(std::size_t size) noexcept {
+  fragment_left_ -= size;
+  incoming_.filled += size;
+  return incoming_.filled < incoming_.size || finish_incoming();
+}
+
+bool receiver::finish_incoming() noexcept {
+  const std::size_t size = incoming_.size;
+  const std::uint32_t charge = charge_for(size, window_.size());
+  if (incoming_.storage) {
+    queued_message* const entry = queue_.push();
+    if (entry == nullptr) return lack_memory(size);
+    *entry = {incoming_.storage.release(), incoming_.data, static_cast<std::uint32_t>(size),
+              charge};
+  } else {
+    open_window(charge);
+  }
+  if (receive_request* const filled = incoming_.borrower) {
+    filled->filled = size;
+    filled->complete(loop_);
+  }
+  ++stats_.messages_received;
+  stats_.bytes_received += size;
+  forget_incoming();
+  return true;
+}
+
+bool receiver::on_withdraw() noexcept {
+  if (incoming_.reached == stage::none)
+    return violation("withdrew a message that it had not started");
+  if (incoming_.reached == stage::assembling)
+    open_window(charge_for(incoming_.size, window_.size()));
+  forget_incoming();
+  return true;
+}
+
+void receiver::forget_incoming() noexcept {
+  incoming_ = {};
+  claim_.drop();
+  update_fast_path();
+}
+
+// Endings
+
+bool receiver::on_end(std::uint64_t messages) noexcept {
+  if (peer_ended_ || incoming_.reached != stage::none || messages != stats_.messages_received) {
+    return violation("ended with a wrong count of messages");
+  }
+  peer_ended_ = true;
+  if (!ending_) ending_ = errc::end_of_stream;
+  update_fast_path();
+  return true;
+}
+
+void receiver::discard() noexcept {
+  discarding_ = true;
+  ending_ = errc::closed;
+  while (!queue_.empty()) drop_front();
+  incoming_.storage.reset();
+  incoming_.data = nullptr;
+  incoming_.borrower = nullptr;
+  claim_.drop();
+  grant();
+  update_fast_path();
+  serve();
+}
+
+void receiver::stop(const error& cause) noexcept {
+  stopped_ = true;
+  if (!ending_) ending_ = cause;
+  fragment_left_ = padding_left_ = 0;
+  forget_incoming();
+  serve();
+}
+
+void receiver::drop_queue() noexcept {
+  ending_ = errc::closed;
+  queue_.clear();
+}
+
+void receiver::update_fast_path() noexcept {
+  const bool plain = incoming_.reached == stage::none && !ending_;
+  fast_path_limit_ = plain ? std::min(max_message_size_, window_.size()) + 1 : 0;
+}
+
+bool receiver::violation(const char* what) noexcept {
+  problem_ = {errc::protocol, std::string("the peer broke the protocol: it ") + what};
+  return false;
+}
+
+bool receiver::lack_memory(std::size_t size) noexcept {
+  problem_ = {errc::no_resources, "no memory for a message of " + format_size(size)};
+  return false;
+}
+
+}  // namespace rdmio::detail

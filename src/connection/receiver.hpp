@@ -1,0 +1,153 @@
+#pragma once
+
+#include <rdmio/detail/connection_operations.hpp>
+
+#include <optional>
+
+#include "connection/byte_window.hpp"
+#include "connection/control_outbox.hpp"
+#include "connection/message_queue.hpp"
+#include "connection/reassembly_budget.hpp"
+
+namespace rdmio::detail {
+
+/// The receiving half of a connection: checks and queues what arrives, puts large messages
+/// together, serves receives in order, and opens the window as they take messages.
+///
+/// The functions that take frames return false if the connection must fail, and `problem()` says
+/// why.
+class receiver {
+ public:
+  receiver(loop_core& loop, control_outbox& control, connection_stats& stats, std::size_t window,
+           std::size_t max_message_size);
+
+  /// The fast path. Pending receives imply an empty queue, so this cannot pass one.
+  bool receive_at_once(receive_request& asking) noexcept {
+    if (queue_.empty() || asking.what != receive_request::kind::message) return false;
+    hand_over(asking);
+    return true;
+  }
+
+  /// Returns whether the request has finished.
+  bool submit(receive_request& added) noexcept;
+  bool withdraw(receive_request& pending, errc why) noexcept;
+
+  bool on_message(byte_view bytes, block* lender) noexcept {
+    const auto size = static_cast<std::uint32_t>(bytes.size());
+    const std::uint32_t charge = std::max<std::uint32_t>(size, least_charge);
+    // One comparison also covers "between messages" and "not discarding".
+    if (size >= fast_path_limit_ || !window_.admit(charge)) [[unlikely]]
+      return on_unusual_message(size);
+    queued_message* const entry = queue_.push();
+    if (entry == nullptr) [[unlikely]]
+      return lack_memory(size);
+    *entry = {lender, bytes.data(), size, charge};
+    ++stats_.messages_received;
+    stats_.bytes_received += size;
+    if (lender == nullptr) return copy_out(*entry);
+    lender->share();
+    return true;
+  }
+
+  bool on_announce(std::uint64_t size) noexcept;
+  bool on_begin(std::uint64_t size) noexcept;
+  bool on_fragment(std::size_t length) noexcept;
+  bool on_withdraw() noexcept;
+  bool on_end(std::uint64_t messages) noexcept;
+
+  /// Whether the next bytes of input belong to a fragment or its padding.
+  bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
+  /// Takes those from the front of `bytes`.
+  bool take_fragment_bytes(byte_view& bytes) noexcept;
+  std::span<std::byte> sink() const noexcept;
+  bool on_sink_filled(std::size_t size) noexcept;
+
+  /// Completes the receives that can be. Call it after a batch of frames.
+  void serve() noexcept {
+    if (!pending_.empty()) serve_pending();
+  }
+
+  /// Fails receives with `errc::closed`, and from now on drops messages as if they had been
+  /// received.
+  void discard() noexcept;
+  /// No more will arrive. Queued messages can still be received.
+  void stop(const error& cause) noexcept;
+  /// After `stop`: drops those too.
+  void drop_queue() noexcept;
+
+  bool peer_ended() const noexcept { return peer_ended_; }
+  const error& problem() const noexcept { return problem_; }
+
+ private:
+  enum class stage { none, announced, granted, assembling };
+
+  /// The one large message that is on its way.
+  struct incoming {
+    stage reached = stage::none;
+    std::size_t size = 0;
+    std::size_t filled = 0;
+    /// Null while discarding.
+    std::byte* data = nullptr;
+    /// Where `data` is: our own block, or the memory of the first pending receive.
+    block_ptr storage;
+    receive_request* borrower = nullptr;
+  };
+
+  void hand_over(receive_request& asking) noexcept {
+    const queued_message entry = queue_.front();
+    queue_.pop();
+    asking.outcome->block_ = entry.holder;
+    asking.outcome->bytes_ = {entry.data, entry.size};
+    open_window(entry.charge);
+  }
+
+  void open_window(std::size_t charge) noexcept {
+    if (window_.release(charge)) [[unlikely]]
+      report_window();
+  }
+
+  bool copy_out(queued_message& entry) noexcept;
+  bool on_unusual_message(std::size_t size) noexcept;
+  bool may_start(std::uint64_t size) noexcept;
+  void report_window() noexcept;
+  void serve_pending() noexcept;
+  bool satisfy(receive_request& asking) noexcept;
+  bool copy_message(receive_request& asking) noexcept;
+  bool copy_stream_bytes(receive_request& asking) noexcept;
+  bool put_back(receive_request& asking) noexcept;
+  void drop_front() noexcept;
+  void prepare_for(receive_request& asking) noexcept;
+  void grant() noexcept;
+  bool assemble_in_own_memory() noexcept;
+  bool finish_incoming() noexcept;
+  void forget_incoming() noexcept;
+  void update_fast_path() noexcept;
+  bool violation(const char* what) noexcept;
+  bool lack_memory(std::size_t size) noexcept;
+
+  /// Messages below this size are simply queued. 0 while none are.
+  std::size_t fast_path_limit_ = 0;
+  receive_window window_;
+  heap_pool& pool_;
+  message_queue queue_;
+  connection_stats& stats_;
+  list<receive_request, operation_node> pending_;
+  std::size_t fragment_left_ = 0;
+  std::size_t padding_left_ = 0;
+
+  loop_core& loop_;
+  control_outbox& control_;
+  std::size_t max_message_size_;
+  incoming incoming_;
+  std::uint64_t announcements_ = 0;
+  reassembly_claim claim_;
+
+  bool discarding_ = false;
+  bool peer_ended_ = false;
+  bool stopped_ = false;
+  /// What a receive gets once the queue is empty.
+  std::optional<error> ending_;
+  error problem_ = errc::protocol;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,330 @@
+#include "connection/sender.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "memory/heap_pool.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using kind = request::kind;
+
+/// A fragment is not worth starting in less room than this.
+constexpr std::size_t useful_room = 1024;
+
+bool carries_bytes(const request& entry) noexcept {
+  return entry.what == kind::message || entry.what == kind::copied_message ||
+         entry.what == kind::stream_bytes;
+}
+
+std::size_t payload_room(const link& out) noexcept {
+  return (out.room() & ~std::size_t{7}) - frame_header_size;
+}
+
+/// Makes room for a frame with all of `wanted` bytes, or a useful part of them.
+bool reserve_piece(link& out, std::size_t wanted) noexcept {
+  return out.room() >= std::min(frame_size(wanted), useful_room) ||
+         out.reserve(frame_size(std::min(wanted, max_frame_payload)));
+}
+
+}  // namespace
+
+sender::sender(link& out, control_outbox& control, connection_stats& stats, std::size_t peer_window,
+               std::size_t max_message_size) noexcept
+    : link_(out),
+      window_(peer_window),
+      stats_(stats),
+      control_(control),
+      max_message_size_(max_message_size) {
+  settle_waiters();
+}
+
+bool sender::find_room(std::size_t size) noexcept {
+  return link_.reserve(size) && link_.room() >= size;
+}
+
+std::optional<error> sender::refusal(const request& added) noexcept {
+  const bool waits_for_peer = added.what == kind::flush || added.what == kind::shutdown;
+  if (stopped_) {
+    dropped_any_ |= carries_bytes(added);
+    return stopped_;
+  }
+  if (end_ != end_state::open && !waits_for_peer)
+    return error(errc::closed, "this end has been shut down for sending");
+  if (carries_bytes(added) && added.what != kind::stream_bytes &&
+      added.number > max_message_size_) {
+    return error(errc::too_large, "cannot send " + format_size(added.number) +
+                                      ": the connection's max_message_size is " +
+                                      format_size(max_message_size_) + " (raise it at both ends)");
+  }
+  return std::nullopt;
+}
+
+void sender::submit(request& added) noexcept {
+  if (auto cause = refusal(added)) {
+    const bool waits_for_peer = added.what == kind::flush || added.what == kind::shutdown;
+    if (!waits_for_peer || !stopped_orderly_ || !all_delivered()) added.refuse(std::move(*cause));
+    return;
+  }
+  if (added.what == kind::shutdown) {
+    request::wait_on(awaiting_end_, added);
+    return end();
+  }
+  request::wait_on(added.what == kind::writable ? awaiting_room_ : queue_, added);
+  queued_bytes_ += added.number;
+  pump();
+}
+
+result<void> sender::send_copy(byte_view bytes) {
+  request probe(nullptr, kind::copied_message);
+  probe.number = bytes.size();
+  if (auto cause = refusal(probe)) return failure(std::move(*cause));
+  if (!queue_.empty() || !window_open()) return failure(errc::would_block);
+
+  copy_.bytes = bytes;
+  copy_.entry.parts = {&copy_.bytes, 1};
+  copy_.entry.number = bytes.size();
+  // Taken first, so that a lack of memory is known before any of the message has left.
+  copy_.storage = heap_pool::of(link_.loop()).take(bytes.size());
+  if (!copy_.storage)
+    return failure(errc::no_resources, "no memory to copy " + format_size(bytes.size()));
+  queue_.push_back(copy_.entry);
+  queued_bytes_ += bytes.size();
+  pump();
+  if (copy_.entry.linked()) {
+    copy_bytes(copy_.storage->data + front_.sent, bytes.subspan(front_.sent));
+    copy_.bytes = {copy_.storage->data, bytes.size()};
+  }
+  return {};
+}
+
+bool sender::withdraw(request& pending, errc why) noexcept {
+  const bool at_front = queue_.first() == &pending;
+  const progress reached = at_front ? std::exchange(front_, {}) : progress{};
+  if (carries_bytes(pending)) queued_bytes_ -= pending.number - reached.sent;
+  pending.fail(link_.loop(), why);
+  if (pending.what == kind::stream_bytes && reached.sent > 0) return false;
+  if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
+  pump();
+  return true;
+}
+
+void sender::end() noexcept {
+  if (end_ == end_state::open) end_ = end_state::wanted;
+  pump();
+}
+
+void sender::stop(const error& cause, bool orderly) noexcept {
+  stopped_ = cause;
+  stopped_orderly_ = orderly;
+  fast_path_limit_ = queued_bytes_ = 0;
+  while (!queue_.empty()) {
+    request& entry = queue_.pop_front();
+    dropped_any_ |= carries_bytes(entry);
+    if (entry.what != kind::copied_message) entry.fail(link_.loop(), cause);
+  }
+  copy_.storage.reset();
+  if (orderly && all_delivered()) {
+    while (!awaiting_end_.empty()) awaiting_end_.front().complete(link_.loop());
+  }
+  for (request_queue* waiters : {&awaiting_confirmation_, &awaiting_room_, &awaiting_end_}) {
+    while (!waiters->empty()) waiters->front().fail(link_.loop(), cause);
+  }
+}
+
+void sender::pump() noexcept {
+  if (stopped_) return;
+  if (control_.drain()) {
+    while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
+    if (end_ == end_state::wanted && queue_.empty() && link_.reserve(number_frame_size)) {
+      write_number_frame(link_, frame_type::end, stats_.messages_sent);
+      link_.commit(number_frame_size);
+      end_ = end_state::sent;
+    }
+  }
+  settle_waiters();
+}
+
+void sender::settle_waiters() noexcept {
+  const bool open = end_ == end_state::open;
+  // A `withdraw` frame in the outbox must precede the next message.
+  const bool clear = open && queue_.empty() && control_.empty();
+  const std::size_t largest = std::min(
+      {max_message_size_, window_.size(), max_frame_payload, link_.direct_threshold() - 1});
+  fast_path_limit_ = clear ? largest + 1 : 0;
+
+  loop_core& loop = link_.loop();
+  while (!awaiting_room_.empty() && !open) awaiting_room_.front().fail(loop, errc::closed);
+  while (!awaiting_room_.empty() && queue_.empty() && window_.open())
+    awaiting_room_.front().complete(loop);
+  while (!awaiting_confirmation_.empty() && awaiting_confirmation_.front().number <= confirmed_) {
+    awaiting_confirmation_.front().complete(loop);
+  }
+  while (!awaiting_end_.empty() && end_confirmed()) awaiting_end_.front().complete(loop);
+}
+
+bool sender::advance(request& front) noexcept {
+  if (front.what == kind::flush) return advance_flush(front);
+  return front.what == kind::stream_bytes ? advance_stream(front) : advance_message(front);
+}
+
+void sender::finish(request& front) noexcept {
+  front_ = {};
+  front.unlink();
+  if (front.what == kind::flush) {
+    awaiting_confirmation_.push_back(front);
+  } else if (front.what == kind::copied_message) {
+    copy_.storage.reset();
+  } else {
+    front.complete(link_.loop());
+  }
+}
+
+bool sender::advance_flush(request& front) noexcept {
+  // An `end` frame that has left asks for a confirmation too.
+  if (confirmed_ < stats_.messages_sent && end_ < end_state::sent) {
+    if (!link_.reserve(number_frame_size)) return false;
+    write_number_frame(link_, frame_type::flush, stats_.messages_sent);
+    link_.commit(number_frame_size);
+  }
+  front.number = stats_.messages_sent;
+  return true;
+}
+
+bool sender::advance_message(const request& front) noexcept {
+  const std::size_t size = front.number;
+  if (front_.reached != stage::begun) {
+    if (!window_open() || (size > window_.size() && !announce(size))) return false;
+    const bool copied = size < link_.direct_threshold();
+    const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
+    if (!link_.reserve(std::max(wanted, number_frame_size))) return false;
+    if (copied && size <= std::min(max_frame_payload, window_.size()) && link_.room() >= wanted) {
+      write_message(front, size);
+      return true;
+    }
+    write_begin(size);
+  }
+  return write_fragments(front);
+}
+
+bool sender::advance_stream(const request& front) noexcept {
+  while (front_.sent < front.number) {
+    if (front_.reached != stage::begun) {
+      if (!window_open()) return false;
+      const std::size_t wanted =
+          std::min({front.number - front_.sent, max_message_size_, window_.size()});
+      if (const std::size_t run = std::min(contiguous(front).size(), wanted);
+          run >= link_.direct_threshold()) {
+        if (!link_.reserve(number_frame_size)) return false;
+        write_begin(std::min(run, link::max_direct_size));
+      } else {
+        if (!reserve_piece(link_, wanted)) return false;
+        write_message(front, std::min({wanted, payload_room(link_), max_frame_payload}));
+        continue;
+      }
+    }
+    if (!write_fragments(front)) return false;
+  }
+  return true;
+}
+
+bool sender::window_open() noexcept {
+  if (!std::exchange(stalled_, !window_.open()) && stalled_) ++stats_.window_stalls;
+  return !stalled_;
+}
+
+bool sender::announce(std::size_t size) noexcept {
+  if (front_.reached == stage::waiting && link_.reserve(number_frame_size)) {
+    write_number_frame(link_, frame_type::announce, size);
+    link_.commit(number_frame_size);
+    ++announcements_;
+    front_.reached = stage::announced;
+  }
+  return front_.reached == stage::granted;
+}
+
+void sender::write_message(const request& front, std::size_t size) noexcept {
+  copy_out(front, start_frame(link_.cursor(), {static_cast<std::uint32_t>(size)}), size);
+  window_.spend(charge_for(size, window_.size()));
+  count_message(size);
+  link_.commit(frame_size(size));
+}
+
+void sender::write_begin(std::size_t size) noexcept {
+  write_number_frame(link_, frame_type::begin, size);
+  link_.append(number_frame_size);
+  window_.spend(charge_for(size, window_.size()));
+  front_.reached = stage::begun;
+  front_.message_start = front_.sent;
+  front_.message_end = front_.sent + size;
+}
+
+bool sender::write_fragments(const request& front) noexcept {
+  while (const std::size_t left = front_.message_end - front_.sent) {
+    const byte_view run = contiguous(front);
+    if (const std::size_t size = std::min({run.size(), left, link::max_direct_size});
+        size >= link_.direct_threshold()) {
+      if (!link_.send_directly(run.first(size))) return false;
+      step(size);
+      continue;
+    }
+    if (!reserve_piece(link_, left)) return false;
+    const std::size_t size = std::min(left, payload_room(link_));
+    copy_out(front,
+             start_frame(link_.cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
+             size);
+    link_.commit(frame_size(size));
+  }
+  count_message(front_.message_end - front_.message_start);
+  front_.reached = stage::waiting;
+  return true;
+}
+
+byte_view sender::contiguous(const request& front) noexcept {
+  for (; front_.offset == front.parts[front_.part].size(); ++front_.part) front_.offset = 0;
+  return front.parts[front_.part].subspan(front_.offset);
+}
+
+void sender::copy_out(const request& front, std::byte* to, std::size_t size) noexcept {
+  while (size > 0) {
+    const byte_view run = contiguous(front);
+    const std::size_t taken = std::min(size, run.size());
+    std::memcpy(to, run.data(), taken);
+    step(taken);
+    to += taken;
+    size -= taken;
+  }
+}
+
+void sender::step(std::size_t size) noexcept {
+  front_.offset += size;
+  front_.sent += size;
+  queued_bytes_ -= size;
+}
+
+bool sender::on_window(std::uint64_t total) noexcept {
+  if (!window_.update(total)) return false;
+  stalled_ = stalled_ && !window_.open();
+  pump();
+  return true;
+}
+
+bool sender::on_grant(std::uint64_t announcement) noexcept {
+  if (announcement > announcements_) return false;
+  // A grant may cross the withdrawal of its message.
+  if (announcement == announcements_ && front_.reached == stage::announced)
+    front_.reached = stage::granted;
+  pump();
+  return true;
+}
+
+bool sender::on_confirm(std::uint64_t messages, bool saw_end) noexcept {
+  if (messages < confirmed_ || messages > stats_.messages_sent) return false;
+  if (saw_end && (end_ < end_state::sent || messages != stats_.messages_sent)) return false;
+  confirmed_ = messages;
+  if (saw_end) end_ = end_state::confirmed;
+  settle_waiters();
+  return true;
+}
+
+}  // namespace rdmio::detail

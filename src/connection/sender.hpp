@@ -1,0 +1,130 @@
+#pragma once
+
+#include <rdmio/detail/connection_operations.hpp>
+
+#include <optional>
+
+#include "connection/byte_window.hpp"
+#include "connection/control_outbox.hpp"
+
+namespace rdmio::detail {
+
+using request_queue = list<request, operation_node>;
+
+/// The sending half of a connection: turns requests into frames, in order, as the peer's window and
+/// the link allow, and keeps track of what the peer has confirmed.
+class sender {
+ public:
+  sender(link& out, control_outbox& control, connection_stats& stats, std::size_t peer_window,
+         std::size_t max_message_size) noexcept;
+
+  bool send_at_once(byte_view bytes) noexcept {
+    // One comparison also covers "nothing is queued" and "still open".
+    if (bytes.size() >= fast_path_limit_ || !window_.open()) return false;
+    const std::size_t size = frame_size(bytes.size());
+    if (link_.room() < size && !find_room(size)) [[unlikely]]
+      return false;
+    std::byte* const payload =
+        start_frame(link_.cursor(), {static_cast<std::uint32_t>(bytes.size())});
+    window_.spend(std::max(bytes.size(), least_charge));
+    count_message(bytes.size());
+    copy_bytes(payload, bytes);
+    link_.commit(size);
+    return true;
+  }
+
+  /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
+  void submit(request& added) noexcept;
+  result<void> send_copy(byte_view bytes);
+  /// Takes a request back. False if that has broken a byte stream.
+  bool withdraw(request& pending, errc why) noexcept;
+  /// Refuses new sends, and has an `end` frame follow the queued ones.
+  void end() noexcept;
+  /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.
+  void stop(const error& cause, bool orderly) noexcept;
+  /// Writes as much as it can.
+  void pump() noexcept;
+
+  // What the peer says. False if it cannot be true.
+  bool on_window(std::uint64_t total) noexcept;
+  bool on_grant(std::uint64_t announcement) noexcept;
+  bool on_confirm(std::uint64_t messages, bool saw_end) noexcept;
+
+  bool end_confirmed() const noexcept { return end_ == end_state::confirmed; }
+  /// Whether the peer has confirmed every send that was not taken back.
+  bool all_delivered() const noexcept {
+    return !dropped_any_ && confirmed_ == stats_.messages_sent;
+  }
+  std::size_t queued_bytes() const noexcept { return queued_bytes_; }
+  std::size_t max_message_size() const noexcept { return max_message_size_; }
+
+ private:
+  enum class end_state { open, wanted, sent, confirmed };
+  enum class stage { waiting, announced, granted, begun };
+
+  /// How far the request at the front of the queue has got.
+  struct progress {
+    stage reached = stage::waiting;
+    std::size_t sent = 0;
+    /// The message in progress, which for a byte stream is one piece of the request.
+    std::size_t message_start = 0;
+    std::size_t message_end = 0;
+    std::size_t part = 0;
+    std::size_t offset = 0;
+  };
+
+  /// The message that `try_send` has taken and the link has not.
+  struct copied_message {
+    request entry{nullptr, request::kind::copied_message};
+    block_ptr storage;
+    byte_view bytes;
+  };
+
+  void count_message(std::size_t size) noexcept {
+    ++stats_.messages_sent;
+    stats_.bytes_sent += size;
+  }
+
+  bool find_room(std::size_t size) noexcept;
+  std::optional<error> refusal(const request& added) noexcept;
+  bool advance(request& front) noexcept;
+  bool advance_flush(request& front) noexcept;
+  bool advance_message(const request& front) noexcept;
+  bool advance_stream(const request& front) noexcept;
+  bool announce(std::size_t size) noexcept;
+  void write_message(const request& front, std::size_t size) noexcept;
+  void write_begin(std::size_t size) noexcept;
+  bool write_fragments(const request& front) noexcept;
+  bool window_open() noexcept;
+  byte_view contiguous(const request& front) noexcept;
+  void copy_out(const request& front, std::byte* to, std::size_t size) noexcept;
+  void step(std::size_t size) noexcept;
+  void finish(request& front) noexcept;
+  void settle_waiters() noexcept;
+
+  /// Messages below this size may skip the queue. 0 while none may.
+  std::size_t fast_path_limit_ = 0;
+  link& link_;
+  send_window window_;
+  connection_stats& stats_;
+  control_outbox& control_;
+  std::size_t max_message_size_;
+
+  request_queue queue_;
+  std::size_t queued_bytes_ = 0;
+  progress front_;
+  std::uint64_t announcements_ = 0;
+  bool stalled_ = false;
+  copied_message copy_;
+
+  request_queue awaiting_room_;
+  request_queue awaiting_confirmation_;
+  request_queue awaiting_end_;
+  std::uint64_t confirmed_ = 0;
+  end_state end_ = end_state::open;
+  bool dropped_any_ = false;
+  std::optional<error> stopped_;
+  bool stopped_orderly_ = false;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,64 @@
+#include "memory/block_pool.hpp"
+
+namespace rdmio::detail {
+
+void release(block& held) noexcept {
+  // A sole holder has nobody to race with, and saves the locked instruction.
+  if (held.shared() && held.holders.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+  held.home->give_back(held);
+}
+
+bool block_pool::may_lend(std::size_t size_class) noexcept {
+  collect();
+  return lent_bytes_ + capacity_of(size_class) <= lending_cap_;
+}
+
+void block_pool::lend(block& borrowed) noexcept {
+  borrowed.lent = true;
+  lent_bytes_ += capacity_of(borrowed);
+}
+
+std::size_t block_pool::in_use() noexcept {
+  collect();
+  return in_use_;
+}
+
+void block_pool::collect() noexcept {
+  if (returned_from_afar_.load(std::memory_order_relaxed) == nullptr) return;
+  block* first = nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    first = returned_from_afar_.exchange(nullptr, std::memory_order_relaxed);
+  }
+  take_in_all(first);
+}
+
+void block_pool::take_in_all(block* first) noexcept {
+  while (first != nullptr) take_in(*std::exchange(first, first->next_free));
+}
+
+void block_pool::give_back_from_afar(block& returned) noexcept {
+  std::unique_lock lock(mutex_);
+  if (owner_.load(std::memory_order_relaxed) != nullptr) {
+    returned.next_free = returned_from_afar_.exchange(&returned, std::memory_order_relaxed);
+    return;
+  }
+  take_in(returned);
+  end_if_unused(std::move(lock));
+}
+
+void block_pool::retire() noexcept {
+  std::unique_lock lock(mutex_);
+  take_in_all(returned_from_afar_.exchange(nullptr, std::memory_order_relaxed));
+  owner_.store(nullptr, std::memory_order_relaxed);
+  end_if_unused(std::move(lock));
+}
+
+void block_pool::end_if_unused(std::unique_lock<std::mutex> lock) noexcept {
+  free_unused();
+  if (in_use_ > 0) return;
+  lock.unlock();
+  delete this;
+}
+
+}  // namespace rdmio::detail

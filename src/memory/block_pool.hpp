@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "loop/loop_core.hpp"
+#include "memory/block.hpp"
+
+namespace rdmio::detail {
+
+/// What all pools share: blocks are taken on one loop's thread and may come back on any thread,
+/// even after the loop. A pool deletes itself once it has been retired and its last block is back.
+class block_pool {
+ public:
+  struct retirer {
+    void operator()(block_pool* pool) const noexcept { pool->retire(); }
+  };
+
+  block_pool(const block_pool&) = delete;
+  virtual ~block_pool() = default;
+
+  void give_back(block& returned) noexcept {
+    if (running_loop == nullptr || running_loop != owner_.load(std::memory_order_relaxed))
+        [[unlikely]] {
+      return give_back_from_afar(returned);
+    }
+    take_in(returned);
+  }
+
+  /// Whether messages may borrow a receive buffer of this class, rather than be copied out of it.
+  bool may_lend(std::size_t size_class) noexcept;
+  /// Counts a block against the cap until its last holder lets go.
+  void lend(block& borrowed) noexcept;
+
+  /// How many blocks are out.
+  std::size_t in_use() noexcept;
+
+ protected:
+  block_pool(loop_core& owner, std::size_t lending_cap) noexcept
+      : owner_(&owner), lending_cap_(lending_cap) {}
+
+  block_ptr hand_out(block& taken) noexcept {
+    ++in_use_;
+    taken.holders.store(1, std::memory_order_relaxed);
+    return block_ptr(&taken);
+  }
+
+  /// Takes in what other threads have given back.
+  void collect() noexcept;
+
+  virtual void recycle(block& returned) noexcept = 0;
+  /// Frees all that is not in use. It is called on retiring, and after each later `recycle`.
+  virtual void free_unused() noexcept = 0;
+
+ private:
+  void take_in(block& returned) noexcept {
+    --in_use_;
+    if (returned.lent) {
+      returned.lent = false;
+      lent_bytes_ -= capacity_of(returned);
+    }
+    recycle(returned);
+  }
+
+  void give_back_from_afar(block& returned) noexcept;
+  void take_in_all(block* first) noexcept;
+  void retire() noexcept;
+  void end_if_unused(std::unique_lock<std::mutex> lock) noexcept;
+
+  /// Null once retired. From then on the mutex guards everything.
+  std::atomic<loop_core*> owner_;
+  std::size_t in_use_ = 0;
+  std::size_t lent_bytes_ = 0;
+  std::size_t lending_cap_;
+
+  std::mutex mutex_;
+  std::atomic<block*> returned_from_afar_ = nullptr;
+};
+
+template <class Pool>
+using pool_ptr = std::unique_ptr<Pool, block_pool::retirer>;
+
+}  // namespace rdmio::detail

@@ -1,0 +1,94 @@
+#include "memory/heap_pool.hpp"
+
+#include <sys/mman.h>
+
+#include <new>
+
+#include "base/bytes.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+constexpr std::size_t lending_cap = 8 * mebibyte;
+constexpr std::size_t most_small_bytes = 16 * mebibyte;
+constexpr std::size_t most_large_bytes = 256 * mebibyte;
+constexpr std::size_t huge_page = 2 * mebibyte;
+constexpr auto trim_interval = std::chrono::seconds(1);
+
+constexpr std::size_t header_size = round_up(sizeof(block), 16);
+
+/// Faulting in a large message by small pages costs more than receiving it.
+void prefer_huge_pages(std::byte* data, std::size_t size) noexcept {
+  void* start = data;
+  if (std::align(huge_page, huge_page, start, size) != nullptr) {
+    ::madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+  }
+}
+
+}  // namespace
+
+class heap_pool::holder final : public service {
+ public:
+  explicit holder(loop_core& loop) : pool(std::make_unique<heap_pool>(loop).release()) {}
+
+  pool_ptr<heap_pool> pool;
+};
+
+heap_pool& heap_pool::of(loop_core& loop) { return *loop.use<holder>().pool; }
+
+heap_pool::heap_pool(loop_core& loop) noexcept : block_pool(loop, lending_cap), loop_(loop) {}
+
+block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
+  collect();
+  block* taken = nullptr;
+  if (free_[size_class] != nullptr) {
+    taken = &pop(size_class);
+  } else {
+    void* const memory = ::operator new(header_size + capacity_of(size_class), std::nothrow);
+    if (memory == nullptr) return nullptr;
+    taken = new (memory) block{.size_class = size_class,
+                               .data = static_cast<std::byte*>(memory) + header_size,
+                               .home = this};
+    prefer_huge_pages(taken->data, capacity_of(size_class));
+  }
+  if (size_class >= first_large_class) {
+    ++large_in_use_;
+    large_wanted_ = true;
+    if (!trim_timer_.running())
+      trim_timer_.start(loop_, trim_interval, continuation::to<&heap_pool::trim>(this));
+  }
+  return hand_out(*taken);
+}
+
+void heap_pool::recycle(block& returned) noexcept {
+  const bool large = returned.size_class >= first_large_class;
+  if (large) --large_in_use_;
+  std::size_t& cached = cached_bytes(returned.size_class);
+  if (cached >= (large ? most_large_bytes : most_small_bytes)) [[unlikely]]
+    return ::operator delete(&returned);
+  cached += capacity_of(returned);
+  returned.next_free = std::exchange(free_[returned.size_class], &returned);
+  mark_unusable(returned.data, capacity_of(returned));
+}
+
+void heap_pool::free_unused() noexcept {
+  trim_timer_.stop();
+  free_from(0);
+}
+
+void heap_pool::free_from(std::uint8_t first_class) noexcept {
+  for (std::uint8_t size_class = first_class; size_class < size_class_count; ++size_class) {
+    while (free_[size_class] != nullptr) ::operator delete(&pop(size_class));
+  }
+}
+
+void heap_pool::trim() noexcept {
+  collect();
+  if (!std::exchange(large_wanted_, false)) free_from(first_large_class);
+  if (large_in_use_ > 0 || large_bytes_ > 0) {
+    trim_timer_.start(loop_, trim_interval, continuation::to<&heap_pool::trim>(this));
+  }
+}
+
+}  // namespace rdmio::detail

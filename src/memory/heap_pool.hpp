@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+
+#include "base/sanitizer.hpp"
+#include "memory/block_pool.hpp"
+
+namespace rdmio::detail {
+
+/// A loop's blocks of ordinary memory, up to 1 GiB each. It keeps freed ones for reuse, so that
+/// steady traffic allocates nothing, and lets large ones go when a second passes without a call for
+/// them.
+class heap_pool final : public block_pool {
+ public:
+  static heap_pool& of(loop_core& loop);
+
+  explicit heap_pool(loop_core& loop) noexcept;
+
+  /// Null if there is no memory.
+  block_ptr take(std::size_t size) noexcept {
+    const std::uint8_t size_class = size_class_for(size);
+    if (size_class >= first_large_class || free_[size_class] == nullptr) [[unlikely]]
+      return take_slowly(size_class);
+    return hand_out(pop(size_class));
+  }
+
+ private:
+  class holder;
+
+  static constexpr std::uint8_t first_large_class = size_class_for(std::size_t{512} << 10);
+
+  block& pop(std::uint8_t size_class) noexcept {
+    block& taken = *std::exchange(free_[size_class], free_[size_class]->next_free);
+    cached_bytes(size_class) -= capacity_of(size_class);
+    mark_usable(taken.data, capacity_of(size_class));
+    return taken;
+  }
+
+  std::size_t& cached_bytes(std::uint8_t size_class) noexcept {
+    return size_class < first_large_class ? small_bytes_ : large_bytes_;
+  }
+
+  block_ptr take_slowly(std::uint8_t size_class) noexcept;
+  void recycle(block& returned) noexcept override;
+  void free_unused() noexcept override;
+  void free_from(std::uint8_t first_class) noexcept;
+  void trim() noexcept;
+
+  loop_core& loop_;
+  std::array<block*, size_class_count> free_{};
+  std::size_t small_bytes_ = 0;
+  std::size_t large_bytes_ = 0;
+  std::size_t large_in_use_ = 0;
+  bool large_wanted_ = false;
+  timer trim_timer_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+
+// The frames that every transport carries. docs/protocol.md describes them.
+
+namespace rdmio::detail {
+
+enum class frame_type : std::uint8_t {
+  message = 0,
+  begin = 1,
+  fragment = 2,
+  announce = 3,
+  grant = 4,
+  withdraw = 5,
+  window = 6,
+  flush = 7,
+  end = 8,
+  confirm = 9,
+  goodbye = 10,
+
+  hello = 0x40,
+  welcome = 0x41,
+  rejection = 0x42,
+  survey = 0x43,
+  routes = 0x44,
+
+  /// This type and all above it are skipped by a receiver that does not know them.
+  nothing = 0x80,
+};
+
+inline constexpr std::size_t frame_header_size = 8;
+/// The largest payload of any frame but a fragment.
+inline constexpr std::size_t max_frame_payload = std::size_t{64} << 10;
+
+struct frame_header {
+  std::uint32_t length = 0;
+  frame_type type = frame_type::message;
+  std::uint8_t flags = 0;
+
+  constexpr std::uint64_t encode() const noexcept {
+    return length | std::uint64_t{static_cast<std::uint8_t>(type)} << 32 |
+           std::uint64_t{flags} << 40;
+  }
+
+  static constexpr frame_header decode(std::uint64_t word) noexcept {
+    return {static_cast<std::uint32_t>(word), static_cast<frame_type>(word >> 32 & 0xff),
+            static_cast<std::uint8_t>(word >> 40)};
+  }
+};
+
+/// With its header and the padding that keeps the next frame aligned.
+constexpr std::size_t frame_size(std::size_t payload) noexcept {
+  return frame_header_size + round_up(payload, 8);
+}
+
+/// Writes the header and the padding, and returns where the payload goes.
+inline std::byte* start_frame(std::byte* at, frame_header header) noexcept {
+  // Padding must not carry what the buffer held before.
+  store<std::uint64_t>(at + frame_size(header.length) - 8, 0);
+  store(at, header.encode());
+  return at + frame_header_size;
+}
+
+/// Reads a header exactly once, even from memory that the peer can still change.
+inline std::uint64_t load_frame_header(const std::byte* at) noexcept {
+  auto word = load<std::uint64_t>(at);
+  asm volatile("" : "+r"(word));
+  return word;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,43 @@
+#include "transport/link.hpp"
+
+namespace rdmio::detail {
+
+link::link(loop_core& loop, link_events& events, link_description description,
+           bool packing) noexcept
+    : description_(std::move(description)), packing_(packing), loop_(loop), events_(&events) {}
+
+void link::flush_turn() {
+  holding_ = false;
+  end_turn();
+}
+
+void link::lose(error cause) noexcept {
+  if (!std::exchange(usable_, false)) return;
+  cursor_ = limit_ = nullptr;
+  if (closed()) return;
+  loss_ = std::move(cause);
+  loss_report_.next = continuation::to<&link::report_loss>(this);
+  loop_.make_ready(loss_report_);
+}
+
+void link::report_loss() noexcept {
+  drain_input();
+  if (!closed()) events_->on_lost(std::move(*loss_));
+}
+
+void link::close() noexcept {
+  if (std::exchange(events_, nullptr) == nullptr) return;
+  end_turn();
+  disconnect();
+  usable_ = false;
+  cursor_ = limit_ = nullptr;
+  loss_report_.unlink();
+  flusher::unlink();
+}
+
+void link::dispose() noexcept {
+  close();
+  delete this;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "loop/loop_core.hpp"
+#include "memory/block.hpp"
+#include "transport/frame.hpp"
+
+namespace rdmio::detail {
+
+/// What a link tells its owner. It is called from the loop, never from inside a call to the link.
+/// The owner may close the link from here, but not destroy it.
+class link_events {
+ public:
+  /// Frames have arrived. Returns how many bytes were used: all but an unfinished last frame, which
+  /// a link that can cut frames offers again with what follows. Messages may keep a share of
+  /// `lender`, which holds the bytes; if it is null they are copied.
+  virtual std::size_t on_input(byte_view bytes, block* lender) = 0;
+
+  /// Where the next bytes of input would be copied to, so that a link can put them there itself.
+  virtual std::span<std::byte> input_sink() { return {}; }
+  virtual void on_sink_filled(std::size_t /*size*/) {}
+
+  /// There may be room again, after `make_room` or `send_directly` failed.
+  virtual void on_room() = 0;
+  /// The last call, after all input that had arrived.
+  virtual void on_lost(error cause) = 0;
+
+ protected:
+  ~link_events() = default;
+};
+
+struct link_description {
+  transport_info transport;
+  std::string local_address;
+  std::string peer_address;
+};
+
+/// A reliable, ordered carrier of frames: the one interface that each transport implements.
+///
+/// Frames are written straight into the transport's memory: check `room()`, write at `cursor()`,
+/// then `commit`. That takes no virtual call except for the first frame of a turn, which leaves at
+/// once; the rest leave when the room runs out or the turn ends.
+class link : private flusher {
+ public:
+  /// Every link can make this much room in one piece.
+  static constexpr std::size_t assured_room = 2048;
+
+  struct disposer {
+    void operator()(link* finished) const noexcept { finished->dispose(); }
+  };
+
+  link(const link&) = delete;
+  virtual ~link() = default;
+
+  void hand_to(link_events& events) noexcept { events_ = &events; }
+
+  std::size_t room() const noexcept { return static_cast<std::size_t>(limit_ - cursor_); }
+  std::byte* cursor() const noexcept { return cursor_; }
+
+  /// Tries for `wanted` bytes of room, and may give fewer, but not fewer than `assured_room` then.
+  /// If it fails, `on_room` or `on_lost` follows.
+  bool reserve(std::size_t wanted) noexcept { return room() >= wanted || make_room(wanted); }
+
+  /// Adds a frame that need not leave before the next.
+  void append(std::size_t size) noexcept {
+    cursor_ += size;
+    flush_later();
+  }
+
+  void commit(std::size_t size) noexcept {
+    cursor_ += size;
+    if (holding_) return;
+    holding_ = packing_;
+    push();
+  }
+
+  /// Sends what has been written, now.
+  void push() noexcept {
+    transmit();
+    flush_later();
+  }
+
+  /// Contiguous bytes from this size up are better sent with `send_directly`.
+  std::size_t direct_threshold() const noexcept { return direct_threshold_; }
+  static constexpr std::size_t max_direct_size = std::size_t{256} << 10;
+  /// Sends a fragment frame from the caller's memory, and is done with that on return.
+  /// If it fails, it has taken nothing, and `on_room` or `on_lost` follows.
+  virtual bool send_directly(byte_view /*fragment*/) noexcept { return false; }
+
+  /// Stops all events and ends the connection. What has been written still reaches the peer if the
+  /// transport can manage that without the owner's help.
+  void close() noexcept;
+
+  loop_core& loop() const noexcept { return loop_; }
+  const link_description& description() const noexcept { return description_; }
+  /// Only the transport's own counters are set.
+  const connection_stats& stats() const noexcept { return stats_; }
+
+ protected:
+  link(loop_core& loop, link_events& events, link_description description, bool packing) noexcept;
+
+  virtual bool make_room(std::size_t wanted) noexcept = 0;
+  /// Hands over all that has been written. It may be nothing.
+  virtual void transmit() noexcept = 0;
+  virtual void end_turn() noexcept { transmit(); }
+  /// Delivers the input that arrived before the link was lost.
+  virtual void drain_input() noexcept = 0;
+  virtual void disconnect() noexcept = 0;
+  virtual void dispose() noexcept;
+
+  /// Stops output, and has the loop tell the owner. Only the first cause counts.
+  void lose(error cause) noexcept;
+  bool usable() const noexcept { return usable_; }
+  bool closed() const noexcept { return events_ == nullptr; }
+  link_events& events() const noexcept { return *events_; }
+  void flush_later() noexcept { loop_.flush_later(*this); }
+
+  std::byte* cursor_ = nullptr;
+  std::byte* limit_ = nullptr;
+  std::size_t direct_threshold_ = std::numeric_limits<std::size_t>::max();
+  connection_stats stats_;
+  link_description description_;
+
+ private:
+  void flush_turn() final;
+  void report_loss() noexcept;
+
+  bool holding_ = false;
+  bool packing_;
+  bool usable_ = true;
+  loop_core& loop_;
+  link_events* events_;
+  operation_node loss_report_;
+  std::optional<error> loss_;
+};
+
+using link_ptr = std::unique_ptr<link, link::disposer>;
+
+}  // namespace rdmio::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/ip_address.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
+                                 link_events& events);
+
+/// Sets the port of `address` to the one that it got.
+result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
+                                              const link_settings& settings,
+                                              acceptor_events& events);
+
+/// This host's addresses that the named device serves, or any device if the name is empty. At least
+/// one.
+result<std::vector<ip_address>> rdma_addresses(const std::string& device_name);
+
+}  // namespace rdmio::detail

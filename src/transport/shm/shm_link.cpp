@@ -1,0 +1,193 @@
+#include "transport/shm/shm_link.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/failure.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// Small frames are published in records of this size, so that the reader works beside the writer.
+constexpr std::size_t packed_record = (std::size_t{8} << 10) - record_header_size;
+/// The same for the fragments of a large message.
+constexpr std::size_t bulk_record = (std::size_t{32} << 10) + ring_line - record_header_size;
+/// A turn reads about as much as a task can receive in it. More would only go cold in our own
+/// queue.
+constexpr std::size_t bytes_per_turn = std::size_t{24} << 10;
+/// From this size a packed record is copied out whole, and its messages share the copy.
+constexpr std::size_t worth_sharing = 512;
+
+}  // namespace
+
+result<link_ptr> shm_link::open(loop_core& loop, parts made, const link_settings& settings,
+                                link_events& events) {
+  auto opened = std::make_unique<shm_link>(loop, std::move(made), settings, events);
+  const auto watching =
+      opened->watch_.start(loop.io(), opened->socket_.get(), EPOLLIN,
+                           continuation::to<&shm_link::socket_ready>(opened.get()));
+  if (!watching) return failure(watching.error());
+  loop.heat(*opened);
+  return link_ptr(opened.release());
+}
+
+shm_link::shm_link(loop_core& loop, parts made, const link_settings& settings, link_events& events)
+    : link(loop, events, std::move(made.description), settings.packing),
+      socket_(std::move(made.socket)),
+      inbound_(std::move(made.inbound)),
+      outbound_(std::move(made.outbound)),
+      reader_(inbound_.view()),
+      writer_(outbound_.view()),
+      pool_(heap_pool::of(loop)) {
+  open_record(packed_record);
+}
+
+void shm_link::open_record(std::size_t wanted) noexcept {
+  cursor_ = writer_.payload();
+  limit_ = cursor_ + std::min(writer_.room(), wanted);
+}
+
+bool shm_link::has_room_for(std::size_t wanted) noexcept {
+  wanted = std::min(wanted, writer_.ring().longest_record());
+  if (writer_.room() < wanted && !writer_.refresh()) lose_to_garbage();
+  return usable() && writer_.room() >= wanted;
+}
+
+bool shm_link::make_room(std::size_t wanted) noexcept {
+  push();
+  if (!usable()) return false;
+  wanted = std::clamp(wanted, packed_record, bulk_record);
+  if (has_room_for(wanted)) {
+    open_record(wanted);
+    return true;
+  }
+  if (std::exchange(awaited_room_, wanted) == 0) ++stats_.credit_stalls;
+  stay_awake();
+  return false;
+}
+
+void shm_link::transmit() noexcept {
+  if (!usable() || cursor_ == writer_.payload()) return;
+  writer_.publish(static_cast<std::size_t>(cursor_ - writer_.payload()));
+  ++stats_.packets_sent;
+  published_ = true;
+  open_record(packed_record);
+  wake_peer_if(writer_.ring().control->reader_sleeps);
+}
+
+void shm_link::end_turn() noexcept {
+  transmit();
+  if (!std::exchange(published_, false)) return;
+  // Without the fence, `transmit` can miss a reader that is just falling asleep. It is slow, so
+  // there is one for the whole turn.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  wake_peer_if(writer_.ring().control->reader_sleeps);
+  writer_.prepare();
+  // A reply is likely.
+  stay_awake();
+}
+
+void shm_link::wake_peer_if(std::atomic<std::uint32_t>& sleeps) noexcept {
+  if (sleeps.load(std::memory_order_relaxed) == 0 || sleeps.exchange(0) == 0) [[likely]]
+    return;
+  ++stats_.doorbells;
+  // A full socket wakes the peer as well, and a broken one shows when it is read.
+  ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
+}
+
+bool shm_link::poll() {
+  if (!usable()) return false;
+  bool worked = read(bytes_per_turn) > 0;
+  if (awaited_room_ != 0 && usable() && has_room_for(awaited_room_)) [[unlikely]] {
+    awaited_room_ = 0;
+    events().on_room();
+    worked = true;
+  }
+  return worked;
+}
+
+std::size_t shm_link::read(std::size_t enough) noexcept {
+  std::size_t total = 0;
+  byte_view record;
+  while (total < enough) {
+    const auto state = reader_.peek(record);
+    if (state == ring_reader::state::empty) break;
+    if (state == ring_reader::state::corrupt) {
+      lose_to_garbage();
+      break;
+    }
+    total += record_size(record.size());
+    reading_ = true;
+    deliver(record);
+    reading_ = false;
+    if (closed()) {
+      inbound_.reset();
+      break;
+    }
+    if (reader_.consume(record)) {
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+      wake_peer_if(reader_.ring().control->writer_sleeps);
+    }
+  }
+  return total;
+}
+
+void shm_link::deliver(byte_view record) noexcept {
+  block_ptr copy;
+  if (record.size() >= worth_sharing && record.size() <= packed_record &&
+      pool_.may_lend(size_class_for(record.size()))) {
+    copy = pool_.take(record.size());
+  }
+  if (copy) {
+    pool_.lend(*copy);
+    copy_bytes(copy->data, record);
+    record = {copy->data, record.size()};
+  }
+  if (events().on_input(record, copy.get()) != record.size() && !closed()) {
+    // Nothing behind the damage may be delivered.
+    events().on_lost({errc::protocol, "the peer wrote a frame that overruns its record"});
+  }
+}
+
+void shm_link::arm() {
+  armed_ = true;
+  reader_.ring().control->reader_sleeps.store(1, std::memory_order_relaxed);
+  if (awaited_room_ != 0) writer_.ring().control->writer_sleeps.store(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+void shm_link::stay_awake() noexcept {
+  if (std::exchange(armed_, false))
+    reader_.ring().control->reader_sleeps.store(0, std::memory_order_relaxed);
+  loop().heat(*this);
+}
+
+void shm_link::socket_ready() noexcept {
+  std::array<char, 64> rings{};
+  const ssize_t size = ::recv(socket_.get(), rings.data(), rings.size(), 0);
+  if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
+    lose({errc::peer_lost,
+          "the peer let go of the shared memory without a goodbye: it has died or aborted"});
+  } else {
+    stay_awake();
+  }
+}
+
+void shm_link::lose_to_garbage() noexcept {
+  lose({errc::protocol, "the peer wrote garbage into the shared ring"});
+}
+
+void shm_link::drain_input() noexcept { read(reader_.ring().size); }
+
+void shm_link::disconnect() noexcept {
+  watch_.stop();
+  poller::unlink();
+  // A forked child may hold the descriptor too.
+  ::shutdown(socket_.get(), SHUT_RDWR);
+  socket_.reset();
+  outbound_.reset();
+  if (!reading_) inbound_.reset();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "memory/heap_pool.hpp"
+#include "transport/shm/shm_mapping.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+/// Frames in two rings of shared memory. The Unix socket beside them carries a byte to wake a peer
+/// that sleeps, and its end tells that the peer is gone.
+class shm_link final : public link, private poller {
+ public:
+  struct parts {
+    descriptor socket;
+    ring_mapping inbound;
+    ring_mapping outbound;
+    link_description description;
+  };
+
+  static result<link_ptr> open(loop_core& loop, parts made, const link_settings& settings,
+                               link_events& events);
+
+  shm_link(loop_core& loop, parts made, const link_settings& settings, link_events& events);
+
+ private:
+  bool make_room(std::size_t wanted) noexcept override;
+  void transmit() noexcept override;
+  void end_turn() noexcept override;
+  void drain_input() noexcept override;
+  void disconnect() noexcept override;
+
+  bool poll() override;
+  void arm() override;
+
+  void open_record(std::size_t wanted) noexcept;
+  bool has_room_for(std::size_t wanted) noexcept;
+  std::size_t read(std::size_t enough) noexcept;
+  void deliver(byte_view record) noexcept;
+  void stay_awake() noexcept;
+  void wake_peer_if(std::atomic<std::uint32_t>& sleeps) noexcept;
+  void socket_ready() noexcept;
+  void lose_to_garbage() noexcept;
+
+  descriptor socket_;
+  ring_mapping inbound_;
+  ring_mapping outbound_;
+  ring_reader reader_;
+  ring_writer writer_;
+  heap_pool& pool_;
+  watch watch_;
+  /// The room that the owner waits for, or 0.
+  std::size_t awaited_room_ = 0;
+  bool published_ = false;
+  bool armed_ = false;
+  /// The rings stay mapped while their bytes are being delivered.
+  bool reading_ = false;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <rdmio/error.hpp>
+
+#include <memory>
+
+#include "base/descriptor.hpp"
+#include "transport/shm/ring.hpp"
+
+namespace rdmio::detail {
+
+inline constexpr std::size_t smallest_ring = std::size_t{16} << 10;
+inline constexpr std::size_t largest_ring = std::size_t{64} << 20;
+
+/// A sealed memfd that holds one ring: a page for its `ring_control`, then its data. It has no name
+/// in any file system, and nobody can shrink it under a mapping.
+result<descriptor> create_ring_file(std::size_t ring_size);
+
+class ring_mapping {
+ public:
+  /// Checks that `file`, which may come from the peer, is such a memfd.
+  static result<ring_mapping> map(const descriptor& file);
+
+  ring_view view() const noexcept { return view_; }
+  void reset() noexcept { memory_.reset(); }
+
+ private:
+  struct unmapper {
+    std::size_t size;
+    void operator()(void* start) const noexcept;
+  };
+
+  ring_mapping(std::unique_ptr<void, unmapper> memory, ring_view view) noexcept
+      : memory_(std::move(memory)), view_(view) {}
+
+  std::unique_ptr<void, unmapper> memory_;
+  ring_view view_;
+};
+
+}  // namespace rdmio::detail

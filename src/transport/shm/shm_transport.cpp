@@ -1,0 +1,144 @@
+#include "transport/shm/shm_transport.hpp"
+
+#include <sys/un.h>
+
+#include "base/failure.hpp"
+#include "base/url.hpp"
+#include "transport/shm/shm_link.hpp"
+#include "transport/shm/shm_setup.hpp"
+#include "transport/socket_acceptor.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// An address in the abstract namespace, which vanishes with its socket and leaves no file.
+class meeting_point {
+ public:
+  explicit meeting_point(const std::string& name) noexcept {
+    constexpr std::string_view prefix("\0rdmio/", 7);
+    static_assert(prefix.size() + max_shm_name_size <= sizeof address_.sun_path);
+    address_.sun_family = AF_UNIX;
+    prefix.copy(address_.sun_path, prefix.size());
+    const std::size_t length =
+        prefix.size() + name.copy(address_.sun_path + prefix.size(), max_shm_name_size);
+    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + length);
+  }
+
+  const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t size() const noexcept { return size_; }
+
+ private:
+  sockaddr_un address_{};
+  socklen_t size_;
+};
+
+result<descriptor> open_socket() {
+  descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) return system_failure("cannot open a Unix socket");
+  return socket;
+}
+
+ucred peer_of(const descriptor& socket) noexcept {
+  ucred peer{.pid = 0, .uid = static_cast<uid_t>(-1), .gid = static_cast<gid_t>(-1)};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
+bool admits(const link_settings& settings, const ucred& peer) noexcept {
+  return settings.allow_other_users || peer.uid == ::geteuid();
+}
+
+/// A client has no address of its own, so it goes by its process id.
+std::string client_url(pid_t process) { return "shm://pid-" + std::to_string(process); }
+
+result<ring_mapping> give_ring(const descriptor& socket, std::size_t size) {
+  const auto file = create_ring_file(size);
+  auto mapping = file ? ring_mapping::map(*file) : failure(file.error());
+  const auto sent = mapping ? send_shm_setup(socket.get(), shm_answer::ring, *file)
+                            : send_shm_setup(socket.get(), shm_answer::no_resources, {});
+  // A peer that has hung up may have left its reason to read.
+  if (mapping && !sent && sent.error() != errc::peer_lost) return failure(sent.error());
+  return mapping;
+}
+
+task<result<link_ptr>> exchange_rings(loop& owner, descriptor socket, std::string local_address,
+                                      std::string peer_address, const link_settings& settings,
+                                      link_events& events) {
+  auto inbound = give_ring(socket, settings.ring_size);
+  if (!inbound) co_return failure(inbound.error());
+  const auto answered = co_await owner.readable(socket.get());
+  if (!answered) co_return failure(answered.error());
+  const auto file = receive_shm_setup(socket.get());
+  auto outbound = file ? ring_mapping::map(*file) : failure(file.error());
+  if (!outbound) co_return failure(outbound.error());
+  shm_link::parts made{std::move(socket), std::move(*inbound), std::move(*outbound), {}};
+  made.description.transport.kind = transport_kind::shm;
+  made.description.local_address = std::move(local_address);
+  made.description.peer_address = std::move(peer_address);
+  co_return shm_link::open(core_of(owner), std::move(made), settings, events);
+}
+
+class shm_arrival final : public arrival {
+ public:
+  shm_arrival(descriptor socket, std::string name) noexcept
+      : socket_(std::move(socket)), name_(std::move(name)) {}
+
+  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+                              link_events& events) override {
+    const ucred client = peer_of(socket_);
+    if (!admits(settings, client)) {
+      static_cast<void>(send_shm_setup(socket_.get(), shm_answer::other_user, {}));
+      co_return failure(errc::access_denied);
+    }
+    auto exchange = exchange_rings(owner, std::move(socket_), "shm://" + name_,
+                                   client_url(client.pid), settings, events);
+    co_return co_await exchange;
+  }
+
+ private:
+  descriptor socket_;
+  std::string name_;
+};
+
+}  // namespace
+
+task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settings& settings,
+                                link_events& events) {
+  auto socket = open_socket();
+  if (!socket) co_return failure(socket.error());
+  const meeting_point address(name);
+  if (::connect(socket->get(), address.get(), address.size()) != 0) {
+    if (errno == ECONNREFUSED)
+      co_return failure(
+          errc::refused,
+          "connection refused: nobody is listening on that name in this network namespace");
+    if (errno == EAGAIN)
+      co_return failure(errc::refused, "connection refused: the server's backlog is full");
+    co_return system_failure("cannot reach the server's Unix socket");
+  }
+  // Anyone can take a free name, so the client checks too.
+  if (const ucred server = peer_of(*socket); !admits(settings, server)) {
+    co_return failure(errc::access_denied, "the server runs as another user, " +
+                                               std::to_string(server.uid) +
+                                               " (set allow_other_users at both ends)");
+  }
+  auto exchange = exchange_rings(owner, std::move(*socket), client_url(::getpid()), "shm://" + name,
+                                 settings, events);
+  co_return co_await exchange;
+}
+
+result<std::unique_ptr<acceptor>> listen_shm(loop_core& loop, const std::string& name,
+                                             acceptor_events& events) {
+  auto socket = open_socket();
+  if (!socket) return failure(socket.error());
+  const meeting_point address(name);
+  if (::bind(socket->get(), address.get(), address.size()) != 0)
+    return system_failure("cannot take the name");
+  return socket_acceptor::start(loop, std::move(*socket), events,
+                                [name](descriptor client, const sockaddr_storage& /*peer*/) {
+                                  return std::make_unique<shm_arrival>(std::move(client), name);
+                                });
+}
+
+}  // namespace rdmio::detail

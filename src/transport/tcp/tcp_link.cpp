@@ -1,0 +1,282 @@
+#include "transport/tcp/tcp_link.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <array>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t buffer_size = frame_size(max_frame_payload);
+/// Below this, copying into the output buffer is cheaper than a write of its own.
+constexpr std::size_t direct_size = std::size_t{32} << 10;
+/// Messages are copied out of a buffer that holds less than this, rather than keep all of it.
+constexpr std::size_t worth_lending = std::size_t{2} << 10;
+/// Read behind a sink: enough for the next headers, so that the next payload also goes straight
+/// home.
+constexpr std::size_t look_ahead = 128;
+
+constexpr std::array<std::byte, 8> padding{};
+
+}  // namespace
+
+struct tcp_link::favourite final : service {
+  explicit favourite(loop_core& /*loop*/) noexcept {}
+
+  tcp_link* last_reader = nullptr;
+};
+
+result<link_ptr> tcp_link::open(loop_core& loop, descriptor socket, const ip_address& peer,
+                                const link_settings& settings, link_events& events) {
+  auto made = std::make_unique<tcp_link>(loop, std::move(socket), peer, settings, events);
+  const auto watching = made->watch_.start(loop.io(), made->socket_.get(), EPOLLIN,
+                                           continuation::to<&tcp_link::socket_ready>(made.get()));
+  if (!watching) return failure(watching.error());
+  return link_ptr(made.release());
+}
+
+tcp_link::tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
+                   const link_settings& settings, link_events& events)
+    : link(loop, events,
+           {{transport_kind::tcp, {}, {}},
+            ip_address::local_end(socket.get()).to_url(url_scheme::tcp),
+            peer.to_url(url_scheme::tcp)},
+           settings.packing),
+      socket_(std::move(socket)),
+      pool_(heap_pool::of(loop)),
+      favourite_(loop.use<favourite>()),
+      liveness_(socket_.get(), settings.peer_timeout) {
+  direct_threshold_ = direct_size;
+  const int on = 1;
+  ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+}
+
+bool tcp_link::use_output_buffer(std::size_t size) noexcept {
+  if (!output_ || capacity_of(*output_) < size) output_ = pool_.take(std::max(size, buffer_size));
+  if (!output_) {
+    lose({errc::no_resources, "no memory for a socket's output"});
+    return false;
+  }
+  cursor_ = unsent_ = output_->data;
+  limit_ = cursor_ + capacity_of(*output_);
+  flush_later();
+  return true;
+}
+
+bool tcp_link::make_room(std::size_t /*wanted*/) noexcept {
+  transmit();
+  if (!usable()) return false;
+  if (!socket_full_) return use_output_buffer(buffer_size);
+  ++stats_.credit_stalls;
+  return false;
+}
+
+std::size_t tcp_link::write(std::span<const byte_view> parts) noexcept {
+  std::array<iovec, 4> vectors{};
+  std::size_t total = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    vectors[i] = {const_cast<std::byte*>(parts[i].data()), parts[i].size()};
+    total += parts[i].size();
+  }
+  msghdr header{};
+  header.msg_iov = vectors.data();
+  header.msg_iovlen = parts.size();
+  const ssize_t sent = parts.size() == 1
+                           ? ::send(socket_.get(), parts[0].data(), total, MSG_NOSIGNAL)
+                           : ::sendmsg(socket_.get(), &header, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+    lose_to(errno);
+    return 0;
+  }
+  ++stats_.packets_sent;
+  ++stats_.doorbells;
+  const auto taken = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+  if (taken < total) {
+    socket_full_ = true;
+    update_watch();
+  }
+  check_peer_later();
+  return taken;
+}
+
+void tcp_link::transmit() noexcept {
+  if (!usable() || socket_full_ || cursor_ == unsent_) return;
+  unsent_ += write(std::array{unsent()});
+  // The next frames land where the cache is still warm.
+  if (usable() && !socket_full_) cursor_ = unsent_ = output_->data;
+}
+
+bool tcp_link::send_directly(byte_view fragment) noexcept {
+  if (!usable()) return false;
+  if (socket_full_) {
+    ++stats_.credit_stalls;
+    return false;
+  }
+  std::array<std::byte, frame_header_size> header{};
+  store(header.data(),
+        frame_header{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}.encode());
+  std::array<byte_view, 4> parts{unsent(), header, fragment,
+                                 byte_view(padding).first(-fragment.size() % 8)};
+  std::size_t taken = write(parts);
+  if (!usable()) return false;
+
+  // The caller's bytes are its own again on return, so what the socket left is copied.
+  std::size_t left = 0;
+  for (byte_view& part : parts) {
+    const std::size_t skipped = std::min(taken, part.size());
+    part = part.subspan(skipped);
+    taken -= skipped;
+    left += part.size();
+  }
+  const block_ptr previous = left > 0 ? std::move(output_) : nullptr;
+  if (!use_output_buffer(left)) return false;
+  for (const byte_view part : parts) cursor_ = std::ranges::copy(part, cursor_).out;
+  return true;
+}
+
+void tcp_link::end_turn() noexcept {
+  transmit();
+  if (socket_full_) return;
+  output_.reset();
+  cursor_ = limit_ = unsent_ = nullptr;
+}
+
+void tcp_link::socket_ready() noexcept {
+  const std::uint32_t ready = watch_.reported();
+  if ((ready & ~std::uint32_t{EPOLLOUT}) != 0 && read() && usable()) court();
+  if ((ready & EPOLLOUT) == 0 || !usable()) return;
+  socket_full_ = false;
+  push();
+  if (!socket_full_ && usable()) events().on_room();
+  update_watch();
+}
+
+void tcp_link::court() noexcept {
+  tcp_link* const previous = std::exchange(favourite_.last_reader, this);
+  if (previous != this) {
+    if (previous == nullptr) return;
+    previous->poller::unlink();
+    previous->arm();
+  } else if (loop().options().wait != wait_mode::sleep) {
+    polled_ = true;
+    loop().heat(*this);
+    update_watch();
+  }
+}
+
+void tcp_link::arm() {
+  polled_ = false;
+  update_watch();
+}
+
+void tcp_link::update_watch() noexcept {
+  watch_.change((polled_ ? 0U : std::uint32_t{EPOLLIN}) |
+                (socket_full_ ? std::uint32_t{EPOLLOUT} : 0U));
+}
+
+bool tcp_link::read() noexcept {
+  if (closed()) return false;
+  if (!input_) input_ = pool_.take(buffer_size);
+  if (!input_) {
+    lose({errc::no_resources, "no memory for a socket's input"});
+    return false;
+  }
+
+  const std::span<std::byte> sink = leftover_ == 0 ? events().input_sink() : std::span<std::byte>();
+  ssize_t size = 0;
+  if (sink.size() < worth_lending) {
+    size = ::recv(socket_.get(), input_->data + leftover_, capacity_of(*input_) - leftover_, 0);
+    if (size > 0) deliver(leftover_ + static_cast<std::size_t>(size));
+  } else {
+    const std::array<iovec, 2> vectors{{{sink.data(), sink.size()}, {input_->data, look_ahead}}};
+    size = ::readv(socket_.get(), vectors.data(), vectors.size());
+    if (size > 0) {
+      const std::size_t filled = std::min(sink.size(), static_cast<std::size_t>(size));
+      events().on_sink_filled(filled);
+      if (!closed()) deliver(static_cast<std::size_t>(size) - filled);
+    }
+  }
+
+  if (size == 0) {
+    lose({errc::peer_lost, "the peer's socket closed without a goodbye: it has died or aborted"});
+  } else if (size < 0 && errno != EAGAIN && errno != EINTR) {
+    lose_to(errno);
+  }
+  if (closed() || (leftover_ == 0 && !polled_)) input_.reset();
+  return size > 0;
+}
+
+void tcp_link::deliver(std::size_t held) noexcept {
+  // Ours for the duration, since the owner may close the link.
+  block_ptr buffer = std::move(input_);
+  const bool lend = held >= worth_lending && pool_.may_lend(buffer->size_class);
+  const byte_view bytes(buffer->data, held);
+  const byte_view rest = bytes.subspan(events().on_input(bytes, lend ? buffer.get() : nullptr));
+  leftover_ = 0;
+  if (closed()) return;
+  if (buffer->shared()) {
+    pool_.lend(*buffer);
+    input_ = pool_.take(buffer_size);
+    if (!input_) return lose({errc::no_resources, "no memory for a socket's input"});
+  } else {
+    input_ = std::move(buffer);
+  }
+  leftover_ = rest.size();
+  std::memmove(input_->data, rest.data(), leftover_);
+}
+
+void tcp_link::drain_input() noexcept {
+  // Only what is here now, however much more a peer might send.
+  int waiting = 0;
+  ::ioctl(socket_.get(), FIONREAD, &waiting);
+  for (int reads = waiting / static_cast<int>(worth_lending) + 1; reads > 0 && read();) --reads;
+}
+
+void tcp_link::disconnect() noexcept {
+  watch_.stop();
+  poller::unlink();
+  liveness_timer_.stop();
+  if (favourite_.last_reader == this) favourite_.last_reader = nullptr;
+  // Closing with unread input would reset the connection, and drop output that has not left yet.
+  ::recv(socket_.get(), nullptr, std::size_t{1} << 30, MSG_TRUNC);
+  // A forked child may hold the descriptor too.
+  ::shutdown(socket_.get(), SHUT_WR);
+  socket_.reset();
+  input_.reset();
+  output_.reset();
+}
+
+void tcp_link::lose_to(int number) noexcept {
+  lose({errc::peer_lost,
+        error::from_errno(number, "the peer has died or the link is cut").message(), number});
+}
+
+void tcp_link::check_peer_later() noexcept {
+  if (liveness_timer_.running()) return;
+  liveness_timer_.start(loop(), liveness_.check_interval(),
+                        continuation::to<&tcp_link::check_peer>(this));
+}
+
+void tcp_link::check_peer() noexcept {
+  switch (liveness_.check()) {
+    case tcp_liveness::finding::dead:
+      return lose({errc::peer_lost, "the peer's host has not answered within peer_timeout (" +
+                                        format_duration(liveness_.timeout()) +
+                                        "): the link is cut or the host is down"});
+    case tcp_liveness::finding::waiting: return check_peer_later();
+    case tcp_liveness::finding::all_delivered:
+      if (liveness_.needs_probes() && reserve(frame_header_size)) {
+        start_frame(cursor_, {0, frame_type::nothing});
+        append(frame_header_size);
+      }
+  }
+}
+
+}  // namespace rdmio::detail

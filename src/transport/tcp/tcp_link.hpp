@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "base/ip_address.hpp"
+#include "memory/heap_pool.hpp"
+#include "transport/tcp/tcp_liveness.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+/// Frames on a TCP socket. It holds buffers only while they have bytes in them.
+///
+/// epoll finds its input, except for the socket that had the last two events: the loop reads that
+/// one on every turn, which saves a system call on each message.
+class tcp_link final : public link, private poller {
+ public:
+  static result<link_ptr> open(loop_core& loop, descriptor socket, const ip_address& peer,
+                               const link_settings& settings, link_events& events);
+
+  tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
+           const link_settings& settings, link_events& events);
+
+ private:
+  struct favourite;
+
+  bool make_room(std::size_t wanted) noexcept override;
+  bool send_directly(byte_view fragment) noexcept override;
+  void transmit() noexcept override;
+  void end_turn() noexcept override;
+  void drain_input() noexcept override;
+  void disconnect() noexcept override;
+
+  bool poll() override { return read(); }
+  void arm() override;
+
+  void socket_ready() noexcept;
+  void court() noexcept;
+  void update_watch() noexcept;
+  bool read() noexcept;
+  void deliver(std::size_t held) noexcept;
+  std::size_t write(std::span<const byte_view> parts) noexcept;
+  bool use_output_buffer(std::size_t size) noexcept;
+  byte_view unsent() const noexcept { return {unsent_, cursor_}; }
+  void lose_to(int number) noexcept;
+  void check_peer_later() noexcept;
+  void check_peer() noexcept;
+
+  descriptor socket_;
+  heap_pool& pool_;
+  favourite& favourite_;
+  watch watch_;
+  bool polled_ = false;
+
+  block_ptr input_;
+  /// The start of a frame, at the front of `input_`.
+  std::size_t leftover_ = 0;
+
+  block_ptr output_;
+  std::byte* unsent_ = nullptr;
+  bool socket_full_ = false;
+
+  tcp_liveness liveness_;
+  timer liveness_timer_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <rdmio/clock.hpp>
+
+namespace rdmio::detail {
+
+/// Tells a cut link from a paused peer by asking whether the peer's kernel still answers.
+///
+/// Keepalive covers an idle socket, but stops once data waits. TCP_USER_TIMEOUT covers that case,
+/// but also kills a peer that is only not reading. So while data waits, this looks at TCP_INFO.
+class tcp_liveness {
+ public:
+  enum class finding { all_delivered, waiting, dead };
+
+  tcp_liveness(int socket, duration peer_timeout) noexcept;
+
+  duration timeout() const noexcept { return timeout_; }
+  duration check_interval() const noexcept { return timeout_ / 8; }
+  /// Keepalive counts in whole seconds. With a shorter timeout the link must send probes of its
+  /// own.
+  bool needs_probes() const noexcept { return timeout_ < std::chrono::seconds(3); }
+
+  finding check() noexcept;
+
+ private:
+  int socket_;
+  duration timeout_;
+  bool was_unanswered_ = false;
+};
+
+}  // namespace rdmio::detail

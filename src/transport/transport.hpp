@@ -1,0 +1,47 @@
+#pragma once
+
+#include <rdmio/options.hpp>
+#include <rdmio/task.hpp>
+
+#include <memory>
+#include <string>
+
+#include "transport/link.hpp"
+
+// How links come to be. Each transport has a `dial` and a `listen` function in these terms.
+
+namespace rdmio::detail {
+
+/// Checked options that own their text. The inherited `device` is empty.
+struct link_settings : connection_options {
+  std::string device_name;
+};
+
+/// A client that has knocked. It belongs to no loop yet, so it may be handed to another thread.
+/// Destroying it turns the client away.
+class arrival {
+ public:
+  virtual ~arrival() = default;
+  virtual task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+                                      link_events& events) = 0;
+};
+
+class acceptor_events {
+ public:
+  virtual void on_arrival(std::unique_ptr<arrival> client) = 0;
+  /// Descriptors have run out, and a client waits. Asks for one to be freed.
+  virtual void on_exhausted() = 0;
+  /// No client will arrive any more. The acceptor must not be destroyed from here.
+  virtual void on_broken(error cause) = 0;
+
+ protected:
+  ~acceptor_events() = default;
+};
+
+/// Listens for as long as it exists.
+class acceptor {
+ public:
+  virtual ~acceptor() = default;
+};
+
+}  // namespace rdmio::detail
