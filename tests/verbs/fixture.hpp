@@ -102,7 +102,9 @@ std::string device_name(const testing::TestParamInfo<test_device>& info);
 }  // namespace rdmio::test
 
 /// Declares a suite that runs once for each device. With no device, GoogleTest fails it.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared.
 #define RDMIO_DEVICE_SUITE(suite)                                                    \
   using suite = ::rdmio::test::device_test;                                          \
   INSTANTIATE_TEST_SUITE_P(on, suite, ::testing::ValuesIn(::rdmio::test::devices()), \
                            ::rdmio::test::device_name)
+// NOLINTEND(bugprone-macro-parentheses)
