@@ -17,3 +17,7 @@ add_subdirectory(verbs)
 add_subdirectory(memory)
 add_subdirectory(transport)
 add_subdirectory(connection)
+
+if(RDMIO_BUILD_COMMAND)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,23 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+add_executable(rdmio_command
+  arguments.cpp client.cpp console.cpp devices.cpp json.cpp main.cpp ping.cpp placement.cpp
+  serve.cpp service.cpp
+  bench/bench.cpp bench/workloads.cpp
+  pipe/io_thread.cpp pipe/pipe.cpp pipe/progress.cpp pipe/standard_io.cpp pipe/transfer.cpp)
+target_include_directories(rdmio_command PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(rdmio_command PRIVATE RDMIO_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rdmio_command
+  PRIVATE rdmio::rdmio CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+set_target_properties(rdmio_command PROPERTIES OUTPUT_NAME rdmio)
+if(BUILD_SHARED_LIBS)
+  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(rdmio_command PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}")
+endif()
+
+# These two run once, and optimising their headers would only slow the build.
+set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+
+install(TARGETS rdmio_command)

@@ -1,0 +1,235 @@
+#include "cli/arguments.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "cli/bench/workloads.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+
+namespace rdmio::cli {
+namespace {
+
+using namespace detail;
+
+constexpr const char* main_notes = R"(URLs:
+  rdma://host:port   RDMA: InfiniBand, RoCE or iWARP
+  shm://name         shared memory on one host
+  tcp://host:port    plain TCP
+  auto://host:port   the best of these that both ends can use; host:port alone means the same
+  Options go in the query, as in 'rdma://host:7471?device=mlx5_0&peer_timeout=2s'.
+
+Examples:
+  rdmio serve rdma://0.0.0.0:7471
+  rdmio ping rdma://storage-7:7471 --size 1M
+  rdmio bench latency rdma://storage-7:7471
+  tar c data | rdmio pipe storage-7:7472
+
+Exit status: 0 done, 1 failed, 2 bad usage. `rdmio COMMAND --help` says more.)";
+
+constexpr const char* devices_notes = R"(Examples:
+  rdmio devices
+  rdmio devices --json | jq -r '.[].name')";
+
+constexpr const char* serve_notes =
+    R"(Any other client has its messages echoed. SIGINT or SIGTERM ends the server.
+
+Examples:
+  rdmio serve auto://0.0.0.0:7471
+  rdmio serve shm://demo --cpu 0 --wait spin
+  rdmio serve 'rdma://0.0.0.0:7471?max_message_size=1G')";
+
+constexpr const char* ping_notes = R"(Examples:
+  rdmio ping storage-7:7471
+  rdmio ping rdma://storage-7:7471 --count 100 --size 4k)";
+
+constexpr const char* bench_examples = R"(
+Examples:
+  rdmio bench latency shm://demo --cpu 1 --wait spin
+  rdmio bench bandwidth rdma://storage-7:7471 --size 4M --seconds 0.5 --json)";
+
+constexpr const char* pipe_notes =
+    R"(It ends when both inputs have ended and each end has written all that the other sent. Input
+from a terminal ends with the peer's input. Give any other unused input as </dev/null.
+
+Examples:
+  rdmio pipe --listen 0.0.0.0:7472 > data.tar
+  tar c data | rdmio pipe storage-7:7472)";
+
+std::unexpected<error> bad_usage(std::string message) {
+  return failure(errc::invalid_argument, std::move(message));
+}
+
+result<std::uint64_t> read_message_size(std::string_view text) {
+  auto size = parse_size(text);
+  if (!size || *size <= largest_message) return size;
+  return bad_usage(quote(text) + " is past the largest message, " + format_size(largest_message));
+}
+
+result<std::uint64_t> read_positive_count(std::string_view text) {
+  auto count = parse_count(text);
+  if (count && *count == 0) return bad_usage("it must be at least 1");
+  return count;
+}
+
+result<duration> read_time(std::string_view text) {
+  constexpr std::chrono::hours longest(24 * 365);
+  auto time = parse_duration(text);
+  if (!time || (*time > duration::zero() && *time <= longest)) return time;
+  return bad_usage("it must be above 0 and at most a year");
+}
+
+result<unsigned> read_cpu(std::string_view text) {
+  constexpr unsigned last_cpu = 65535;
+  const auto number = parse_count(text);
+  if (!number) return failure(number.error());
+  if (*number > last_cpu) return bad_usage("there is no processor " + std::to_string(*number));
+  return static_cast<unsigned>(*number);
+}
+
+result<wait_mode> read_wait_mode(std::string_view text) {
+  const auto word = lower_case(text);
+  if (word == "spin") return wait_mode::spin;
+  if (word == "adaptive") return wait_mode::adaptive;
+  if (word == "sleep") return wait_mode::sleep;
+  return bad_usage(quote(text) + " is not one of spin, adaptive, sleep");
+}
+
+result<const workload*> read_workload(std::string_view text) {
+  std::string names;
+  for (const workload& test : workloads()) {
+    if (test.name == lower_case(text)) return &test;
+    names += (names.empty() ? "" : ", ") + std::string(test.name);
+  }
+  return bad_usage(quote(text) + " is not one of " + names);
+}
+
+/// Adds an option whose text `read` turns into `target`.
+template <class Target, class Read>
+CLI::Option* add_value(CLI::App& command, const std::string& name, const std::string& kind,
+                       Target& target, Read read, const std::string& help) {
+  const auto store = [&target, read, name](const CLI::results_t& texts) {
+    const auto value = read(texts.front());
+    if (!value) throw CLI::ValidationError(name, value.error().message());
+    target = *value;
+    return true;
+  };
+  return command.add_option(name, CLI::callback_t(store), help)->type_name(kind);
+}
+
+void add_url(CLI::App& command, std::string& url, const std::string& help) {
+  command.add_option("URL", url, help)->required()->type_name("");
+}
+
+void add_placement(CLI::App& command, placement& place) {
+  add_value(command, "--cpu", "N", place.cpu, read_cpu, "Run on this processor only");
+  add_value(command, "--wait", "MODE", place.wait, read_wait_mode,
+            "spin, adaptive (the default) or sleep");
+}
+
+void describe(CLI::App& command, devices_settings& settings) {
+  command.description("List this host's RDMA devices, ports and limits")->footer(devices_notes);
+  command.add_flag("--json", settings.json, "Print a JSON array");
+}
+
+void describe(CLI::App& command, serve_settings& settings) {
+  command.description("Answer ping and bench")->footer(serve_notes);
+  add_url(command, settings.url, "Where to listen; port 0 picks a free port");
+  add_placement(command, settings.place);
+  add_value(command, "--max-clients", "N", settings.max_clients, read_positive_count,
+            "Clients at one time (default " + std::to_string(settings.max_clients) + ")");
+  add_value(
+      command, "--max-memory", "SIZE", settings.max_memory, parse_size,
+      "Memory for all clients' large messages (default " + format_size(settings.max_memory) + ")");
+}
+
+void describe(CLI::App& command, ping_settings& settings) {
+  command.description("Have a server echo varied bytes, and verify each reply")->footer(ping_notes);
+  add_url(command, settings.url, "The server");
+  add_value(command, "--count", "N", settings.count, read_positive_count,
+            "Messages to send (default " + std::to_string(settings.count) + ")");
+  add_value(command, "--size", "SIZE", settings.size, read_message_size,
+            "Bytes in each, such as 0, 4k or 1MiB (default " + format_size(settings.size) + ")");
+  add_value(command, "--timeout", "TIME", settings.timeout, read_time,
+            "How long to wait for each reply (default " + format_duration(settings.timeout) + ")");
+}
+
+void describe(CLI::App& command, bench_settings& settings) {
+  std::string notes = "Tests:\n";
+  for (const workload& test : workloads()) {
+    notes += fmt::format("  {:<11}{} (default size {})\n", test.name, test.summary,
+                         format_size(test.default_size));
+  }
+  command.description("Measure the speed to a server")->footer(notes + bench_examples);
+  add_value(command, "TEST", "", settings.test, read_workload, "One of the tests below")
+      ->required();
+  add_url(command, settings.url, "The server");
+  add_value(command, "--size", "SIZE", settings.size, read_message_size,
+            "Bytes in each message, such as 64, 4k or 1MiB");
+  add_value(command, "--seconds", "TIME", settings.length, read_time,
+            "How long to measure, such as 0.5 (default " + format_duration(settings.length) + ")");
+  add_value(
+      command, "--timeout", "TIME", settings.timeout, read_time,
+      "How long to wait for the last reply (default " + format_duration(settings.timeout) + ")");
+  add_placement(command, settings.place);
+  command.add_flag("--json", settings.json, "Print one JSON object");
+}
+
+void describe(CLI::App& command, pipe_settings& settings) {
+  command.description("Join standard input and output to a peer's")->footer(pipe_notes);
+  add_url(command, settings.url, "The peer, or where to listen");
+  command.add_flag("-l,--listen", settings.listen, "Wait for one peer to connect");
+}
+
+template <class Settings>
+void add_command(CLI::App& app, const std::string& name, Settings& settings, action& chosen) {
+  CLI::App& command = *app.add_subcommand(name);
+  describe(command, settings);
+  command.callback([&] { chosen = [settings] { return run(settings); }; });
+}
+
+action printing(std::string text) {
+  return [text = std::move(text)] {
+    say("{}", trim(text));
+    return result<void>();
+  };
+}
+
+}  // namespace
+
+result<action> parse_arguments(int count, const char* const* words) {
+  CLI::App app("Asynchronous RDMA, as easy as sockets", "rdmio");
+  app.set_version_flag("--version", "rdmio " RDMIO_VERSION, "Print the version and exit");
+  app.require_subcommand(0, 1);
+
+  action chosen;
+  devices_settings devices;
+  serve_settings serve;
+  ping_settings ping;
+  bench_settings bench;
+  pipe_settings pipe;
+  add_command(app, "devices", devices, chosen);
+  add_command(app, "serve", serve, chosen);
+  add_command(app, "ping", ping, chosen);
+  add_command(app, "bench", bench, chosen);
+  add_command(app, "pipe", pipe, chosen);
+  // Only now, because subcommands would inherit it.
+  app.footer(main_notes);
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::CallForHelp&) {
+    return printing(app.help());
+  } catch (const CLI::CallForVersion& version) {
+    return printing(version.what());
+  } catch (const CLI::ParseError& problem) {
+    const auto named = app.get_subcommands();
+    return bad_usage(fmt::format("{} (see `rdmio {}--help`)", problem.what(),
+                                 named.empty() ? "" : named.front()->get_name() + ' '));
+  }
+  if (!chosen) return bad_usage("no command given\n\n" + std::string(trim(app.help())));
+  return chosen;
+}
+
+}  // namespace rdmio::cli

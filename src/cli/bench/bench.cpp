@@ -1,0 +1,113 @@
+#include <rdmio/rdmio.hpp>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "cli/bench/report.hpp"
+#include "cli/bench/workloads.hpp"
+#include "cli/byte_block.hpp"
+#include "cli/client.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/json.hpp"
+#include "cli/placement.hpp"
+
+namespace rdmio::cli {
+namespace {
+
+using namespace detail;
+
+constexpr duration longest_warm_up = std::chrono::milliseconds(250);
+
+task<> set_after(loop& owner, duration delay, bool& flag) {
+  co_await owner.sleep(delay);
+  flag = true;
+}
+
+/// Runs the test once. A timer ends it, so that no workload reads the clock for that.
+task<result<bench_report>> measure(const bench_settings& settings, const bench_session& session,
+                                   duration length) {
+  const workload& test = *settings.test;
+  tally counted;
+  bool over = false;
+  task_group alarm(session.owner);
+  alarm.spawn(set_after(session.owner, length, over));
+
+  const time_point start = session.owner.now();
+  const auto ran = co_await test.run(session, over, counted).timeout(length + settings.timeout);
+  const std::chrono::duration<double> elapsed = session.owner.now() - start;
+  if (!ran) {
+    // A connection attempt has a deadline of its own, and a better message for it.
+    if (elapsed < length + settings.timeout) co_return failure(ran.error());
+    co_return failure(explain_silence(ran.error(), settings.timeout));
+  }
+
+  bench_report report{.test = test.name,
+                      .path = session.peer.transport(),
+                      .size = session.request.size,
+                      .messages = counted.messages,
+                      .seconds = elapsed.count()};
+  if (!counted.times.empty()) {
+    report.times = {.p50_ns = counted.times.quantile(0.5) * test.time_scale,
+                    .p99_ns = counted.times.quantile(0.99) * test.time_scale};
+  }
+  co_return report;
+}
+
+task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
+  const workload& test = *settings.test;
+  const service_request request{test.service, settings.size.value_or(test.default_size)};
+  const std::string greeting = greeting_for(request);
+  auto peer = co_await connect_for(owner, settings.url, greeting, request.size);
+  if (!peer) co_return failure(peer.error());
+  // Any program that echoes will do for an echo.
+  if (request.kind != service_kind::echo && peer->greeting() != greeting) {
+    co_return failure(errc::unsupported,
+                      fmt::format("bench {} needs `rdmio serve`, but this server replied {}",
+                                  test.name, quote(peer->greeting())));
+  }
+
+  const byte_block outgoing(request.room());
+  const byte_block incoming(request.room());
+  fill_varied(outgoing.span(), 1);
+  const bench_session session{.owner = owner,
+                              .url = settings.url,
+                              .request = request,
+                              .peer = *peer,
+                              .outgoing = outgoing.span(),
+                              .incoming = incoming.span()};
+  const duration warm_up = std::min(settings.length / 10, longest_warm_up);
+  auto report = co_await measure(settings, session, warm_up);
+  if (report) report = co_await measure(settings, session, settings.length);
+  if (report) co_await peer->close();
+  co_return report;
+}
+
+void print_for_people(const workload& test, const bench_report& report) {
+  say("{} over {}, {}: {} {} in {}", report.test, describe(report.path), format_size(report.size),
+      report.messages, test.unit, rounded_time(report.seconds * 1e9));
+  if (!report.path.reason.empty()) say("  {}", report.path.reason);
+  if (report.times) {
+    say("  {}: median {}, p99 {}", test.timed, rounded_time(report.times->p50_ns),
+        rounded_time(report.times->p99_ns));
+  }
+  say("  {} {}/s, {}/s", rounded_count(report.messages_per_s()), test.unit,
+      rounded_bytes(report.bytes_per_s()));
+}
+
+}  // namespace
+
+result<void> run(const bench_settings& settings) {
+  const auto options = settle(settings.place);
+  if (!options) return failure(options.error());
+  loop owner(*options);
+  const auto report = owner.run(bench(owner, settings));
+  if (!report) return failure(report.error());
+  if (settings.json) {
+    say("{}", as_json(*report));
+  } else {
+    print_for_people(*settings.test, *report);
+  }
+  return {};
+}
+
+}  // namespace rdmio::cli

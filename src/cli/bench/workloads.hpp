@@ -1,0 +1,57 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+#include <rdmio/loop.hpp>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "cli/histogram.hpp"
+#include "cli/service.hpp"
+
+namespace rdmio::cli {
+
+/// What a workload runs on.
+struct bench_session {
+  loop& owner;
+  std::string_view url;
+  service_request request;
+  /// Connected to the service that the workload names.
+  connection& peer;
+  /// Both have `request.room()` bytes.
+  std::span<const std::byte> outgoing;
+  std::span<std::byte> incoming;
+
+  std::span<const std::byte> payload() const noexcept { return outgoing.first(request.size); }
+  std::span<const std::byte> marker() const noexcept {
+    return outgoing.first(request.marker_size());
+  }
+};
+
+struct tally {
+  /// Those that the server has confirmed.
+  std::uint64_t messages = 0;
+  /// Left empty by a workload that times no single operation.
+  histogram times;
+};
+
+/// One test of `rdmio bench`.
+struct workload {
+  std::string_view name;
+  std::string_view summary;
+  service_kind service;
+  std::size_t default_size;
+  /// What each of `tally::messages` stands for, in the plural.
+  std::string_view unit = "messages";
+  /// What `tally::times` holds, once multiplied by `time_scale`.
+  std::string_view timed = {};
+  double time_scale = 1;
+  /// Handles at least one message and goes on until `over`. It leaves nothing in flight, so that it
+  /// can run again.
+  task<result<void>> (*run)(const bench_session& session, const bool& over, tally& counted);
+};
+
+std::span<const workload> workloads() noexcept;
+
+}  // namespace rdmio::cli

@@ -1,0 +1,32 @@
+#include "cli/service.hpp"
+
+#include <array>
+#include <utility>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+
+namespace rdmio::cli {
+namespace {
+
+/// In the order of `service_kind`.
+constexpr std::array<std::string_view, 2> prefixes{"rdmio-bench/1 echo ", "rdmio-bench/1 sink "};
+
+}  // namespace
+
+std::string greeting_for(const service_request& request) {
+  return std::string(prefixes.at(std::to_underlying(request.kind))) + std::to_string(request.size);
+}
+
+std::optional<service_request> parse_greeting(std::string_view greeting) {
+  for (std::size_t index = 0; index < prefixes.size(); ++index) {
+    if (!greeting.starts_with(prefixes[index])) continue;
+    const auto size = detail::parse_count(greeting.substr(prefixes[index].size()));
+    if (size && *size <= largest_message) {
+      return service_request{static_cast<service_kind>(index), *size};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace rdmio::cli
