@@ -1,0 +1,208 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <rdmio/clock.hpp>
+
+/// Simulated RDMA cards. Linking `rdmio::sim` replaces libibverbs and librdmacm in a program.
+/// docs/simulator.md describes the profiles, rules, quirks and faults.
+namespace rdmio::sim {
+
+enum class link_type { roce, infiniband, iwarp };
+
+/// What a card does with a request that is posted to a failed queue pair.
+enum class late_post { flushed, refused, lost };
+
+/// The limits and habits of one kind of card. The defaults are those of `connectx()`.
+struct profile {
+  /// iWARP also means: no retry for a missing receive, the connecting side sends first, a send
+  /// completes before it arrives, and a READ takes one remotely writable buffer and no fence.
+  link_type link = link_type::roce;
+  std::uint32_t mtu = 1024;  ///< 256, 512, 1024, 2048 or 4096
+  std::uint32_t max_message_size = 1U << 30;
+  std::uint32_t max_queue_depth = 32768;       ///< as advertised
+  std::uint32_t attainable_send_depth = 8192;  ///< a deeper send queue cannot be created
+  std::uint32_t max_completions = (1U << 22) - 1;
+  std::uint32_t max_sge = 30;
+  std::uint32_t max_inline = 828;
+  std::uint8_t max_reads = 16;  ///< outstanding READs and atomics, in each direction
+
+  bool immediates = true;
+  bool atomics = true;
+  bool memory_windows = true;
+  bool shared_receive_queues = true;
+  bool dma_buf = true;
+  bool empty_requests = true;  ///< takes a request with no scatter-gather entry
+
+  late_post after_error = late_post::flushed;
+  bool purges_on_destroy = true;     ///< destroying a queue pair removes its unpolled completions
+  bool reports_last_receive = true;  ///< raises IBV_EVENT_QP_LAST_WQE_REACHED
+  bool big_endian_atomics = false;
+  /// Posts return a negative errno, or zero with `bad_wr` set if part of the chain was taken.
+  bool irregular_post_errors = false;
+  /// On iWARP, an unsignalled payload of 4 KiB or more is still read after later completions.
+  bool holds_unsignalled_buffers = false;
+
+  static profile connectx();
+  static profile iwarp();
+  static profile minimal();
+};
+
+/// A card with one port. Its address, IPv4 or IPv6, exists only inside the simulator.
+struct device {
+  std::string name;
+  std::string address;
+  sim::profile profile = {};
+};
+
+/// "sim0" at 192.0.2.1 and "sim1" at 192.0.2.2.
+std::vector<device> two_devices(const profile& both);
+
+struct fabric_options {
+  std::uint64_t seed = 1;
+  std::vector<device> devices = two_devices({});
+  /// In bytes, for all devices together. Registrations and queues are charged in whole pages.
+  std::size_t locked_memory_limit = std::numeric_limits<std::size_t>::max();
+};
+
+enum class rule {
+  send_queue_overrun,
+  receive_queue_overrun,
+  completion_queue_overrun,
+  no_receive,
+  receive_too_small,
+  bad_local_key,
+  bad_remote_key,
+  bad_window,
+  bad_request,
+  message_too_large,
+  read_depth,
+  client_sends_first,
+  buffer_changed,
+  region_in_use,
+  wrong_state,
+  bad_attributes,
+  path_mismatch,
+  destruction_order,
+  unacknowledged_events,
+  use_after_destroy,
+  blocks_for_ever,
+  leak,
+};
+
+std::string_view to_string(rule broken);
+
+/// A mistake of the program under test.
+struct violation {
+  sim::rule rule;
+  std::string message;  ///< starts with the rule's name and ends with the seed
+};
+
+/// Objects that the program has created and not yet destroyed.
+struct object_counts {
+  std::size_t contexts = 0;
+  std::size_t protection_domains = 0;
+  std::size_t memory_regions = 0;
+  std::size_t memory_windows = 0;
+  std::size_t completion_channels = 0;
+  std::size_t completion_queues = 0;
+  std::size_t queue_pairs = 0;
+  std::size_t shared_receive_queues = 0;
+  std::size_t event_channels = 0;
+  std::size_t connection_ids = 0;
+  std::size_t connection_events = 0;  ///< fetched and not acknowledged
+  std::size_t locked_bytes = 0;
+
+  bool operator==(const object_counts&) const = default;
+};
+
+/// Totals since the fabric was made.
+struct work_counts {
+  std::uint64_t work_requests = 0;  ///< posted to send queues
+  std::uint64_t signalled = 0;
+  std::uint64_t inlined = 0;
+  std::uint64_t doorbells = 0;   ///< calls of ibv_post_send that posted something
+  std::uint64_t receives = 0;    ///< posted to receive queues, shared or not
+  std::uint64_t rnr_events = 0;  ///< times that a message found no receive
+
+  bool operator==(const work_counts&) const = default;
+};
+
+class world;
+
+/// The simulated cards and the network between them. While none is alive the host has no RDMA
+/// devices. Every verbs object must be destroyed before its fabric.
+///
+/// Any thread may call its members and the verbs. A run repeats exactly from its seed as long as
+/// the calls come in the same order. A mistake in setting up a test (a second live fabric, an
+/// unknown device or call, a bad address) throws `std::logic_error`.
+class fabric {
+ public:
+  explicit fabric(const fabric_options& options = {});
+  /// Two devices of one kind: see `two_devices`.
+  explicit fabric(const profile& both, std::uint64_t seed = 1);
+  fabric(const fabric&) = delete;
+  fabric& operator=(const fabric&) = delete;
+  /// Reports what is still alive as `rule::leak`.
+  ~fabric();
+
+  /// Simulated time, for `loop_options::clock`. The cards work while it passes: a little in each
+  /// verbs call and each `now()`, and up to their next step in `idle_until`.
+  rdmio::clock& clock();
+  /// The time since the fabric was made. Asking does not advance it.
+  duration elapsed() const;
+  /// Lets the cards work while the program does nothing.
+  void run_for(duration span);
+  /// Called when a loop goes idle with no timer while the cards have nothing left to do, so that
+  /// only another thread could wake it. Without a handler the loop sleeps.
+  void on_hang(std::function<void()> handler);
+
+  /// Replaces the default, which prints the violation and aborts. The handler runs at the end of
+  /// the call that found the violation, and must not throw.
+  void on_violation(std::function<void(const violation&)> handler);
+  /// Stops reporting a rule. The card still reacts as a real one would.
+  void allow(rule broken);
+
+  /// Unbound connection ids start from this device from now on. By default, and after an empty
+  /// name, they start from the first other device that can reach their destination.
+  void connect_from(std::string_view device);
+
+  /// Fails the `nth` fallible call from now (1 is the next) with the errno value `error`.
+  /// A destroy call that is failed still takes effect, and may be repeated.
+  void fail_call(std::uint64_t nth, int error);
+  /// The same, counting only calls of one function, such as "ibv_reg_mr".
+  void fail_call(std::string_view name, int error, std::uint64_t nth = 1);
+  /// The function that was last made to fail, or nothing.
+  std::string_view failed_call() const;
+  std::uint64_t calls() const;
+  std::uint64_t calls(std::string_view name) const;
+
+  /// Drops everything to and from the device, and tells nobody.
+  void cut_link(std::string_view device);
+  void restore_link(std::string_view device);
+  /// As a cut link, but the port's state changes and an asynchronous event says so.
+  void port_down(std::string_view device);
+  void port_up(std::string_view device);
+  /// Peers see what they would if the process using this device were killed. Its own queue pairs
+  /// fail and its connections end, so that its code can unwind. The device stays usable.
+  void kill(std::string_view device);
+  /// Unplugs the device for good. Its pending work never completes.
+  void remove(std::string_view device);
+  /// Raises RDMA_CM_EVENT_ADDR_CHANGE and IBV_EVENT_GID_CHANGE, as a bond's failover does.
+  void fail_over(std::string_view device);
+
+  object_counts live() const;
+  work_counts work() const;
+
+ private:
+  std::unique_ptr<world> world_;
+};
+
+}  // namespace rdmio::sim

@@ -1,0 +1,284 @@
+#include "sim/memory.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "sim/device.hpp"
+#include "sim/entry.hpp"
+#include "sim/queue_pair.hpp"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+namespace rdmio::sim {
+namespace {
+
+constexpr unsigned remote_changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
+std::size_t page_offset(std::uint64_t address) { return address % page_size(); }
+
+void* page_of(const void* address) {
+  const auto value = reinterpret_cast<std::uintptr_t>(address);
+  return reinterpret_cast<void*>(value - page_offset(value));
+}
+
+// Tries the first and the last page only: faulting in whole pools would dominate short runs.
+bool can_pin(const std::byte* data, std::size_t length, bool writable) {
+  static const bool can_probe = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  return is_mapped(data, length) &&
+         (!can_probe || (madvise(page_of(data), 1, advice) == 0 &&
+                         madvise(page_of(data + length - 1), 1, advice) == 0));
+}
+
+int check_registration(std::uint64_t address, std::size_t length, unsigned access) {
+  if (length == 0 || address + length < address) return EINVAL;
+  if ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) return EINVAL;
+  return (access & IBV_ACCESS_ON_DEMAND) != 0 ? EOPNOTSUPP : 0;
+}
+
+memory_region& new_region(world& w, protection_domain& domain, std::byte* data, std::size_t length,
+                          std::uint64_t iova, unsigned access) {
+  auto& region = w.create<memory_region>(domain.home);
+  region.context = domain.context;
+  region.pd = &domain;
+  region.addr = region.data = data;
+  region.length = length;
+  region.iova = iova;
+  region.access = access;
+  region.lkey = region.number << 8 | static_cast<std::uint32_t>(w.below(256));
+  region.rkey = region.lkey ^ 0x80;  // so that mixing the two up shows
+  return region;
+}
+
+bool covers(std::uint64_t start, std::uint64_t size, std::uint64_t address, std::uint64_t length) {
+  return address >= start && length <= size && address - start <= size - length;
+}
+
+const char* region_fault(const memory_region& region, const ibv_pd* pd, std::uint64_t address,
+                         std::uint64_t length, unsigned access) {
+  if (region.pd != pd) return "its region is in another protection domain";
+  if (!covers(region.iova, region.length, address, length)) return "the range leaves its region";
+  const unsigned missing = access & ~region.access;
+  if ((missing & IBV_ACCESS_LOCAL_WRITE) != 0) return "its region lacks LOCAL_WRITE";
+  if ((missing & IBV_ACCESS_REMOTE_WRITE) != 0) return "its region lacks REMOTE_WRITE";
+  if ((missing & IBV_ACCESS_REMOTE_READ) != 0) return "its region lacks REMOTE_READ";
+  if ((missing & IBV_ACCESS_REMOTE_ATOMIC) != 0) return "its region lacks REMOTE_ATOMIC";
+  return missing != 0 ? "its region lacks MW_BIND" : nullptr;
+}
+
+const char* window_fault(const memory_window& window, const queue_pair& qp, std::uint64_t address,
+                         std::uint64_t length, unsigned access) {
+  if (window.queue_pair_number != qp.number) return "its window is bound to another queue pair";
+  if (!covers(window.iova, window.length, address, length)) return "the range leaves its window";
+  return (access & ~window.access) != 0 ? "its window does not grant this access" : nullptr;
+}
+
+const char* binding_fault(const queue_pair& qp, std::uint32_t key, const window_binding& binding,
+                          const memory_window* window, const memory_region* region) {
+  if (window == nullptr || region == nullptr) return "the window or its region is gone";
+  if (window->pd != qp.pd) return "the window is in another protection domain";
+  if (window->region != nullptr) return "the window is still bound";
+  if (number_in(key) != window->number) return "only the low 8 bits of a window's key may change";
+  if (binding.length == 0) return "the range is empty";
+  unsigned needed = IBV_ACCESS_MW_BIND;
+  if ((binding.access & remote_changes) != 0) needed |= IBV_ACCESS_LOCAL_WRITE;
+  return region_fault(*region, qp.pd, binding.address, binding.length, needed);
+}
+
+memory_window* bound_window(world& w, std::uint32_t key) {
+  auto* window = w.find<memory_window>(number_in(key));
+  const bool bound = window != nullptr && window->region != nullptr && window->bound_key == key;
+  return bound ? window : nullptr;
+}
+
+void unbind(memory_window& window) {
+  if (window.region != nullptr) --std::exchange(window.region, nullptr)->users;
+}
+
+std::string about_key(std::uint32_t key, std::uint64_t length, const char* fault) {
+  return "key " + std::to_string(key) + " for " + std::to_string(length) + " bytes: " + fault;
+}
+
+}  // namespace
+
+void memory_region::unmap() {
+  const auto mapping = std::exchange(dma_buf_mapping, {});
+  if (!mapping.empty()) munmap(mapping.data(), mapping.size());
+}
+
+bool is_mapped(const void* address, std::size_t length) {
+  const std::size_t offset = page_offset(reinterpret_cast<std::uintptr_t>(address));
+  return msync(page_of(address), offset + length, MS_ASYNC) == 0;
+}
+
+std::byte* local_bytes(world& w, const object& user, const ibv_pd* pd, const ibv_sge& entry,
+                       unsigned access) {
+  const auto* region = w.find<memory_region>(number_in(entry.lkey));
+  const char* fault = "no region has this local key";
+  if (region != nullptr && region->lkey == entry.lkey) {
+    fault = region_fault(*region, pd, entry.addr, entry.length, access);
+    if (fault == nullptr) return region->data + (entry.addr - region->iova);
+  }
+  w.violate(rule::bad_local_key, user, about_key(entry.lkey, entry.length, fault));
+  return nullptr;
+}
+
+std::byte* remote_bytes(world& w, const queue_pair& responder, std::uint32_t key,
+                        std::uint64_t address, std::uint64_t length, unsigned access) {
+  const auto* region = w.find<memory_region>(number_in(key));
+  const char* fault = "no region or bound window has this remote key";
+  if ((responder.attributes.qp_access_flags & access) == 0) {
+    fault = "the queue pair's access flags forbid this";
+  } else if (region != nullptr && region->rkey == key) {
+    fault = region_fault(*region, responder.pd, address, length, access);
+    if (fault == nullptr) return region->data + (address - region->iova);
+  } else if (const memory_window* window = bound_window(w, key)) {
+    fault = window_fault(*window, responder, address, length, access);
+    if (fault == nullptr) return window->data + (address - window->iova);
+  }
+  w.violate(rule::bad_remote_key, responder, "its peer used " + about_key(key, length, fault));
+  return nullptr;
+}
+
+bool bind_window(world& w, const queue_pair& qp, std::uint32_t key, const window_binding& binding) {
+  auto* window = w.find<memory_window>(binding.window);
+  auto* region = w.find<memory_region>(binding.region);
+  if (const char* fault = binding_fault(qp, key, binding, window, region)) {
+    w.violate(rule::bad_window, qp, "cannot bind " + about_key(key, binding.length, fault));
+    return false;
+  }
+  ++region->users;
+  window->region = region;
+  window->bound_key = key;
+  window->queue_pair_number = qp.number;
+  window->data = region->data + (binding.address - region->iova);
+  window->iova = (binding.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : binding.address;
+  window->length = binding.length;
+  window->access = binding.access;
+  return true;
+}
+
+bool invalidate_window(world& w, const queue_pair& qp, std::uint32_t key) {
+  memory_window* window = bound_window(w, key);
+  if (window == nullptr || window->queue_pair_number != qp.number) {
+    w.violate(rule::bad_window, qp, "no window is bound to it with key " + std::to_string(key));
+    return false;
+  }
+  unbind(*window);
+  return true;
+}
+
+ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type) {
+  ibv_mw* created = nullptr;
+  const int error =
+      command<protection_domain>("ibv_alloc_mw", pd, [&](world& w, protection_domain& domain) {
+        if (!domain.home->profile.memory_windows || type != IBV_MW_TYPE_2) return EOPNOTSUPP;
+        auto& window = w.create<memory_window>(domain.home);
+        window.context = domain.context;
+        window.pd = pd;
+        window.type = type;
+        window.rkey = window.number << 8 | static_cast<std::uint32_t>(w.below(256));
+        ++domain.users;
+        created = &window;
+        return 0;
+      });
+  return null_on(error, created);
+}
+
+int free_window(ibv_mw* mw) {
+  return destroy<memory_window>("ibv_dealloc_mw", mw, [](world&, memory_window& window) {
+    unbind(window);
+    --domain_of(window.pd).users;
+  });
+}
+
+}  // namespace rdmio::sim
+
+using namespace rdmio::sim;
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  ibv_pd* created = nullptr;
+  const int error = command<device_context>("ibv_alloc_pd", context, [&](world& w, object& opened) {
+    created = &w.create<protection_domain>(opened.home);
+    created->context = context;
+    ++opened.users;
+    return 0;
+  });
+  return null_on(error, created);
+}
+
+int ibv_dealloc_pd(ibv_pd* pd) {
+  return destroy<protection_domain>("ibv_dealloc_pd", pd, [](world&, protection_domain& domain) {
+    --context_of(domain.context).users;
+  });
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova,
+                         unsigned access) {
+  ibv_mr* created = nullptr;
+  const int error =
+      command<protection_domain>("ibv_reg_mr", pd, [&](world& w, protection_domain& domain) {
+        const auto address = reinterpret_cast<std::uintptr_t>(addr);
+        if (const int invalid = check_registration(address, length, access)) return invalid;
+        auto& region = new_region(w, domain, static_cast<std::byte*>(addr), length, iova, access);
+        const bool writable = (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0;
+        int refusal = w.lock_memory(region, page_offset(address) + length);
+        if (refusal == 0 && !can_pin(region.data, length, writable)) refusal = EFAULT;
+        if (refusal != 0) {
+          w.retire(region);
+          return refusal;
+        }
+        ++domain.users;
+        created = &region;
+        return 0;
+      });
+  return null_on(error, created);
+}
+
+ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova,
+                        int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, std::size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<std::uintptr_t>(addr), access);
+}
+
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, std::uint64_t iova,
+                          int fd, int access) {
+  ibv_mr* created = nullptr;
+  const int error =
+      command<protection_domain>("ibv_reg_dmabuf_mr", pd, [&](world& w, protection_domain& domain) {
+        if (!domain.home->profile.dma_buf) return EOPNOTSUPP;
+        if (const int invalid = check_registration(offset, length, access)) return invalid;
+        const off_t size = lseek(fd, 0, SEEK_END);
+        if (size < 0) return errno == EBADF ? EBADF : EINVAL;
+        const std::size_t lead = page_offset(offset);
+        if (!covers(0, size, offset, length) || page_offset(iova) != lead) return EINVAL;
+        const int rights = PROT_READ | ((access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : 0);
+        void* mapping =
+            mmap(nullptr, lead + length, rights, MAP_SHARED, fd, static_cast<off_t>(offset - lead));
+        if (mapping == MAP_FAILED) return EINVAL;
+        auto* start = static_cast<std::byte*>(mapping);
+        auto& region = new_region(w, domain, start + lead, length, iova, access);
+        region.dma_buf_mapping = {start, lead + length};
+        region.addr = reinterpret_cast<void*>(offset);  // as libibverbs does
+        ++domain.users;
+        created = &region;
+        return 0;
+      });
+  return null_on(error, created);
+}
+
+int ibv_dereg_mr(ibv_mr* mr) {
+  return destroy<memory_region>("ibv_dereg_mr", mr, [](world& w, memory_region& region) {
+    if (region.posted > 0) {
+      w.violate(rule::region_in_use, region, "deregistered before a request on it completed");
+    }
+    region.unmap();
+    --domain_of(region.pd).users;
+  });
+}
