@@ -1,0 +1,39 @@
+# One suite for every transport. A program links the cases that suit it, and a file that defines
+# subjects() (see environment.hpp).
+add_library(conformance_fixture STATIC fixture.cpp)
+target_link_libraries(conformance_fixture PUBLIC test_support)
+
+# These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
+add_library(conformance_cases OBJECT
+  cancelling_test.cpp connecting_test.cpp ending_test.cpp flow_test.cpp lifetimes_test.cpp
+  messages_test.cpp stream_test.cpp)
+target_link_libraries(conformance_cases PUBLIC conformance_fixture)
+
+# These need the real system: other processes, descriptors and the heap.
+add_executable(conformance_peer peer.cpp)
+target_link_libraries(conformance_peer PRIVATE rdmio)
+add_library(conformance_system_cases OBJECT costs_test.cpp processes_test.cpp)
+target_link_libraries(conformance_system_cases PUBLIC conformance_fixture)
+set_source_files_properties(processes_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
+
+add_library(conformance_thread_cases OBJECT threads_test.cpp)
+target_link_libraries(conformance_thread_cases PUBLIC conformance_fixture)
+
+add_library(conformance_host_subjects OBJECT host_subjects.cpp)
+target_link_libraries(conformance_host_subjects PUBLIC conformance_fixture)
+
+# On the host, the cases with threads are part of thread_tests.
+add_executable(conformance_tests)
+target_link_libraries(conformance_tests PRIVATE
+  conformance_cases conformance_system_cases conformance_host_subjects GTest::gtest_main)
+add_dependencies(conformance_tests conformance_peer)
+foreach(transport tcp shm auto)
+  add_test(NAME conformance_${transport} COMMAND conformance_tests --gtest_filter=*/${transport})
+  set_tests_properties(conformance_${transport} PROPERTIES
+    TIMEOUT 240 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+endforeach()
+
+add_test_program(conformance_rdma_tests TIMEOUT 600 LABEL lab SOURCES rdma_subjects.cpp
+  LIBRARIES conformance_cases conformance_system_cases conformance_thread_cases test_devices)
+add_dependencies(conformance_rdma_tests conformance_peer)

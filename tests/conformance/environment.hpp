@@ -1,0 +1,44 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+#include <rdmio/options.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace rdmio::test {
+
+/// Where a conformance case runs. Each case gets a new one, which outlives the case's loops.
+class environment {
+ public:
+  virtual ~environment() = default;
+
+  /// A URL without a query that is free to listen on, and that no earlier call has taken.
+  virtual std::string listen_url() = 0;
+  /// What `connection::transport()` must say.
+  virtual transport_kind kind() const = 0;
+  virtual std::string device() const { return {}; }
+
+  /// May replace the clock and the number of worker threads.
+  virtual std::unique_ptr<loop> make_loop(const loop_options& options) {
+    return std::make_unique<loop>(options);
+  }
+  /// Whether cases should move less data and allow more time, as under emulation.
+  virtual bool slow() const { return false; }
+  /// How many packets have found no receive waiting. No case may change it.
+  virtual std::uint64_t receiver_not_ready_count() { return 0; }
+};
+
+struct subject {
+  /// Ends the name of each case: letters, digits and underscores.
+  std::string name;
+  std::function<std::unique_ptr<environment>()> make;
+};
+
+/// What the cases run on. Each program that links them defines it.
+std::vector<subject> subjects();
+
+}  // namespace rdmio::test

@@ -1,0 +1,58 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+
+#include "conformance/environment.hpp"
+#include "support/devices.hpp"
+
+namespace rdmio::test {
+namespace {
+
+class rdma_device final : public environment {
+ public:
+  explicit rdma_device(test_device device) : device_(std::move(device)) {}
+
+  std::string listen_url() override {
+    const std::string& host = device_.address;
+    return "rdma://" + (host.contains(':') ? '[' + host + ']' : host) + ":0";
+  }
+  transport_kind kind() const override { return transport_kind::rdma; }
+  std::string device() const override { return device_.name; }
+  bool slow() const override { return true; }
+
+  /// Only Soft-RoCE has these counters.
+  std::uint64_t receiver_not_ready_count() override {
+    if (!device_.name.starts_with("rxe")) return 0;
+    return counter("rcvd_rnr_err") + counter("send_rnr_err");
+  }
+
+ private:
+  std::uint64_t counter(const char* name) const {
+    const auto path = "/sys/class/infiniband/" + device_.name + "/ports/1/hw_counters/" + name;
+    std::uint64_t count = 0;
+    EXPECT_TRUE(std::ifstream(path) >> count) << "cannot read " << path;
+    return count;
+  }
+
+  test_device device_;
+};
+
+TEST(conformance, has_a_device_to_run_on) {
+  EXPECT_FALSE(devices().empty()) << "run this in scripts/lab, or set RDMIO_TEST_DEVICES";
+}
+
+}  // namespace
+
+std::vector<subject> subjects() {
+  std::vector<subject> all;
+  for (const test_device& device : devices()) {
+    std::string name = device.name;
+    std::ranges::replace_if(name, [](unsigned char letter) { return !std::isalnum(letter); }, '_');
+    all.push_back({name, [device] { return std::make_unique<rdma_device>(device); }});
+  }
+  return all;
+}
+
+}  // namespace rdmio::test

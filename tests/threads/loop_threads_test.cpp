@@ -1,0 +1,177 @@
+// The ways in which other threads reach a loop.
+
+#include <rdmio/rdmio.hpp>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <future>
+#include <latch>
+#include <thread>
+#include <vector>
+
+#include "loop/workers.hpp"
+#include "support/checks.hpp"
+#include "support/pending.hpp"
+
+namespace rdmio::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int rounds = 500;
+
+class other_threads : public testing::TestWithParam<wait_mode> {
+ protected:
+  template <operation Operation>
+  auto run(Operation work) {
+    return loop_.run(std::move(work).timeout(patience));
+  }
+
+  loop loop_{{.wait = GetParam()}};
+};
+
+std::string name_of(const testing::TestParamInfo<wait_mode>& mode) {
+  return std::array{"adaptive", "spin", "sleep"}[static_cast<int>(mode.param)];
+}
+
+INSTANTIATE_TEST_SUITE_P(, other_threads,
+                         testing::Values(wait_mode::adaptive, wait_mode::spin, wait_mode::sleep),
+                         name_of);
+
+TEST_P(other_threads, posts_run_once_and_in_each_threads_order) {
+  constexpr int posts = 5000;
+  std::array<int, 4> next{};
+  int in_order = 0;
+  int left = posts * static_cast<int>(next.size());
+  oneshot<> finished;
+  std::vector<std::jthread> posters;
+  posters.reserve(next.size());
+  for (int& expected : next) {
+    posters.emplace_back([&, handle = loop_.handle()] {
+      for (int number = 0; number < posts; ++number) {
+        handle.post([&, number] {
+          in_order += number == expected++ ? 1 : 0;
+          if (--left == 0) finished.sender().set();
+        });
+      }
+    });
+  }
+  EXPECT_OK(run(finished.wait()));
+  EXPECT_EQ(in_order, 4 * posts);
+}
+
+TEST_P(other_threads, a_oneshot_wakes_its_loop) {
+  for (int round = 0; round < rounds / 5; ++round) {
+    oneshot<std::string> answer;
+    const std::jthread giver([round, done = answer.sender()]() mutable {
+      std::this_thread::sleep_for(2us * round);
+      done.set(std::to_string(round));
+    });
+    ASSERT_EQ(run(answer.wait()).value(), std::to_string(round));
+  }
+}
+
+TEST_P(other_threads, a_stop_token_wakes_its_loop) {
+  for (int round = 0; round < rounds / 5; ++round) {
+    std::stop_source stop;
+    const std::jthread stopper([&] {
+      std::this_thread::sleep_for(2us * round);
+      stop.request_stop();
+    });
+    ASSERT_EQ(run(loop_.sleep(1h).stop_on(stop.get_token())).error().kind(), errc::cancelled);
+  }
+}
+
+TEST(races, a_value_that_meets_a_deadline_is_not_lost) {
+  loop owner;
+  for (int round = 0; round < rounds; ++round) {
+    oneshot<int> answer;
+    const std::jthread giver([round, done = answer.sender()]() mutable { done.set(round); });
+    auto value = owner.run(answer.wait().timeout(200ns * round));
+    if (!value) value = owner.run(answer.wait().timeout(patience));
+    ASSERT_EQ(value.value(), round);
+  }
+}
+
+TEST(races, a_stop_that_comes_as_an_operation_ends_touches_no_later_one) {
+  loop owner;
+  for (int round = 0; round < rounds; ++round) {
+    std::stop_source stop;
+    const std::jthread stopper([&] { stop.request_stop(); });
+    const auto slept = owner.run(owner.sleep(200ns * round).stop_on(stop.get_token()));
+    ASSERT_TRUE(slept || slept.error() == errc::cancelled);
+    ASSERT_OK(owner.run(owner.sleep(1us)));
+  }
+}
+
+TEST(races, posts_values_and_stops_may_meet_a_loop_that_is_being_destroyed) {
+  const auto held = std::make_shared<int>(0);
+  for (int round = 0; round < rounds; ++round) {
+    auto doomed = std::make_unique<loop>();
+    oneshot<> answer;
+    std::stop_source stop;
+    doomed->spawn(answer.wait());
+    doomed->spawn(doomed->sleep(1h).stop_on(stop.get_token()));
+    doomed->poll();
+    std::latch ready(2);
+    const std::jthread other([&, handle = doomed->handle(), done = answer.sender()]() mutable {
+      ready.arrive_and_wait();
+      handle.post([held] {});
+      done.set();
+      stop.request_stop();
+      handle.post([held] {});
+    });
+    ready.arrive_and_wait();
+    doomed.reset();
+  }
+  EXPECT_EQ(held.use_count(), 1);
+}
+
+TEST(workers, run_blocking_calls_off_the_loop_with_signals_blocked) {
+  loop owner;
+  const auto blocked = owner.run(detail::run_blocking(detail::core_of(owner), []() -> result<bool> {
+    sigset_t mask;
+    pthread_sigmask(SIG_SETMASK, nullptr, &mask);
+    return sigismember(&mask, SIGINT) == 1;
+  }));
+  EXPECT_TRUE(blocked.value());
+}
+
+TEST(workers, keep_to_their_limit) {
+  for (const unsigned limit : {0U, 2U}) {
+    loop owner({.worker_threads = limit});
+    std::atomic<unsigned> inside = 0;
+    const auto call = [&, home = std::this_thread::get_id()]() -> result<> {
+      EXPECT_LE(++inside, std::max(limit, 1U));
+      EXPECT_EQ(std::this_thread::get_id() == home, limit == 0);
+      std::this_thread::sleep_for(2ms);
+      --inside;
+      return {};
+    };
+    std::vector<detail::oneshot_wait<void>> waits;
+    while (waits.size() < 10) waits.push_back(detail::run_blocking(detail::core_of(owner), call));
+    for (const auto& outcome : owner.run(when_all(std::move(waits)))) EXPECT_OK(outcome);
+  }
+}
+
+TEST(workers, a_call_that_hangs_holds_up_neither_a_deadline_nor_the_loops_end) {
+  std::promise<void> release;
+  std::promise<void> end;
+  const auto ended = end.get_future();
+  {
+    loop owner;
+    auto hang = [released = release.get_future(), end = std::move(end)]() mutable -> result<> {
+      released.wait();
+      end.set_value();
+      return {};
+    };
+    auto wait = detail::run_blocking(detail::core_of(owner), std::move(hang));
+    EXPECT_FAILS(owner.run(std::move(wait).timeout(1ms)), errc::timed_out);
+  }
+  release.set_value();
+  EXPECT_EQ(ended.wait_for(patience), std::future_status::ready);
+}
+
+}  // namespace
+}  // namespace rdmio::test
