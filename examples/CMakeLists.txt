@@ -1,3 +1,10 @@
+# tests/cli runs these on every transport.
+foreach(name IN ITEMS callbacks echo_client echo_server embedding stream threads)
+  add_executable(example_${name} ${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE rdmio::rdmio)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+endforeach()
+
 add_executable(verbs_loopback verbs_loopback.cpp)
 target_link_libraries(verbs_loopback PRIVATE rdmio::rdmio)
 add_test(NAME example_verbs_loopback
