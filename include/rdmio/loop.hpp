@@ -37,6 +37,9 @@ struct loop_options {
   /// The most memory for putting together messages that are larger than their connection's window.
   /// More of them wait their turn. One is always let through, whatever its size.
   std::size_t reassembly_budget = std::size_t{256} << 20;
+  /// The most registered memory in this loop's buffer pool on each RDMA device. All pools of the
+  /// process together also stay under half of the locked-memory limit.
+  std::size_t pool_limit = std::size_t{256} << 20;
 };
 
 /// A way to reach a loop from any thread. It may be copied freely, and may outlive the loop.

@@ -1,1 +1,2 @@
-target_sources(rdmio PRIVATE block_pool.cpp heap_pool.cpp)
+target_sources(rdmio PRIVATE
+  block_pool.cpp heap_pool.cpp locked_budget.cpp pages.cpp registered_pool.cpp)

@@ -1,10 +1,9 @@
 #include "memory/heap_pool.hpp"
 
-#include <sys/mman.h>
-
 #include <new>
 
 #include "base/bytes.hpp"
+#include "memory/pages.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -13,18 +12,9 @@ constexpr std::size_t mebibyte = std::size_t{1} << 20;
 constexpr std::size_t lending_cap = 8 * mebibyte;
 constexpr std::size_t most_small_bytes = 16 * mebibyte;
 constexpr std::size_t most_large_bytes = 256 * mebibyte;
-constexpr std::size_t huge_page = 2 * mebibyte;
 constexpr auto trim_interval = std::chrono::seconds(1);
 
 constexpr std::size_t header_size = round_up(sizeof(block), 16);
-
-/// Faulting in a large message by small pages costs more than receiving it.
-void prefer_huge_pages(std::byte* data, std::size_t size) noexcept {
-  void* start = data;
-  if (std::align(huge_page, huge_page, start, size) != nullptr) {
-    ::madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
-  }
-}
 
 }  // namespace
 
@@ -50,7 +40,8 @@ block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
     taken = new (memory) block{.size_class = size_class,
                                .data = static_cast<std::byte*>(memory) + header_size,
                                .home = this};
-    prefer_huge_pages(taken->data, capacity_of(size_class));
+    // Faulting in a large message by small pages costs more than receiving it.
+    prefer_huge_pages({taken->data, capacity_of(size_class)});
   }
   if (size_class >= first_large_class) {
     ++large_in_use_;

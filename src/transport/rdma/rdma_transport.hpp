@@ -16,6 +16,9 @@ result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& addre
                                               const link_settings& settings,
                                               acceptor_events& events);
 
+/// An empty name passes.
+result<void> check_device_exists(const std::string& device_name);
+
 /// This host's addresses that the named device serves, or any device if the name is empty. At least
 /// one.
 result<std::vector<ip_address>> rdma_addresses(const std::string& device_name);

@@ -13,8 +13,6 @@ namespace {
 
 constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
-std::size_t page_size() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
-
 }  // namespace
 
 result<descriptor> create_ring_file(std::size_t ring_size) {
@@ -26,8 +24,6 @@ result<descriptor> create_ring_file(std::size_t ring_size) {
   }
   return file;
 }
-
-void ring_mapping::unmapper::operator()(void* start) const noexcept { ::munmap(start, size); }
 
 result<ring_mapping> ring_mapping::map(const descriptor& file) {
   // Touching a file that has shrunk, or a huge page that cannot be had, would raise SIGBUS.
@@ -48,7 +44,7 @@ result<ring_mapping> ring_mapping::map(const descriptor& file) {
   const std::size_t span = page + 2 * size;
   void* const start = ::mmap(nullptr, span, access, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) return system_failure("cannot map shared memory");
-  std::unique_ptr<void, unmapper> memory(start, {span});
+  pages memory(start, span);
   std::byte* const data = static_cast<std::byte*>(start) + page;
   if (::mmap(data + size, size, access, MAP_SHARED | MAP_FIXED, file.get(),
              static_cast<off_t>(page)) == MAP_FAILED) {

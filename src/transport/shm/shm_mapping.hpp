@@ -2,9 +2,8 @@
 
 #include <rdmio/error.hpp>
 
-#include <memory>
-
 #include "base/descriptor.hpp"
+#include "memory/pages.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace rdmio::detail {
@@ -22,18 +21,12 @@ class ring_mapping {
   static result<ring_mapping> map(const descriptor& file);
 
   ring_view view() const noexcept { return view_; }
-  void reset() noexcept { memory_.reset(); }
+  void reset() noexcept { memory_ = {}; }
 
  private:
-  struct unmapper {
-    std::size_t size;
-    void operator()(void* start) const noexcept;
-  };
+  ring_mapping(pages memory, ring_view view) noexcept : memory_(std::move(memory)), view_(view) {}
 
-  ring_mapping(std::unique_ptr<void, unmapper> memory, ring_view view) noexcept
-      : memory_(std::move(memory)), view_(view) {}
-
-  std::unique_ptr<void, unmapper> memory_;
+  pages memory_;
   ring_view view_;
 };
 

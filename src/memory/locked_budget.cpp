@@ -1,0 +1,31 @@
+#include "memory/locked_budget.hpp"
+
+#include <rdmio/verbs/process.hpp>
+
+#include <atomic>
+#include <cstdint>
+
+namespace rdmio::detail {
+namespace {
+
+std::atomic<std::size_t> total_used = 0;
+
+}  // namespace
+
+std::size_t locked_share::budget() noexcept {
+  return verbs::locked_memory_limit().value_or(SIZE_MAX) / 2;
+}
+
+std::size_t locked_share::used() noexcept { return total_used.load(); }
+
+std::optional<locked_share> locked_share::take(std::size_t size, std::size_t ceiling) noexcept {
+  std::size_t before = used();
+  do {
+    if (before + size > ceiling) return std::nullopt;
+  } while (!total_used.compare_exchange_weak(before, before + size));
+  return locked_share(size);
+}
+
+locked_share::~locked_share() { total_used -= size_; }
+
+}  // namespace rdmio::detail

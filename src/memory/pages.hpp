@@ -1,0 +1,39 @@
+#pragma once
+
+#include <rdmio/error.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace rdmio::detail {
+
+inline constexpr std::size_t huge_page_size = std::size_t{2} << 20;
+
+std::size_t page_size() noexcept;
+
+/// Owns whole pages of address space.
+class pages {
+ public:
+  pages() = default;
+  /// Takes over what `mmap` returned.
+  pages(void* start, std::size_t size) noexcept : start_(static_cast<std::byte*>(start), {size}) {}
+
+  /// Zeroed memory that shares no page with anything else.
+  static result<pages> allocate(std::size_t size);
+
+  std::span<std::byte> bytes() const noexcept { return {start_.get(), start_.get_deleter().size}; }
+
+ private:
+  struct unmapper {
+    std::size_t size;
+    void operator()(std::byte* start) const noexcept;
+  };
+
+  std::unique_ptr<std::byte, unmapper> start_{nullptr, {0}};
+};
+
+/// Asks for transparent huge pages in as much of the range as they can cover.
+void prefer_huge_pages(std::span<std::byte> bytes) noexcept;
+
+}  // namespace rdmio::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <rdmio/verbs/memory_region.hpp>
+#include <rdmio/verbs/protection_domain.hpp>
+
+#include <array>
+#include <list>
+#include <vector>
+
+#include "memory/block_pool.hpp"
+#include "memory/locked_budget.hpp"
+#include "memory/pages.hpp"
+
+namespace rdmio::detail {
+
+/// A loop's blocks that one device can read and write, and that no peer can reach. It grows by
+/// chunks up to a cap, of which the last quarter is kept for what a connection cannot do without.
+class registered_pool final : public block_pool {
+ public:
+  /// `domain` must outlive the last call that takes a block.
+  static pool_ptr<registered_pool> create(loop_core& loop, const verbs::protection_domain& domain);
+
+  registered_pool(loop_core& loop, const verbs::protection_domain& domain,
+                  std::size_t cap) noexcept;
+
+  /// For a block that is needed.
+  result<block_ptr> take(std::uint8_t size_class);
+
+  /// For a block that would only make things faster. Null if memory is short.
+  block_ptr take_spare(std::uint8_t size_class) noexcept {
+    if (free_[size_class] == nullptr && !refill_spares(size_class)) [[unlikely]]
+      return nullptr;
+    return pop(size_class);
+  }
+
+  /// How much of the cap `take_spare` can reach.
+  std::size_t spare_bytes() const noexcept { return cap_ / 4 * 3; }
+  /// Frees the chunks that have not been used since the last call.
+  void trim() noexcept;
+
+ private:
+  struct chunk;
+
+  struct chunk_block : block {
+    chunk* owner = nullptr;
+  };
+
+  struct chunk {
+    locked_share share;
+    pages memory;
+    verbs::memory_region region;
+    std::vector<chunk_block> blocks;
+    std::size_t in_use = 0;
+    bool used_lately = true;
+  };
+
+  block_ptr pop(std::uint8_t size_class) noexcept;
+  void push(block& freed) noexcept;
+  bool refill_spares(std::uint8_t size_class) noexcept;
+  result<void> grow(std::uint8_t size_class, bool spare);
+  result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool spare);
+  void recycle(block& returned) noexcept override;
+  void free_unused() noexcept override;
+  void free_idle_chunks() noexcept;
+
+  const verbs::protection_domain& domain_;
+  std::size_t own_limit_;
+  std::size_t cap_;
+  std::size_t bytes_ = 0;
+  /// Growing has failed since the last `trim`, and is too slow to try for every packet.
+  bool spares_exhausted_ = false;
+  std::array<block*, size_class_count> free_{};
+  std::array<std::size_t, size_class_count> class_bytes_{};
+  std::list<chunk> chunks_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,82 @@
+#include "transport/rdma/card.hpp"
+
+#include <map>
+
+#include "base/failure.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+struct card_registry {
+  std::mutex mutex;
+  std::map<const ibv_context*, std::weak_ptr<card>> cards;
+};
+
+template <class T>
+result<void> assign(T& to, result<T> made) {
+  if (!made) return failure(made.error());
+  to = std::move(*made);
+  return {};
+}
+
+}  // namespace
+
+result<std::shared_ptr<card>> card::of(const verbs::cm_id& id) {
+  static card_registry registry;
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.cards, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<card>& known = registry.cards[id.device_context()];
+  if (auto alive = known.lock()) return alive;
+  auto made = std::make_shared<card>();
+  if (const auto opened = made->open(id); !opened) return failure(opened.error());
+  known = made;
+  return made;
+}
+
+result<void> card::open(const verbs::cm_id& id) {
+  const auto register_byte = [this](verbs::memory_region& region, std::size_t offset,
+                                    unsigned access) {
+    return assign(region, verbs::memory_region::create(
+                              domain_, probe_page_.bytes().subspan(offset, 1), access));
+  };
+  auto step = assign(device_, verbs::device::borrow(id));
+  if (step) step = assign(limits_, device_.query());
+  if (step) step = assign(domain_, verbs::protection_domain::create(device_));
+  if (step) step = assign(probe_page_, pages::allocate(page_size()));
+  if (step) step = register_byte(probe_target_, 0, IBV_ACCESS_REMOTE_READ);
+  // On iWARP the answer to a READ arrives as a remote write.
+  if (step)
+    step = register_byte(probe_sink_, 64,
+                         device_.is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_LOCAL_WRITE);
+  return step;
+}
+
+void card::subscribe(loop_handle loop, observer_ref observer) {
+  const std::scoped_lock lock(mutex_);
+  subscribers_.push_back({std::move(loop), std::move(observer)});
+}
+
+void card::unsubscribe(const observer_ref& observer) noexcept {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(subscribers_, [&](const subscriber& known) { return known.observer == observer; });
+}
+
+bool card::spread_async_events() {
+  const std::scoped_lock lock(mutex_);
+  for (;;) {
+    const auto event = device_.next_event();
+    if (!event) tell_all({.type = IBV_EVENT_DEVICE_FATAL});
+    if (!event || !*event) return event.has_value();
+    tell_all(**event);
+  }
+}
+
+void card::tell_all(const verbs::async_event& event) {
+  for (const subscriber& known : subscribers_) {
+    known.loop.post([observer = known.observer, event] {
+      if (*observer != nullptr) (*observer)->on_async_event(event);
+    });
+  }
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+#include <rdmio/verbs/cm_id.hpp>
+#include <rdmio/verbs/device.hpp>
+#include <rdmio/verbs/memory_region.hpp>
+#include <rdmio/verbs/protection_domain.hpp>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "memory/pages.hpp"
+
+namespace rdmio::detail {
+
+class card_observer {
+ public:
+  virtual void on_async_event(const verbs::async_event& event) = 0;
+
+ protected:
+  ~card_observer() = default;
+};
+
+/// What the process has once for each RDMA device. It is shared by the loops that use the device,
+/// and is thread-safe.
+class card {
+ public:
+  /// Points to an observer while it lives. Only its loop's thread looks inside.
+  using observer_ref = std::shared_ptr<card_observer*>;
+
+  /// The device that `id` is bound to.
+  static result<std::shared_ptr<card>> of(const verbs::cm_id& id);
+
+  const verbs::device& device() const noexcept { return device_; }
+  const verbs::protection_domain& domain() const noexcept { return domain_; }
+  const ibv_device_attr& limits() const noexcept { return limits_; }
+
+  /// The byte that peers read to see that the card is there, and the one that our own probes read
+  /// into. These two are all that a peer can reach.
+  verbs::remote_address probe_target() const noexcept { return probe_target_.remote(); }
+  ibv_sge probe_sink() const noexcept { return probe_sink_.slice(0, 1); }
+
+  /// The inline size to ask for: lowered to what the last queue pair got, which saves the search.
+  std::atomic<std::uint32_t> inline_size = 256;
+
+  void subscribe(loop_handle loop, observer_ref observer);
+  void unsubscribe(const observer_ref& observer) noexcept;
+  /// An event reaches only the thread that fetches it, so this passes each on to every subscriber's
+  /// loop. False once the device is gone.
+  bool spread_async_events();
+
+ private:
+  struct subscriber {
+    loop_handle loop;
+    observer_ref observer;
+  };
+
+  result<void> open(const verbs::cm_id& id);
+  void tell_all(const verbs::async_event& event);
+
+  verbs::device device_;
+  verbs::protection_domain domain_;
+  ibv_device_attr limits_{};
+  pages probe_page_;
+  verbs::memory_region probe_target_;
+  verbs::memory_region probe_sink_;
+
+  std::mutex mutex_;
+  std::vector<subscriber> subscribers_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,80 @@
+#include "transport/rdma/completion_poller.hpp"
+
+#include <array>
+
+#include "transport/rdma/rdma_link.hpp"
+
+namespace rdmio::detail {
+
+std::uint32_t completion_poller::seat(rdma_link& link, std::uint32_t entries) {
+  if (free_seats_.empty()) {
+    free_seats_.push_back(static_cast<std::uint32_t>(places_.size()));
+    places_.emplace_back();
+  }
+  const std::uint32_t taken = free_seats_.back();
+  free_seats_.pop_back();
+  places_[taken] = {&link, entries};
+  unreserved_ -= entries;
+  ++occupied_;
+  loop_.heat(*this);
+  return taken;
+}
+
+void completion_poller::vacate(std::uint32_t seat) noexcept {
+  places_[seat].link = nullptr;
+  vacated_.push_back(seat);
+  --occupied_;
+  loop_.heat(*this);
+}
+
+void completion_poller::free_vacated() noexcept {
+  for (const std::uint32_t seat : vacated_) {
+    unreserved_ += places_[seat].entries;
+    free_seats_.push_back(seat);
+  }
+  vacated_.clear();
+}
+
+std::size_t completion_poller::poll_batch() noexcept {
+  if (broken_) [[unlikely]]
+    return 0;
+  std::array<ibv_wc, batch_size> batch;
+  const auto count = queue_.poll(batch);
+  if (!count) [[unlikely]] {
+    fail(count.error());
+    return 0;
+  }
+  if (*count == 0 && !vacated_.empty()) [[unlikely]]
+    free_vacated();
+  for (const ibv_wc& done : std::span(batch).first(*count)) {
+    const auto id = work_id::decode(done.wr_id);
+    if (rdma_link* const link = places_[id.seat].link) link->on_completion(id, done);
+  }
+  return *count;
+}
+
+void completion_poller::drain() noexcept {
+  // Busy neighbours might never let it run empty.
+  for (std::size_t seen = 0; seen < queue_.capacity();) {
+    const std::size_t count = poll_batch();
+    if (count == 0) return;
+    seen += count;
+  }
+}
+
+void completion_poller::arm() {
+  if (broken_ || std::exchange(armed_, true)) return;
+  if (const auto armed = queue_.arm(); !armed) fail(armed.error());
+}
+
+void completion_poller::fired() noexcept {
+  armed_ = false;
+  loop_.heat(*this);
+}
+
+void completion_poller::fail(const error& cause) noexcept {
+  broken_ = true;
+  for_each_link([&](rdma_link& link) { link.fail(cause); });
+}
+
+}  // namespace rdmio::detail

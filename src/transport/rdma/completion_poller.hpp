@@ -1,0 +1,88 @@
+#pragma once
+
+#include <rdmio/verbs/completion_queue.hpp>
+
+#include <cstdint>
+#include <vector>
+
+#include "loop/loop_core.hpp"
+
+namespace rdmio::detail {
+
+class rdma_link;
+
+enum class work_kind : std::uint8_t { receive, send, probe };
+
+/// A failed completion tells nothing but its request's id, so the id tells all.
+struct work_id {
+  /// The link's place at its completion queue. Below 2^24.
+  std::uint32_t seat;
+  work_kind kind;
+  std::uint32_t number = 0;
+
+  constexpr std::uint64_t encode() const noexcept {
+    return std::uint64_t{number} << 32 | std::uint64_t{seat} << 8 | static_cast<std::uint8_t>(kind);
+  }
+
+  static constexpr work_id decode(std::uint64_t id) noexcept {
+    return {static_cast<std::uint32_t>(id) >> 8, static_cast<work_kind>(id & 0xff),
+            static_cast<std::uint32_t>(id >> 32)};
+  }
+};
+
+/// A completion queue that links share. Each reserves room for all of its requests, so it cannot
+/// overrun.
+class completion_poller final : public poller {
+ public:
+  completion_poller(loop_core& loop, verbs::completion_queue queue) noexcept
+      : loop_(loop), queue_(std::move(queue)), unreserved_(queue_.capacity()) {}
+  virtual ~completion_poller() = default;
+
+  const verbs::completion_queue& queue() const noexcept { return queue_; }
+  bool has_room(std::uint32_t entries) const noexcept { return !broken_ && entries <= unreserved_; }
+  bool unused() const noexcept { return occupied_ == 0; }
+
+  std::uint32_t seat(rdma_link& link, std::uint32_t entries);
+  /// Call it once the link's queue pair is destroyed. Some cards leave its completions in the
+  /// queue, so the seat is given out again only after the queue has been found empty.
+  void vacate(std::uint32_t seat) noexcept;
+
+  template <class Visit>
+  void for_each_link(Visit visit) const {
+    for (const place& taken : places_) {
+      if (taken.link != nullptr) visit(*taken.link);
+    }
+  }
+
+  bool poll() override { return poll_batch() > 0; }
+  void arm() override;
+  /// The queue has raised its event, and is no longer armed.
+  void fired() noexcept;
+  /// Delivers every completion that is in the queue now.
+  void drain() noexcept;
+  /// Fails every link on it.
+  void fail(const error& cause) noexcept;
+
+ private:
+  struct place {
+    rdma_link* link;
+    std::uint32_t entries;
+  };
+
+  static constexpr std::size_t batch_size = 16;
+
+  std::size_t poll_batch() noexcept;
+  void free_vacated() noexcept;
+
+  loop_core& loop_;
+  verbs::completion_queue queue_;
+  std::vector<place> places_;
+  std::vector<std::uint32_t> vacated_;
+  std::vector<std::uint32_t> free_seats_;
+  std::uint32_t unreserved_;
+  std::size_t occupied_ = 0;
+  bool armed_ = false;
+  bool broken_ = false;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,186 @@
+#include "transport/rdma/domain.hpp"
+
+#include <rdmio/verbs/names.hpp>
+
+#include <thread>
+
+#include "base/failure.hpp"
+#include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/rdma_link.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Queues grow from the first size, so that one connection pins little and thousands need few
+/// queues.
+constexpr std::uint32_t first_queue_size = 512;
+constexpr std::uint32_t largest_queue_size = 32'767;
+constexpr duration tidy_interval = 1s;
+constexpr duration wind_down_step = 100us;
+
+}  // namespace
+
+class domain::registry final : public service {
+ public:
+  explicit registry(loop_core& loop) noexcept : loop_(loop) {}
+
+  result<domain*> find_or_add(loop& owner, const verbs::cm_id& id) {
+    for (domain& known : domains_) {
+      if (known.card_->device().native() != id.device_context() || known.failure_) continue;
+      known.used_lately_ = true;
+      return &known;
+    }
+    auto device = card::of(id);
+    if (!device) return failure(device.error());
+    if (const auto started = domains_.emplace_back(owner, std::move(*device)).start(); !started) {
+      domains_.pop_back();
+      return failure(started.error());
+    }
+    if (!timer_.running()) tidy_later();
+    return &domains_.back();
+  }
+
+ private:
+  void tidy_later() { timer_.start(loop_, tidy_interval, continuation::to<&registry::tidy>(this)); }
+
+  void tidy() {
+    domains_.remove_if([](domain& known) { return known.tidy(); });
+    if (!domains_.empty()) tidy_later();
+  }
+
+  loop_core& loop_;
+  std::list<domain> domains_;
+  timer timer_;
+};
+
+result<domain*> domain::of(loop& owner, const verbs::cm_id& id) {
+  return core_of(owner).use<registry>().find_or_add(owner, id);
+}
+
+domain::domain(loop& owner, std::shared_ptr<card> device)
+    : loop_(core_of(owner)),
+      card_(std::move(device)),
+      self_(std::make_shared<card_observer*>(static_cast<card_observer*>(this))),
+      pool_(registered_pool::create(loop_, card_->domain())) {
+  card_->subscribe(owner.handle(), self_);
+}
+
+result<void> domain::start() {
+  auto channel = verbs::completion_channel::create(card_->device());
+  if (!channel) return failure(channel.error());
+  channel_ = std::move(*channel);
+  auto watching = completion_watch_.start(loop_.io(), channel_.fd(), EPOLLIN,
+                                          continuation::to<&domain::completions_ready>(this));
+  if (!watching) return watching;
+  return async_watch_.start(loop_.io(), card_->device().fd(), EPOLLIN,
+                            continuation::to<&domain::async_events_ready>(this));
+}
+
+domain::~domain() {
+  *self_ = nullptr;
+  card_->unsubscribe(self_);
+  const time_point deadline = later(loop_.now(), rdma_link::longest_linger);
+  while (!orphans_.empty()) {
+    for (completion_poller& queue : pollers_) queue.drain();
+    if (orphans_.front().still_lingers() && loop_.now() < deadline) {
+      clock* const replaced = loop_.options().clock;
+      std::this_thread::sleep_for(std::min(
+          wind_down_step, replaced != nullptr ? replaced->idle_until(deadline) : wind_down_step));
+    } else {
+      const std::unique_ptr<rdma_link> finished(&orphans_.pop_front());
+    }
+  }
+}
+
+void domain::adopt(rdma_link& orphan) noexcept { orphans_.push_back(orphan); }
+
+result<completion_poller*> domain::find_room(std::uint32_t entries) {
+  std::uint32_t size = first_queue_size;
+  for (completion_poller& known : pollers_) {
+    if (known.has_room(entries)) return &known;
+    size = std::max(size, 4 * std::min(known.queue().capacity(), largest_queue_size));
+  }
+  size = std::min({size, largest_queue_size, static_cast<std::uint32_t>(card_->limits().max_cqe)});
+  // An advertised maximum may be out of reach, and a queue counts as locked memory.
+  for (;; size /= 2) {
+    auto queue = verbs::completion_queue::create(
+        card_->device(), {.capacity = std::max(size, entries), .channel = &channel_});
+    if (queue) return &pollers_.emplace_back(loop_, std::move(*queue));
+    if (size <= entries) return failure(queue.error());
+  }
+}
+
+void domain::completions_ready() noexcept {
+  for (;;) {
+    const auto event = channel_.next_event();
+    if (!event) return fail_all(event.error());
+    if (!*event) return;
+    for (completion_poller& known : pollers_) {
+      if (known.queue().native() == (*event)->queue) known.fired();
+    }
+  }
+}
+
+void domain::async_events_ready() {
+  if (!card_->spread_async_events()) async_watch_.stop();
+}
+
+void domain::on_async_event(const verbs::async_event& event) {
+  const auto reported = [&] {
+    return error(errc::io_error, std::string(card_->device().name()) +
+                                     " reported: " + std::string(verbs::name_of(event.type)));
+  };
+  switch (event.type) {
+    case IBV_EVENT_DEVICE_FATAL: return fail_all(device_gone());
+    case IBV_EVENT_CQ_ERR:
+      for (completion_poller& known : pollers_) {
+        if (known.queue().native() == event.cq) known.fail(reported());
+      }
+      return;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+      for (const completion_poller& known : pollers_) {
+        known.for_each_link([&](rdma_link& link) { link.on_queue_pair_event(event); });
+      }
+      return;
+    // A port may come back in time. If it does not, the links' probes fail them, and name the port.
+    case IBV_EVENT_PORT_ERR: port_down_ = event.port; return;
+    case IBV_EVENT_PORT_ACTIVE:
+      if (port_is_down(event.port)) port_down_ = 0;
+      return;
+    // These concern features that links do not use, or changes that a connected queue pair either
+    // survives or reports through its completions.
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+    case IBV_EVENT_CLIENT_REREGISTER:
+    case IBV_EVENT_GID_CHANGE:
+    default: return;
+  }
+}
+
+void domain::fail_all(const error& cause) noexcept {
+  failure_ = cause;
+  completion_watch_.stop();
+  async_watch_.stop();
+  for (completion_poller& known : pollers_) known.fail(cause);
+}
+
+bool domain::tidy() noexcept {
+  if (std::exchange(used_lately_, false)) return false;
+  pool_->trim();
+  pollers_.remove_if([](const completion_poller& known) { return known.unused(); });
+  return pollers_.empty() && orphans_.empty();
+}
+
+}  // namespace rdmio::detail

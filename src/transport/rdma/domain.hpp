@@ -1,0 +1,69 @@
+#pragma once
+
+#include <rdmio/verbs/completion_channel.hpp>
+
+#include <list>
+#include <memory>
+
+#include "memory/registered_pool.hpp"
+#include "transport/rdma/card.hpp"
+#include "transport/rdma/completion_poller.hpp"
+
+namespace rdmio::detail {
+
+/// What one loop has for one RDMA device: a pool, completion queues, and the links that their
+/// owners have let go of. It goes a second or two after its last link, and takes the device's
+/// resources with it.
+class domain final : private card_observer {
+ public:
+  /// For the device that `id` is bound to.
+  static result<domain*> of(loop& owner, const verbs::cm_id& id);
+
+  domain(loop& owner, std::shared_ptr<card> device);
+  /// Gives the last output of lingering links a moment to leave.
+  virtual ~domain();
+
+  loop_core& home() const noexcept { return loop_; }
+  card& device() const noexcept { return *card_; }
+  registered_pool& pool() const noexcept { return *pool_; }
+
+  /// A completion queue with room for that many more entries.
+  result<completion_poller*> find_room(std::uint32_t entries);
+  /// Keeps a link until it has wound down and deletes itself.
+  void adopt(rdma_link& orphan) noexcept;
+
+  /// Links that want large receive buffers share what the pool can spare.
+  void count_hungry(int change) noexcept { hungry_links_ += change; }
+  std::size_t share_of_large_buffers() const noexcept {
+    return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(hungry_links_, 1));
+  }
+
+  bool port_is_down(std::uint8_t port) const noexcept { return port_down_ == port; }
+
+ private:
+  class registry;
+
+  result<void> start();
+  void completions_ready() noexcept;
+  void async_events_ready();
+  void on_async_event(const verbs::async_event& event) override;
+  void fail_all(const error& cause) noexcept;
+  /// Frees what is unused. Returns whether nothing is left.
+  bool tidy() noexcept;
+
+  loop_core& loop_;
+  std::shared_ptr<card> card_;
+  card::observer_ref self_;
+  pool_ptr<registered_pool> pool_;
+  verbs::completion_channel channel_;
+  std::list<completion_poller> pollers_;
+  list<rdma_link> orphans_;
+  watch completion_watch_;
+  watch async_watch_;
+  int hungry_links_ = 0;
+  std::uint8_t port_down_ = 0;
+  bool used_lately_ = true;
+  std::optional<error> failure_;
+};
+
+}  // namespace rdmio::detail

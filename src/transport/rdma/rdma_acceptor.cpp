@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/rdma_transport.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr int requests_per_turn = 32;
+/// The listener enforces its own backlog with a clear refusal. The kernel lowers this to its
+/// maximum.
+constexpr int kernel_backlog = 4096;
+
+void refuse(const verbs::cm_id& id, const error& cause) {
+  static_cast<void>(id.reject(encode_rdma_refusal(cause)));
+}
+
+/// On RoCE the client's MTU becomes the path's, and a smaller one here would drop only long
+/// packets.
+result<void> check_mtu(const rdma_offer& client, const rdma_offer& server) {
+  if (server.mtu == 0 || client.mtu <= server.mtu) return {};
+  return failure(errc::unsupported, "the client's RoCE MTU is " +
+                                        std::to_string(128 << client.mtu) + " and the server's " +
+                                        std::to_string(128 << server.mtu) +
+                                        " (give both interfaces the same MTU)");
+}
+
+class rdma_arrival final : public arrival {
+ public:
+  rdma_arrival(cm_endpoint cm, const rdma_offer& client,
+               verbs::connection_parameters asked) noexcept
+      : cm_(std::move(cm)), client_(client), asked_(asked) {}
+
+  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+                              link_events& events) override {
+    co_return accept(owner, settings, events);
+  }
+
+ private:
+  result<link_ptr> accept(loop& owner, const link_settings& settings, link_events& events) {
+    const auto home = domain::of(owner, cm_.id);
+    if (!home) {
+      refuse(cm_.id, home.error());
+      return failure(home.error());
+    }
+    link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
+    auto& link = static_cast<rdma_link&>(*owned);
+    auto step = link.prepare(cm_, settings);
+    if (step) step = check_mtu(client_, link.offer());
+    const verbs::cm_id& id = link.parts() ? link.parts()->endpoint.id : cm_.id;
+    if (!step) refuse(id, step.error());
+
+    verbs::connection_parameters agreed = link.parameters();
+    agreed.responder_resources = std::min(agreed.responder_resources, asked_.responder_resources);
+    agreed.initiator_depth = std::min(agreed.initiator_depth, asked_.initiator_depth);
+    if (step) step = id.accept(agreed, encode(link.offer()));
+    if (step) step = link.start(client_, false);
+    if (!step) return failure(step.error());
+    return owned;
+  }
+
+  cm_endpoint cm_;
+  rdma_offer client_;
+  verbs::connection_parameters asked_;
+};
+
+class rdma_acceptor final : public acceptor {
+ public:
+  rdma_acceptor(cm_endpoint cm, std::string device_name, acceptor_events& events) noexcept
+      : cm_(std::move(cm)), device_name_(std::move(device_name)), events_(events) {}
+
+  result<void> start(loop_core& loop) {
+    return watch_.start(loop.io(), cm_.channel.fd(), EPOLLIN,
+                        continuation::to<&rdma_acceptor::events_ready>(this));
+  }
+
+ private:
+  void events_ready() {
+    for (int taken = 0; taken < requests_per_turn; ++taken) {
+      auto event = cm_.channel.next_event();
+      // librdmacm has dropped a request that it lacked the resources for.
+      if (!event && event.error() == errc::no_resources) return events_.on_exhausted();
+      if (!event) return stop(event.error());
+      if (!*event) return;
+      if ((*event)->type == RDMA_CM_EVENT_CONNECT_REQUEST) on_request(**event);
+      if ((*event)->type == RDMA_CM_EVENT_DEVICE_REMOVAL && (*event)->id == cm_.id.native())
+        return stop(device_gone());
+    }
+  }
+
+  void on_request(verbs::cm_event& request) {
+    auto client = vet(request);
+    if (client) return events_.on_arrival(std::move(*client));
+    refuse(request.new_id, client.error());
+    if (client.error() == errc::no_resources) events_.on_exhausted();
+  }
+
+  result<std::unique_ptr<arrival>> vet(verbs::cm_event& request) const {
+    const auto offer = decode_rdma_offer(request.private_data);
+    if (!offer) return failure(errc::protocol, "this server speaks only rdmio");
+    if (const auto right = check_device(request.new_id, device_name_); !right)
+      return failure(right.error());
+    auto channel = verbs::cm_channel::create();
+    if (!channel) return failure(channel.error());
+    if (const auto moved = request.new_id.migrate(*channel); !moved) return failure(moved.error());
+    return std::make_unique<rdma_arrival>(
+        cm_endpoint{std::move(*channel), std::move(request.new_id)}, *offer, request.parameters);
+  }
+
+  void stop(const error& cause) {
+    watch_.stop();
+    // The kernel waits for the id of a device that is being removed.
+    cm_ = {};
+    events_.on_broken(cause);
+  }
+
+  cm_endpoint cm_;
+  std::string device_name_;
+  acceptor_events& events_;
+  watch watch_;
+};
+
+}  // namespace
+
+result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
+                                              const link_settings& settings,
+                                              acceptor_events& events) {
+  auto channel = verbs::cm_channel::create();
+  auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
+  if (!id) return failure(id.error());
+  // So that a server can restart while its old connections wind down. A second listener is still
+  // refused.
+  static_cast<void>(id->set_reuse_address(true));
+  auto step = check_device_exists(settings.device_name);
+  if (step) step = id->bind(address.get());
+  const bool unserved =
+      step ? !address.is_wildcard() && id->device_context() == nullptr
+           : step.error().system_errno() == ENODEV || step.error().system_errno() == EADDRNOTAVAIL;
+  if (unserved)
+    return failure(errc::no_device, "no RDMA device has that address (see `rdmio devices`)");
+  if (step) step = check_device(*id, settings.device_name);
+  if (step) step = id->listen(kernel_backlog);
+  if (!step) return failure(step.error());
+
+  const std::uint16_t port = ip_address(id->local_address()).port();
+  auto made = std::make_unique<rdma_acceptor>(cm_endpoint{std::move(*channel), std::move(*id)},
+                                              settings.device_name, events);
+  if (const auto started = made->start(loop); !started) return failure(started.error());
+  address = address.with_port(port);
+  return made;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,111 @@
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "loop/workers.hpp"
+#include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/rdma_transport.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// For the kernel's own look-ups. The caller's deadline may end the wait sooner.
+constexpr std::chrono::milliseconds resolve_timeout(10'000);
+
+/// Waits for the event that ends a step, given how the call that began it went.
+task<result<verbs::cm_event>> step(loop& owner, const cm_endpoint& cm, result<void> begun,
+                                   rdma_cm_event_type wanted) {
+  if (!begun) co_return failure(dial_failure(begun.error()));
+  for (;;) {
+    auto event = cm.channel.next_event();
+    if (!event) co_return failure(event.error());
+    if (!*event) {
+      const auto waited = co_await owner.readable(cm.channel.fd());
+      if (!waited) co_return failure(waited.error());
+    } else if ((*event)->type == wanted) {
+      co_return std::move(**event);
+    } else if (const auto cause = dial_failure(**event)) {
+      co_return failure(*cause);
+    }
+  }
+}
+
+task<result<cm_endpoint>> resolve_address(loop& owner, const ip_address& server,
+                                          const sockaddr* source) {
+  auto channel = verbs::cm_channel::create();
+  auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
+  if (!id) co_return failure(id.error());
+  cm_endpoint cm{std::move(*channel), std::move(*id)};
+  auto resolving = step(owner, cm, cm.id.resolve_address(server.get(), resolve_timeout, source),
+                        RDMA_CM_EVENT_ADDR_RESOLVED);
+  const auto resolved = co_await resolving;
+  if (!resolved) co_return failure(resolved.error());
+  co_return cm;
+}
+
+/// Routing picks the device, unless that is not the one that was asked for.
+task<result<cm_endpoint>> resolve_through(loop& owner, const ip_address& server,
+                                          const std::string& device_name) {
+  if (const auto known = check_device_exists(device_name); !known) co_return failure(known.error());
+  auto cm = co_await resolve_address(owner, server, nullptr);
+  if (!cm || check_device(cm->id, device_name)) co_return cm;
+
+  const auto sources = rdma_addresses(device_name);
+  if (!sources) co_return failure(sources.error());
+  const auto source = std::ranges::find(*sources, server.family(), &ip_address::family);
+  if (source != sources->end()) cm = co_await resolve_address(owner, server, source->get());
+  if (!cm) co_return cm;
+  if (const auto right = check_device(cm->id, device_name); !right)
+    co_return failure(right.error());
+  co_return cm;
+}
+
+/// No RoCE or iWARP device serves "localhost" or a wildcard, but the caller means this host.
+ip_address as_rdma_target(const ip_address& server, const std::string& device_name) {
+  if (!server.is_loopback() && !server.is_wildcard()) return server;
+  const auto own = rdma_addresses(device_name).value_or(std::vector<ip_address>());
+  const auto found = std::ranges::find(own, server.family(), &ip_address::family);
+  return found != own.end() ? found->with_port(server.port()) : server;
+}
+
+task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bool blocks) {
+  auto call = [parts = link.parts(), parameters = link.parameters(), data = encode(link.offer())] {
+    return parts->endpoint.id.connect(parameters, data);
+  };
+  if (!blocks) co_return call();
+  auto waiting = run_blocking(loop, std::move(call));
+  co_return co_await waiting;
+}
+
+}  // namespace
+
+task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
+                                 link_events& events) {
+  server = as_rdma_target(server, settings.device_name);
+  auto cm = co_await resolve_through(owner, server, settings.device_name);
+  if (!cm) co_return failure(cm.error());
+  auto routing =
+      step(owner, *cm, cm->id.resolve_route(resolve_timeout), RDMA_CM_EVENT_ROUTE_RESOLVED);
+  const auto routed = co_await routing;
+  if (!routed) co_return failure(routed.error());
+
+  const auto home = domain::of(owner, cm->id);
+  if (!home) co_return failure(home.error());
+  link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
+  auto& link = static_cast<rdma_link&>(*owned);
+  if (const auto prepared = link.prepare(*cm, settings); !prepared)
+    co_return failure(prepared.error());
+
+  // Soft-iWARP connects its TCP socket inside the call.
+  const auto requested =
+      co_await request_connection(core_of(owner), link, (*home)->device().device().is_iwarp());
+  auto connecting = step(owner, link.parts()->endpoint, requested, RDMA_CM_EVENT_ESTABLISHED);
+  const auto established = co_await connecting;
+  if (!established) co_return failure(established.error());
+  const auto peer = decode_rdma_offer(established->private_data);
+  const auto started = peer ? link.start(*peer, true) : failure(peer.error());
+  if (!started) co_return failure(started.error());
+  co_return owned;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,197 @@
+#include "transport/rdma/rdma_link.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t small_packet = capacity_of(small_class);
+/// Messages are copied out of a packet that is smaller than this, or than a quarter of its buffer.
+constexpr std::size_t worth_lending = 1024;
+
+static_assert(small_packet - packet_header::size >= link::assured_room);
+
+}  // namespace
+
+// Receiving
+
+void rdma_link::on_completion(work_id id, const ibv_wc& done) noexcept {
+  ++stats_.completions;
+  if (done.status != IBV_WC_SUCCESS) [[unlikely]]
+    return on_failed_completion(done.status);
+  if (id.kind == work_kind::receive) [[likely]]
+    return on_packet(done.byte_len);
+  if (id.kind == work_kind::probe) return on_probe_answered();
+  hardware_->sends.complete_through(id.number);
+  // On iWARP a completion means only that TCP has the bytes.
+  heard_ = heard_ || !domain_.device().device().is_iwarp();
+  resume_sending();
+}
+
+void rdma_link::on_packet(std::size_t size) noexcept {
+  if (closed()) [[unlikely]]
+    return;
+  receive_queue& receives = hardware_->receives;
+  block_ptr& buffer = receives.complete_oldest();
+  // An accepting peer must wait for our first packet, so none can come before `start`.
+  if (!started_ || size < packet_header::size || !receives.credits().consume()) [[unlikely]] {
+    return on_violation("sent a packet that is too short, or without a credit");
+  }
+  heard_ = may_speak_ = true;
+  const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
+  if (header.credits.count != 0 && !credits_->add(header.credits)) [[unlikely]] {
+    return on_violation("returned more credits than it has receives");
+  }
+  if (header.flags != 0) [[unlikely]]
+    on_flags(header.flags);
+  if (size > packet_header::size) [[likely]] {
+    receives.note_data();
+    deliver(buffer, {buffer->data + packet_header::size, size - packet_header::size});
+  }
+  resume_sending();
+}
+
+void rdma_link::on_flags(std::uint8_t flags) noexcept {
+  if ((flags & packet_header::wants_large) != 0) hardware_->receives.note_hunger();
+  if ((flags & packet_header::wants_drain) != 0) drain_left_ = credits_->count();
+}
+
+void rdma_link::deliver(block_ptr& buffer, byte_view frames) noexcept {
+  registered_pool& pool = domain_.pool();
+  block_ptr replacement;
+  if (frames.size() >= worth_lending && frames.size() >= capacity_of(*buffer) / 4 &&
+      pool.may_lend(buffer->size_class)) {
+    replacement = pool.take_spare(buffer->size_class);
+  }
+  const std::size_t used = events().on_input(frames, replacement ? buffer.get() : nullptr);
+  if (replacement && buffer->shared()) {
+    pool.lend(*buffer);
+    buffer = std::move(replacement);
+  }
+  if (used != frames.size()) [[unlikely]]
+    on_violation("sent a frame that overruns its packet");
+}
+
+void rdma_link::resume_sending() noexcept {
+  if (!usable()) [[unlikely]]
+    return;
+  flush_later();
+  if (!owner_waits_ || !may_send()) [[likely]]
+    return;
+  owner_waits_ = false;
+  events().on_room();
+}
+
+// Sending
+
+bool rdma_link::may_send() noexcept {
+  if (!usable() || !may_speak_ || !hardware_->sends.has_slot()) return false;
+  receive_queue& receives = hardware_->receives;
+  if (credits_->count() == 1 && receives.unposted() > 0) check(receives.repost(hardware_->pair));
+  return usable() && credits_->allow_packet(receives.credits().owes());
+}
+
+void rdma_link::set_area() noexcept {
+  const std::size_t peer_takes = credits_->next_is_large() ? large_packet_ : small_packet;
+  cursor_ = packet_start_ = packet_->data + packet_header::size;
+  limit_ = packet_->data + std::min(peer_takes, capacity_of(*packet_));
+}
+
+/// Replaces the open packet, which has no frames.
+bool rdma_link::open_packet(bool large) noexcept {
+  send_queue& sends = hardware_->sends;
+  if (packet_) sends.give_back(std::move(packet_));
+  cursor_ = limit_ = packet_start_ = nullptr;
+  if (!may_send()) return false;
+  packet_ = sends.take_buffer(large && credits_->next_is_large());
+  if (packet_) set_area();
+  return packet_ != nullptr;
+}
+
+std::size_t rdma_link::seal() noexcept {
+  receive_credits& owed = hardware_->receives.credits();
+  const packet_header header{owed.owes() ? owed.take() : credit_return{},
+                             std::exchange(flags_to_send_, 0)};
+  store(packet_->data, header.encode());
+  credits_->spend();
+  return static_cast<std::size_t>(cursor_ - packet_->data);
+}
+
+bool rdma_link::make_room(std::size_t wanted) noexcept {
+  if (!usable()) return false;
+  const bool large = packet_has_frames() || wanted > small_packet - packet_header::size;
+  if (large) flags_to_send_ |= packet_header::wants_large;
+  send_queue& sends = hardware_->sends;
+  if (packet_has_frames()) {
+    const std::size_t size = seal();
+    sends.chain(std::move(packet_), size, stats_);
+  }
+  const bool opened = open_packet(large);
+  if (usable() && sends.has_chain() && (!opened || sends.chain_is_full()))
+    check(sends.post_chain(hardware_->pair, stats_));
+  if (!usable()) return false;
+  if (opened) {
+    flush_later();
+  } else if (!std::exchange(owner_waits_, true)) {
+    ++stats_.credit_stalls;
+  }
+  return opened;
+}
+
+void rdma_link::send_packet() noexcept {
+  send_queue& sends = hardware_->sends;
+  const std::size_t size = seal();
+  if (!sends.fits_inline(size)) {
+    sends.chain(std::move(packet_), size, stats_);
+    cursor_ = limit_ = packet_start_ = nullptr;
+    return check(sends.post_chain(hardware_->pair, stats_));
+  }
+  if (const auto posted = sends.post_inline(hardware_->pair, *packet_, size, stats_); !posted)
+      [[unlikely]] {
+    return fail(posted.error());
+  }
+  // The buffer is free again, and the next message should find room waiting.
+  if (packet_->size_class == small_class && sends.has_slot() && credits_->allow_packet(false))
+      [[likely]] {
+    cursor_ = packet_start_;
+  } else {
+    open_packet(false);
+  }
+}
+
+void rdma_link::transmit() noexcept {
+  if (!usable()) [[unlikely]]
+    return;
+  if (packet_has_frames()) {
+    send_packet();
+  } else if (hardware_->sends.has_chain()) {
+    check(hardware_->sends.post_chain(hardware_->pair, stats_));
+  }
+}
+
+void rdma_link::end_turn() noexcept {
+  if (!usable() || !started_) [[unlikely]]
+    return;
+  receive_queue& receives = hardware_->receives;
+  // Before the last packet, so that the credits ride on it.
+  if (receives.worth_reposting()) check(receives.repost(hardware_->pair));
+  if (packet_has_frames() || hardware_->sends.has_chain()) transmit();
+  if (drain_left_ != 0 || flags_to_send_ != 0 ||
+      receives.credits().return_is_due(receives.unposted())) [[unlikely]] {
+    send_bare_packets();
+  }
+  if (packet_ && packet_->size_class != small_class) [[unlikely]]
+    open_packet(false);
+}
+
+/// Packets without frames: to return credit, to ask for a drain, or to drain.
+void rdma_link::send_bare_packets() noexcept {
+  receive_queue& receives = hardware_->receives;
+  if (usable() && receives.unposted() > 0) check(receives.repost(hardware_->pair));
+  while ((drain_left_ > 0 || (flags_to_send_ & packet_header::wants_drain) != 0 ||
+          receives.credits().return_is_due(0)) &&
+         open_packet(false)) {
+    drain_left_ -= drain_left_ > 0 ? 1 : 0;
+    send_packet();
+  }
+}
+
+}  // namespace rdmio::detail

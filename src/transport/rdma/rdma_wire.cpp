@@ -1,0 +1,78 @@
+#include "transport/rdma/rdma_wire.hpp"
+
+#include <rdmio/verbs/cm_id.hpp>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::string_view offer_magic = "RDMC";
+constexpr std::string_view refusal_magic = "RDMX";
+constexpr std::uint8_t version = 1;
+/// InfiniBand pads private data and loses its length, so it carries its own.
+constexpr std::uint8_t offer_size = 26;
+constexpr std::size_t refusal_fields_size = 6;
+
+}  // namespace
+
+std::vector<std::byte> encode(const rdma_offer& offer) {
+  return byte_writer()
+      .put_text(offer_magic)
+      .put(version)
+      .put(offer_size)
+      .put(offer.mtu)
+      .put(offer.large_class)
+      .put(offer.probe_address)
+      .put(offer.probe_key)
+      .put(offer.max_packet)
+      .put(offer.receive_depth)
+      .take();
+}
+
+result<rdma_offer> decode_rdma_offer(byte_view private_data) {
+  byte_reader fields(private_data);
+  if (fields.get_text(offer_magic.size()) != offer_magic || fields.get<std::uint8_t>() == 0) {
+    return failure(errc::protocol, "the peer does not speak rdmio");
+  }
+  const std::size_t size = fields.get<std::uint8_t>();
+  rdma_offer offer;
+  offer.mtu = fields.get<std::uint8_t>();
+  offer.large_class = fields.get<std::uint8_t>();
+  offer.probe_address = fields.get<std::uint64_t>();
+  offer.probe_key = fields.get<std::uint32_t>();
+  offer.max_packet = fields.get<std::uint32_t>();
+  offer.receive_depth = fields.get<std::uint16_t>();
+  if (size < offer_size || size > private_data.size() || offer.mtu > IBV_MTU_4096 ||
+      offer.large_class < small_class || offer.large_class > largest_class ||
+      offer.max_packet < capacity_of(small_class) || offer.receive_depth < least_receives ||
+      offer.receive_depth > most_receives) {
+    return failure(errc::protocol, "the peer's RDMA handshake is malformed");
+  }
+  return offer;
+}
+
+std::vector<std::byte> encode_rdma_refusal(const error& cause) {
+  const std::string text = cause.message().substr(0, verbs::max_reject_data - refusal_fields_size);
+  // A lack of resources may pass. Anything else takes a change of set-up.
+  const bool lasting = cause != errc::no_resources;
+  return byte_writer()
+      .put_text(refusal_magic)
+      .put(static_cast<std::uint8_t>(lasting))
+      .put(static_cast<std::uint8_t>(text.size()))
+      .put_text(text)
+      .take();
+}
+
+std::optional<error> decode_rdma_refusal(byte_view private_data) {
+  byte_reader fields(private_data);
+  const bool ours = fields.get_text(refusal_magic.size()) == refusal_magic;
+  const bool lasting = fields.get<std::uint8_t>() != 0;
+  const std::string_view text = fields.get_text(fields.get<std::uint8_t>());
+  if (!ours || !fields.good()) return std::nullopt;
+  return error(lasting ? errc::unsupported : errc::refused,
+               "the server refused: " + printable(text));
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <rdmio/verbs/queue_pair.hpp>
+
+#include <vector>
+
+#include "transport/rdma/credits.hpp"
+#include "transport/rdma/domain.hpp"
+
+namespace rdmio::detail {
+
+/// A link's receive buffers, which follow demand: a few small ones while it is idle, more while
+/// packets keep coming, and large ones while the peer asks for them.
+class receive_queue {
+ public:
+  receive_queue(std::uint32_t depth, std::uint8_t large_class);
+
+  /// Posts the receives that every connection starts with.
+  result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
+  /// Stops counting as hungry. Call it before the domain goes.
+  void retire() noexcept { set_hungry(false); }
+
+  receive_credits& credits() noexcept { return credits_; }
+
+  /// A receive has completed. Its buffer stays here, to be posted again; the caller may swap it for
+  /// another of its size.
+  block_ptr& complete_oldest() noexcept {
+    block_ptr& used = ring_[tail_++ & mask_];
+    used.swap(ring_[head_++ & mask_]);
+    return used;
+  }
+
+  void note_data() noexcept { ++data_packets_; }
+  void note_hunger() noexcept;
+
+  std::uint32_t unposted() const noexcept { return tail_ - posted_; }
+  bool worth_reposting() const noexcept { return unposted() >= repost_batch_; }
+  /// Posts the used buffers in one chain, and grows or shrinks.
+  result<void> repost(const verbs::queue_pair& pair) noexcept;
+
+  /// Call it at intervals. Returns whether the link is idle with more than the least, which it can
+  /// give back once the peer has used them.
+  bool review() noexcept;
+
+ private:
+  std::uint32_t size() const noexcept { return tail_ - head_; }
+  void set_hungry(bool hungry) noexcept;
+  void resize() noexcept;
+  void swap_for(block_ptr& buffer, std::uint8_t size_class) noexcept;
+  bool may_add_large() const noexcept;
+  result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
+
+  /// From `head_` to `posted_` the card has them, oldest first; from there to `tail_` they wait.
+  std::vector<block_ptr> ring_;
+  std::uint32_t mask_;
+  std::uint32_t head_ = 0;
+  std::uint32_t posted_ = 0;
+  std::uint32_t tail_ = 0;
+  std::uint32_t repost_batch_ = least_receives / 2;
+  /// Since the last review or growth.
+  std::uint32_t data_packets_ = 0;
+  receive_credits credits_;
+
+  domain* home_ = nullptr;
+  std::uint64_t work_id_ = 0;
+  std::uint32_t depth_;
+  std::uint8_t large_class_;
+  std::uint32_t large_count_ = 0;
+  bool hungry_ = false;
+  bool asked_lately_ = false;
+  bool grew_lately_ = false;
+  bool shrinking_ = false;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,101 @@
+#include "transport/rdma/send_queue.hpp"
+
+#include "base/failure.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// Enough to keep a card busy between two turns of the loop, without one link emptying the pool.
+constexpr std::uint32_t most_large_in_flight = 16;
+
+}  // namespace
+
+send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
+    : slots_(depth), in_flight_(std::bit_ceil(depth)), large_class_(large_class) {
+  for (entry& unused : chain_) unused.request = verbs::send_request(0, {&unused.part, 1});
+}
+
+result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
+  pool_ = &home.pool();
+  seat_ = seat;
+  inline_size_ = pair.capacity().max_inline_data;
+  // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later
+  // completion.
+  signal_every_buffer_ = home.device().device().is_iwarp();
+  auto buffer = pool_->take(small_class);
+  if (!buffer) return failure(buffer.error());
+  own_buffer_ = std::move(*buffer);
+  return {};
+}
+
+block_ptr send_queue::take_buffer(bool large) noexcept {
+  if (large && large_class_ != small_class) {
+    block_ptr buffer =
+        large_in_flight_ < most_large_in_flight ? pool_->take_spare(large_class_) : nullptr;
+    // One of our own will soon be back, and a small packet would waste the peer's large receive.
+    if (buffer || large_in_flight_ > 0) return buffer;
+  }
+  return own_buffer_ ? std::move(own_buffer_) : pool_->take_spare(small_class);
+}
+
+void send_queue::give_back(block_ptr buffer) noexcept {
+  if (!own_buffer_ && buffer->size_class == small_class) own_buffer_ = std::move(buffer);
+}
+
+unsigned send_queue::signal(std::uint32_t number, connection_stats& stats) noexcept {
+  slots_.signalled(number);
+  ++stats.signalled_packets;
+  return IBV_SEND_SIGNALED;
+}
+
+void send_queue::chain(block_ptr buffer, std::size_t size, connection_stats& stats) noexcept {
+  const std::uint32_t number = slots_.take();
+  fill(chain_[chained_++], *buffer, size, number,
+       signal_every_buffer_ || slots_.must_signal(number) ? signal(number, stats) : 0);
+  chained_bytes_ += size;
+  ++buffers_in_flight_;
+  large_in_flight_ += buffer->size_class != small_class ? 1 : 0;
+  in_flight_[number & (in_flight_.size() - 1)] = std::move(buffer);
+}
+
+/// Buffers come back only with a completion, so the last request that has one asks for it.
+void send_queue::signal_last(connection_stats& stats) noexcept {
+  ibv_send_wr& last = chain_[chained_ - 1].request;
+  if (last.send_flags == 0) last.send_flags = signal(work_id::decode(last.wr_id).number, stats);
+}
+
+result<void> send_queue::post_chain(const verbs::queue_pair& pair,
+                                    connection_stats& stats) noexcept {
+  signal_last(stats);
+  return ring(pair, stats);
+}
+
+result<void> send_queue::post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
+                                           std::size_t size, std::uint32_t number, unsigned flags,
+                                           connection_stats& stats) noexcept {
+  if ((flags & IBV_SEND_SIGNALED) == 0) signal_last(stats);
+  fill(chain_[chained_++], buffer, size, number, flags);
+  return ring(pair, stats);
+}
+
+result<void> send_queue::ring(const verbs::queue_pair& pair, connection_stats& stats) noexcept {
+  for (std::uint32_t i = 0; i < chained_; ++i)
+    chain_[i].request.next = i + 1 < chained_ ? &chain_[i + 1].request : nullptr;
+  stats.packets_sent += std::exchange(chained_, 0);
+  ++stats.doorbells;
+  chained_bytes_ = 0;
+  return pair.post_send(chain_[0].request);
+}
+
+void send_queue::complete_through(std::uint32_t number) noexcept {
+  for (std::uint32_t slot = slots_.oldest(); buffers_in_flight_ > 0 && slot != number + 1; ++slot) {
+    block_ptr buffer = std::move(in_flight_[slot & (in_flight_.size() - 1)]);
+    if (!buffer) continue;
+    --buffers_in_flight_;
+    large_in_flight_ -= buffer->size_class != small_class ? 1 : 0;
+    give_back(std::move(buffer));
+  }
+  slots_.retire_through(number);
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+#include <rdmio/verbs/queue_pair.hpp>
+
+#include <array>
+#include <vector>
+
+#include "transport/rdma/credits.hpp"
+#include "transport/rdma/domain.hpp"
+
+namespace rdmio::detail {
+
+/// A link's SENDs from sealing to completion, and the buffers that they use.
+///
+/// It always has one small buffer of its own, free or in flight, so an empty pool slows it but
+/// cannot stop it.
+class send_queue {
+ public:
+  send_queue(std::uint32_t depth, std::uint8_t large_class);
+
+  result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
+
+  bool has_slot() const noexcept { return slots_.available(); }
+  /// Null if the caller should wait for a completion.
+  block_ptr take_buffer(bool large) noexcept;
+  void give_back(block_ptr buffer) noexcept;
+
+  bool fits_inline(std::size_t size) const noexcept { return size <= inline_size_; }
+  /// Posts the chain and this packet, whose buffer is free again on return.
+  result<void> post_inline(const verbs::queue_pair& pair, const block& buffer, std::size_t size,
+                           connection_stats& stats) noexcept {
+    const std::uint32_t number = slots_.take();
+    unsigned flags = IBV_SEND_INLINE;
+    if (slots_.must_signal(number)) [[unlikely]]
+      flags |= signal(number, stats);
+    ++stats.inline_packets;
+    // An inline packet is alone far more often than not.
+    if (chained_ > 0) [[unlikely]]
+      return post_behind_chain(pair, buffer, size, number, flags, stats);
+    fill(chain_[0], buffer, size, number, flags);
+    chain_[0].request.next = nullptr;
+    ++stats.packets_sent;
+    ++stats.doorbells;
+    return pair.post_send(chain_[0].request);
+  }
+
+  /// Adds a packet to the chain, which must not be full.
+  void chain(block_ptr buffer, std::size_t size, connection_stats& stats) noexcept;
+  bool has_chain() const noexcept { return chained_ > 0; }
+  /// Whether the chain is long enough that the card should start on it.
+  bool chain_is_full() const noexcept {
+    return chained_ + 1 == chain_.size() || chained_bytes_ >= full_chain_bytes;
+  }
+  result<void> post_chain(const verbs::queue_pair& pair, connection_stats& stats) noexcept;
+
+  /// The SEND with this number has completed, and so have all before it.
+  void complete_through(std::uint32_t number) noexcept;
+
+ private:
+  struct entry {
+    ibv_send_wr request;
+    ibv_sge part;
+  };
+
+  static constexpr std::size_t full_chain_bytes = std::size_t{128} << 10;
+
+  void fill(entry& filled, const block& buffer, std::size_t size, std::uint32_t number,
+            unsigned flags) const noexcept {
+    filled.part = {reinterpret_cast<std::uintptr_t>(buffer.data), static_cast<std::uint32_t>(size),
+                   buffer.key};
+    filled.request.wr_id = work_id{seat_, work_kind::send, number}.encode();
+    filled.request.send_flags = flags;
+  }
+
+  unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
+  void signal_last(connection_stats& stats) noexcept;
+  result<void> post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
+                                 std::size_t size, std::uint32_t number, unsigned flags,
+                                 connection_stats& stats) noexcept;
+  result<void> ring(const verbs::queue_pair& pair, connection_stats& stats) noexcept;
+
+  send_slots slots_;
+  std::uint32_t inline_size_ = 0;
+  std::uint32_t seat_ = 0;
+  std::uint32_t chained_ = 0;
+  std::size_t chained_bytes_ = 0;
+  std::array<entry, 9> chain_{};
+
+  /// By slot number. Null for an inline packet.
+  std::vector<block_ptr> in_flight_;
+  std::uint32_t buffers_in_flight_ = 0;
+  std::uint32_t large_in_flight_ = 0;
+  block_ptr own_buffer_;
+  registered_pool* pool_ = nullptr;
+  std::uint8_t large_class_;
+  bool signal_every_buffer_ = false;
+};
+
+}  // namespace rdmio::detail
