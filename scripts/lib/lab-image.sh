@@ -7,8 +7,9 @@ PATH=$PATH:/usr/sbin:/sbin
 lib=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 
 series=6.12
+# With ib_uverbs after rdma_ucm, removing a device would block before programs hear of it.
 modules=(virtio_pci virtio_net 9pnet_virtio 9p overlay dummy veth sch_netem
-  crc32_generic crc32c_generic rdma_ucm rdma_rxe siw)
+  crc32_generic crc32c_generic ib_uverbs rdma_ucm rdma_rxe siw)
 
 # Package lists of our own, since the system's may be absent or name a withdrawn kernel.
 fetch_package_lists() {
