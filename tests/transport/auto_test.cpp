@@ -1,0 +1,94 @@
+// What auto:// does between shm and TCP. Its choices about RDMA are tested in the lab.
+
+#include <sys/socket.h>
+
+#include "connection/handshake_codec.hpp"
+#include "transport/fixture.hpp"
+#include "wire/scripted_peer.hpp"
+
+namespace rdmio::test {
+namespace {
+
+using namespace detail;
+
+class automatic : public transport_case {
+ protected:
+  /// Plays a server that offers `shm_url` and TCP, and returns what the client chose.
+  transport_info offer(const std::string& shm_url, const std::string& query = {}) {
+    std::string url;
+    const descriptor server = bare_tcp_server(url);
+    pending dialling(loop_, connect(loop_, url.substr("tcp://"sv.size()) + query));
+    run(loop_.readable(server.get())).value();
+    const descriptor client(::accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    read_from(client);
+    const routes offered{{1, 2},
+                         {{transport_kind::shm, true, shm_url}, {transport_kind::tcp, true, url}}};
+    write_to(client, frame(frame_type::routes, as_text(encode(offered))));
+    read_from(client);
+    write_to(client, frame(frame_type::welcome, as_text(encode(hello{4096, 4096, {}}))));
+    return dialling.wait().value().transport();
+  }
+};
+
+testing::AssertionResult fell_back(const transport_info& chosen, std::string_view why) {
+  if (chosen.kind == transport_kind::tcp && chosen.reason.contains(why))
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << chosen.name() << ", because " << chosen.reason;
+}
+
+TEST_F(automatic, one_listener_serves_each_of_its_addresses_and_asks_its_filter_once) {
+  std::vector<transport_kind> asked;
+  serve("127.0.0.1:0?transports=shm,tcp", {.filter = [&](const connect_request& request) {
+          asked.push_back(request.transport);
+          return verdict::accept();
+        }});
+  EXPECT_TRUE(listener_.address().starts_with("auto://127.0.0.1:"));
+  for (const std::string& url : listener_.addresses()) EXPECT_TRUE(serves(url));
+  EXPECT_TRUE(serves(listener_.address()));
+  EXPECT_EQ(asked, (std::vector{transport_kind::shm, transport_kind::tcp, transport_kind::shm}));
+  EXPECT_EQ(dial(listener_.address()).value().transport().reason, "");
+}
+
+TEST_F(automatic, either_end_can_restrict_the_choice) {
+  serve("127.0.0.1:0");
+  EXPECT_TRUE(fell_back(dial(listener_.address() + "?transports=tcp").value().transport(),
+                        "shm: this end's transports option forbids it"));
+  serve("127.0.0.1:0?transports=tcp");
+  EXPECT_TRUE(fell_back(dial(listener_.address()).value().transport(),
+                        "shm: the server does not offer it: its transports option"));
+  EXPECT_FAILS(dial(listener_.address() + "?transports=shm,rdma"), errc::unsupported,
+               "tcp: this end's transports option forbids it");
+}
+
+TEST_F(automatic, a_listener_that_forbids_tcp_refuses_a_plain_tcp_client_too) {
+  serve("127.0.0.1:0?transports=shm");
+  EXPECT_FAILS(dial("tcp" + listener_.address().substr("auto"sv.size())), errc::unsupported,
+               "forbids this transport");
+  EXPECT_TRUE(serves(listener_.address()));
+}
+
+TEST_F(automatic, reaches_a_plain_tcp_listener) {
+  serve("tcp://127.0.0.1:0");
+  EXPECT_TRUE(fell_back(dial(listener_.address().substr("tcp://"sv.size())).value().transport(),
+                        "the server does not offer it"));
+}
+
+TEST_F(automatic, falls_back_when_shared_memory_is_out_of_reach) {
+  EXPECT_TRUE(fell_back(offer(unique_shm_url()), "another host or in another network namespace"));
+  EXPECT_TRUE(fell_back(offer("tcp://localhost:1"), "malformed address"));
+}
+
+TEST_F(automatic, does_not_take_another_listener_of_the_same_name_for_the_server) {
+  serve(unique_shm_url());
+  EXPECT_TRUE(fell_back(offer(listener_.address()), "leads to another listener"));
+  EXPECT_FAILS(run(listener_.accept().timeout(20ms)), errc::timed_out);
+}
+
+TEST_F(automatic, leaves_a_silent_path_in_time_to_fall_back) {
+  loop never_run;
+  const listener silent = listen(never_run, unique_shm_url()).value();
+  EXPECT_TRUE(fell_back(offer(silent.address(), "?timeout=2s"), "did not answer within"));
+}
+
+}  // namespace
+}  // namespace rdmio::test

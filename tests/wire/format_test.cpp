@@ -1,0 +1,165 @@
+// URLs as people type them, and the exact bytes that docs/protocol.md promises.
+
+#include <gtest/gtest.h>
+
+#include "connection/handshake_codec.hpp"
+#include "connection/settings.hpp"
+#include "support/checks.hpp"
+#include "transport/rdma/rdma_wire.hpp"
+#include "transport/shm/ring.hpp"
+#include "wire/scripted_peer.hpp"
+
+namespace rdmio::test {
+namespace {
+
+using namespace detail;
+using namespace std::literals;
+
+TEST(url, takes_every_usual_spelling) {
+  const std::vector<std::pair<std::string, std::string>> spellings{
+      {"rdma://storage-7:7471", "rdma://storage-7:7471"},
+      {"RDMA://Storage-7.example:7471/", "rdma://Storage-7.example:7471"},
+      {"  tcp://192.0.2.1:0\r\n", "tcp://192.0.2.1:0"},
+      {"host:65535", "auto://host:65535"},
+      {"[::1]:80", "auto://[::1]:80"},
+      {"Tcp://[fe80::1%eth0]:80?window=1M", "tcp://[fe80::1%eth0]:80"},
+      {"tcp://*:80", "tcp://:80"},
+      {":80", "auto://:80"},
+      {"shm://Broker_1.a-b/?", "shm://Broker_1.a-b"}};
+  for (const auto& [typed, meant] : spellings)
+    EXPECT_EQ(to_string(parse_url(typed).value()), meant);
+}
+
+TEST(url, errors_name_the_cause) {
+  const std::vector<std::pair<std::string, std::string>> mistakes{
+      {"", "empty"},
+      {"http://host:80", "scheme \"http\" is unknown"},
+      {"tcp://host", "lacks a port"},
+      {"tcp://host:", "lacks a port"},
+      {"tcp://[::1]", "lacks a port"},
+      {"tcp://host:65536", "0 to 65535"},
+      {"tcp://host:-1", "0 to 65535"},
+      {"tcp://host:80x", "0 to 65535"},
+      {"tcp://::1:80", "needs brackets"},
+      {"tcp://[host]:80", "not an IPv6 address"},
+      {"tcp://user@host:80", "not a host name"},
+      {"tcp://ho\0st:80"s, "not a host name"},
+      {"tcp://host:80/path", "has a path"},
+      {"tcp:/host:80", "scheme://host:port"},
+      {"shm://", "lacks a name"},
+      {"shm://a/b", "letters, digits"},
+      {"shm://" + std::string(101, 'a'), "up to 100"},
+      {"host:80?window", "lacks a value"},
+      {"host:80?window=1M&WINDOW=2M", "given twice"},
+      {"host:80?windows=1M", "no such option"},
+      {"host:80?backlog=1", "no such option"},
+      {"host:80?window=big", "not a size"},
+      {"host:80?queue_depth=4294967300", "more than the most, 4096"},
+      {"host:80?transports=udp", "not a transport"},
+      {"host:80?transports=", "allows none"},
+      {"host:0", "a port other than 0"},
+      {"tcp://:80", "needs a host"},
+      {std::string(3000, 'a') + ":80", "longer than 2 KiB"}};
+  for (const auto& [typed, cause] : mistakes)
+    EXPECT_FAILS(settle(typed, connect_options{}), errc::invalid_argument, cause);
+}
+
+TEST(url, a_query_sets_every_option) {
+  const auto client = settle(
+                          "host:1?Max-Message-Size=1g&window=1.5MiB&peer_timeout=2&close_timeout="
+                          "250ms&packing=off&transports=RDMA, tcp&device=mlx5_0"
+                          "&queue_depth=8&buffer_size=4k&retry_count=3&read_depth=2&ring_size=1M&"
+                          "allow_other_users=yes&timeout=1min&retry=1",
+                          connect_options{})
+                          .value();
+  const link_settings& link = client.link;
+  EXPECT_EQ(std::tuple(link.max_message_size, link.window, link.buffer_size, link.ring_size),
+            std::tuple(1U << 30, 3U << 19, 4096U, 1U << 20));
+  EXPECT_EQ(std::tuple(link.peer_timeout, link.close_timeout, client.timeout),
+            std::tuple(2s, 250ms, 60s));
+  EXPECT_EQ(std::tuple(link.queue_depth, link.retry_count, link.read_depth, link.device_name),
+            std::tuple(8U, 3U, 2U, "mlx5_0"s));
+  EXPECT_TRUE(!link.packing && link.allow_other_users && client.retry);
+  EXPECT_TRUE(!link.transports.shm && link.transports.rdma && link.transports.tcp);
+  const auto server = settle(":0?backlog=3&handshake_timeout=5", listen_options{}).value();
+  EXPECT_EQ(std::tuple(server.backlog, server.handshake_timeout), std::tuple(3U, 5s));
+}
+
+std::string hex(byte_view bytes) {
+  std::string text;
+  for (const std::byte value : bytes) {
+    text += "0123456789abcdef"[static_cast<int>(value) / 16];
+    text += "0123456789abcdef"[static_cast<int>(value) % 16];
+  }
+  return text;
+}
+
+TEST(wire, has_the_documented_bytes) {
+  EXPECT_EQ(hex(view_of(frame(frame_type::message, "hi"))),
+            "0200000000000000"
+            "6869000000000000");
+  EXPECT_EQ(hex(view_of(number_frame(frame_type::confirm, 258, 1))),
+            "0800000009010000"
+            "0201000000000000");
+  EXPECT_EQ(hex(encode(hello{1 << 26, 1 << 22, "hi"})),
+            "52444d4f"
+            "0100"
+            "1400"
+            "00000004"
+            "00004000"
+            "00000000"
+            "6869");
+  EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x"}}})),
+            "52444d4f"
+            "0100"
+            "0100"
+            "0100000000000000"
+            "0200000000000000"
+            "02"
+            "01"
+            "0100"
+            "78");
+  EXPECT_EQ(hex(encode(rdma_offer{3, 10, 64, 1 << 30, 0x1000, 7})),
+            "52444d43"
+            "01"
+            "1a"
+            "03"
+            "0a"
+            "0010000000000000"
+            "07000000"
+            "00000040"
+            "4000");
+  EXPECT_EQ(hex(encode_rdma_refusal({errc::no_resources, "no"})),
+            "52444d58"
+            "00"
+            "02"
+            "6e6f");
+  EXPECT_EQ((packet_header{{3, 0b101}, packet_header::wants_drain}.encode()),
+            0x0000'0005'0000'0203U);
+  EXPECT_EQ(record_header(3 * ring_line, 72), 0x0000'0003'0000'0048U);
+  EXPECT_EQ(capacity_of(small_class), 2112U);
+}
+
+TEST(wire, a_later_version_with_more_fields_is_understood) {
+  const auto later_hello = byte_writer()
+                               .put_text("RDMO")
+                               .put(std::uint16_t{9})
+                               .put(std::uint16_t{28})
+                               .put(4096U)
+                               .put(2048U)
+                               .put(~0U)
+                               .put(std::uint64_t{7})
+                               .put_text("hi")
+                               .take();
+  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi"}));
+
+  const rdma_offer offer{.max_packet = 4096};
+  auto later_offer = encode(offer);
+  later_offer[4] = std::byte{9};
+  later_offer[5] = std::byte{40};
+  later_offer.resize(56, std::byte{0xee});
+  EXPECT_EQ(decode_rdma_offer(later_offer).value(), offer);
+}
+
+}  // namespace
+}  // namespace rdmio::test

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "connection/connection_core.hpp"
+
+namespace rdmio::test {
+
+std::string frame(detail::frame_type type, std::string_view payload, std::uint8_t flags = 0);
+std::string number_frame(detail::frame_type type, std::uint64_t number, std::uint8_t flags = 0);
+
+/// An open connection whose link is a test: it says any bytes, and keeps what the connection
+/// writes.
+class scripted_peer {
+ public:
+  static constexpr std::size_t window = 1024;
+  static constexpr std::size_t max_message_size = 4096;
+
+  explicit scripted_peer(loop& owner);
+  ~scripted_peer();
+
+  connection& subject() noexcept { return subject_; }
+  /// Delivers the bytes as a byte stream would, behind what was left over before.
+  void say(std::string_view bytes, bool lend = false);
+  /// Whether the link refuses to make room.
+  void set_blocked(bool blocked);
+  const std::string& heard() const noexcept;
+
+ private:
+  class script;
+
+  script* link_;
+  connection subject_;
+};
+
+}  // namespace rdmio::test
