@@ -30,7 +30,7 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   if (closed()) [[unlikely]]
     return;
   receive_queue& receives = hardware_->receives;
-  block_ptr& buffer = receives.complete_oldest();
+  block_ptr& buffer = receives.oldest();
   // An accepting peer must wait for our first packet, so none can come before `start`.
   if (!started_ || size < packet_header::size || !receives.credits().consume()) [[unlikely]] {
     return on_violation("sent a packet that is too short, or without a credit");
@@ -46,6 +46,7 @@ void rdma_link::on_packet(std::size_t size) noexcept {
     receives.note_data();
     deliver(buffer, {buffer->data + packet_header::size, size - packet_header::size});
   }
+  receives.release_oldest();
   resume_sending();
 }
 

@@ -22,13 +22,11 @@ class receive_queue {
 
   receive_credits& credits() noexcept { return credits_; }
 
-  /// A receive has completed. Its buffer stays here, to be posted again; the caller may swap it for
-  /// another of its size.
-  block_ptr& complete_oldest() noexcept {
-    block_ptr& used = ring_[tail_++ & mask_];
-    used.swap(ring_[head_++ & mask_]);
-    return used;
-  }
+  /// The buffer of the receive that has completed. The caller may swap it for another of its size.
+  block_ptr& oldest() noexcept { return ring_[head_ & mask_]; }
+  /// Lets that buffer be posted again. Until then it is safe from `repost`, which delivering its
+  /// frames can lead to.
+  void release_oldest() noexcept { ring_[tail_++ & mask_].swap(ring_[head_++ & mask_]); }
 
   void note_data() noexcept { ++data_packets_; }
   void note_hunger() noexcept;
