@@ -55,7 +55,7 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
   }
 
   const std::uint32_t receive_depth = std::min(settings.queue_depth, most_requests);
-  const std::uint32_t send_depth =
+  std::uint32_t send_depth =
       std::min(std::max(settings.queue_depth, least_send_depth), most_requests - probe_slots);
   const bool iwarp = device.device().is_iwarp();
   offer_ = {.mtu = static_cast<std::uint8_t>(
@@ -73,14 +73,23 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
   // An old kernel lacks the option, and then our own probes find a dead peer.
   if (!iwarp) static_cast<void>(cm.id.set_ack_timeout(ack_timeout_for(peer_timeout_)));
 
-  const std::uint32_t entries = send_depth + probe_slots + receive_depth;
-  const auto poller = domain_.find_room(entries);
+  const auto entries = [&] { return send_depth + probe_slots + receive_depth; };
+  const auto poller = domain_.find_room(entries());
   if (!poller) return failure(poller.error());
-  auto pair = verbs::queue_pair::create(cm.id, device.domain(),
-                                        {.send_completions = &(*poller)->queue(),
-                                         .send_depth = send_depth + probe_slots,
-                                         .receive_depth = receive_depth,
-                                         .inline_size = device.inline_size});
+  const auto create_pair = [&] {
+    return verbs::queue_pair::create(cm.id, device.domain(),
+                                     {.send_completions = &(*poller)->queue(),
+                                      .send_depth = send_depth + probe_slots,
+                                      .receive_depth = receive_depth,
+                                      .inline_size = device.inline_size});
+  };
+  auto pair = create_pair();
+  // A card may advertise a deeper send queue than it can make.
+  while (!pair && send_depth > least_send_depth &&
+         (pair.error() == errc::no_resources || pair.error() == errc::invalid_argument)) {
+    send_depth = std::max(send_depth / 2, least_send_depth);
+    pair = create_pair();
+  }
   if (!pair) return failure(pair.error());
   if (const std::uint32_t got = pair->capacity().max_inline_data; got < device.inline_size)
     device.inline_size = got;
@@ -89,7 +98,7 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
       std::make_shared<hardware>(std::move(cm), send_depth, receive_depth, offer_.large_class);
   hardware_->pair = std::move(*pair);
   poller_ = *poller;
-  seat_ = poller_->seat(*this, entries);
+  seat_ = poller_->seat(*this, entries());
   if (auto started = hardware_->sends.start(domain_, hardware_->pair, seat_); !started)
     return started;
   return hardware_->receives.start(domain_, hardware_->pair, seat_);
