@@ -147,7 +147,7 @@ void rdma_link::send_packet() noexcept {
   }
   if (const auto posted = sends.post_inline(hardware_->pair, *packet_, size, stats_); !posted)
       [[unlikely]] {
-    return fail(posted.error());
+    return on_refused_post(posted.error());
   }
   // The buffer is free again, and the next message should find room waiting.
   if (packet_->size_class == small_class && sends.has_slot() && credits_->allow_packet(false))

@@ -80,13 +80,14 @@ class rdma_link final : public link, public list_hook<rdma_link> {
   void send_bare_packets() noexcept;
   void check(const result<void>& outcome) noexcept {
     if (!outcome) [[unlikely]]
-      fail(outcome.error());
+      on_refused_post(outcome.error());
   }
 
   void drain_input() noexcept override;
   void disconnect() noexcept override;
   void dispose() noexcept override;
 
+  void on_refused_post(const error& cause) noexcept;
   void on_failed_completion(ibv_wc_status status) noexcept;
   void on_probe_answered() noexcept;
   void on_violation(const char* what) noexcept;

@@ -140,6 +140,13 @@ void rdma_link::on_violation(const char* what) noexcept {
   events().on_lost(cause);
 }
 
+/// iWARP cards refuse a post to a queue pair that has stopped, where others flush it.
+void rdma_link::on_refused_post(const error& cause) noexcept {
+  const auto state = hardware_->pair.state();
+  if (!state) return fail(state.error() == errc::no_device ? device_gone() : cause);
+  fail(*state == IBV_QPS_RTS ? cause : completion_failure(IBV_WC_WR_FLUSH_ERR));
+}
+
 void rdma_link::on_failed_completion(ibv_wc_status status) noexcept {
   if (usable() || lingering_) fail(completion_failure(status));
 }
