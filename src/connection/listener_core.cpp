@@ -22,10 +22,12 @@ void reject(handshake& talk, rejection_kind kind, std::string_view reason = {}) 
 /// The RDMA address that the client has just reached over TCP is the likeliest to work.
 routes routes_for(routes offered, const link_description& meeting) {
   const auto here = parse_url(meeting.local_address);
-  std::ranges::stable_partition(offered.entries, [&](const route& entry) {
-    const auto address = parse_url(entry.text);
-    return here && address && address->host == here->host;
-  });
+  // std::stable_partition of libstdc++ 12 draws a deprecation warning from clang 19.
+  auto next = offered.entries.begin();
+  for (auto entry = next; here && entry != offered.entries.end(); ++entry) {
+    const auto address = parse_url(entry->text);
+    if (address && address->host == here->host) std::rotate(next++, entry, entry + 1);
+  }
   return offered;
 }
 
