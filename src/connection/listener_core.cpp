@@ -104,7 +104,7 @@ void listener_core::loop_ending() noexcept {
 }
 
 void listener_core::on_arrival(std::unique_ptr<arrival> client) {
-  const auto chosen = group_->next();
+  const auto chosen = group_->next(client->kind());
   if (chosen.listener == self_) return admit(std::move(client));
   chosen.loop.post([listener = chosen.listener, client = std::move(client)]() mutable {
     if (*listener != nullptr) (*listener)->admit(std::move(client));

@@ -17,9 +17,9 @@ void listener_group::leave(const listener_ref& listener) noexcept {
   std::erase_if(members_, [&](const member& known) { return known.listener == listener; });
 }
 
-listener_group::member listener_group::next() {
+listener_group::member listener_group::next(transport_kind kind) {
   const std::scoped_lock lock(mutex_);
-  return members_[turn_++ % members_.size()];
+  return members_[turns_[kind]++ % members_.size()];
 }
 
 void listener_group::end(const error& cause) noexcept {

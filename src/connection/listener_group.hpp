@@ -2,6 +2,7 @@
 
 #include <rdmio/loop.hpp>
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -33,7 +34,7 @@ class listener_group {
   result<void> join(member added);
   void leave(const listener_ref& listener) noexcept;
   /// Whose turn it is. Call it only while there is a member.
-  member next();
+  member next(transport_kind kind);
   /// No more clients will come. Tells the members, each on its own loop.
   void end(const error& cause) noexcept;
 
@@ -45,7 +46,8 @@ class listener_group {
  private:
   std::mutex mutex_;
   std::vector<member> members_;
-  std::size_t turn_ = 0;
+  /// Apart, because an `auto://` client knocks twice: over TCP to ask, then where it will stay.
+  std::map<transport_kind, std::size_t> turns_;
   std::optional<error> ending_;
 };
 

@@ -22,6 +22,7 @@ struct link_settings : connection_options {
 class arrival {
  public:
   virtual ~arrival() = default;
+  virtual transport_kind kind() const noexcept = 0;
   virtual task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                                       link_events& events) = 0;
 };

@@ -33,6 +33,8 @@ class rdma_arrival final : public arrival {
                verbs::connection_parameters asked) noexcept
       : cm_(std::move(cm)), client_(client), asked_(asked) {}
 
+  transport_kind kind() const noexcept override { return transport_kind::rdma; }
+
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
     co_return accept(owner, settings, events);

@@ -84,6 +84,8 @@ class shm_arrival final : public arrival {
   shm_arrival(descriptor socket, std::string name) noexcept
       : socket_(std::move(socket)), name_(std::move(name)) {}
 
+  transport_kind kind() const noexcept override { return transport_kind::shm; }
+
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
     const ucred client = peer_of(socket_);

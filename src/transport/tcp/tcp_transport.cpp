@@ -14,6 +14,8 @@ class tcp_arrival final : public arrival {
   tcp_arrival(descriptor socket, const ip_address& peer) noexcept
       : socket_(std::move(socket)), peer_(peer) {}
 
+  transport_kind kind() const noexcept override { return transport_kind::tcp; }
+
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
     co_return tcp_link::open(core_of(owner), std::move(socket_), peer_, settings, events);
