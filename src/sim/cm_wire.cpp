@@ -39,7 +39,7 @@ void send(world& w, connection_id& sender, std::function<void()> arrive) {
 
 template <class Arrive>
 void send_to_peer(world& w, connection_id& sender, Arrive arrive) {
-  send(w, sender, [&w, peer = sender.peer, arrive] {
+  send(w, sender, [&w, peer = sender.peer, arrive = std::move(arrive)] {
     if (auto* receiver = w.find<connection_id>(peer)) arrive(w, *receiver);
   });
 }

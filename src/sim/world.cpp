@@ -21,7 +21,7 @@ constexpr std::size_t retired_objects_kept = 4096;
 constexpr time_point start_of_time{1h};
 
 void print_and_abort(const violation& found) {
-  std::fprintf(stderr, "rdmio::sim: %s\n", found.message.c_str());
+  std::fputs(("rdmio::sim: " + found.message + "\n").c_str(), stderr);
   std::abort();
 }
 

@@ -1,9 +1,17 @@
-add_executable(sim_tests rig.cpp connection_test.cpp fault_test.cpp lifetime_test.cpp
-               quirk_test.cpp rule_test.cpp time_test.cpp transfer_test.cpp)
-target_link_libraries(sim_tests PRIVATE rdmio::sim rdmio::rdmio GTest::gtest_main)
+add_library(sim_rig STATIC rig.cpp)
+target_link_libraries(sim_rig PUBLIC rdmio::sim GTest::gtest)
+
+add_executable(sim_tests connection_test.cpp fault_test.cpp lifetime_test.cpp quirk_test.cpp
+               rule_test.cpp time_test.cpp transfer_test.cpp)
+target_link_libraries(sim_tests PRIVATE sim_rig rdmio::rdmio GTest::gtest_main)
 add_test(NAME sim_tests COMMAND sim_tests)
-add_test(NAME sim_thread_tests COMMAND sim_tests --gtest_filter=sim_threads.*)
+
+add_executable(sim_thread_tests thread_test.cpp)
+target_link_libraries(sim_thread_tests PRIVATE sim_rig GTest::gtest_main)
+add_test(NAME sim_thread_tests COMMAND sim_thread_tests)
 set_tests_properties(sim_thread_tests PROPERTIES LABELS threads)
+# The ThreadSanitizer preset builds only that target.
+add_dependencies(thread_tests sim_thread_tests)
 
 # The cases that the lab runs on the kernel's drivers keep the simulator honest.
 add_executable(sim_verbs_tests verbs_main.cpp)

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <random>
 #include <utility>
 
 #include "rig.hpp"
@@ -211,6 +212,52 @@ TEST(sim_fault, a_removed_device_completes_nothing_and_can_still_be_cleaned_up) 
   int count = 0;
   ibv_free_device_list(ibv_get_device_list(&count));
   EXPECT_EQ(count, 1);
+}
+
+/// Posts, cuts, kills and disconnects at random. Returns how many requests were posted.
+int act_at_random(rig& r, const side& own, const side& peer, std::minstd_rand& chance) {
+  const char* device = own.context->device->name;
+  const std::size_t offset = chance() % 4096;
+  const ibv_sge part = own.at(offset, static_cast<std::uint32_t>(1 + chance() % 4096));
+  const auto choice = chance() % 100;
+  if (choice < 30) return own.receive(own.at(8192, 4096)) == 0 ? 1 : 0;
+  if (choice < 70) {
+    constexpr std::array opcodes = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+    return own.post(opcodes[choice % 3], part, peer.remote(offset)) == 0 ? 1 : 0;
+  }
+  switch (choice) {
+    case 70: r.net.cut_link(device); break;
+    case 71: r.net.restore_link(device); break;
+    case 72: r.net.kill(device); break;
+    case 73: rdma_disconnect(own.id); break;
+    case 74: r.net.run_for(1s); break;
+    default: r.net.run_for(duration(chance() % 5000));
+  }
+  return 0;
+}
+
+TEST(sim_fault, every_request_completes_exactly_once_whatever_happens) {
+  for (std::uint32_t seed = 1; seed <= 1000; ++seed) {
+    profile card = all_profiles()[seed % 3];
+    if (card.after_error == late_post::lost) card.after_error = late_post::refused;
+    rig r(card, seed);
+    for (const rule careless : {rule::no_receive, rule::buffer_changed, rule::client_sends_first}) {
+      r.net.allow(careless);
+    }
+    r.connect({.depth = 64, .completions = 128, .rnr_retries = 2});
+    std::minstd_rand chance(seed);
+    int outstanding = 0;
+    for (int step = 0; step < 40; ++step) {
+      outstanding += act_at_random(r, r.client, r.server, chance);
+      outstanding += act_at_random(r, r.server, r.client, chance);
+    }
+    for (const side* end : {&r.client, &r.server}) {
+      end->move_to(IBV_QPS_ERR);
+      r.settle();
+      while (end->poll()) --outstanding;
+    }
+    ASSERT_EQ(outstanding, 0) << "seed " << seed;
+  }
 }
 
 TEST(sim_fault, a_failover_is_only_a_hint) {

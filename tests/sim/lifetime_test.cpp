@@ -122,7 +122,7 @@ TEST(sim_lifetime, mistakes_in_setting_up_throw) {
   EXPECT_THROW(fabric({.devices = {{"a", "192.0.2.1"}, {"b", "192.0.2.1"}}}), std::logic_error);
   EXPECT_THROW(fabric(profile{.mtu = 1500}), std::logic_error);
   fabric net;
-  EXPECT_THROW(fabric(profile::iwarp()), std::logic_error);
+  EXPECT_THROW(fabric{profile::iwarp()}, std::logic_error);
   EXPECT_THROW(net.cut_link("absent"), std::logic_error);
   EXPECT_THROW(net.fail_call("ibv_misspelt", EIO), std::logic_error);
   EXPECT_THROW(net.fail_call(0, EIO), std::logic_error);

@@ -97,7 +97,7 @@ TEST(sim_rule, bad_local_key) {
 TEST(sim_rule, an_iwarp_read_needs_a_remotely_writable_sink) {
   rig r(profile::iwarp());
   r.connect();
-  ibv_mr* local = ibv_reg_mr(r.client.pd, r.client.memory.data(), 8, IBV_ACCESS_LOCAL_WRITE);
+  ibv_mr* local = ibv_reg_mr(r.client.pd, r.client.memory.data(), 8, int{IBV_ACCESS_LOCAL_WRITE});
   r.client.post(IBV_WR_RDMA_READ, {r.client.at(0, 0).addr, 8, local->lkey}, r.server.remote());
   EXPECT_TRUE(r.broke(rule::bad_local_key, "REMOTE_WRITE"));
   EXPECT_EQ(r.client.wait().status, IBV_WC_LOC_PROT_ERR);
@@ -108,7 +108,8 @@ TEST(sim_rule, bad_remote_key) {
   for (const std::string_view words : {"no region", "leaves its region", "lacks REMOTE_WRITE"}) {
     rig r;
     r.connect();
-    ibv_mr* read_only = ibv_reg_mr(r.server.pd, r.server.memory.data(), 8, IBV_ACCESS_REMOTE_READ);
+    ibv_mr* read_only =
+        ibv_reg_mr(r.server.pd, r.server.memory.data(), 8, int{IBV_ACCESS_REMOTE_READ});
     target where = r.server.remote(words.starts_with("leaves") ? r.server.memory.size() - 1 : 0);
     if (words == "no region") where.key = r.server.mr->lkey;
     if (words.starts_with("lacks")) where.key = read_only->rkey;

@@ -1,8 +1,6 @@
 // Simulated time: repeatability, and life under a loop.
 #include <rdmio/loop.hpp>
 
-#include <thread>
-
 #include "rig.hpp"
 
 namespace rdmio::sim::test {
@@ -92,22 +90,6 @@ TEST(sim_time, a_hang_is_reported) {
   loop events({.clock = &r.net.clock(), .worker_threads = 0});
   r.net.on_hang([] { throw std::domain_error("hang"); });
   EXPECT_THROW((void)events.run(events.readable(r.server.events->fd)), std::domain_error);
-}
-
-TEST(sim_threads, objects_come_and_go_on_another_thread_under_traffic) {
-  rig r;
-  r.connect();
-  const object_counts before = r.net.live();
-  std::thread other([&] {
-    std::vector<char> bytes(64);
-    for (int i = 0; i < 2000; ++i) ibv_dereg_mr(ibv_reg_mr(r.client.pd, bytes.data(), 64, 0));
-  });
-  for (int i = 0; i < 2000; ++i) {
-    r.client.post(IBV_WR_RDMA_WRITE, r.client.at(0, 64), r.server.remote());
-    EXPECT_EQ(r.client.wait().status, IBV_WC_SUCCESS);
-  }
-  other.join();
-  EXPECT_EQ(r.net.live(), before);
 }
 
 }  // namespace
