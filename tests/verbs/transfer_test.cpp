@@ -201,7 +201,8 @@ TEST_P(verbs_transfer, events_name_their_queue_and_need_no_acknowledgement) {
     ASSERT_EQ(event.tag, 6U);
   }
   must(sends.arm());
-  must(server_.pair.write(1, server_.put(0, "x"), client_.region.remote()));
+  // Clear of what the client sends next: on iWARP a WRITE completes before it lands.
+  must(server_.pair.write(1, server_.put(0, "x"), client_.region.remote(1024)));
   EXPECT_EQ(next_wakeup(server_.wakeups).tag, 5U);
 
   must(server_.completions.arm());
