@@ -1,0 +1,38 @@
+# End-to-end tests of the built command and the examples.
+
+# These time nothing, and optimising them would only slow the build.
+add_compile_options(-O0 -U_FORTIFY_SOURCE)
+
+if(RDMIO_SANITIZE)
+  set(archive_mib 64)
+  # A sanitized process takes seconds to start in the lab. These reach code that nothing else does.
+  set(lab_cases devices.*:rping.*)
+else()
+  set(archive_mib 1024)
+  set(lab_cases *)
+endif()
+
+add_library(command_harness OBJECT fields.cpp fixture.cpp process.cpp transport_test.cpp)
+target_include_directories(command_harness
+  PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(command_harness PRIVATE RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>")
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(command_harness PUBLIC rdmio GTest::gtest_main
+                      PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(command_harness rdmio_command)
+
+add_executable(command_tests examples_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp)
+target_link_libraries(command_tests PRIVATE command_harness)
+target_compile_definitions(command_tests PRIVATE
+  RDMIO_ARCHIVE_MIB=${archive_mib}
+  RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>"
+  RDMIO_VERSION="${PROJECT_VERSION}")
+add_dependencies(command_tests example_callbacks example_echo_client example_echo_server
+                 example_embedding example_stream example_threads)
+add_test(NAME command_tests COMMAND command_tests)
+
+add_executable(command_lab_tests lab_test.cpp)
+target_link_libraries(command_lab_tests PRIVATE command_harness test_devices)
+add_test(NAME command_lab_tests COMMAND command_lab_tests --gtest_filter=${lab_cases})
+set_tests_properties(command_lab_tests PROPERTIES
+  LABELS lab TIMEOUT 600 FAIL_REGULAR_EXPRESSION "Running 0 tests")
