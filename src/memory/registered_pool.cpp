@@ -27,32 +27,33 @@ registered_pool::registered_pool(loop_core& loop, const verbs::protection_domain
       cap_(cap) {}
 
 result<block_ptr> registered_pool::take(std::uint8_t size_class) {
-  collect();
-  if (free_[size_class] == nullptr && !grow(size_class, false)) {
+  if (reserve_[size_class] == nullptr && refill_spares(size_class)) return pop(free_[size_class]);
+  if (reserve_[size_class] == nullptr && !grow(size_class, true)) {
     free_unused();
-    if (const auto grown = grow(size_class, false); !grown) return failure(grown.error());
+    if (const auto grown = grow(size_class, true); !grown) return failure(grown.error());
   }
-  return pop(size_class);
+  return pop(reserve_[size_class]);
 }
 
 bool registered_pool::refill_spares(std::uint8_t size_class) noexcept {
   collect();
-  if (free_[size_class] == nullptr && !spares_exhausted_)
-    spares_exhausted_ = !grow(size_class, true);
+  if (free_[size_class] == nullptr && !spares_exhausted_[size_class]) {
+    spares_exhausted_[size_class] = !grow(size_class, false);
+  }
   return free_[size_class] != nullptr;
 }
 
-block_ptr registered_pool::pop(std::uint8_t size_class) noexcept {
-  auto& taken =
-      static_cast<chunk_block&>(*std::exchange(free_[size_class], free_[size_class]->next_free));
+block_ptr registered_pool::pop(block*& first) noexcept {
+  auto& taken = static_cast<chunk_block&>(*std::exchange(first, first->next_free));
   ++taken.owner->in_use;
   taken.owner->used_lately = true;
-  mark_usable(taken.data, capacity_of(size_class));
+  mark_usable(taken.data, capacity_of(taken));
   return hand_out(taken);
 }
 
 void registered_pool::push(block& freed) noexcept {
-  freed.next_free = std::exchange(free_[freed.size_class], &freed);
+  free_lists& lists = static_cast<chunk_block&>(freed).owner->reserve ? reserve_ : free_;
+  freed.next_free = std::exchange(lists[freed.size_class], &freed);
   mark_unusable(freed.data, capacity_of(freed));
 }
 
@@ -61,20 +62,20 @@ void registered_pool::recycle(block& returned) noexcept {
   push(returned);
 }
 
-result<void> registered_pool::grow(std::uint8_t size_class, bool spare) {
+result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) {
   const std::size_t least = round_up(capacity_of(size_class), page_size());
   // Chunks double, but stay small beside the cap, since one block in use keeps a whole chunk.
   const std::size_t most = std::min(huge_page_size, cap_ / 16);
   std::size_t size = std::min(
       most, std::bit_ceil(std::max({class_bytes_[size_class], 4 * least, first_chunk_size})));
   for (;; size /= 2) {
-    auto added = add_chunk(size_class, std::max(least, size / page_size() * page_size()), spare);
+    auto added = add_chunk(size_class, std::max(least, size / page_size() * page_size()), reserve);
     if (added || size <= least || added.error() != errc::no_resources) return added;
   }
 }
 
-result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t size, bool spare) {
-  const auto ceiling = [spare](std::size_t whole) { return spare ? whole / 4 * 3 : whole; };
+result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t size, bool reserve) {
+  const auto ceiling = [reserve](std::size_t whole) { return reserve ? whole : whole / 4 * 3; };
   const auto refuse = [size](const std::string& why) {
     return failure(errc::no_resources,
                    "cannot register " + format_size(size) + " more for buffers: " + why);
@@ -97,6 +98,7 @@ result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t siz
   chunk& added =
       chunks_.emplace_back(chunk{std::move(*share), std::move(*memory), std::move(*region),
                                  std::vector<chunk_block>(size / capacity)});
+  added.reserve = reserve;
   std::byte* data = added.memory.bytes().data();
   for (chunk_block& made : added.blocks) {
     made.key = added.region.local_key();
@@ -115,7 +117,7 @@ void registered_pool::trim() noexcept {
   collect();
   free_idle_chunks();
   for (chunk& kept : chunks_) kept.used_lately = false;
-  spares_exhausted_ = false;
+  spares_exhausted_.reset();
 }
 
 void registered_pool::free_unused() noexcept {
@@ -128,7 +130,7 @@ void registered_pool::free_idle_chunks() noexcept {
     return candidate.in_use == 0 && !candidate.used_lately;
   };
   if (std::ranges::none_of(chunks_, idle)) return;
-  for (block*& first : free_) {
+  const auto remove_idle = [&](block*& first) {
     for (block** link = &first; *link != nullptr;) {
       if (idle(*static_cast<chunk_block*>(*link)->owner)) {
         *link = (*link)->next_free;
@@ -136,7 +138,9 @@ void registered_pool::free_idle_chunks() noexcept {
         link = &(*link)->next_free;
       }
     }
-  }
+  };
+  std::ranges::for_each(free_, remove_idle);
+  std::ranges::for_each(reserve_, remove_idle);
   for (const chunk& candidate : chunks_) {
     if (!idle(candidate)) continue;
     bytes_ -= candidate.memory.bytes().size();

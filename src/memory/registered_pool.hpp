@@ -4,6 +4,7 @@
 #include <rdmio/verbs/protection_domain.hpp>
 
 #include <array>
+#include <bitset>
 #include <list>
 #include <vector>
 
@@ -30,7 +31,7 @@ class registered_pool final : public block_pool {
   block_ptr take_spare(std::uint8_t size_class) noexcept {
     if (free_[size_class] == nullptr && !refill_spares(size_class)) [[unlikely]]
       return nullptr;
-    return pop(size_class);
+    return pop(free_[size_class]);
   }
 
   /// How much of the cap `take_spare` can reach.
@@ -52,13 +53,17 @@ class registered_pool final : public block_pool {
     std::vector<chunk_block> blocks;
     std::size_t in_use = 0;
     bool used_lately = true;
+    /// It lies in the last quarter, where `take_spare` must not reach.
+    bool reserve = false;
   };
 
-  block_ptr pop(std::uint8_t size_class) noexcept;
+  using free_lists = std::array<block*, size_class_count>;
+
+  block_ptr pop(block*& first) noexcept;
   void push(block& freed) noexcept;
   bool refill_spares(std::uint8_t size_class) noexcept;
-  result<void> grow(std::uint8_t size_class, bool spare);
-  result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool spare);
+  result<void> grow(std::uint8_t size_class, bool reserve);
+  result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool reserve);
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
   void free_idle_chunks() noexcept;
@@ -68,8 +73,9 @@ class registered_pool final : public block_pool {
   std::size_t cap_;
   std::size_t bytes_ = 0;
   /// Growing has failed since the last `trim`, and is too slow to try for every packet.
-  bool spares_exhausted_ = false;
-  std::array<block*, size_class_count> free_{};
+  std::bitset<size_class_count> spares_exhausted_;
+  free_lists free_{};
+  free_lists reserve_{};
   std::array<std::size_t, size_class_count> class_bytes_{};
   std::list<chunk> chunks_;
 };

@@ -42,8 +42,8 @@ class card {
   verbs::remote_address probe_target() const noexcept { return probe_target_.remote(); }
   ibv_sge probe_sink() const noexcept { return probe_sink_.slice(0, 1); }
 
-  /// The inline size to ask for: lowered to what the last queue pair got, which saves the search.
-  std::atomic<std::uint32_t> inline_size = 256;
+  /// In turn, so that the interrupts of several loops go to several processors.
+  std::uint32_t take_interrupt_vector() noexcept { return next_vector_++; }
 
   void subscribe(loop_handle loop, observer_ref observer);
   void unsubscribe(const observer_ref& observer) noexcept;
@@ -67,6 +67,7 @@ class card {
   verbs::memory_region probe_target_;
   verbs::memory_region probe_sink_;
 
+  std::atomic<std::uint32_t> next_vector_ = 0;
   std::mutex mutex_;
   std::vector<subscriber> subscribers_;
 };

@@ -101,7 +101,7 @@ class receive_credits {
 class send_slots {
  public:
   explicit send_slots(std::uint32_t depth) noexcept
-      : depth_(depth), signal_interval_(std::clamp(depth / 2, 1U, 32U)) {}
+      : depth_(depth), signal_interval_(std::min((depth + 1) / 2, 32U)) {}
 
   bool available() const noexcept { return next_ - retired_ < depth_; }
   /// Takes a slot, and returns its number.

@@ -63,7 +63,8 @@ domain::domain(loop& owner, std::shared_ptr<card> device)
     : loop_(core_of(owner)),
       card_(std::move(device)),
       self_(std::make_shared<card_observer*>(static_cast<card_observer*>(this))),
-      pool_(registered_pool::create(loop_, card_->domain())) {
+      pool_(registered_pool::create(loop_, card_->domain())),
+      vector_(card_->take_interrupt_vector()) {
   card_->subscribe(owner.handle(), self_);
 }
 
@@ -106,7 +107,8 @@ result<completion_poller*> domain::find_room(std::uint32_t entries) {
   // An advertised maximum may be out of reach, and a queue counts as locked memory.
   for (;; size /= 2) {
     auto queue = verbs::completion_queue::create(
-        card_->device(), {.capacity = std::max(size, entries), .channel = &channel_});
+        card_->device(),
+        {.capacity = std::max(size, entries), .channel = &channel_, .vector = vector_});
     if (queue) return &pollers_.emplace_back(loop_, std::move(*queue));
     if (size <= entries) return failure(queue.error());
   }
@@ -177,10 +179,9 @@ void domain::fail_all(const error& cause) noexcept {
 }
 
 bool domain::tidy() noexcept {
-  if (std::exchange(used_lately_, false)) return false;
   pool_->trim();
   pollers_.remove_if([](const completion_poller& known) { return known.unused(); });
-  return pollers_.empty() && orphans_.empty();
+  return !std::exchange(used_lately_, false) && pollers_.empty() && orphans_.empty();
 }
 
 }  // namespace rdmio::detail

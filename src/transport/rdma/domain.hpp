@@ -32,7 +32,7 @@ class domain final : private card_observer {
   /// Keeps a link until it has wound down and deletes itself.
   void adopt(rdma_link& orphan) noexcept;
 
-  /// Links that want large receive buffers share what the pool can spare.
+  /// Links that want large receive buffers share half of what the pool can spare.
   void count_hungry(int change) noexcept { hungry_links_ += change; }
   std::size_t share_of_large_buffers() const noexcept {
     return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(hungry_links_, 1));
@@ -55,6 +55,7 @@ class domain final : private card_observer {
   std::shared_ptr<card> card_;
   card::observer_ref self_;
   pool_ptr<registered_pool> pool_;
+  std::uint32_t vector_;
   verbs::completion_channel channel_;
   std::list<completion_poller> pollers_;
   list<rdma_link> orphans_;

@@ -52,6 +52,7 @@ void rdma_link::on_packet(std::size_t size) noexcept {
 
 void rdma_link::on_flags(std::uint8_t flags) noexcept {
   if ((flags & packet_header::wants_large) != 0) hardware_->receives.note_hunger();
+  if ((flags & packet_header::wants_more) != 0) hardware_->receives.note_stall();
   if ((flags & packet_header::wants_drain) != 0) drain_left_ = credits_->count();
 }
 
@@ -133,6 +134,7 @@ bool rdma_link::make_room(std::size_t wanted) noexcept {
     flush_later();
   } else if (!std::exchange(owner_waits_, true)) {
     ++stats_.credit_stalls;
+    if (!credits_->allow_packet(false)) flags_to_send_ |= packet_header::wants_more;
   }
   return opened;
 }

@@ -23,8 +23,9 @@ struct cm_endpoint {
 /// rdma_link.cpp has the data path; rdma_link_lifetime.cpp has set-up, liveness and teardown.
 class rdma_link final : public link, public list_hook<rdma_link> {
  public:
-  /// How long a closed link waits for its last packets to reach the peer.
-  static constexpr duration longest_linger = std::chrono::milliseconds(500);
+  /// How long a closed link waits for its last packets to reach the peer: time for the card
+  /// to repeat them twice.
+  static constexpr duration longest_linger = std::chrono::milliseconds(1200);
 
   /// All that the card can touch. The queue pair is last, so that it goes before its buffers.
   struct hardware {

@@ -11,14 +11,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Enough for inline SENDs to ask for a completion only once in 16.
-constexpr std::uint32_t least_send_depth = 32;
+/// Cards round a send queue up to a power of two, so the probe's slot comes out of the depth.
 constexpr std::uint32_t probe_slots = 1;
+/// Enough for inline SENDs to ask for a completion only once in 16.
+constexpr std::uint32_t least_send_depth = 32 - probe_slots;
+constexpr std::uint32_t wanted_inline_size = 256;
 
-/// The first silent tick sends a probe, and the third gives up. With the tick before them, that is
-/// within four fifths of `peer_timeout`.
-constexpr int ticks_per_timeout = 5;
-constexpr int silent_ticks_to_death = 3;
+/// One fifth of `peer_timeout` in silence sends a probe, and three give up. With the tick before
+/// them, that is within four fifths.
+constexpr int fifths_to_death = 3;
+/// Ticks also take back the buffers of an idle link, however long `peer_timeout` is.
+constexpr duration longest_tick = 2s;
+
+int ticks_per_fifth(duration peer_timeout) noexcept {
+  return static_cast<int>((peer_timeout / 5 + longest_tick - 1ns) / longest_tick);
+}
 
 /// The card's wait for an acknowledgement is 4.096 µs times 2 to this power. All its retries should
 /// fit into `peer_timeout`, and none should take more than about half a second.
@@ -55,8 +62,8 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
   }
 
   const std::uint32_t receive_depth = std::min(settings.queue_depth, most_requests);
-  std::uint32_t send_depth =
-      std::min(std::max(settings.queue_depth, least_send_depth), most_requests - probe_slots);
+  std::uint32_t send_depth = std::min(
+      std::max(settings.queue_depth - probe_slots, least_send_depth), most_requests - probe_slots);
   const bool iwarp = device.device().is_iwarp();
   offer_ = {.mtu = static_cast<std::uint8_t>(
                 !iwarp && port->link_layer == IBV_LINK_LAYER_ETHERNET ? port->active_mtu : 0),
@@ -81,7 +88,7 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
                                      {.send_completions = &(*poller)->queue(),
                                       .send_depth = send_depth + probe_slots,
                                       .receive_depth = receive_depth,
-                                      .inline_size = device.inline_size});
+                                      .inline_size = wanted_inline_size});
   };
   auto pair = create_pair();
   // A card may advertise a deeper send queue than it can make.
@@ -91,8 +98,6 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
     pair = create_pair();
   }
   if (!pair) return failure(pair.error());
-  if (const std::uint32_t got = pair->capacity().max_inline_data; got < device.inline_size)
-    device.inline_size = got;
 
   hardware_ =
       std::make_shared<hardware>(std::move(cm), send_depth, receive_depth, offer_.large_class);
@@ -182,7 +187,7 @@ void rdma_link::drain_input() noexcept {
 
 void rdma_link::tick_later() noexcept {
   // On a grid, so that the ticks of many links share one wake-up.
-  const duration step = peer_timeout_ / ticks_per_timeout;
+  const duration step = peer_timeout_ / 5 / ticks_per_fifth(peer_timeout_);
   const auto steps = (loop().now().time_since_epoch() + step / 2) / step + 1;
   timer_.start(loop(), time_point(steps * step), continuation::to<&rdma_link::tick>(this));
 }
@@ -192,7 +197,7 @@ void rdma_link::tick() noexcept {
   if (!heard_ && probing_) poller_->drain();
   if (!usable()) return;
   silent_ticks_ = std::exchange(heard_, false) || !may_speak_ ? 0 : silent_ticks_ + 1;
-  if (silent_ticks_ >= silent_ticks_to_death) {
+  if (silent_ticks_ >= fifths_to_death * ticks_per_fifth(peer_timeout_)) {
     const bool port_down = domain_.port_is_down(hardware_->endpoint.id.device_port());
     return fail({errc::peer_lost, "the peer's card has not answered within peer_timeout (" +
                                       format_duration(peer_timeout_) +
@@ -200,7 +205,7 @@ void rdma_link::tick() noexcept {
                                                  : "): the link is cut or the host is down")});
   }
   tick_later();
-  if (silent_ticks_ > 0 && !probing_) probe();
+  if (silent_ticks_ >= ticks_per_fifth(peer_timeout_) && !probing_) probe();
   if (hardware_->receives.review() && usable()) {
     flags_to_send_ |= packet_header::wants_drain;
     flush_later();

@@ -59,6 +59,8 @@ struct packet_header {
   static constexpr std::uint8_t wants_large = 1;
   /// The sender is idle, and asks for its receives to be used up so that it can take them back.
   static constexpr std::uint8_t wants_drain = 2;
+  /// The sender has had to wait for credit.
+  static constexpr std::uint8_t wants_more = 4;
 
   credit_return credits;
   std::uint8_t flags = 0;

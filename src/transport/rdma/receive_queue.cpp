@@ -8,6 +8,8 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::uint32_t longest_chain = 16;
+/// Traffic that never waits for credit gets this many receives, so that they are posted in batches.
+constexpr std::uint32_t comfortable_receives = 16;
 
 }  // namespace
 
@@ -16,6 +18,7 @@ receive_queue::receive_queue(std::uint32_t depth, std::uint8_t large_class)
       mask_(std::bit_ceil(depth) - 1),
       credits_(depth),
       depth_(depth),
+      ceiling_(depth),
       large_class_(large_class) {}
 
 result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
@@ -39,63 +42,74 @@ void receive_queue::set_hungry(bool hungry) noexcept {
 }
 
 bool receive_queue::review() noexcept {
-  const bool idle = std::exchange(data_packets_, 0) == 0 && !std::exchange(grew_lately_, false);
+  const bool grew = std::exchange(grew_lately_, false);
+  const bool idle = std::exchange(data_packets_, 0) == 0 && !grew;
   if (!std::exchange(asked_lately_, false)) set_hungry(false);
-  shrinking_ = idle && (size() > least_receives || large_count_ > 0);
-  return shrinking_;
+  const bool pressed = std::exchange(stalled_lately_, false) || hungry_;
+  ceiling_ = idle ? least_receives : pressed ? depth_ : std::min(depth_, comfortable_receives);
+  return idle && (size() > least_receives || large_count_ > 0);
 }
 
 result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
-  if (hungry_ || shrinking_ || large_count_ > 0 || (size() < depth_ && data_packets_ >= 2 * size()))
-    resize();
+  if (hungry_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
   return post(pair, true);
 }
 
-bool receive_queue::may_add_large() const noexcept {
-  return hungry_ &&
-         (large_count_ + 1) * capacity_of(large_class_) <= home_->share_of_large_buffers();
+bool receive_queue::growth_is_due() const noexcept {
+  return peer_stalled_ ||
+         (size() < std::min(depth_, comfortable_receives) && data_packets_ >= 2 * size());
 }
 
-void receive_queue::swap_for(block_ptr& buffer, std::uint8_t size_class) noexcept {
-  block_ptr other = home_->pool().take_spare(size_class);
-  if (!other) return;
-  buffer = std::move(other);
-  large_count_ = size_class == small_class ? large_count_ - 1 : large_count_ + 1;
+std::size_t receive_queue::most_large() const noexcept {
+  // Below that an equal share would serve nobody, so those who came first keep theirs.
+  constexpr std::size_t useful = 2;
+  return std::max(useful, home_->share_of_large_buffers() / capacity_of(large_class_));
 }
 
 void receive_queue::resize() noexcept {
-  shrinking_ = shrinking_ && data_packets_ == 0;
-  while (shrinking_ && unposted() > 0 && size() > least_receives) {
+  const bool growing = growth_is_due();
+  while (!growing && unposted() > 0 && size() > ceiling_) {
     const block_ptr dropped = std::move(ring_[--tail_ & mask_]);
     if (dropped->size_class != small_class) --large_count_;
   }
-
-  // While the peer is hungry, a small buffer among large ones would only slow it.
-  const auto may_grow = [this] { return !hungry_ || large_count_ == 0 || may_add_large(); };
-  const std::uint32_t waiting_end = tail_;
-  for (std::uint32_t i = posted_; i != waiting_end; ++i) {
-    block_ptr& buffer = ring_[i & mask_];
-    if (buffer->size_class == small_class) {
-      if (may_add_large()) swap_for(buffer, large_class_);
-    } else if (!hungry_ ||
-               large_count_ * capacity_of(large_class_) > home_->share_of_large_buffers()) {
-      swap_for(buffer, small_class);
-    }
-  }
-
-  if (size() < depth_ && data_packets_ >= (hungry_ ? 1 : 2) * size()) {
-    data_packets_ = 0;
-    grew_lately_ = true;
-    for (const std::uint32_t target = std::min(2 * size(), depth_);
-         size() < target && may_grow();) {
-      const bool large = may_add_large();
-      block_ptr added = home_->pool().take_spare(large ? large_class_ : small_class);
-      if (!added) break;
-      ring_[tail_++ & mask_] = std::move(added);
-      large_count_ += large ? 1 : 0;
-    }
-  }
+  for (std::uint32_t i = posted_; i != tail_; ++i) choose_size(ring_[i & mask_]);
+  if (growing) grow();
   repost_batch_ = std::clamp(size() / 4, least_receives / 2, longest_chain);
+}
+
+void receive_queue::choose_size(block_ptr& buffer) noexcept {
+  if (buffer->size_class == small_class) {
+    block_ptr large = may_add_large() ? home_->pool().take_spare(large_class_) : nullptr;
+    if (!large) return;
+    buffer = std::move(large);
+    ++large_count_;
+  } else if (!hungry_ || large_count_ > most_large()) {
+    // From the reserve if need be, since this frees far more than it takes.
+    auto small = home_->pool().take(small_class);
+    if (!small) return;
+    buffer = std::move(*small);
+    --large_count_;
+  }
+}
+
+void receive_queue::grow() noexcept {
+  const std::uint32_t target = std::min(2 * size(), depth_);
+  ceiling_ = std::max(ceiling_, target);
+  data_packets_ = 0;
+  peer_stalled_ = false;
+  grew_lately_ = true;
+  while (size() < target) {
+    const bool large = may_add_large();
+    // While the peer is hungry, a small buffer among large ones would only slow it.
+    if (!large && hungry_ && large_count_ > 0) return;
+    block_ptr added = home_->pool().take_spare(large ? large_class_ : small_class);
+    if (!added && large && large_count_ == 0) {
+      added = home_->pool().take_spare(small_class);
+    }
+    if (!added) return;
+    large_count_ += added->size_class != small_class ? 1 : 0;
+    ring_[tail_++ & mask_] = std::move(added);
+  }
 }
 
 result<void> receive_queue::post(const verbs::queue_pair& pair, bool as_credit) noexcept {

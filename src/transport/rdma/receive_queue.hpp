@@ -9,8 +9,8 @@
 
 namespace rdmio::detail {
 
-/// A link's receive buffers, which follow demand: a few small ones while it is idle, more while
-/// packets keep coming, and large ones while the peer asks for them.
+/// A link's receive buffers, which follow demand: a few small ones while it is idle, some more
+/// while packets keep coming, and more still or large ones while the peer asks for them.
 class receive_queue {
  public:
   receive_queue(std::uint32_t depth, std::uint8_t large_class);
@@ -30,6 +30,7 @@ class receive_queue {
 
   void note_data() noexcept { ++data_packets_; }
   void note_hunger() noexcept;
+  void note_stall() noexcept { peer_stalled_ = stalled_lately_ = true; }
 
   std::uint32_t unposted() const noexcept { return tail_ - posted_; }
   bool worth_reposting() const noexcept { return unposted() >= repost_batch_; }
@@ -44,8 +45,11 @@ class receive_queue {
   std::uint32_t size() const noexcept { return tail_ - head_; }
   void set_hungry(bool hungry) noexcept;
   void resize() noexcept;
-  void swap_for(block_ptr& buffer, std::uint8_t size_class) noexcept;
-  bool may_add_large() const noexcept;
+  void choose_size(block_ptr& buffer) noexcept;
+  bool growth_is_due() const noexcept;
+  void grow() noexcept;
+  std::size_t most_large() const noexcept;
+  bool may_add_large() const noexcept { return hungry_ && large_count_ < most_large(); }
   result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
 
   /// From `head_` to `posted_` the card has them, oldest first; from there to `tail_` they wait.
@@ -62,12 +66,17 @@ class receive_queue {
   domain* home_ = nullptr;
   std::uint64_t work_id_ = 0;
   std::uint32_t depth_;
+  /// Used buffers past this number are not posted again.
+  std::uint32_t ceiling_;
   std::uint8_t large_class_;
   std::uint32_t large_count_ = 0;
   bool hungry_ = false;
+  /// Since the last growth.
+  bool peer_stalled_ = false;
+  // Since the last review.
   bool asked_lately_ = false;
+  bool stalled_lately_ = false;
   bool grew_lately_ = false;
-  bool shrinking_ = false;
 };
 
 }  // namespace rdmio::detail
