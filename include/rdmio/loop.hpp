@@ -29,13 +29,14 @@ struct loop_options {
   wait_mode wait = wait_mode::adaptive;
   duration spin_time = std::chrono::microseconds(50);
   /// Replaces the steady clock, and then decides alone how the loop waits. It must outlive the
-  /// loop.
+  /// loop. Under `poll` and `arm` only its `now` is used.
   rdmio::clock* clock = nullptr;
   /// The most threads that run calls which can block, such as name look-ups. They exist only while
   /// such a call runs. With 0 the calls run on the loop's thread, which makes tests repeatable.
   unsigned worker_threads = 64;
   /// The most memory for putting together messages that are larger than their connection's window.
-  /// More of them wait their turn. One is always let through, whatever its size.
+  /// More of them wait their turn. One is always let through, whatever its size, and so is one
+  /// that a cancelled `receive_into` had asked for.
   std::size_t reassembly_budget = std::size_t{256} << 20;
   /// The most registered memory in this loop's buffer pool on each RDMA device. All pools of the
   /// process together also stay under half of the locked-memory limit.
@@ -94,10 +95,10 @@ class loop {
   void stop() noexcept;
 
   /// Starts a task on the next turn, and drops its result. A callable that returns a task is kept
-  /// until that task ends, so a lambda may capture.
+  /// until that task ends, so a lambda may capture. Any other operation starts at once.
   template <detail::spawnable Work>
   void spawn(Work work) {
-    spawn_task(detail::as_plain_task(std::move(work)));
+    spawn_task(detail::as_plain_task(std::move(work)), detail::starts_when_spawned<Work>);
   }
 
   /// Each of these four yields `result<void>`, which is an error if the wait was cancelled.
@@ -126,7 +127,7 @@ class loop {
   using starter = bool (*)(detail::operation_node&, const detail::start_context&);
 
   void run_until(detail::operation_node& work, starter start);
-  void spawn_task(task<> work);
+  void spawn_task(task<> work, bool at_once);
 
   std::unique_ptr<detail::loop_core> core_;
 };

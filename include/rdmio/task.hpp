@@ -137,6 +137,15 @@ concept operation_factory = std::invocable<F&> && operation<std::invoke_result_t
 template <class T>
 concept spawnable = operation<T> || operation_factory<T>;
 
+template <class T>
+inline constexpr bool is_task = false;
+template <class T>
+inline constexpr bool is_task<task<T>> = true;
+
+/// A send or the like refers to its connection, which need only exist when it starts.
+template <class Work>
+inline constexpr bool starts_when_spawned = operation<Work> && !is_task<Work>;
+
 /// Runs `work` and drops its result. A callable lives in this frame, and so outlives its coroutine.
 template <spawnable Work>
 task<> keep_and_run(Work work) {
@@ -158,4 +167,12 @@ task<> as_plain_task(Work work) {
 }
 
 }  // namespace detail
+
+/// Gives any operation a type that can be named, such as for a vector to pass to `when_all`.
+/// It costs a coroutine frame.
+template <operation Operation>
+task<typename Operation::result_type> as_task(Operation work) {
+  co_return co_await work;
+}
+
 }  // namespace rdmio

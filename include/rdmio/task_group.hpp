@@ -46,9 +46,10 @@ class task_group {
   ~task_group();
 
   /// Starts a task, or the one that a callable returns, on the loop's next turn.
+  /// Any other operation starts at once.
   template <detail::spawnable Work>
   void spawn(Work work) {
-    spawn_task(detail::as_plain_task(std::move(work)));
+    spawn_task(detail::as_plain_task(std::move(work)), detail::starts_when_spawned<Work>);
   }
 
   /// Fails the tasks' pending and future operations with `errc::cancelled`, also in tasks that are
@@ -67,7 +68,7 @@ class task_group {
   friend detail::join_operation;
   friend detail::spawned_task;
 
-  void spawn_task(task<> work);
+  void spawn_task(task<> work, bool at_once);
   void stop(errc why) noexcept;
   void task_finished(std::exception_ptr thrown) noexcept;
   void release_joiners() noexcept;

@@ -11,6 +11,7 @@ loop_core& core_of(loop& owner) noexcept { return *owner.core_; }
 bool sleep_operation::start(const start_context& context) {
   if (context.stopped()) return refuse(context.stop);
   if (delay_ <= duration::zero()) {
+    loop_.give_way();
     wake();
   } else {
     timer_.start(loop_, delay_, continuation::to<&sleep_operation::wake>(this));
@@ -74,8 +75,11 @@ void loop::run_until(detail::operation_node& work, starter start) {
 void loop::run() { core_->run_while_busy(); }
 void loop::stop() noexcept { core_->request_stop(); }
 
-void loop::spawn_task(task<> work) {
-  core_->adopt(std::make_unique<detail::spawned_task>(*core_, std::move(work), nullptr, errc{}));
+void loop::spawn_task(task<> work, bool at_once) {
+  auto spawned = std::make_unique<detail::spawned_task>(*core_, std::move(work), nullptr, errc{});
+  detail::spawned_task& added = *spawned;
+  core_->adopt(std::move(spawned));
+  if (at_once) added.start_now();
 }
 
 detail::sleep_operation loop::sleep(duration delay) noexcept { return {*core_, delay}; }

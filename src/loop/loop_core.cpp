@@ -13,12 +13,14 @@ constexpr int task_budget = 512;
 
 /// The most idle turns between looks at the clock. A turn with work counts for several.
 constexpr int longest_stride = 256;
-constexpr int busy_turn_weight = 8;
+constexpr int busy_turn_weight = 32;
 constexpr duration look_interval = 20us;
 
 /// After an event, a spinning loop asks epoll on every turn for this long; later only now and then.
 constexpr duration event_afterglow = 100us;
 constexpr duration quiet_check_interval = 100us;
+
+constexpr int most_catch_up_rounds = 64;
 
 /// This many pollers may stay hot however idle they are.
 constexpr int always_hot = 4;
@@ -167,6 +169,8 @@ inline bool loop_core::run_ready() {
     budget_ = task_budget;
     batch.pop_front().next();
     running_root_ = nullptr;
+    // A task that has yielded, willingly or not, may have taken long.
+    if (budget_ <= 0) countdown_ = 0;
   } while (!batch.empty());
   return true;
 }
@@ -184,11 +188,17 @@ bool loop_core::look_outside() {
   const bool replaced_clock = options_.clock != nullptr;
   const bool eventful = moment - last_event_ < event_afterglow;
   bool worked = false;
-  // Input before timers: after a pause, a reply that has arrived beats its deadline.
-  if (replaced_clock || eventful || moment - last_check_ >= quiet_check_interval) {
+  const bool due = timers_.next_deadline() <= moment;
+  if (replaced_clock || eventful || due || moment - last_check_ >= quiet_check_interval) {
     worked = check_descriptors(moment, false);
   }
-  worked |= timers_.expire(moment);
+  if (due) {
+    // Input before timers: after a pause, a reply that has arrived beats its deadline.
+    for (int left = most_catch_up_rounds; left > 0 && reactor_.may_have_more(); --left)
+      reactor_.dispatch(false);
+    worked |= poll_hot();
+    worked |= timers_.expire(moment);
+  }
   if (moment - last_cooling_ >= cooling_interval) {
     last_cooling_ = moment;
     cool_idle_pollers();

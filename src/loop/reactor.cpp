@@ -57,6 +57,7 @@ bool reactor::dispatch(bool wait) {
   const int count =
       ::epoll_wait(fd(), events_.data(), static_cast<int>(events_.size()), wait ? -1 : 0);
   event_count_ = std::max(count, 0);
+  batch_was_full_ = count == std::ssize(events_);
   for (int i = 0; i < event_count_; ++i) {
     if (auto* ready = static_cast<watch*>(events_[i].data.ptr)) {
       ready->reported_ = events_[i].events;

@@ -48,6 +48,8 @@ class reactor {
   int fd() const noexcept { return epoll_.get(); }
   /// Calls the watches that are ready, and returns whether there were any.
   bool dispatch(bool wait);
+  /// Whether the last `dispatch` fetched as many events as it can.
+  bool may_have_more() const noexcept { return batch_was_full_; }
   /// Makes sure that a wait ends within `delay`.
   void wake_within(duration delay) noexcept;
 
@@ -61,6 +63,7 @@ class reactor {
   time_point alarm_time_ = time_point::max();
   std::array<epoll_event, 64> events_{};
   int event_count_ = 0;
+  bool batch_was_full_ = false;
   watch alarm_watch_;
 };
 

@@ -22,6 +22,15 @@ class spawned_task final : public detached {
     work_.cancel(why);
   }
 
+  /// Rather than on the next turn. It may finish, and so destroy itself, in this call.
+  void start_now() {
+    scheduler& loop = *context_.loop;
+    const void* const outer = loop.running_root();
+    work_.unlink();
+    start();
+    loop.enter(outer);
+  }
+
   void leave_group() noexcept { group_ = nullptr; }
 
  private:

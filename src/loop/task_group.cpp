@@ -45,9 +45,11 @@ task_group::~task_group() {
   if (thrown_) loop_.report(std::move(thrown_));
 }
 
-void task_group::spawn_task(task<> work) {
-  tasks_.push_back(*std::make_unique<spawned_task>(loop_, std::move(work), this, stop_).release());
+void task_group::spawn_task(task<> work, bool at_once) {
+  auto& added = *std::make_unique<spawned_task>(loop_, std::move(work), this, stop_).release();
+  tasks_.push_back(added);
   ++size_;
+  if (at_once) added.start_now();
 }
 
 void task_group::stop(errc why) noexcept {

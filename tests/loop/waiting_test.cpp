@@ -257,5 +257,23 @@ TEST_F(embedding, the_descriptor_is_readable_only_while_there_is_work) {
   EXPECT_FALSE(readable_within(loop_.fd(), 0ms));
 }
 
+TEST(spinning_loop, looks_at_its_timers_whenever_a_slow_task_yields) {
+  loop owner({.wait = wait_mode::spin});
+  const int chunks = owner.run([&]() -> task<int> {
+    // Idle turns teach the loop to look at the clock rarely.
+    co_await owner.sleep(5ms);
+    int count = 0;
+    for (; count < 5; ++count) {
+      bool fired = false;
+      owner.sleep(1ns).then([&](const result<>& /*slept*/) { fired = true; });
+      co_await owner.yield();
+      co_await owner.yield();
+      if (!fired) break;
+    }
+    co_return count;
+  });
+  EXPECT_EQ(chunks, 5);
+}
+
 }  // namespace
 }  // namespace rdmio::test

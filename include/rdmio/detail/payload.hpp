@@ -21,10 +21,13 @@ concept has_bytes = requires(const T& value) {
   { value.bytes() } -> std::convertible_to<byte_view>;
 };
 
-/// A string literal or a C string, which ends before its NUL.
 template <class T>
-concept c_string =
-    std::same_as<std::decay_t<T>, const char*> || std::same_as<std::remove_cvref_t<T>, char*>;
+concept c_string = std::same_as<std::remove_cvref_t<T>, const char*> ||
+                   std::same_as<std::remove_cvref_t<T>, char*>;
+
+template <class T>
+concept char_array = std::is_array_v<std::remove_cvref_t<T>> &&
+                     std::same_as<std::remove_extent_t<std::remove_cvref_t<T>>, char>;
 
 template <class T>
 concept byte_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
@@ -38,6 +41,12 @@ template <payload T>
 byte_view view_of(T&& part) noexcept {
   if constexpr (c_string<T>) {
     return std::as_bytes(std::span<const char>(std::string_view(part)));
+  } else if constexpr (char_array<T>) {
+    static_assert(std::is_const_v<std::remove_reference_t<T>>,
+                  "a char array could mean its text or all of it: pass a string_view or a span");
+    // A literal's NUL is not part of it.
+    return std::as_bytes(
+        std::span(part, std::size(part) - (part[std::size(part) - 1] == 0 ? 1 : 0)));
   } else if constexpr (byte_range<T>) {
     return std::as_bytes(std::span(std::ranges::data(part), std::ranges::size(part)));
   } else {

@@ -114,6 +114,8 @@ class scheduler {
   /// False once the running task has had its share of operations that completed at once.
   bool may_continue() noexcept { return --budget_ > 0; }
 
+  void give_way() noexcept { budget_ = 0; }
+
   void adopt(std::unique_ptr<detached> work) noexcept { detached_.push_back(*work.release()); }
   /// Has `run` or `poll` throw this.
   void report(std::exception_ptr thrown) noexcept;
