@@ -48,6 +48,13 @@ class connector {
     return cause == errc::refused || cause == errc::unreachable || cause == errc::peer_lost;
   }
 
+  /// Of several addresses' failures: what the server said, then what may pass, then the rest.
+  static int weight(const error& cause) noexcept {
+    if (cause == errc::timed_out || cause == errc::no_device) return 0;
+    if (cause == errc::unreachable) return 1;
+    return may_pass(cause) ? 2 : 3;
+  }
+
   task<result<connection>> try_once() {
     auto found = co_await find_path();
     if (!found) co_return failure(found.error());
@@ -82,11 +89,14 @@ class connector {
       const auto left = static_cast<duration::rep>(addresses->size() - i);
       const duration share = (deadline_ - loop_.now()) / left;
       auto found = co_await open_path(loop_, server.scheme, (*addresses)[i], settings_.link,
-                                      loop_.now() + share)
+                                      later(loop_.now(), share))
                        .timeout(left == 1 ? duration::max() : share);
-      if (found || found.error() == errc::cancelled || loop_.now() >= deadline_) co_return found;
-      // An answer from the server says more than the lack of one.
-      if (!best_failure || may_pass(*best_failure)) best_failure = found.error();
+      if (found) co_return found;
+      // Fails if it was the caller who gave up.
+      const auto going = co_await loop_.yield();
+      if (!going) co_return failure(going.error());
+      if (!best_failure || weight(found.error()) > weight(*best_failure))
+        best_failure = found.error();
     }
     co_return failure(*best_failure);
   }

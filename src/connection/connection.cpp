@@ -15,6 +15,7 @@ bool send_at_once(connection_core* connection, byte_view bytes) noexcept {
 }
 
 bool request::submit(errc stop) {
+  if (stop != errc{} && what == kind::close && connection != nullptr) connection->abort();
   if (stop != errc{}) return refuse(stop);
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
 }

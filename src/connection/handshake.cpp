@@ -39,9 +39,7 @@ result<void> handshake::attach(result<link_ptr> opened) {
 
 void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noexcept {
   const std::size_t size = frame_size(payload.size());
-  if (failure_) return;
-  // A handshake is too short to use up what a working link starts with.
-  if (!link_->reserve(size)) return;
+  if (failure_ || !link_->reserve(size)) return;
   copy_bytes(
       start_frame(link_->cursor(), {static_cast<std::uint32_t>(payload.size()), type, flags}),
       payload);
@@ -63,6 +61,8 @@ task<result<routes>> handshake::survey() {
 }
 
 task<result<connection>> handshake::greet(std::string greeting, std::string why_this_path) {
+  const auto ready = co_await room();
+  if (!ready) co_return failure(ready.error());
   why_this_path_ = std::move(why_this_path);
   send(frame_type::hello, our_hello(std::move(greeting)));
   const auto reply = co_await next();
@@ -126,6 +126,8 @@ void handshake::give_up(error cause) noexcept {
 }
 
 bool handshake::answer(next_operation& asking) noexcept {
+  if (asking.for_room_)
+    return failure_ ? asking.refuse(*failure_) : link_->reserve(link::assured_room);
   // A frame comes before the failure: a rejection is followed by a hang-up.
   if (!frame_) return failure_ && asking.refuse(*failure_);
   asking.outcome = std::move(*frame_);

@@ -20,14 +20,18 @@ class handshake final : public link_events {
  public:
   class [[nodiscard]] next_operation : public awaitable<next_operation, waiting_node<setup_frame>> {
    public:
-    explicit next_operation(handshake& source) noexcept : source_(source) {}
+    next_operation(handshake& source, bool for_room) noexcept
+        : source_(source), for_room_(for_room) {}
 
     scheduler* home() const noexcept { return &source_.loop_; }
     bool start(const start_context& context);
     void cancel(errc why) noexcept;
 
    private:
+    friend handshake;
+
     handshake& source_;
+    bool for_room_;
   };
 
   handshake(loop_core& loop, const link_settings& settings) noexcept
@@ -40,9 +44,12 @@ class handshake final : public link_events {
   const link_description& description() const noexcept { return link_->description(); }
   bool broken() const noexcept { return failure_.has_value(); }
 
+  /// A fresh link has room. For a later frame, wait for `room` first.
   /// If the link has failed, `next` says so.
   void send(frame_type type, byte_view payload, std::uint8_t flags = 0) noexcept;
-  next_operation next() noexcept { return next_operation(*this); }
+  next_operation next() noexcept { return {*this, false}; }
+  /// Yields an empty frame.
+  next_operation room() noexcept { return {*this, true}; }
 
   // The client's steps.
   task<result<routes>> survey();
@@ -52,7 +59,7 @@ class handshake final : public link_events {
   result<connection> welcome(const hello& client, std::string reply);
 
   std::size_t on_input(byte_view bytes, block* lender) override;
-  void on_room() override {}
+  void on_room() override { wake(); }
   void on_lost(error cause) override;
 
  private:

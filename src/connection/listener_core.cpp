@@ -55,7 +55,8 @@ result<listener> listener_core::start(loop& owner, listen_settings settings) {
 
 result<listener> listener_core::join(loop& owner, std::shared_ptr<listener_group> group) {
   auto core = std::make_unique<listener_core>(owner, std::move(group));
-  if (const auto joined = core->group_->join({owner.handle(), core->self_}); !joined)
+  if (const auto joined = core->group_->join({.loop = owner.handle(), .listener = core->self_});
+      !joined)
     return failure(joined.error());
   return listener(std::move(core));
 }
@@ -105,13 +106,20 @@ void listener_core::loop_ending() noexcept {
 
 void listener_core::on_arrival(std::unique_ptr<arrival> client) {
   const auto chosen = group_->next(client->kind());
-  if (chosen.listener == self_) return admit(std::move(client));
-  chosen.loop.post([listener = chosen.listener, client = std::move(client)]() mutable {
-    if (*listener != nullptr) (*listener)->admit(std::move(client));
+  if (chosen.listener == self_ || chosen.is_swamped()) return admit(std::move(client));
+  chosen.post([client = std::move(client)](listener_core& member) mutable {
+    member.admit(std::move(client));
   });
 }
 
 void listener_core::on_exhausted() {
+  for (const auto& known : group_->members()) {
+    if (!known.is_swamped())
+      known.post([](listener_core& member) { member.drop_slow_handshakes(); });
+  }
+}
+
+void listener_core::drop_slow_handshakes() {
   const time_point cut_off = loop_->now() - slow_handshake;
   for (int left = evictions_at_once;
        left > 0 && !attempts_.empty() && attempts_.front().since <= cut_off; --left) {
@@ -154,7 +162,9 @@ task<> listener_core::shake_hands(arrival& client) {
     frame = co_await talk.next();
   }
   if (!frame || frame->header.type != frame_type::hello || talk.broken()) co_return;
-  if (const auto said = decode_hello(frame->payload)) decide(talk, *said);
+  const auto said = decode_hello(frame->payload);
+  const auto ready = co_await talk.room();
+  if (said && ready) decide(talk, *said);
 }
 
 void listener_core::decide(handshake& talk, const hello& client) {

@@ -47,6 +47,7 @@ class listener_core final : private acceptor_events, private dependent {
   void loop_ending() noexcept override;
 
   void admit(std::unique_ptr<arrival> client);
+  void drop_slow_handshakes();
   task<> run_attempt(std::unique_ptr<arrival> client, std::list<attempt>::iterator entry);
   task<> shake_hands(arrival& client);
   void decide(handshake& talk, const hello& client);

@@ -2,6 +2,7 @@
 
 #include <rdmio/loop.hpp>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -25,8 +26,15 @@ using listener_ref = std::shared_ptr<listener_core*>;
 class listener_group {
  public:
   struct member {
+    /// Has the member's loop call `work`, if the listener is still open by then.
+    void post(std::move_only_function<void(listener_core&)> work) const;
+    /// Whether its loop has stalled, so that more posts would only pile up.
+    bool is_swamped() const noexcept { return *unserved >= 256; }
+
     loop_handle loop;
     listener_ref listener;
+    /// Shared with the posts, which count themselves off.
+    std::shared_ptr<std::atomic<int>> unserved = std::make_shared<std::atomic<int>>(0);
   };
 
   explicit listener_group(listen_settings given) : settings(std::move(given)) {}
@@ -35,6 +43,7 @@ class listener_group {
   void leave(const listener_ref& listener) noexcept;
   /// Whose turn it is. Call it only while there is a member.
   member next(transport_kind kind);
+  std::vector<member> members();
   /// No more clients will come. Tells the members, each on its own loop.
   void end(const error& cause) noexcept;
 

@@ -101,7 +101,10 @@ task<result<path>> choose_path(loop& owner, ip_address server, const link_settin
     const duration time = last_chance ? left - left / 16 : std::min(left / 2, longest_try);
     auto found = co_await try_transport(owner, kind, *known, settings, time);
     if (found) found->reason = reasons;
-    if (found || found.error() == errc::cancelled) co_return found;
+    if (found) co_return found;
+    // Fails if it was the caller who gave up.
+    const auto going = co_await owner.yield();
+    if (!going) co_return failure(going.error());
     note(kind, found.error().message());
   }
 

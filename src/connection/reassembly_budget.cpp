@@ -11,6 +11,8 @@ class reassembly_budget final : public service {
     grant();
   }
 
+  void overdraw(std::size_t size) noexcept { used_ += size; }
+
   void remove(reassembly_claim& claim) noexcept {
     if (!claim.linked()) used_ -= claim.size_;
     claim.unlink();
@@ -37,6 +39,14 @@ void reassembly_claim::make(loop_core& loop, std::size_t size, continuation gran
   size_ = size;
   granted_ = granted;
   budget_->add(*this);
+}
+
+void reassembly_claim::seize(loop_core& loop, std::size_t size) {
+  if (held()) return;
+  drop();
+  budget_ = &loop.use<reassembly_budget>();
+  size_ = size;
+  budget_->overdraw(size);
 }
 
 void reassembly_claim::drop() noexcept {

@@ -16,6 +16,8 @@ class reassembly_claim : public list_hook<reassembly_claim> {
 
   /// Calls `granted` now or later. Does nothing if a claim has been made already.
   void make(loop_core& loop, std::size_t size, continuation granted);
+  /// Makes sure that a claim is held, even if that overdraws the budget.
+  void seize(loop_core& loop, std::size_t size);
   void drop() noexcept;
   bool held() const noexcept { return budget_ != nullptr && !linked(); }
 

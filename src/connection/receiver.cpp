@@ -196,6 +196,8 @@ bool receiver::on_begin(std::uint64_t size) noexcept {
 
 bool receiver::assemble_in_own_memory() noexcept {
   incoming_.borrower = nullptr;
+  // It was granted to a `receive_into` that has been cancelled since, and cannot be held back.
+  if (incoming_.size > window_.size()) claim_.seize(loop_, incoming_.size);
   incoming_.storage = pool_.take(incoming_.size);
   if (!incoming_.storage) return lack_memory(incoming_.size);
   copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});

@@ -36,6 +36,7 @@ sender::sender(link& out, control_outbox& control, connection_stats& stats, std:
       stats_(stats),
       control_(control),
       max_message_size_(max_message_size) {
+  pump_later_.next = continuation::to<&sender::pump>(this);
   settle_waiters();
 }
 
@@ -105,7 +106,9 @@ bool sender::withdraw(request& pending, errc why) noexcept {
   pending.fail(link_.loop(), why);
   if (pending.what == kind::stream_bytes && reached.sent > 0) return false;
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
-  pump();
+  // Not now: the requests behind it may be about to be cancelled with it, and must not slip past.
+  fast_path_limit_ = 0;
+  if (!pump_later_.linked()) link_.loop().make_ready(pump_later_);
   return true;
 }
 

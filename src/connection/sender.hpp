@@ -116,6 +116,7 @@ class sender {
   std::uint64_t announcements_ = 0;
   bool stalled_ = false;
   copied_message copy_;
+  operation_node pump_later_;
 
   request_queue awaiting_room_;
   request_queue awaiting_confirmation_;

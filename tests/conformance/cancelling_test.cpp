@@ -220,5 +220,23 @@ TEST_P(cancelling, at_random_delivers_exactly_the_sends_that_succeeded) {
   }
 }
 
+TEST_P(cancelling, several_sends_at_once_lets_no_later_one_slip_past) {
+  open(narrow());
+  auto both = start(when_all(client_.send(pattern(8 * kib)), client_.send("behind it")));
+  both.cancel();
+  const auto [large, small] = both.wait();
+  EXPECT_FAILS(large, errc::cancelled);
+  EXPECT_FAILS(small, errc::cancelled);
+  EXPECT_TRUE(works(client_, server_));
+}
+
+TEST_P(cancelling, close_before_its_start_aborts_too) {
+  open();
+  std::stop_source stop;
+  stop.request_stop();
+  EXPECT_FAILS(run(client_.close().stop_on(stop.get_token())), errc::cancelled);
+  EXPECT_FALSE(client_.is_open());
+}
+
 }  // namespace
 }  // namespace rdmio::test

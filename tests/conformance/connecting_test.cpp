@@ -310,5 +310,10 @@ TEST_P(connecting, an_option_out_of_range_is_named) {
   EXPECT_FAILS(dial({}, "?window=lots"), errc::invalid_argument, "lots");
 }
 
+TEST_P(connecting, may_have_no_deadline) {
+  serve();
+  EXPECT_OK(dial({.timeout = duration::max(), .retry = true}));
+}
+
 }  // namespace
 }  // namespace rdmio::test

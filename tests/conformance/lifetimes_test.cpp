@@ -171,5 +171,14 @@ TEST_P(lifetimes, a_loop_may_be_destroyed_in_the_middle_of_everything) {
   EXPECT_EQ(held.use_count(), 2);
 }
 
+TEST_P(lifetimes, a_spawned_send_starts_at_once_and_so_may_outlive_its_connection) {
+  open();
+  loop_->spawn(client_.send("last words"));
+  EXPECT_EQ(client_.stats().messages_sent, 1U);
+  loop_->spawn(client_.receive());
+  client_ = {};
+  EXPECT_FAILS(drain(server_), errc::peer_lost);
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -119,7 +119,9 @@ TEST_P(messages, may_be_any_text_or_range_of_bytes) {
   start(client_.send(vector));
   start(client_.send(array));
   start(client_.send(std::span<const std::byte>()));
-  for (const auto expected : {"literal"sv, "nul\0inside"sv, "v\0w"sv, "a"sv, ""sv}) {
+  const char unterminated[]{'t', 0, 'g'};
+  start(client_.send(unterminated));
+  for (const auto expected : {"literal"sv, "nul\0inside"sv, "v\0w"sv, "a"sv, ""sv, "t\0g"sv}) {
     EXPECT_EQ(next_text(server_), expected);
   }
 }
@@ -256,6 +258,15 @@ TEST_P(messages, of_one_turn_travel_together_unless_packing_is_off) {
   };
   EXPECT_LT(packets_for_200(true), 40U);
   EXPECT_GE(packets_for_200(false), 200U);
+}
+
+TEST_P(messages, may_be_sent_from_a_vector_of_tasks) {
+  open();
+  std::vector<task<result<>>> sends;
+  for (const char* const text : {"one", "two"}) sends.push_back(as_task(client_.send(text)));
+  for (const result<>& sent : run(when_all(std::move(sends)))) EXPECT_OK(sent);
+  EXPECT_EQ(next_text(server_), "one");
+  EXPECT_EQ(next_text(server_), "two");
 }
 
 }  // namespace

@@ -13,17 +13,23 @@ using namespace detail;
 
 class automatic : public transport_case {
  protected:
+  descriptor answer_survey(const descriptor& server, const std::string& shm_url,
+                           const std::string& tcp_url) {
+    run(loop_.readable(server.get())).value();
+    descriptor client(::accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    read_from(client);
+    const routes offered{
+        {1, 2}, {{transport_kind::shm, true, shm_url}, {transport_kind::tcp, true, tcp_url}}};
+    write_to(client, frame(frame_type::routes, as_text(encode(offered))));
+    return client;
+  }
+
   /// Plays a server that offers `shm_url` and TCP, and returns what the client chose.
   transport_info offer(const std::string& shm_url, const std::string& query = {}) {
     std::string url;
     const descriptor server = bare_tcp_server(url);
     pending dialling(loop_, connect(loop_, url.substr("tcp://"sv.size()) + query));
-    run(loop_.readable(server.get())).value();
-    const descriptor client(::accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    read_from(client);
-    const routes offered{{1, 2},
-                         {{transport_kind::shm, true, shm_url}, {transport_kind::tcp, true, url}}};
-    write_to(client, frame(frame_type::routes, as_text(encode(offered))));
+    const descriptor client = answer_survey(server, shm_url, url);
     read_from(client);
     write_to(client, frame(frame_type::welcome, as_text(encode(hello{4096, 4096, {}}))));
     return dialling.wait().value().transport();
@@ -88,6 +94,17 @@ TEST_F(automatic, leaves_a_silent_path_in_time_to_fall_back) {
   loop never_run;
   const listener silent = listen(never_run, unique_shm_url()).value();
   EXPECT_TRUE(fell_back(offer(silent.address(), "?timeout=2s"), "did not answer within"));
+}
+
+TEST_F(automatic, a_callers_own_deadline_is_not_taken_for_a_silent_path) {
+  loop never_run;
+  const listener silent = listen(never_run, unique_shm_url()).value();
+  std::string url;
+  const descriptor server = bare_tcp_server(url);
+  auto connecting = connect(loop_, url.substr("tcp://"sv.size()) + "?transports=shm");
+  pending dialling(loop_, std::move(connecting).timeout(1s));
+  const descriptor client = answer_survey(server, silent.address(), url);
+  EXPECT_FAILS(dialling.wait(), errc::timed_out);
 }
 
 }  // namespace

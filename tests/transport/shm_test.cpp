@@ -181,5 +181,23 @@ TEST_F(shm, a_ring_that_could_shrink_or_has_a_wrong_size_is_refused) {
   EXPECT_TRUE(serves(url_));
 }
 
+TEST_F(shm, a_reply_that_came_during_a_pause_beats_its_deadline) {
+  serve(url_);
+  loop paused;
+  pending dialling(paused, connect(paused, url_));
+  while (!dialling.done()) {
+    loop_.poll();
+    paused.poll();
+  }
+  connection client = dialling.wait().value();
+  pending reply(paused, client.receive().timeout(50ms));
+  while (!paused.arm()) paused.poll();
+
+  connection server = run(listener_.accept()).value();
+  ASSERT_OK(run(server.send("in time")));
+  std::this_thread::sleep_for(60ms);
+  EXPECT_OK(reply.wait());
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -96,5 +96,37 @@ TEST_F(tcp, names_and_wildcards_work) {
   EXPECT_FAILS(listen(loop_, "tcp://127.0.0.1" + port), errc::address_in_use, port);
 }
 
+TEST_F(tcp, a_stalled_loop_that_shares_a_listener_is_passed_over_before_clients_pile_up) {
+  const descriptor_limit enough(4096);
+  serve("tcp://127.0.0.1:0");
+  loop stalled;
+  const listener idle = listen(stalled, listener_.share()).value();
+  std::vector<descriptor> silent;
+  for (int i = 0; i < 512; ++i) {
+    silent.push_back(bare_tcp_client(listener_.address()));
+    loop_.poll();
+  }
+  EXPECT_TRUE(serves(listener_.address()));
+  EXPECT_TRUE(serves(listener_.address()));
+}
+
+TEST_F(tcp, connections_that_have_been_busy_keep_no_buffer_while_idle) {
+  serve("tcp://127.0.0.1:0");
+  std::vector<connection> ends;
+  const std::size_t memory_before = memory_footprint();
+  const std::string filler = pattern(30'000);
+  for (int i = 0; i < 200; ++i) {
+    connection client = dial(listener_.address()).value();
+    connection server = run(listener_.accept()).value();
+    for (int round = 0; round < 3; ++round) {
+      ASSERT_OK(run(client.send(filler)));
+      ASSERT_OK(run(server.receive()));
+    }
+    ends.push_back(std::move(client));
+    ends.push_back(std::move(server));
+  }
+  EXPECT_LT(memory_footprint(), memory_before + ends.size() * 8192 + (1 << 20));
+}
+
 }  // namespace
 }  // namespace rdmio::test

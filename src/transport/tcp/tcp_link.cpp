@@ -142,6 +142,8 @@ bool tcp_link::send_directly(byte_view fragment) noexcept {
 }
 
 void tcp_link::end_turn() noexcept {
+  // This is the last chance, and the socket may have drained since.
+  if (closed()) socket_full_ = false;
   transmit();
   if (socket_full_) return;
   output_.reset();
@@ -173,6 +175,7 @@ void tcp_link::court() noexcept {
 
 void tcp_link::arm() {
   polled_ = false;
+  if (leftover_ == 0) input_.reset();
   update_watch();
 }
 
