@@ -236,7 +236,7 @@ TEST_F(embedding, a_timer_started_after_arming_needs_only_another_arm) {
 }
 
 TEST_F(embedding, arm_refuses_while_there_is_work) {
-  loop_.spawn(loop_.yield());
+  loop_.spawn(as_task(loop_.yield()));
   EXPECT_FALSE(loop_.arm());
   EXPECT_TRUE(loop_.poll());
   EXPECT_FALSE(loop_.arm());
