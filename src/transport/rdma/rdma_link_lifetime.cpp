@@ -249,8 +249,9 @@ bool rdma_link::still_lingers() noexcept {
 
 void rdma_link::dispose() noexcept {
   close();
+  // Only hardware keeps the domain alive, and a connection may be kept long after it has ended.
+  if (!hardware_) return delete_self();
   domain_.adopt(*this);
-  if (!hardware_) wind_down();
 }
 
 void rdma_link::wind_down() noexcept {
