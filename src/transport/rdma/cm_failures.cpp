@@ -53,6 +53,9 @@ std::optional<error> dial_failure(const verbs::cm_event& event) {
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:
       if (event.status == -ECONNRESET || event.status == -ECONNREFUSED) return rejection(event);
+      // The server has accepted, and has left before our confirmation.
+      if (event.type == RDMA_CM_EVENT_CONNECT_ERROR && event.status == -EINVAL)
+        return turned_down();
       return error(errc::unreachable, "no RDMA device answers there (" + status_text(event) + ")");
     default: return connection_failure(event);
   }
