@@ -27,47 +27,68 @@ registered_pool::registered_pool(loop_core& loop, const verbs::protection_domain
       cap_(cap) {}
 
 result<block_ptr> registered_pool::take(std::uint8_t size_class) {
-  if (reserve_[size_class] == nullptr && refill_spares(size_class)) return pop(free_[size_class]);
-  if (reserve_[size_class] == nullptr && !grow(size_class, true)) {
+  shelf& reserve = reserve_[size_class];
+  if (reserve.source == nullptr && refill_spares(size_class)) return pop(spare_[size_class]);
+  if (reserve.source == nullptr && !grow(size_class, true)) {
     free_unused();
     if (const auto grown = grow(size_class, true); !grown) return failure(grown.error());
   }
-  return pop(reserve_[size_class]);
+  return pop(reserve);
 }
 
 bool registered_pool::refill_spares(std::uint8_t size_class) noexcept {
   collect();
-  if (free_[size_class] == nullptr && !spares_exhausted_[size_class]) {
+  if (spare_[size_class].source == nullptr && !spares_exhausted_[size_class]) {
     spares_exhausted_[size_class] = !grow(size_class, false);
   }
-  return free_[size_class] != nullptr;
+  return spare_[size_class].source != nullptr;
 }
 
-block_ptr registered_pool::pop(block*& first) noexcept {
-  auto& taken = static_cast<chunk_block&>(*std::exchange(first, first->next_free));
-  ++taken.owner->in_use;
-  taken.owner->used_lately = true;
+bool registered_pool::is_stray(const block& held) const noexcept {
+  const chunk& owner = *static_cast<const chunk_block&>(held).owner;
+  return owner.place->source != nullptr && owner.place->source->serial < owner.serial;
+}
+
+void registered_pool::rehome(block_ptr& held) noexcept {
+  if (is_stray(*held)) held = pop(*static_cast<chunk_block&>(*held).owner->place);
+}
+
+void registered_pool::shelf::find_source() noexcept {
+  const auto found =
+      std::ranges::find_if(all, [](const chunk& candidate) { return candidate.free != nullptr; });
+  source = found != all.end() ? &*found : nullptr;
+}
+
+block_ptr registered_pool::pop(shelf& from) noexcept {
+  chunk& source = *from.source;
+  block& taken = *std::exchange(source.free, source.free->next_free);
+  ++source.in_use;
+  source.used_lately = true;
+  if (source.free == nullptr) from.find_source();
   mark_usable(taken.data, capacity_of(taken));
   return hand_out(taken);
 }
 
-void registered_pool::push(block& freed) noexcept {
-  free_lists& lists = static_cast<chunk_block&>(freed).owner->reserve ? reserve_ : free_;
-  freed.next_free = std::exchange(lists[freed.size_class], &freed);
+void registered_pool::push(chunk_block& freed) noexcept {
+  freed.next_free = std::exchange(freed.owner->free, &freed);
+  chunk*& source = freed.owner->place->source;
+  if (source == nullptr || freed.owner->serial < source->serial) source = freed.owner;
   mark_unusable(freed.data, capacity_of(freed));
 }
 
 void registered_pool::recycle(block& returned) noexcept {
-  --static_cast<chunk_block&>(returned).owner->in_use;
-  push(returned);
+  auto& freed = static_cast<chunk_block&>(returned);
+  --freed.owner->in_use;
+  push(freed);
 }
 
 result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) {
   const std::size_t least = round_up(capacity_of(size_class), page_size());
   // Chunks double, but stay small beside the cap, since one block in use keeps a whole chunk.
   const std::size_t most = std::min(huge_page_size, cap_ / 16);
-  std::size_t size = std::min(
-      most, std::bit_ceil(std::max({class_bytes_[size_class], 4 * least, first_chunk_size})));
+  std::size_t size =
+      std::min(most, std::bit_ceil(std::max({spare_[size_class].bytes + reserve_[size_class].bytes,
+                                             4 * least, first_chunk_size})));
   for (;; size /= 2) {
     auto added = add_chunk(size_class, std::max(least, size / page_size() * page_size()), reserve);
     if (added || size <= least || added.error() != errc::no_resources) return added;
@@ -95,10 +116,10 @@ result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t siz
   if (!region) return failure(region.error());
 
   const std::size_t capacity = capacity_of(size_class);
-  chunk& added =
-      chunks_.emplace_back(chunk{std::move(*share), std::move(*memory), std::move(*region),
-                                 std::vector<chunk_block>(size / capacity)});
-  added.reserve = reserve;
+  shelf& place = (reserve ? reserve_ : spare_)[size_class];
+  chunk& added = place.all.emplace_back(
+      chunk{std::move(*share), std::move(*memory), std::move(*region),
+            std::vector<chunk_block>(size / capacity), &place, chunks_made_++});
   std::byte* data = added.memory.bytes().data();
   for (chunk_block& made : added.blocks) {
     made.key = added.region.local_key();
@@ -109,44 +130,43 @@ result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t siz
     push(made);
   }
   bytes_ += size;
-  class_bytes_[size_class] += size;
+  place.bytes += size;
   return {};
 }
 
 void registered_pool::trim() noexcept {
   collect();
   free_idle_chunks();
-  for (chunk& kept : chunks_) kept.used_lately = false;
+  forget_use();
   spares_exhausted_.reset();
 }
 
 void registered_pool::free_unused() noexcept {
-  for (chunk& kept : chunks_) kept.used_lately = false;
+  forget_use();
   free_idle_chunks();
 }
 
-void registered_pool::free_idle_chunks() noexcept {
-  const auto idle = [](const chunk& candidate) {
-    return candidate.in_use == 0 && !candidate.used_lately;
-  };
-  if (std::ranges::none_of(chunks_, idle)) return;
-  const auto remove_idle = [&](block*& first) {
-    for (block** link = &first; *link != nullptr;) {
-      if (idle(*static_cast<chunk_block*>(*link)->owner)) {
-        *link = (*link)->next_free;
-      } else {
-        link = &(*link)->next_free;
-      }
+void registered_pool::forget_use() noexcept {
+  for (auto* shelves : {&spare_, &reserve_}) {
+    for (shelf& each : *shelves) {
+      for (chunk& kept : each.all) kept.used_lately = false;
     }
-  };
-  std::ranges::for_each(free_, remove_idle);
-  std::ranges::for_each(reserve_, remove_idle);
-  for (const chunk& candidate : chunks_) {
-    if (!idle(candidate)) continue;
-    bytes_ -= candidate.memory.bytes().size();
-    class_bytes_[candidate.blocks.front().size_class] -= candidate.memory.bytes().size();
   }
-  chunks_.remove_if(idle);
+}
+
+void registered_pool::free_idle_chunks() noexcept {
+  const auto give_up_if_idle = [this](const chunk& candidate) {
+    if (candidate.in_use > 0 || candidate.used_lately) return false;
+    bytes_ -= candidate.memory.bytes().size();
+    candidate.place->bytes -= candidate.memory.bytes().size();
+    return true;
+  };
+  for (auto* shelves : {&spare_, &reserve_}) {
+    for (shelf& each : *shelves) {
+      each.all.remove_if(give_up_if_idle);
+      each.find_source();
+    }
+  }
 }
 
 }  // namespace rdmio::detail

@@ -16,6 +16,7 @@ namespace rdmio::detail {
 
 /// A loop's blocks that one device can read and write, and that no peer can reach. It grows by
 /// chunks up to a cap, of which the last quarter is kept for what a connection cannot do without.
+/// It hands out blocks of its oldest chunks first, so that the newer ones empty after a busy spell.
 class registered_pool final : public block_pool {
  public:
   /// `domain` must outlive the last call that takes a block.
@@ -29,10 +30,15 @@ class registered_pool final : public block_pool {
 
   /// For a block that would only make things faster. Null if memory is short.
   block_ptr take_spare(std::uint8_t size_class) noexcept {
-    if (free_[size_class] == nullptr && !refill_spares(size_class)) [[unlikely]]
+    if (spare_[size_class].source == nullptr && !refill_spares(size_class)) [[unlikely]]
       return nullptr;
-    return pop(free_[size_class]);
+    return pop(spare_[size_class]);
   }
+
+  /// Whether an older chunk has room for this block, which may be all that keeps its own chunk.
+  bool is_stray(const block& held) const noexcept;
+  /// Swaps a stray block for one of an older chunk. The contents are lost.
+  void rehome(block_ptr& held) noexcept;
 
   /// How much of the cap `take_spare` can reach.
   std::size_t spare_bytes() const noexcept { return cap_ / 4 * 3; }
@@ -41,6 +47,7 @@ class registered_pool final : public block_pool {
 
  private:
   struct chunk;
+  struct shelf;
 
   struct chunk_block : block {
     chunk* owner = nullptr;
@@ -51,21 +58,33 @@ class registered_pool final : public block_pool {
     pages memory;
     verbs::memory_region region;
     std::vector<chunk_block> blocks;
+    shelf* place;
+    /// Higher in a newer chunk.
+    std::uint64_t serial;
+    block* free = nullptr;
     std::size_t in_use = 0;
     bool used_lately = true;
-    /// It lies in the last quarter, where `take_spare` must not reach.
-    bool reserve = false;
   };
 
-  using free_lists = std::array<block*, size_class_count>;
+  /// Chunks with blocks of one size.
+  struct shelf {
+    /// Oldest first.
+    std::list<chunk> all;
+    /// The oldest with a free block, or null.
+    chunk* source = nullptr;
+    std::size_t bytes = 0;
 
-  block_ptr pop(block*& first) noexcept;
-  void push(block& freed) noexcept;
+    void find_source() noexcept;
+  };
+
+  block_ptr pop(shelf& from) noexcept;
+  void push(chunk_block& freed) noexcept;
   bool refill_spares(std::uint8_t size_class) noexcept;
   result<void> grow(std::uint8_t size_class, bool reserve);
   result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool reserve);
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
+  void forget_use() noexcept;
   void free_idle_chunks() noexcept;
 
   const verbs::protection_domain& domain_;
@@ -74,10 +93,10 @@ class registered_pool final : public block_pool {
   std::size_t bytes_ = 0;
   /// Growing has failed since the last `trim`, and is too slow to try for every packet.
   std::bitset<size_class_count> spares_exhausted_;
-  free_lists free_{};
-  free_lists reserve_{};
-  std::array<std::size_t, size_class_count> class_bytes_{};
-  std::list<chunk> chunks_;
+  std::uint64_t chunks_made_ = 0;
+  std::array<shelf, size_class_count> spare_;
+  /// In the last quarter, where `take_spare` must not reach.
+  std::array<shelf, size_class_count> reserve_;
 };
 
 }  // namespace rdmio::detail

@@ -96,6 +96,7 @@ class rdma_link final : public link, public list_hook<rdma_link> {
   void probe() noexcept;
   void tick() noexcept;
   void tick_later() noexcept;
+  void give_back_memory() noexcept;
   void wind_down() noexcept;
   void release_hardware() noexcept;
   void delete_self() noexcept { delete this; }

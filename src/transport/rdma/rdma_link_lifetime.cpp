@@ -206,10 +206,19 @@ void rdma_link::tick() noexcept {
   }
   tick_later();
   if (silent_ticks_ >= ticks_per_fifth(peer_timeout_) && !probing_) probe();
-  if (hardware_->receives.review() && usable()) {
+  if (usable()) give_back_memory();
+}
+
+void rdma_link::give_back_memory() noexcept {
+  if (hardware_->receives.review()) {
     flags_to_send_ |= packet_header::wants_drain;
     flush_later();
   }
+  if (packet_ && !packet_has_frames() && domain_.pool().is_stray(*packet_)) {
+    hardware_->sends.give_back(std::move(packet_));
+    cursor_ = limit_ = packet_start_ = nullptr;
+  }
+  hardware_->sends.rehome_own_buffer();
 }
 
 /// The peer's card answers a READ by itself, however busy or stopped the peer's process is.

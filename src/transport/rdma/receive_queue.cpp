@@ -47,11 +47,21 @@ bool receive_queue::review() noexcept {
   if (!std::exchange(asked_lately_, false)) set_hungry(false);
   const bool pressed = std::exchange(stalled_lately_, false) || hungry_;
   ceiling_ = idle ? least_receives : pressed ? depth_ : std::min(depth_, comfortable_receives);
-  return idle && (size() > least_receives || large_count_ > 0);
+  rehoming_ = idle && (size() > least_receives || large_count_ > 0 || has_strays());
+  return rehoming_;
+}
+
+bool receive_queue::has_strays() const noexcept {
+  for (std::uint32_t i = head_; i != tail_; ++i) {
+    if (home_->pool().is_stray(*ring_[i & mask_])) return true;
+  }
+  return false;
 }
 
 result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
   if (hungry_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
+  for (std::uint32_t i = posted_; rehoming_ && i != tail_; ++i)
+    home_->pool().rehome(ring_[i & mask_]);
   return post(pair, true);
 }
 

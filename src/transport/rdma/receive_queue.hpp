@@ -48,6 +48,7 @@ class receive_queue {
   void choose_size(block_ptr& buffer) noexcept;
   bool growth_is_due() const noexcept;
   void grow() noexcept;
+  bool has_strays() const noexcept;
   std::size_t most_large() const noexcept;
   bool may_add_large() const noexcept { return hungry_ && large_count_ < most_large(); }
   result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
@@ -71,6 +72,8 @@ class receive_queue {
   std::uint8_t large_class_;
   std::uint32_t large_count_ = 0;
   bool hungry_ = false;
+  /// Whether used buffers move to the pool's older chunks.
+  bool rehoming_ = false;
   /// Since the last growth.
   bool peer_stalled_ = false;
   // Since the last review.

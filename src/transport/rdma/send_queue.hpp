@@ -25,6 +25,9 @@ class send_queue {
   /// Null if the caller should wait for a completion.
   block_ptr take_buffer(bool large) noexcept;
   void give_back(block_ptr buffer) noexcept;
+  void rehome_own_buffer() noexcept {
+    if (own_buffer_) pool_->rehome(own_buffer_);
+  }
 
   bool fits_inline(std::size_t size) const noexcept { return size <= inline_size_; }
   /// Posts the chain and this packet, whose buffer is free again on return.
