@@ -153,7 +153,10 @@ void rdma_link::on_refused_post(const error& cause) noexcept {
 }
 
 void rdma_link::on_failed_completion(ibv_wc_status status) noexcept {
-  if (usable() || lingering_) fail(completion_failure(status));
+  if (!usable() && !lingering_) return;
+  if (status != IBV_WC_RETRY_EXC_ERR || !domain_.port_is_down(hardware_->endpoint.id.device_port()))
+    return fail(completion_failure(status));
+  fail({errc::peer_lost, "the peer's card does not answer: this end's port is down"});
 }
 
 void rdma_link::on_queue_pair_event(const verbs::async_event& event) noexcept {
