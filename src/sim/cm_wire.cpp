@@ -84,7 +84,10 @@ void on_disconnect_answer(world& w, connection_id& id) {
 void on_rejection(world& w, connection_id& id, int reason, std::vector<std::uint8_t> data = {}) {
   // An id that the program has not accepted gets no events. Its rdma_accept fails instead.
   if (id.state == requested) return enter_state(id, closed);
-  if (id.state != connecting && id.state != replied && id.state != accepted) return;
+  // A server that leaves before the client's last packet rejects a client that is connected by
+  // then.
+  const bool crossed = id.state == connected && !id.home->iwarp();
+  if (id.state != connecting && id.state != replied && id.state != accepted && !crossed) return;
   if (!id.home->iwarp()) {
     data.resize(reject_data_bytes);
   } else if (w.one_in(2)) {
