@@ -167,6 +167,8 @@ void connection_core::check_claim(bool possible, const char* what) {
 
 void connection_core::confirm() noexcept {
   if (!is_open()) return;
+  // A goodbye that waits for room confirms too, and must not count less than a frame before it.
+  if (leaving_) return control_.post(frame_type::goodbye, stats_.messages_received);
   const auto flags = static_cast<std::uint8_t>((receiver_.peer_ended() ? saw_end : 0) |
                                                (closing_ ? closing_too : 0));
   control_.post(frame_type::confirm, stats_.messages_received, flags);
