@@ -11,3 +11,7 @@ add_test(NAME example_verbs_loopback
          COMMAND sh -ec [[for pair in ${RDMIO_TEST_DEVICES:?}; do "$0" "${pair#*=}"; done]]
                  $<TARGET_FILE:verbs_loopback>)
 set_tests_properties(example_verbs_loopback PROPERTIES LABELS lab)
+
+add_executable(simulated_card simulated_card.cpp)
+target_link_libraries(simulated_card PRIVATE rdmio::sim rdmio::rdmio)
+add_test(NAME example_simulated_card COMMAND simulated_card)

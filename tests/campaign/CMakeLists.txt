@@ -1,2 +1,15 @@
 add_test_program(conformance_sim_tests TIMEOUT 240 SOURCES sim_subjects.cpp
   LIBRARIES conformance_cases rdmio::sim)
+
+add_library(campaign STATIC delivery.cpp locked_limit.cpp party.cpp party_checks.cpp stage.cpp
+  workload.cpp)
+target_include_directories(campaign PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(campaign PUBLIC rdmio::sim rdmio::rdmio)
+
+add_executable(soak soak.cpp)
+target_link_libraries(soak PRIVATE campaign)
+add_test(NAME soak COMMAND soak 1500)
+
+add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
+  SOURCES data_path_test.cpp events_test.cpp failing_calls_test.cpp races_test.cpp rig.cpp)
+target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,0 +1,135 @@
+// Raises every asynchronous and connection-manager event, through the simulator's insides.
+#include <rdmio/verbs/names.hpp>
+
+#include "campaign/rig.hpp"
+#include "sim/cm.hpp"
+#include "sim/completion.hpp"
+#include "sim/device.hpp"
+#include "sim/queue_pair.hpp"
+
+namespace rdmio::campaign {
+namespace {
+
+template <class Object, class Action>
+void on_the_clients(Action action) {
+  const sim::world_lock lock;
+  sim::world& world = *lock.get();
+  for (Object* each : world.all<Object>()) {
+    if (each->home == &world.cards[1]) action(world, *each);
+  }
+}
+
+/// Returns the error that the client must then report, if any.
+std::optional<errc> raise(ibv_event_type type) {
+  const auto about_it = [type](sim::world& world, auto& subject) {
+    sim::raise_event(world, subject.context, subject, type);
+  };
+  switch (type) {
+    case IBV_EVENT_CQ_ERR: on_the_clients<sim::completion_queue>(about_it); return errc::io_error;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      on_the_clients<sim::queue_pair>([&](sim::world& world, sim::queue_pair& pair) {
+        about_it(world, pair);
+        sim::fail_queue_pair(world, pair);
+      });
+      return errc::peer_lost;
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: on_the_clients<sim::queue_pair>(about_it); return {};
+    default:
+      on_the_clients<sim::queue_pair>([type](sim::world& world, const sim::queue_pair& pair) {
+        sim::raise_event(world, *pair.home, type);
+      });
+      return type == IBV_EVENT_DEVICE_FATAL ? std::optional(errc::no_device) : std::nullopt;
+  }
+}
+
+std::optional<errc> raise(rdma_cm_event_type type) {
+  on_the_clients<sim::connection_id>([type](sim::world& world, sim::connection_id& id) {
+    sim::queue_event(world, {.id = &id, .type = type});
+  });
+  switch (type) {
+    case RDMA_CM_EVENT_DEVICE_REMOVAL: return errc::no_device;
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_REJECTED:
+    case RDMA_CM_EVENT_DISCONNECTED: return errc::peer_lost;
+    default: return {};
+  }
+}
+
+template <class Event>
+void survives_or_reports(Event type) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(std::string(verbs::name_of(type)) + " on " + name);
+    rig ends(card);
+    ASSERT_OK(ends.open());
+    ends.scene.run_for(10ms);
+    const std::optional<errc> expected = raise(type);
+    ends.scene.run_for(10ms);
+    ASSERT_EQ(ends.client.is_open(), !expected);
+    if (expected) {
+      EXPECT_FAILS(ends.run(ends.client.closed()), *expected);
+      EXPECT_FAILS(ends.run(ends.server.closed()), errc::peer_lost);
+      ends.drop();
+      ASSERT_OK(ends.open());
+    }
+    EXPECT_OK(ends.exchange());
+  }
+}
+
+TEST(events, of_the_card_are_survived_or_reported) {
+  for (int number = 0; number <= IBV_EVENT_GID_CHANGE; ++number) {
+    // rdmio has no shared receive queue for these to be about.
+    if (number == IBV_EVENT_SRQ_ERR || number == IBV_EVENT_SRQ_LIMIT_REACHED) continue;
+    survives_or_reports(static_cast<ibv_event_type>(number));
+  }
+}
+
+TEST(events, of_the_connection_manager_are_survived_or_reported) {
+  for (int number = 0; number <= RDMA_CM_EVENT_TIMEWAIT_EXIT; ++number) {
+    // Only a listener gets the first, and librdmacm turns the second into ESTABLISHED.
+    if (number == RDMA_CM_EVENT_CONNECT_REQUEST || number == RDMA_CM_EVENT_CONNECT_RESPONSE)
+      continue;
+    survives_or_reports(static_cast<rdma_cm_event_type>(number));
+  }
+}
+
+TEST(events, a_port_that_stays_down_is_named) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(name);
+    rig ends(card);
+    ASSERT_OK(ends.open());
+    ends.fabric().port_down("sim1");
+    EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost, "this end's port is down");
+  }
+}
+
+TEST(events, a_port_that_soon_comes_back_costs_nothing) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(name);
+    rig ends(card);
+    ASSERT_OK(ends.open());
+    ends.fabric().port_down("sim1");
+    ASSERT_OK(ends.client.try_send("into the dark"));
+    ends.scene.run_for(1s);
+    ends.fabric().port_up("sim1");
+    EXPECT_OK(ends.run(ends.client.flush()));
+  }
+}
+
+TEST(events, removing_the_device_ends_its_listener) {
+  rig ends;
+  ASSERT_OK(ends.open());
+  ends.fabric().remove("sim0");
+  EXPECT_FAILS(ends.scene.loop_at(0).run(ends.door.accept().timeout(1s)), errc::no_device);
+  EXPECT_FAILS(ends.run(ends.server.closed()), errc::no_device, "removed");
+}
+
+}  // namespace
+}  // namespace rdmio::campaign

@@ -1,0 +1,79 @@
+#include <cerrno>
+#include <set>
+
+#include "campaign/rig.hpp"
+
+namespace rdmio::campaign {
+namespace {
+
+/// A connection's whole life. It stops at the first failure.
+result<> live_once(rig& ends) {
+  auto step = ends.open({.window = 4 * kib, .queue_depth = 8, .buffer_size = 4 * kib});
+  if (step) step = ends.exchange();
+  // Past the window, and enough for the receive buffers to grow.
+  if (step) step = ends.transfer(ends.client, ends.server, 24 * kib);
+  // Long enough for a probe.
+  if (step) ends.scene.run_for(4s);
+  if (step) step = ends.transfer(ends.server, ends.client, 100, 4);
+  if (step) step = ends.run(ends.server.flush());
+  if (step) step = ends.run(ends.client.close());
+  if (step) step = ends.run(ends.server.close());
+  ends.drop();
+  ends.scene.run_for(4s);
+  return step;
+}
+
+testing::AssertionResult is_clear(const error& failure) {
+  static const std::set plausible = {errc::no_device, errc::no_resources, errc::io_error,
+                                     errc::peer_lost, errc::refused,      errc::unreachable};
+  const bool relayed = failure.message().contains("the server refused: ");
+  if ((relayed || plausible.contains(failure.kind())) &&
+      failure.message() != error(failure.kind()).message())
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << failure.message();
+}
+
+/// Fails the first call, then the second, and so on until a life has fewer calls than that.
+void fail_each_call(const sim::profile& card, int number) {
+  std::set<std::string_view> failed;
+  for (std::uint64_t nth = 1; !testing::Test::HasFailure(); ++nth) {
+    rig ends(card);
+    ends.fabric().fail_call(nth, number);
+    const auto outcome = live_once(ends);
+    const std::string_view name = ends.fabric().failed_call();
+    if (name.empty()) {
+      EXPECT_OK(outcome);
+      break;
+    }
+    SCOPED_TRACE("call " + std::to_string(nth) + ", " + std::string(name));
+    failed.insert(name);
+    if (!outcome) {
+      EXPECT_TRUE(is_clear(outcome.error()));
+    }
+    // Two idle spells of 4 s, and no timeout.
+    EXPECT_LT(ends.scene.now(), 9s);
+    EXPECT_TRUE(ends.fabric().live() == sim::object_counts{}) << "objects have leaked";
+    // One failure must not spoil the loop.
+    ASSERT_OK(ends.open());
+    EXPECT_OK(ends.exchange());
+  }
+  for (const char* name : {"rdma_listen", "rdma_connect", "rdma_accept", "ibv_reg_mr",
+                           "ibv_post_send", "rdma_disconnect", "ibv_dealloc_pd"}) {
+    EXPECT_TRUE(testing::Test::HasFailure() || failed.contains(name)) << name;
+  }
+}
+
+TEST(each_failing_call, on_connectx_gives_a_clear_error_and_leaks_nothing) {
+  for (const int number : {EIO, ENOMEM}) fail_each_call(sim::profile::connectx(), number);
+}
+
+TEST(each_failing_call, on_iwarp_gives_a_clear_error_and_leaks_nothing) {
+  for (const int number : {EIO, ENOMEM}) fail_each_call(sim::profile::iwarp(), number);
+}
+
+TEST(each_failing_call, on_minimal_gives_a_clear_error_and_leaks_nothing) {
+  for (const int number : {EIO, ENOMEM}) fail_each_call(sim::profile::minimal(), number);
+}
+
+}  // namespace
+}  // namespace rdmio::campaign

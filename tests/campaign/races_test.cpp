@@ -1,0 +1,64 @@
+// Races that the random workload has met, each made likely and played on many seeds.
+#include "campaign/chance.hpp"
+#include "campaign/delivery.hpp"
+#include "campaign/rig.hpp"
+
+namespace rdmio::campaign {
+namespace {
+
+constexpr std::uint64_t seeds = 500;
+
+TEST(races, a_goodbye_that_waits_for_credit_counts_what_arrives_meanwhile) {
+  for (std::uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) {
+    rig ends(sim::profile::minimal(), seed);
+    chance random(seed);
+    ASSERT_OK(ends.open({.packing = false, .queue_depth = 4}));
+    // These use up the server's credit, so that its `end` takes the last that it may spend.
+    for (std::size_t left = random.below(6); left > 0; --left)
+      ends.server.send("x").then([](auto) {});
+    ends.server.close().then([](const result<>& outcome) { EXPECT_OK(outcome); });
+    for (int round = 0; round < 8; ++round) {
+      if (random.one_in(2)) ends.scene.run_for(random.up_to(20us));
+      ends.client.send(payload(random.below(5000), 0)).then([](auto) {});
+      ends.client.flush().then([](auto) {});
+    }
+    EXPECT_OK(ends.run(ends.client.closed())) << "seed " << seed;
+  }
+}
+
+TEST(races, an_ended_connection_may_be_kept_for_long) {
+  rig ends;
+  ASSERT_OK(ends.open());
+  ASSERT_OK(ends.run(ends.client.close()));
+  ends.door.close();
+  ends.scene.run_for(10s);
+  ASSERT_EQ(ends.locked_bytes(), 0U);
+  EXPECT_EQ(ends.client.transport().device, "sim1");
+  ends.drop();
+}
+
+TEST(races, a_post_that_is_refused_after_a_fault_names_the_fault) {
+  for (const bool removed : {false, true}) {
+    rig ends(sim::profile::iwarp());
+    ASSERT_OK(ends.open());
+    removed ? ends.fabric().remove("sim1") : ends.fabric().kill("sim0");
+    ends.fabric().run_for(10ms);
+    ASSERT_OK(ends.client.try_send("too late"));
+    EXPECT_FAILS(ends.run(ends.client.closed()), removed ? errc::no_device : errc::peer_lost);
+  }
+}
+
+TEST(races, a_server_that_leaves_after_accepting_has_refused) {
+  rig ends(sim::profile::connectx(), 1, 2);
+  ends.door = listen(ends.scene.loop_at(0), server_url).value();
+  result<connection> dialled;
+  connect(ends.scene.loop_at(1), server_url).then([&](auto given) { dialled = std::move(given); });
+  while (ends.fabric().calls("rdma_accept") == 0) ends.scene.run_for(1us);
+  ends.scene.pause_second_loop(100ms);
+  ends.door.close();
+  ends.scene.run_for(1s);
+  EXPECT_FAILS(dialled, errc::refused);
+}
+
+}  // namespace
+}  // namespace rdmio::campaign
