@@ -51,7 +51,8 @@ class frame {
 
   entry shifted_entry(std::size_t index) const noexcept {
     entry found = nullptr;
-    std::memcpy(&found, static_cast<entry*>(handle_.address()) + 1 + index, sizeof found);
+    const auto* const start = static_cast<const std::byte*>(handle_.address());
+    std::memcpy(static_cast<void*>(&found), start + (1 + index) * sizeof found, sizeof found);
     return found;
   }
 
