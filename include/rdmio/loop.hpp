@@ -20,7 +20,7 @@ loop_core& core_of(loop& owner) noexcept;
 
 /// What a loop does when it has no work.
 enum class wait_mode {
-  adaptive,  ///< Spins for `spin_time`, then sleeps.
+  adaptive,  ///< Spins for `spin_time`, then sleeps. It spins less while that does not pay.
   spin,      ///< Never sleeps: the lowest latency, for a whole core.
   sleep,     ///< Sleeps at once: the least processor time.
 };

@@ -22,6 +22,12 @@ constexpr duration quiet_check_interval = 100us;
 
 constexpr int most_catch_up_rounds = 64;
 
+/// Spinning only delays a peer that shares our core, and is wasted on rare messages. So after this
+/// many spins in a row that ended in sleep, an adaptive loop spins only before every so many
+/// sleeps.
+constexpr unsigned most_fruitless_spins = 4;
+constexpr unsigned spin_retry_interval = 16;
+
 /// This many pollers may stay hot however idle they are.
 constexpr int always_hot = 4;
 constexpr duration cooling_interval = 1ms;
@@ -90,13 +96,15 @@ void loop_core::run(Done done) {
   rethrow_reported();
   countdown_ = 0;
   worked_since_look_ = true;
-  for (;;) {
+  for (bool spinning = false;;) {
     const bool worked = turn();
     if (done()) return;
     if (worked) {
+      if (std::exchange(spinning, false)) fruitless_spins_ = 0;
       rethrow_reported();
-    } else if (wants_to_sleep()) {
-      sleep();
+    } else {
+      spinning = !wants_to_sleep();
+      if (!spinning) sleep();
     }
   }
 }
@@ -252,8 +260,10 @@ bool loop_core::arm() {
 
 inline bool loop_core::wants_to_sleep() const noexcept {
   if (options_.clock != nullptr || options_.wait == wait_mode::sleep) return true;
-  return options_.wait == wait_mode::adaptive && !worked_since_look_ &&
-         last_look_ - last_work_ >= options_.spin_time;
+  if (options_.wait == wait_mode::spin) return false;
+  if (fruitless_spins_ >= most_fruitless_spins && fruitless_spins_ % spin_retry_interval != 0)
+    return true;
+  return !worked_since_look_ && last_look_ - last_work_ >= options_.spin_time;
 }
 
 void loop_core::sleep() {
@@ -270,6 +280,7 @@ void loop_core::sleep() {
   }
   if (nap <= duration::zero()) return;
   if (nap != duration::max()) reactor_.wake_within(nap);
+  ++fruitless_spins_;
   check_descriptors({}, true);
   // The events have been handled; what they made ready should not wait behind another epoll call.
   if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = 1;

@@ -103,6 +103,7 @@ class loop_core final : public scheduler {
   int countdown_ = 0;
   int stride_ = 1;
   bool worked_since_look_ = false;
+  unsigned fruitless_spins_ = 0;
   time_point last_look_;
   time_point last_work_;
   time_point last_event_;
