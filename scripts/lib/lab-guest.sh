@@ -65,6 +65,13 @@ prepare_devices() {
   chmod 666 /dev/infiniband/*
 }
 
+start_other_processors() {
+  local switch
+  for switch in /sys/devices/system/cpu/cpu[1-9]*/online; do
+    [[ ! -e $switch ]] || echo 1 >"$switch"
+  done
+}
+
 wait_for_other_guest() {
   [[ -d /run/lab/peer ]] || return 0
   until [[ -e /run/lab/main/ready && -e /run/lab/peer/ready ]]; do sleep 0.1; done
@@ -103,6 +110,7 @@ run_command() {
 
 prepare_files
 prepare_devices
+start_other_processors
 ulimit -l unlimited -n 65536
 : >"$own/ready"
 wait_for_other_guest

@@ -8,6 +8,9 @@ declare -A guests=() # role -> process id
 # can stall a guest at any time, so the kernel's checks of its own timing are off.
 kernel_options='console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off'
 kernel_options+=' no_timer_check nowatchdog tsc=reliable rcupdate.rcu_cpu_stall_suppress=1'
+# The kernel patches its own code all through the boot, and under emulation another processor can run
+# a stale breakpoint from that. So the others start when the guest is ready.
+kernel_options+=' maxcpus=1'
 
 # add_share TAG FOLDER [OPTION]: appends to the caller's `options`.
 add_share() {
