@@ -82,9 +82,11 @@ TEST_P(processes, a_peer_paused_for_longer_than_peer_timeout_loses_nothing) {
   auto receiving = start(receive_series(client_, sizes));
 
   peer_->pause();
+  const time_point paused = loop_->now();
   const auto late = run(connect(*loop_, url, {.timeout = limit}));
   EXPECT_FAILS(late, errc::timed_out, limit == 1s ? "1 s" : "400 ms");
   idle(limit * 3 / 2);
+  EXPECT_LT(loop_->now() - paused, 8s) << "giving up the connect has blocked the loop";
   EXPECT_FALSE(sending.done());
   EXPECT_TRUE(client_.is_open() && silent.is_open());
 

@@ -69,8 +69,11 @@ ip_address as_rdma_target(const ip_address& server, const std::string& device_na
 }
 
 task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bool blocks) {
-  auto call = [parts = link.parts(), parameters = link.parameters(), data = encode(link.offer())] {
-    return parts->endpoint.id.connect(parameters, data);
+  auto call = [parts = link.parts(), parameters = link.parameters(), data = encode(link.offer()),
+               blocks] {
+    auto begun = parts->endpoint.id.connect(parameters, data);
+    parts->answer_due = blocks && begun;
+    return begun;
   };
   if (!blocks) co_return call();
   auto waiting = run_blocking(loop, std::move(call));
@@ -101,6 +104,9 @@ task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_sett
       co_await request_connection(core_of(owner), link, (*home)->device().device().is_iwarp());
   auto connecting = step(owner, link.parts()->endpoint, requested, RDMA_CM_EVENT_ESTABLISHED);
   const auto established = co_await connecting;
+  const bool given_up = !established && (established.error() == errc::timed_out ||
+                                         established.error() == errc::cancelled);
+  if (!given_up) link.parts()->answer_due = false;
   if (!established) co_return failure(established.error());
   const auto peer = decode_rdma_offer(established->private_data);
   const auto started = peer ? link.start(*peer, true) : failure(peer.error());

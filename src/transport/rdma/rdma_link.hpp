@@ -3,6 +3,7 @@
 #include <rdmio/verbs/cm_channel.hpp>
 #include <rdmio/verbs/queue_pair.hpp>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -35,6 +36,8 @@ class rdma_link final : public link, public list_hook<rdma_link> {
           sends(send_depth, large_class),
           receives(receive_depth, large_class) {}
 
+    /// An iWARP connect is out. Until it is answered, destroying the id or the queue pair blocks.
+    std::atomic<bool> answer_due = false;
     cm_endpoint endpoint;
     send_queue sends;
     receive_queue receives;
@@ -97,6 +100,7 @@ class rdma_link final : public link, public list_hook<rdma_link> {
   void tick() noexcept;
   void tick_later() noexcept;
   void give_back_memory() noexcept;
+  bool still_connecting() noexcept;
   void wind_down() noexcept;
   void release_hardware() noexcept;
   void delete_self() noexcept { delete this; }

@@ -266,9 +266,16 @@ void rdma_link::dispose() noexcept {
   domain_.adopt(*this);
 }
 
-void rdma_link::wind_down() noexcept {
+bool rdma_link::still_connecting() noexcept {
   // A connect call that blocks on another thread still uses the queue pair, which needs its seat.
-  if (hardware_.use_count() > 1)
+  if (hardware_.use_count() > 1) return true;
+  if (!hardware_ || !hardware_->answer_due) return false;
+  const auto event = hardware_->endpoint.channel.next_event();
+  return event && !*event;
+}
+
+void rdma_link::wind_down() noexcept {
+  if (still_connecting())
     return timer_.start(loop(), 100ms, continuation::to<&rdma_link::wind_down>(this));
   release_hardware();
   if (!list_hook<rdma_link>::linked() || reaper_.linked()) return;
