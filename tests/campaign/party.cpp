@@ -63,8 +63,9 @@ void party::act() {
     send(pick_size());
   } else if (choice < 16) {
     const auto most = random_.among<std::size_t>({8, 200, 2500});
-    for (std::size_t left = random_.below(most > 200 ? 12 : 48); left > 0; --left)
-      send(random_.below(most));
+    // Now and then enough to take the deepest queues round.
+    const std::size_t longest = most > 200 ? 12 : random_.one_in(16) ? 400 : 48;
+    for (std::size_t left = random_.below(longest); left > 0; --left) send(random_.below(most));
   } else if (choice < 25) {
     receive(false);
   } else if (choice < 27) {
