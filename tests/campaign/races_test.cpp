@@ -1,4 +1,6 @@
 // Races that the random workload has met, each made likely and played on many seeds.
+#include <cerrno>
+
 #include "campaign/chance.hpp"
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
@@ -58,6 +60,20 @@ TEST(races, a_server_that_leaves_after_accepting_has_refused) {
   ends.door.close();
   ends.scene.run_for(1s);
   EXPECT_FAILS(dialled, errc::refused);
+}
+
+TEST(races, a_failed_completion_queue_is_not_replaced_by_a_larger_one) {
+  rig ends;
+  ends.fabric().connect_from("sim0");
+  ASSERT_OK(ends.open());
+  const std::size_t first = ends.locked_bytes();
+  ends.fabric().fail_call("ibv_poll_cq", EIO);
+  EXPECT_FALSE(ends.exchange());
+  ends.drop();
+  ends.scene.run_for(1ms);
+  ASSERT_OK(ends.open());
+  // The failed one, of 32 KiB, stays for a second.
+  EXPECT_LE(ends.locked_bytes(), first + 32 * kib);
 }
 
 }  // namespace

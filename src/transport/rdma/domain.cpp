@@ -101,6 +101,8 @@ result<completion_poller*> domain::find_room(std::uint32_t entries) {
   std::uint32_t size = first_queue_size;
   for (completion_poller& known : pollers_) {
     if (known.has_room(entries)) return &known;
+    // A queue that has failed is not full, and says nothing of demand.
+    if (!known.has_room(0)) continue;
     size = std::max(size, 4 * std::min(known.queue().capacity(), largest_queue_size));
   }
   size = std::min({size, largest_queue_size, static_cast<std::uint32_t>(card_->limits().max_cqe)});
