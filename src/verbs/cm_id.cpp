@@ -181,6 +181,34 @@ result<> cm_id::resolve_route(std::chrono::milliseconds timeout) const {
   return outcome(rdma_resolve_route(native(), whole_milliseconds(timeout)), doing);
 }
 
+std::optional<ibv_sa_path_rec> cm_id::path() const noexcept {
+  const rdma_route& route = native()->route;
+  if (route.num_paths < 1 || route.path_rec == nullptr) return std::nullopt;
+  return *route.path_rec;
+}
+
+result<> cm_id::set_path(const ibv_sa_path_rec& path) const {
+  // The top two bits say how the value is meant.
+  const auto exactly = [](std::uint8_t value) { return static_cast<std::uint8_t>(2 << 6 | value); };
+  ibv_path_data data{};
+  data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+  ibv_path_record& wire = data.path;
+  wire.dgid = path.dgid;
+  wire.sgid = path.sgid;
+  wire.dlid = path.dlid;
+  wire.slid = path.slid;
+  wire.flowlabel_hoplimit = htonl(ntohl(path.flow_label) << 8 | path.hop_limit);
+  wire.tclass = path.traffic_class;
+  wire.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1;
+  wire.pkey = path.pkey;
+  wire.qosclass_sl = htons(path.sl);
+  wire.mtu = exactly(path.mtu);
+  wire.rate = exactly(path.rate);
+  wire.packetlifetime = exactly(path.packet_life_time);
+  return outcome(rdma_set_option(native(), RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof data),
+                 "cannot set the path");
+}
+
 result<> cm_id::connect(const connection_parameters& parameters,
                         std::span<const std::byte> private_data) const {
   // Not the channel's lock: this call can block, and other ids' events must keep flowing.

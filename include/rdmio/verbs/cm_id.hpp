@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace rdmio::detail {
@@ -64,6 +65,11 @@ class cm_id : public owner<rdma_cm_id, detail::cm_id_state> {
                            const sockaddr* source = nullptr) const;
   /// Ends with ROUTE_RESOLVED or ROUTE_ERROR.
   result<> resolve_route(std::chrono::milliseconds timeout) const;
+  /// The path, once the route is resolved. iWARP has none.
+  std::optional<ibv_sa_path_rec> path() const noexcept;
+  /// Takes the place of `resolve_route`, for instance with an earlier id's path and a smaller MTU.
+  /// Ends with ROUTE_RESOLVED.
+  result<> set_path(const ibv_sa_path_rec& path) const;
 
   /// Needs a queue pair on the id. Ends with ESTABLISHED, REJECTED, UNREACHABLE or CONNECT_ERROR.
   /// On Soft-iWARP this blocks while TCP connects, and may report a refusal itself; destroying the

@@ -13,12 +13,12 @@ constexpr int requests_per_turn = 32;
 /// maximum.
 constexpr int kernel_backlog = 4096;
 
-void refuse(const verbs::cm_id& id, const error& cause) {
-  static_cast<void>(id.reject(encode_rdma_refusal(cause)));
+void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0) {
+  static_cast<void>(id.reject(encode_rdma_refusal(cause, mtu)));
 }
 
 /// On RoCE the client's MTU becomes the path's, and a smaller one here would drop only long
-/// packets.
+/// packets. The refusal names this end's, so that the client can ask again.
 result<void> check_mtu(const rdma_offer& client, const rdma_offer& server) {
   if (server.mtu == 0 || client.mtu <= server.mtu) return {};
   return failure(errc::unsupported, "the client's RoCE MTU is " +
@@ -50,9 +50,10 @@ class rdma_arrival final : public arrival {
     link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
     auto& link = static_cast<rdma_link&>(*owned);
     auto step = link.prepare(cm_, settings);
+    const bool prepared = step.has_value();
     if (step) step = check_mtu(client_, link.offer());
     const verbs::cm_id& id = link.parts() ? link.parts()->endpoint.id : cm_.id;
-    if (!step) refuse(id, step.error());
+    if (!step) refuse(id, step.error(), prepared ? link.offer().mtu : 0);
 
     verbs::connection_parameters agreed = link.parameters();
     agreed.responder_resources = std::min(agreed.responder_resources, asked_.responder_resources);

@@ -12,9 +12,10 @@ namespace {
 /// For the kernel's own look-ups. The caller's deadline may end the wait sooner.
 constexpr std::chrono::milliseconds resolve_timeout(10'000);
 
-/// Waits for the event that ends a step, given how the call that began it went.
+/// Waits for the event that ends a step, given how the call that began it went. If the server
+/// refuses and names its MTU, that goes to `server_mtu`.
 task<result<verbs::cm_event>> step(loop& owner, const cm_endpoint& cm, result<void> begun,
-                                   rdma_cm_event_type wanted) {
+                                   rdma_cm_event_type wanted, std::uint8_t* server_mtu = nullptr) {
   if (!begun) co_return failure(dial_failure(begun.error()));
   for (;;) {
     auto event = cm.channel.next_event();
@@ -25,6 +26,7 @@ task<result<verbs::cm_event>> step(loop& owner, const cm_endpoint& cm, result<vo
     } else if ((*event)->type == wanted) {
       co_return std::move(**event);
     } else if (const auto cause = dial_failure(**event)) {
+      if (server_mtu != nullptr) *server_mtu = mtu_in_rdma_refusal((*event)->private_data);
       co_return failure(*cause);
     }
   }
@@ -80,15 +82,16 @@ task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bo
   co_return co_await waiting;
 }
 
-}  // namespace
-
-task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
-                                 link_events& events) {
-  server = as_rdma_target(server, settings.device_name);
+/// Takes `narrow_path` if there is one, and sets it if the server needs a smaller MTU.
+task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
+                                 const link_settings& settings, link_events& events,
+                                 std::optional<ibv_sa_path_rec>& narrow_path) {
   auto cm = co_await resolve_through(owner, server, settings.device_name);
   if (!cm) co_return failure(cm.error());
   auto routing =
-      step(owner, *cm, cm->id.resolve_route(resolve_timeout), RDMA_CM_EVENT_ROUTE_RESOLVED);
+      step(owner, *cm,
+           narrow_path ? cm->id.set_path(*narrow_path) : cm->id.resolve_route(resolve_timeout),
+           RDMA_CM_EVENT_ROUTE_RESOLVED);
   const auto routed = co_await routing;
   if (!routed) co_return failure(routed.error());
 
@@ -102,16 +105,37 @@ task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_sett
   // Soft-iWARP connects its TCP socket inside the call.
   const auto requested =
       co_await request_connection(core_of(owner), link, (*home)->device().device().is_iwarp());
-  auto connecting = step(owner, link.parts()->endpoint, requested, RDMA_CM_EVENT_ESTABLISHED);
+  const cm_endpoint& endpoint = link.parts()->endpoint;
+  std::uint8_t server_mtu = 0;
+  auto connecting = step(owner, endpoint, requested, RDMA_CM_EVENT_ESTABLISHED, &server_mtu);
   const auto established = co_await connecting;
   const bool given_up = !established && (established.error() == errc::timed_out ||
                                          established.error() == errc::cancelled);
   if (!given_up) link.parts()->answer_due = false;
+  if (server_mtu != 0 && server_mtu < link.offer().mtu) {
+    narrow_path = endpoint.id.path();
+    if (narrow_path) narrow_path->mtu = server_mtu;
+  }
   if (!established) co_return failure(established.error());
   const auto peer = decode_rdma_offer(established->private_data);
   const auto started = peer ? link.start(*peer, true) : failure(peer.error());
   if (!started) co_return failure(started.error());
   co_return owned;
+}
+
+}  // namespace
+
+task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
+                                 link_events& events) {
+  server = as_rdma_target(server, settings.device_name);
+  std::optional<ibv_sa_path_rec> narrow_path;
+  auto first = co_await dial_once(owner, server, settings, events, narrow_path);
+  if (first || !narrow_path) co_return first;
+  auto second = co_await dial_once(owner, server, settings, events, narrow_path);
+  // If the kernel does not take the path, the server's refusal says what to do instead.
+  if (!second && (second.error() == errc::invalid_argument || second.error() == errc::unsupported))
+    co_return first;
+  co_return second;
 }
 
 }  // namespace rdmio::detail

@@ -38,6 +38,12 @@ std::uint8_t at_most(unsigned wanted, int limit) noexcept {
   return static_cast<std::uint8_t>(std::min(wanted, static_cast<unsigned>(limit)));
 }
 
+std::uint8_t roce_mtu(const verbs::cm_id& id, const ibv_port_attr& port) noexcept {
+  if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return 0;
+  const auto path = id.path();
+  return at_most(path ? path->mtu : std::uint8_t{IBV_MTU_4096}, port.active_mtu);
+}
+
 }  // namespace
 
 rdma_link::rdma_link(domain& home, const link_settings& settings, link_events& events)
@@ -65,8 +71,7 @@ result<void> rdma_link::prepare(cm_endpoint& cm, const link_settings& settings) 
   std::uint32_t send_depth = std::min(
       std::max(settings.queue_depth - probe_slots, least_send_depth), most_requests - probe_slots);
   const bool iwarp = device.device().is_iwarp();
-  offer_ = {.mtu = static_cast<std::uint8_t>(
-                !iwarp && port->link_layer == IBV_LINK_LAYER_ETHERNET ? port->active_mtu : 0),
+  offer_ = {.mtu = iwarp ? std::uint8_t{0} : roce_mtu(cm.id, *port),
             .large_class = size_class_for(
                 std::bit_ceil(std::min<std::size_t>(settings.buffer_size, port->max_msg_sz))),
             .receive_depth = static_cast<std::uint16_t>(receive_depth),

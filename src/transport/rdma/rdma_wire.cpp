@@ -13,7 +13,7 @@ constexpr std::string_view refusal_magic = "RDMX";
 constexpr std::uint8_t version = 1;
 /// InfiniBand pads private data and loses its length, so it carries its own.
 constexpr std::uint8_t offer_size = 26;
-constexpr std::size_t refusal_fields_size = 6;
+constexpr std::size_t refusal_fields_size = 7;
 
 }  // namespace
 
@@ -53,16 +53,26 @@ result<rdma_offer> decode_rdma_offer(byte_view private_data) {
   return offer;
 }
 
-std::vector<std::byte> encode_rdma_refusal(const error& cause) {
+std::vector<std::byte> encode_rdma_refusal(const error& cause, std::uint8_t mtu) {
   const std::string text = cause.message().substr(0, verbs::max_reject_data - refusal_fields_size);
   // A lack of resources may pass. Anything else takes a change of set-up.
   const bool lasting = cause != errc::no_resources;
-  return byte_writer()
-      .put_text(refusal_magic)
+  byte_writer fields;
+  fields.put_text(refusal_magic)
       .put(static_cast<std::uint8_t>(lasting))
       .put(static_cast<std::uint8_t>(text.size()))
-      .put_text(text)
-      .take();
+      .put_text(text);
+  if (mtu != 0) fields.put(mtu);
+  return fields.take();
+}
+
+std::uint8_t mtu_in_rdma_refusal(byte_view private_data) noexcept {
+  byte_reader fields(private_data);
+  if (fields.get_text(refusal_magic.size()) != refusal_magic) return 0;
+  fields.get<std::uint8_t>();
+  fields.get_text(fields.get<std::uint8_t>());
+  const auto mtu = fields.get<std::uint8_t>();
+  return fields.good() && mtu <= IBV_MTU_4096 ? mtu : 0;
 }
 
 std::optional<error> decode_rdma_refusal(byte_view private_data) {

@@ -23,7 +23,7 @@ inline constexpr std::uint32_t most_receives = 4096;
 
 /// What each end says about itself when connecting and accepting.
 struct rdma_offer {
-  /// The port's active MTU as verbs numbers it, on RoCE. Else 0.
+  /// On RoCE the smaller of the port's MTU and the path's, as verbs numbers them. Else 0.
   std::uint8_t mtu = 0;
   std::uint8_t large_class = small_class;
   std::uint16_t receive_depth = least_receives;
@@ -39,10 +39,13 @@ struct rdma_offer {
 std::vector<std::byte> encode(const rdma_offer& offer);
 result<rdma_offer> decode_rdma_offer(byte_view private_data);
 
-/// The private data of a reject. The message is cut to fit.
-std::vector<std::byte> encode_rdma_refusal(const error& cause);
+/// The private data of a reject. The message is cut to fit. `mtu` is the largest that the server
+/// takes, if the client's was too large.
+std::vector<std::byte> encode_rdma_refusal(const error& cause, std::uint8_t mtu = 0);
 /// Nothing if the data is not ours.
 std::optional<error> decode_rdma_refusal(byte_view private_data);
+/// 0 if the data names none.
+std::uint8_t mtu_in_rdma_refusal(byte_view private_data) noexcept;
 
 /// Receives that have been posted, oldest first.
 struct credit_return {
