@@ -1,8 +1,8 @@
 #include "transport/tcp/tcp_liveness.hpp"
 
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -25,7 +25,7 @@ void set(int socket, int level, int option, std::int64_t value) noexcept {
 }  // namespace
 
 tcp_liveness::tcp_liveness(int socket, duration peer_timeout) noexcept
-    : socket_(socket), timeout_(peer_timeout) {
+    : socket_(socket), timeout_(peer_timeout), stall_(peer_timeout) {
   const std::int64_t whole_ms = std::chrono::floor<milliseconds>(peer_timeout).count();
   // Keepalive gives up after 70%, which leaves time for the checks if a write stops it just before.
   const auto idle = std::max<std::int64_t>(1, whole_ms * 3 / 10'000);
@@ -48,6 +48,14 @@ tcp_liveness::finding tcp_liveness::check() noexcept {
       ::getsockopt(socket_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
     was_unanswered_ = false;
     return finding::all_delivered;
+  }
+  if (info.tcpi_unacked == 0 && info.tcpi_backoff > 0 &&
+      stall_.peer_fell_silent({.age = milliseconds(info.tcpi_last_data_sent),
+                               .bytes_moved = info.tcpi_bytes_acked + info.tcpi_bytes_received,
+                               .segments_in = info.tcpi_segs_in,
+                               .probes_sent = info.tcpi_backoff,
+                               .probe_unanswered = info.tcpi_probes > 0})) {
+    return finding::dead;
   }
   // A live peer may leave one window probe unanswered, because it limits the rate of such answers.
   const bool unanswered =

@@ -2,6 +2,8 @@
 
 #include <rdmio/clock.hpp>
 
+#include "transport/tcp/stall_watch.hpp"
+
 namespace rdmio::detail {
 
 /// Tells a cut link from a paused peer by asking whether the peer's kernel still answers.
@@ -25,6 +27,7 @@ class tcp_liveness {
  private:
   int socket_;
   duration timeout_;
+  stall_watch stall_;
   bool was_unanswered_ = false;
 };
 
