@@ -64,6 +64,13 @@ std::optional<std::string> obstacle(transport_kind kind, const routes& known,
   return std::nullopt;
 }
 
+error silence_of(const route& offer, duration time) {
+  return {errc::timed_out,
+          printable(offer.text) + " did not answer within " +
+              format_duration(std::chrono::ceil<std::chrono::milliseconds>(time)) +
+              (offer.kind == transport_kind::rdma ? " (are both cards on one fabric?)" : "")};
+}
+
 task<result<path>> try_transport(loop& owner, transport_kind kind, const routes& known,
                                  const link_settings& settings, duration time) {
   if (const auto why = obstacle(kind, known, settings)) co_return failure(errc::unsupported, *why);
@@ -74,10 +81,7 @@ task<result<path>> try_transport(loop& owner, transport_kind kind, const routes&
     auto found = co_await prove(owner, offer, known, settings).timeout(share);
     if (found) co_return found;
     if (first_failure) continue;
-    first_failure = found.error() != errc::timed_out
-                        ? found.error()
-                        : error(errc::timed_out, printable(offer.text) + " did not answer within " +
-                                                     format_duration(share));
+    first_failure = found.error() != errc::timed_out ? found.error() : silence_of(offer, share);
   }
   co_return failure(*first_failure);
 }

@@ -13,7 +13,8 @@ error nobody_listens() { return {errc::refused, "connection refused: nobody is l
 
 error turned_down() {
   return {errc::refused,
-          "connection refused: the server is closing, overloaded, or does not speak rdmio"};
+          "connection refused: the server is closing, overloaded, or does not speak rdmio "
+          "on this kind of fabric"};
 }
 
 error no_device_leads_there() {
@@ -103,7 +104,9 @@ error completion_failure(ibv_wc_status status) {
   const std::string reported = " (" + std::string(verbs::name_of(status)) + ")";
   switch (status) {
     case IBV_WC_WR_FLUSH_ERR:
-      return {errc::peer_lost, "the queue pair has been shut down: the peer has died or aborted"};
+      return {
+          errc::peer_lost,
+          "the queue pair has been shut down: the peer has died or aborted, or the link is cut"};
     case IBV_WC_RETRY_EXC_ERR:
     case IBV_WC_RESP_TIMEOUT_ERR:
       return {errc::peer_lost,
