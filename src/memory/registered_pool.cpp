@@ -141,6 +141,14 @@ void registered_pool::trim() noexcept {
   spares_exhausted_.reset();
 }
 
+void registered_pool::deregister() noexcept {
+  for (auto* shelves : {&spare_, &reserve_}) {
+    for (shelf& each : *shelves) {
+      for (chunk& kept : each.all) kept.region = {};
+    }
+  }
+}
+
 void registered_pool::free_unused() noexcept {
   forget_use();
   free_idle_chunks();

@@ -44,6 +44,9 @@ class registered_pool final : public block_pool {
   std::size_t spare_bytes() const noexcept { return cap_ / 4 * 3; }
   /// Frees the chunks that have not been used since the last call.
   void trim() noexcept;
+  /// For when the card is done with the pool, so that a message which is kept does not hold the
+  /// device open. No block may be taken after it.
+  void deregister() noexcept;
 
  private:
   struct chunk;

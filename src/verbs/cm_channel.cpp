@@ -32,6 +32,12 @@ std::unexpected<error> creation_failure(int number) {
                    "/dev/infiniband/rdma_cm is missing (run `modprobe rdma_ucm`)", number);
 }
 
+// librdmacm notices a removal only when it lists the devices. Until then it keeps the context open,
+// and a software driver's removal waits for that.
+void let_removed_devices_go() {
+  if (ibv_context** contexts = rdma_get_devices(nullptr)) rdma_free_devices(contexts);
+}
+
 struct acknowledge {
   void operator()(rdma_cm_event* event) const { rdma_ack_cm_event(event); }
 };
@@ -60,6 +66,7 @@ result<std::optional<cm_event>> cm_channel::next_event() const {
     return device_failure(errno, "cannot fetch a connection event");
   }
   const std::unique_ptr<rdma_cm_event, acknowledge> raw(fetched);
+  if (raw->event == RDMA_CM_EVENT_DEVICE_REMOVAL) let_removed_devices_go();
 
   const bool is_request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST;
   if (is_request) {

@@ -1,6 +1,7 @@
 #include <rdmio/verbs/device.hpp>
 
 #include <net/if.h>
+#include <rdmio/verbs/cm_channel.hpp>
 #include <rdmio/verbs/cm_id.hpp>
 #include <rdmio/verbs/device_list.hpp>
 #include <rdmio/verbs/process.hpp>
@@ -9,6 +10,7 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "base/ip_address.hpp"
 #include "base/text.hpp"
 #include "verbs/descriptor.hpp"
 #include "verbs/failures.hpp"
@@ -27,10 +29,30 @@ std::unexpected<error> unknown_device(const device_list& list, std::string_view 
   return explained(errc::no_device, doing, "there is no such device (this host has " + known + ")");
 }
 
+/// An id that only keeps its device's context open.
+struct placeholder {
+  /// Fetching the event of a removal is what lets librdmacm close the context afterwards.
+  ~placeholder() {
+    if (id) static_cast<void>(channel.next_event());
+  }
+
+  bool bind_beside(const cm_id& model) {
+    channel = cm_channel::create().value_or(cm_channel());
+    id = cm_id::create(channel).value_or(cm_id());
+    return id && id.bind(ip_address(model.local_address()).with_port(0).get()) &&
+           id.device_context() == model.device_context();
+  }
+
+  cm_channel channel;
+  cm_id id;
+};
+
 // librdmacm closes the context of a removed device once no id and no list refers to it, even if
-// domains and queues are still open on it. Holding a list prevents that. The list fails if any
-// device of the host cannot be opened, and then the id itself has to be held.
+// domains and queues are still open on it. A list is the second choice, since it also keeps every
+// other device from going. It fails if any of them cannot be opened, and then the id itself has to
+// be held.
 std::shared_ptr<void> hold_context_of(const cm_id& id) {
+  if (auto own = std::make_shared<placeholder>(); own->bind_beside(id)) return own;
   int count = 0;
   if (ibv_context** contexts = rdma_get_devices(&count)) {
     auto list = adopt(contexts, rdma_free_devices);

@@ -35,8 +35,8 @@ class device : public owner<ibv_context> {
   static result<device> open(std::string_view name);
 
   /// The context that `id` is bound to, which librdmacm shares across the process: `native()` is
-  /// the same for all ids on one device. It stays valid after the id is destroyed. This lists the
-  /// host's devices, so borrow once for each device rather than for each connection.
+  /// the same for all ids on one device. It stays valid after the id is destroyed. This takes a
+  /// descriptor and a port, so borrow once for each device rather than for each connection.
   static result<device> borrow(const cm_id& id);
 
   std::string_view name() const noexcept { return native()->device->name; }

@@ -183,7 +183,9 @@ void domain::fail_all(const error& cause) noexcept {
 bool domain::tidy() noexcept {
   pool_->trim();
   pollers_.remove_if([](const completion_poller& known) { return known.unused(); });
-  return !std::exchange(used_lately_, false) && pollers_.empty() && orphans_.empty();
+  if (std::exchange(used_lately_, false) || !pollers_.empty() || !orphans_.empty()) return false;
+  pool_->deregister();
+  return true;
 }
 
 }  // namespace rdmio::detail

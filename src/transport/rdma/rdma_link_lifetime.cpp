@@ -154,10 +154,13 @@ void rdma_link::on_violation(const char* what) noexcept {
 void rdma_link::on_refused_post(const error& cause) noexcept {
   const auto state = hardware_->pair.state();
   if (!state) return fail(state.error() == errc::no_device ? device_gone() : cause);
-  fail(*state == IBV_QPS_RTS ? cause : completion_failure(IBV_WC_WR_FLUSH_ERR));
+  if (*state != IBV_QPS_RTS) return on_failed_completion(IBV_WC_WR_FLUSH_ERR);
+  fail(cause);
 }
 
 void rdma_link::on_failed_completion(ibv_wc_status status) noexcept {
+  // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
+  if (status == IBV_WC_WR_FLUSH_ERR && usable()) cm_events_ready();
   if (!usable() && !lingering_) return;
   if (status != IBV_WC_RETRY_EXC_ERR || !domain_.port_is_down(hardware_->endpoint.id.device_port()))
     return fail(completion_failure(status));
