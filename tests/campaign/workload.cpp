@@ -13,6 +13,8 @@ namespace {
 /// An upper bound on what the simulator charges for one queue of the depths used here.
 constexpr std::size_t queue_pair_charge = 96 * kib;
 constexpr std::size_t completion_queue_charge = 128 * kib;
+/// Each is four times the last. The deepest four connections on one device need a third.
+constexpr std::size_t third_completion_queue_charge = 512 * kib;
 
 /// The choices that hold for a whole run.
 struct setting {
@@ -283,6 +285,7 @@ class workload {
     // Each device also has its two probe bytes.
     const std::size_t rest = live.queue_pairs * queue_pair_charge +
                              live.completion_queues * completion_queue_charge +
+                             (live.completion_queues >= 3 ? third_completion_queue_charge : 0) +
                              live.protection_domains * 8 * kib;
     if (live.locked_bytes > pools + rest)
       scene_.fail(std::to_string(live.locked_bytes) + " locked bytes are past the pools' limits");
