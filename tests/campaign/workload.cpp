@@ -185,6 +185,7 @@ class workload {
           if (opened) return added.client.attach(std::move(*opened));
           scene_.trace("%s", opened.error().message().c_str());
           added.client.forfeit();
+          dial_timed_out_ |= opened.error() == errc::timed_out;
           if (!explains_dial(opened.error(), hasty))
             scene_.fail("connect failed for no reason: " + opened.error().message());
         });
@@ -320,8 +321,11 @@ class workload {
     if (!random_.one_in(3)) return;
     // The loops must give everything back while they live, too.
     for_each_party(&party::check_afterwards);
-    scene_.run_for(4s + scene_.paused_time());
-    if (scene_.fabric().live() != sim::object_counts{})
+    // An iWARP connect that was given up keeps its queue pair until the kernel gives up too.
+    const bool unanswered = dial_timed_out_ && shared_.faulted() &&
+                            setting_.cards.devices[0].profile.link == sim::link_type::iwarp;
+    const auto all_gone = [this] { return scene_.fabric().live() == sim::object_counts{}; };
+    if (!scene_.run_until(all_gone, (unanswered ? 75s : 4s) + scene_.paused_time()))
       scene_.fail("objects outlive the last connection");
   }
 
@@ -337,6 +341,7 @@ class workload {
   std::size_t channels_ = 0;
   std::size_t pools_made_ = 0;
   bool listening_ = true;
+  bool dial_timed_out_ = false;
   bool broken_for_good_ = false;
 };
 
