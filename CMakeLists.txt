@@ -5,6 +5,7 @@ project(rdmio VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as s
 option(BUILD_TESTING "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(RDMIO_BUILD_COMMAND "Build the rdmio command" ${PROJECT_IS_TOP_LEVEL})
 option(RDMIO_WERROR "Treat compiler warnings as errors" OFF)
+option(RDMIO_UNITY_BUILD "Compile the sources of each folder together" ON)
 set(RDMIO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

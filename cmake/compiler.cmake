@@ -5,11 +5,20 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# Parsing the standard headers once for each folder builds about three times faster, and lets the
+# compiler inline across a layer. So names in unnamed namespaces must be unique within a folder.
+set(CMAKE_UNITY_BUILD ${RDMIO_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                     -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports overlapping copies inside std::string's operator+ that cannot happen.
   add_compile_options(-Wno-restrict)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND RDMIO_UNITY_BUILD)
+  # This warning is for headers, and a unity build makes every source look like one.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 if(RDMIO_WERROR)
   add_compile_options(-Werror)

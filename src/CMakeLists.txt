@@ -18,6 +18,15 @@ add_subdirectory(memory)
 add_subdirectory(transport)
 add_subdirectory(connection)
 
+set_target_properties(rdmio PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources rdmio SOURCES)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+endforeach()
+
+
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)
 endif()

@@ -10,8 +10,13 @@ function(add_test_program name)
 endfunction()
 
 add_subdirectory(support)
-add_subdirectory(base)
+add_subdirectory(campaign)
 add_subdirectory(loop)
+
+# Optimising assertions takes longer than running them. The folders above either do much work
+# themselves, or test what the optimiser makes of coroutines.
+add_compile_options(-O0 -U_FORTIFY_SOURCE)
+add_subdirectory(base)
 add_subdirectory(verbs)
 add_subdirectory(wire)
 add_subdirectory(transport)
@@ -19,7 +24,6 @@ add_subdirectory(conformance)
 add_subdirectory(threads)
 add_subdirectory(sim)
 add_subdirectory(package)
-add_subdirectory(campaign)
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)
 endif()

@@ -5,7 +5,7 @@
 namespace rdmio::detail {
 namespace {
 
-using kind = receive_request::kind;
+using receive_kind = receive_request::kind;
 
 error too_small(const receive_request& asking, std::size_t size) {
   return {errc::too_large, "the next message has " + format_size(size) +
@@ -54,9 +54,10 @@ void receiver::serve_pending() noexcept {
 }
 
 bool receiver::satisfy(receive_request& asking) noexcept {
-  if (asking.what == kind::message) [[likely]] {
+  if (asking.what == receive_kind::message) [[likely]] {
     if (receive_at_once(asking)) return true;
-  } else if (asking.what == kind::message_into ? copy_message(asking) : copy_stream_bytes(asking)) {
+  } else if (asking.what == receive_kind::message_into ? copy_message(asking)
+                                                       : copy_stream_bytes(asking)) {
     return true;
   }
   if (!ending_) [[likely]]
@@ -85,7 +86,7 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
     if (front.size == 0) drop_front();
   }
   return asking.filled == asking.into.size() ||
-         (asking.filled > 0 && asking.what == kind::some_bytes);
+         (asking.filled > 0 && asking.what == receive_kind::some_bytes);
 }
 
 /// A read that gives up has drained the queue, so what it had gathered becomes the queue's start.
@@ -165,7 +166,7 @@ bool receiver::on_announce(std::uint64_t size) noexcept {
 }
 
 void receiver::prepare_for(receive_request& asking) noexcept {
-  const bool brings_memory = asking.what == kind::message_into;
+  const bool brings_memory = asking.what == receive_kind::message_into;
   if (incoming_.reached == stage::announced) {
     if (brings_memory) return grant();
     claim_.make(loop_, incoming_.size, continuation::to<&receiver::grant>(this));

@@ -1,8 +1,5 @@
 # End-to-end tests of the built command and the examples.
 
-# These time nothing, and optimising them would only slow the build.
-add_compile_options(-O0 -U_FORTIFY_SOURCE)
-
 if(RDMIO_SANITIZE)
   set(archive_mib 64)
   # A sanitized process takes seconds to start in the lab. These reach code that nothing else does.

@@ -14,16 +14,16 @@ namespace rdmio::test {
 namespace {
 
 using namespace detail;
-using bytes = std::vector<std::uint8_t>;
+using byte_vector = std::vector<std::uint8_t>;
 
 /// Gives `property` random strings of up to `scale` hundred bytes. A failure prints its seed.
 void for_any_bytes(double scale, const std::function<void(std::string_view)>& property) {
   // At its full size a generator makes every byte value from the first case on.
   const auto any =
-      rc::gen::scale(scale, rc::gen::container<bytes>(rc::gen::resize(
+      rc::gen::scale(scale, rc::gen::container<byte_vector>(rc::gen::resize(
                                 rc::kNominalSize, rc::gen::arbitrary<std::uint8_t>())));
   EXPECT_TRUE(rc::check([&] {
-    const bytes input = *any;
+    const byte_vector input = *any;
     property(as_text(view_of(input)));
   }));
 }
