@@ -172,6 +172,8 @@ void describe(CLI::App& command, bench_settings& settings) {
   add_value(
       command, "--timeout", "TIME", settings.timeout, read_time,
       "How long to wait for the last reply (default " + format_duration(settings.timeout) + ")");
+  add_value(command, "--idle", "N", settings.idle, parse_count,
+            "Further connections to hold open, unused (default 0)");
   add_placement(command, settings.place);
   command.add_flag("--json", settings.json, "Print one JSON object");
 }

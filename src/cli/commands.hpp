@@ -46,6 +46,7 @@ struct bench_settings {
   const workload* test = nullptr;
   std::string url;
   std::optional<std::size_t> size;
+  std::uint64_t idle = 0;
   duration length = std::chrono::seconds(2);
   duration timeout = std::chrono::seconds(60);
   placement place;

@@ -57,6 +57,15 @@ TEST_P(serve, every_bench_reports_its_fields) {
   EXPECT_EQ(bench(host, "echo").numbers.at("/size"), 64);
 }
 
+TEST_P(serve, bench_holds_idle_connections_beside_its_own) {
+  const process host(rdmio({"serve", url(), "--max-clients", "3"}));
+  const auto with_idle = [&](const char* count) {
+    return run(rdmio({"bench", "latency", host.address(), "--seconds", "0.05", "--idle", count}));
+  };
+  EXPECT_TRUE(succeeded(with_idle("2")));
+  EXPECT_TRUE(failed(with_idle("3"), "too many clients"));
+}
+
 TEST_P(serve, outlives_a_killed_client) {
   const server host(url());
   const process client(rdmio({"ping", host.url(), "--count", "1000000000", "--size", "1M"}));

@@ -1,5 +1,7 @@
 #include <rdmio/rdmio.hpp>
 
+#include <vector>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "cli/bench/report.hpp"
@@ -64,6 +66,13 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     co_return failure(errc::unsupported,
                       fmt::format("bench {} needs `rdmio serve`, but this server replied {}",
                                   test.name, quote(peer->greeting())));
+  }
+
+  std::vector<connection> idle;
+  while (idle.size() < settings.idle) {
+    auto opened = co_await connect_for(owner, settings.url, {}, request.size);
+    if (!opened) co_return failure(opened.error());
+    idle.push_back(std::move(*opened));
   }
 
   const byte_block outgoing(request.room());
