@@ -74,16 +74,24 @@ error silence_of(const route& offer, duration time) {
 task<result<path>> try_transport(loop& owner, transport_kind kind, const routes& known,
                                  const link_settings& settings, duration time) {
   if (const auto why = obstacle(kind, known, settings)) co_return failure(errc::unsupported, *why);
-  const auto share = time / std::ranges::count(known.entries, kind, &route::kind);
-  std::optional<error> first_failure;
+  const time_point deadline = owner.now() + time;
+  auto offers_left = std::ranges::count(known.entries, kind, &route::kind);
+  std::optional<error> failures;
   for (const route& offer : known.entries) {
     if (offer.kind != kind) continue;
+    // An offer that fails at once leaves its time to the others.
+    const duration share = std::max(deadline - owner.now(), duration::zero()) / offers_left--;
     auto found = co_await prove(owner, offer, known, settings).timeout(share);
-    if (found) co_return found;
-    if (first_failure) continue;
-    first_failure = found.error() != errc::timed_out ? found.error() : silence_of(offer, share);
+    if (found || found.error() == errc::cancelled) co_return found;
+    const error cause = found.error() != errc::timed_out ? found.error() : silence_of(offer, share);
+    // The first may be a card on another fabric, and the last the one that should have worked.
+    if (!failures) {
+      failures = cause;
+    } else if (!failures->message().contains(cause.message())) {
+      failures = error(failures->kind(), failures->message() + ", and " + cause.message());
+    }
   }
-  co_return failure(*first_failure);
+  co_return failure(*failures);
 }
 
 task<result<path>> choose_path(loop& owner, ip_address server, const link_settings& settings,
