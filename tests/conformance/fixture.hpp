@@ -44,13 +44,14 @@ task<result<>> receive_series(connection& from, series sizes);
 /// A listener and both ends of a connection on one loop. It uses no clock but the loop's.
 /// Its helpers throw when they cannot do their job, which fails the case.
 class conformance_case : public testing::TestWithParam<subject> {
+ public:
+  ~conformance_case() override;
+
  protected:
   struct ends {
     connection client;
     connection server;
   };
-
-  ~conformance_case() override;
 
   /// Runs `work` to its end, which is a timeout at the latest.
   template <operation Operation>
@@ -59,8 +60,8 @@ class conformance_case : public testing::TestWithParam<subject> {
   }
 
   template <operation Operation>
-  auto start(Operation work) {
-    return pending(*loop_, std::move(work));
+  pending<typename Operation::result_type> start(Operation work) {
+    return {*loop_, std::move(work)};
   }
 
   /// Sets `listener_`.
@@ -110,7 +111,9 @@ std::ostream& operator<<(std::ostream& out, const subject& instance);
 
 }  // namespace rdmio::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type's name
 /// Declares a group of cases, and has it run on every subject.
 #define CONFORMANCE_SUITE(name)  \
   using name = conformance_case; \
   INSTANTIATE_TEST_SUITE_P(, name, testing::ValuesIn(subjects()), subject_name)
+// NOLINTEND(bugprone-macro-parentheses)

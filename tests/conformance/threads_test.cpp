@@ -41,7 +41,7 @@ class worker {
           joined_.set_value();
           const auto last = own->run(accept_all(*own, joined).stop_on(stop));
           accept_failure_ = last.error().kind();
-          static_cast<void>(own->run(own->sleep(duration::max()).stop_on(stop)));
+          EXPECT_FAILS(own->run(own->sleep(duration::max()).stop_on(stop)), errc::cancelled);
         }) {
     has_joined_.wait();
   }
@@ -146,8 +146,7 @@ TEST_P(threads, messages_may_be_read_and_destroyed_elsewhere_even_as_their_loop_
   const loop_handle handle = elsewhere.handle();
   std::size_t intact = 0;
   oneshot<> finished;
-  std::jthread consumer(
-      [&] { static_cast<void>(elsewhere.run(finished.wait().timeout(2 * patience))); });
+  std::jthread consumer([&] { EXPECT_OK(elsewhere.run(finished.wait().timeout(2 * patience))); });
   auto finish = finished.sender();
   for (std::size_t number = 0; number < sizes.size(); ++number) {
     handle.post([&, number, got = run(server_.receive()).value()] {

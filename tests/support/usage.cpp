@@ -54,10 +54,12 @@ void* operator new(std::size_t size, std::align_val_t alignment) {
   return memory;
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDelete): it takes delete and its free for two releases
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
 void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+// NOLINTEND(clang-analyzer-cplusplus.NewDelete)
 
 std::size_t rdmio::test::memory_footprint() {
   std::size_t mapped_pages = 0;

@@ -5,7 +5,6 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <future>
 #include <latch>
 #include <thread>
 #include <vector>
@@ -156,21 +155,23 @@ TEST(workers, keep_to_their_limit) {
 }
 
 TEST(workers, a_call_that_hangs_holds_up_neither_a_deadline_nor_the_loops_end) {
-  std::promise<void> release;
-  std::promise<void> end;
-  const auto ended = end.get_future();
+  // Static, because nothing joins the call's thread.
+  static std::atomic<bool> released;
+  static std::atomic<bool> ended;
+  released = ended = false;
   {
     loop owner;
-    auto hang = [released = release.get_future(), end = std::move(end)]() mutable -> result<> {
-      released.wait();
-      end.set_value();
+    auto wait = detail::run_blocking(detail::core_of(owner), []() -> result<> {
+      while (!released) std::this_thread::sleep_for(1ms);
+      ended = true;
       return {};
-    };
-    auto wait = detail::run_blocking(detail::core_of(owner), std::move(hang));
+    });
     EXPECT_FAILS(owner.run(std::move(wait).timeout(1ms)), errc::timed_out);
   }
-  release.set_value();
-  EXPECT_EQ(ended.wait_for(patience), std::future_status::ready);
+  released = true;
+  for (duration waited{}; !ended && waited < patience; waited += 1ms)
+    std::this_thread::sleep_for(1ms);
+  EXPECT_TRUE(ended);
 }
 
 }  // namespace
