@@ -83,7 +83,10 @@ class conformance_case : public testing::TestWithParam<subject> {
   testing::AssertionResult works(connection& one, connection& other);
   /// Starts sends that are more than a `narrow()` window takes, and gives the last.
   pending<result<>> overfill(connection& to);
-  static series overfill_sizes() { return series(16, kib); }
+  static series overfill_sizes() {
+    series sizes(16, kib);
+    return sizes;
+  }
 
   /// Runs the loop for long enough that something which must not happen would.
   void idle();
