@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "base/failure.hpp"
 #include "base/ip_address.hpp"
@@ -33,7 +34,7 @@ std::unexpected<error> unknown_device(const device_list& list, std::string_view 
 struct placeholder {
   /// Fetching the event of a removal is what lets librdmacm close the context afterwards.
   ~placeholder() {
-    if (id) static_cast<void>(channel.next_event());
+    if (id) std::ignore = channel.next_event();
   }
 
   bool bind_beside(const cm_id& model) {
