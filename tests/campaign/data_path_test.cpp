@@ -10,7 +10,8 @@
 #include "campaign/rig.hpp"
 
 // The option `device` looks for its source among the host's addresses. Here sim2 has the only one.
-extern "C" int getifaddrs(ifaddrs** first) noexcept {
+int list_host_addresses(ifaddrs** first) asm("getifaddrs");
+int list_host_addresses(ifaddrs** first) {
   static sockaddr_in address{AF_INET, 0, {::inet_addr("192.0.2.3")}, {}};
   static ifaddrs only{};
   only.ifa_flags = IFF_UP | IFF_RUNNING;

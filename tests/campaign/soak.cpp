@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <iostream>
 #include <string_view>
 #include <vector>
 
@@ -50,8 +51,8 @@ std::optional<request> parse(const std::vector<std::string_view>& words) {
                                   : *word == "--replay" ? &asked.replay
                                                         : &asked.count;
     if (target != &asked.count && ++word == words.end()) return {};
-    const char* const end = word->data() + word->size();
-    const auto [stop, problem] = std::from_chars(word->data(), end, *target);
+    const char* const end = std::to_address(word->end());
+    const auto [stop, problem] = std::from_chars(std::to_address(word->begin()), end, *target);
     if (problem != std::errc() || stop != end || *target == 0) return {};
   }
   if ((asked.count == 0) == (asked.replay == 0) || asked.jobs > most_jobs) return {};
@@ -60,9 +61,9 @@ std::optional<request> parse(const std::vector<std::string_view>& words) {
 
 void report(progress& shared, std::uint64_t seed, const std::string& problem) {
   ++shared.failures;
-  std::printf("seed %lu: %s\n", seed, problem.c_str());
-  std::printf("  replay: scripts/soak --replay %lu\n", seed);
-  std::fflush(stdout);
+  std::cout << "seed " << seed << ": " << problem << "\n  replay: scripts/soak --replay " << seed
+            << '\n'
+            << std::flush;
 }
 
 auto open_descriptors() {
@@ -88,7 +89,7 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
 
 int replay(std::uint64_t seed) {
   const auto problem = rdmio::campaign::run_workload(seed, true);
-  std::printf("seed %lu: %s\n", seed, problem.value_or("passed").c_str());
+  std::cout << "seed " << seed << ": " << problem.value_or("passed") << '\n';
   return problem ? 1 : 0;
 }
 
@@ -113,7 +114,7 @@ int soak(const request& asked) {
     if (const std::uint64_t seed = shared.playing[job])
       report(shared, seed, WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status)) : "crashed");
   }
-  std::printf("%lu of %lu seeds passed\n", shared.passed.load(), asked.count);
+  std::cout << shared.passed << " of " << asked.count << " seeds passed\n";
   return clean && shared.passed == asked.count ? 0 : 1;
 }
 

@@ -4,6 +4,8 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <iomanip>
+#include <iostream>
 
 namespace rdmio::campaign {
 
@@ -69,7 +71,7 @@ void stage::pass_time(time_point deadline) {
 
 void stage::trace(const char* format, ...) const {
   if (!tracing_) return;
-  std::printf("%14.3f us  ", static_cast<double>(now().count()) / 1000);
+  std::cout << std::setw(14) << now().count() << " ns  ";
   va_list arguments;
   va_start(arguments, format);
   std::vprintf(format, arguments);

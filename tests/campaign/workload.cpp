@@ -229,7 +229,7 @@ class workload {
     const auto fault =
         random_.among<std::string_view>({"call", "call", "named call", "named call", "cut", "port",
                                          "blink", "kill", "remove", "fail-over"});
-    scene_.trace("fault: %s on %s", fault.data(), victim);
+    scene_.trace("fault: %s on %s", std::string(fault).c_str(), victim);
     if (fault.ends_with("call")) return fail_a_call(fault == "call");
     if (fault == "fail-over") return cards.fail_over(victim);
     shared_.struck = true;
