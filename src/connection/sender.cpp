@@ -321,11 +321,11 @@ bool sender::on_grant(std::uint64_t announcement) noexcept {
   return true;
 }
 
-bool sender::on_confirm(std::uint64_t messages, bool saw_end) noexcept {
+bool sender::on_confirm(std::uint64_t messages, bool has_end) noexcept {
   if (messages < confirmed_ || messages > stats_.messages_sent) return false;
-  if (saw_end && (end_ < end_state::sent || messages != stats_.messages_sent)) return false;
+  if (has_end && (end_ < end_state::sent || messages != stats_.messages_sent)) return false;
   confirmed_ = messages;
-  if (saw_end) end_ = end_state::confirmed;
+  if (has_end) end_ = end_state::confirmed;
   settle_waiters();
   return true;
 }

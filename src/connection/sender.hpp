@@ -48,7 +48,7 @@ class sender {
   // What the peer says. False if it cannot be true.
   bool on_window(std::uint64_t total) noexcept;
   bool on_grant(std::uint64_t announcement) noexcept;
-  bool on_confirm(std::uint64_t messages, bool saw_end) noexcept;
+  bool on_confirm(std::uint64_t messages, bool has_end) noexcept;
 
   bool end_confirmed() const noexcept { return end_ == end_state::confirmed; }
   /// Whether the peer has confirmed every send that was not taken back.
