@@ -88,7 +88,7 @@ check() {
 plan_units() {
   wc -c "$@" | awk -v most=$most_sources_per_unit '
     $2 == "total" { next }
-    { folder = $2; sub("/[^/]*$", "", folder); key = folder ":" int(seen[folder]++ / most)
+    { folder = $2; sub("/[^/]*$", "", folder); key = folder ":" int(seen[folder] / most); seen[folder]++
       size[key] += $1; names[key] = names[key] " " $2 }
     END { for (key in size) print size[key] names[key] }' | sort -rn | cut -d ' ' -f 2-
 }
