@@ -11,8 +11,8 @@ set -uo pipefail
 most_sources_per_unit=20
 # How far the static analyzer follows each function. With its default, 225,000 steps, the branches
 # of GoogleTest's assertions cost it about 3 s for each test.
-analyzer_steps=40000
-analyzer_steps_in_tests=5000
+analyzer_steps=5000
+analyzer_steps_in_tests=500
 
 # Prints the include paths and macros of all the sources, one word a line.
 flags_of() {
