@@ -28,8 +28,10 @@ constexpr int most_catch_up_rounds = 64;
 constexpr unsigned most_fruitless_spins = 4;
 constexpr unsigned spin_retry_interval = 16;
 
-/// This many pollers may stay hot however idle they are.
+/// This many idle pollers may stay hot, but only for so many rounds of cooling beside one that
+/// works, whose latency they add to.
 constexpr int always_hot = 4;
+constexpr int idle_rounds_beside_work = 10;
 constexpr duration cooling_interval = 1ms;
 
 }  // namespace
@@ -240,14 +242,20 @@ bool loop_core::cool(poller& source) {
 
 void loop_core::cool_idle_pollers() {
   int hot = 0;
+  bool any_worked = false;
+  for (poller* source = pollers_.first(); source != nullptr; source = pollers_.after(*source)) {
+    ++hot;
+    any_worked |= source->worked_lately;
+  }
   list<poller> idle;
-  for (poller* source = pollers_.first(); source != nullptr; ++hot) {
+  for (poller* source = pollers_.first(); source != nullptr;) {
     poller& visited = *std::exchange(source, pollers_.after(*source));
-    if (std::exchange(visited.worked_lately, false)) continue;
+    const bool worked = std::exchange(visited.worked_lately, false);
+    visited.idle_rounds = worked ? 0 : visited.idle_rounds + (any_worked ? 1 : 0);
+    if (worked || (hot <= always_hot && visited.idle_rounds < idle_rounds_beside_work)) continue;
     visited.unlink();
     idle.push_back(visited);
   }
-  if (hot <= always_hot) pollers_.append(idle);
   while (!idle.empty()) cool(idle.front());
 }
 

@@ -19,6 +19,7 @@ class poller : public list_hook<poller> {
 
   /// For the loop.
   bool worked_lately = false;
+  int idle_rounds = 0;
 
  protected:
   ~poller() = default;

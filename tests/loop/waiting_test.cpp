@@ -13,6 +13,7 @@
 
 #include "base/descriptor.hpp"
 #include "loop/fixture.hpp"
+#include "loop/loop_core.hpp"
 #include "support/usage.hpp"
 
 namespace rdmio::test {
@@ -273,6 +274,30 @@ TEST(spinning_loop, looks_at_its_timers_whenever_a_slow_task_yields) {
     co_return count;
   });
   EXPECT_EQ(chunks, 5);
+}
+
+TEST(spinning_loop, stops_polling_an_idle_source_only_beside_a_busy_one) {
+  struct source final : detail::poller {
+    virtual ~source() = default;
+    bool poll() override { return busy; }
+    void arm() override {}
+
+    bool busy = false;
+  };
+  loop owner({.wait = wait_mode::spin});
+  source idle;
+  source other;
+  detail::core_of(owner).heat(idle);
+  detail::core_of(owner).heat(other);
+  const auto spin = [&] {
+    for (int round = 0; round < 20; ++round) owner.run(owner.sleep(2ms)).value();
+  };
+  spin();
+  EXPECT_TRUE(idle.linked());
+  other.busy = true;
+  spin();
+  EXPECT_FALSE(idle.linked());
+  EXPECT_TRUE(other.linked());
 }
 
 }  // namespace
