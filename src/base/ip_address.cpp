@@ -91,6 +91,13 @@ ip_address ip_address::local_end(int socket) noexcept {
   return ip_address(raw);
 }
 
+ip_address ip_address::peer_end(int socket) noexcept {
+  sockaddr_storage raw{};
+  socklen_t size = sizeof raw;
+  ::getpeername(socket, reinterpret_cast<sockaddr*>(&raw), &size);
+  return ip_address(raw);
+}
+
 socklen_t ip_address::size() const noexcept { return size_of(family()); }
 
 std::string ip_address::host() const {

@@ -27,6 +27,7 @@ class ip_address {
   /// The addresses of this host's interfaces that are up, with port 0.
   static std::vector<ip_address> of_this_host();
   static ip_address local_end(int socket) noexcept;
+  static ip_address peer_end(int socket) noexcept;
 
   const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&raw_); }
   socklen_t size() const noexcept;

@@ -7,9 +7,10 @@
 namespace rdmio::detail {
 namespace {
 
+template <class Key>
 struct card_registry {
   std::mutex mutex;
-  std::map<const ibv_context*, std::weak_ptr<card>> cards;
+  std::map<Key, std::weak_ptr<card>> cards;
 };
 
 template <class T>
@@ -21,25 +22,35 @@ result<void> assign(T& to, result<T> made) {
 
 }  // namespace
 
-result<std::shared_ptr<card>> card::of(const verbs::cm_id& id) {
-  static card_registry registry;
+template <class Key, class Open>
+result<std::shared_ptr<card>> card::find_or_open(const Key& key, Open open_device) {
+  static card_registry<Key> registry;
   const std::scoped_lock lock(registry.mutex);
   std::erase_if(registry.cards, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<card>& known = registry.cards[id.device_context()];
-  if (auto alive = known.lock()) return alive;
+  std::weak_ptr<card>& known = registry.cards[key];
+  // A device that has been removed may be back under its name.
+  if (auto alive = known.lock(); alive && !alive->gone_) return alive;
   auto made = std::make_shared<card>();
-  if (const auto opened = made->open(id); !opened) return failure(opened.error());
+  if (const auto opened = made->open(open_device()); !opened) return failure(opened.error());
   known = made;
   return made;
 }
 
-result<void> card::open(const verbs::cm_id& id) {
+result<std::shared_ptr<card>> card::of(const verbs::cm_id& id) {
+  return find_or_open(id.device_context(), [&] { return verbs::device::borrow(id); });
+}
+
+result<std::shared_ptr<card>> card::of(const std::string& device_name) {
+  return find_or_open(device_name, [&] { return verbs::device::open(device_name); });
+}
+
+result<void> card::open(result<verbs::device> opened) {
   const auto register_byte = [this](verbs::memory_region& region, std::size_t offset,
                                     unsigned access) {
     return assign(region, verbs::memory_region::create(
                               domain_, probe_page_.bytes().subspan(offset, 1), access));
   };
-  auto step = assign(device_, verbs::device::borrow(id));
+  auto step = assign(device_, std::move(opened));
   if (step) step = assign(limits_, device_.query());
   if (step) step = assign(domain_, verbs::protection_domain::create(device_));
   if (step) step = assign(probe_page_, pages::allocate(page_size()));
@@ -72,6 +83,7 @@ bool card::spread_async_events() {
 }
 
 void card::tell_all(const verbs::async_event& event) {
+  if (event.type == IBV_EVENT_DEVICE_FATAL) gone_ = true;
   for (const subscriber& known : subscribers_) {
     known.loop.post([observer = known.observer, event] {
       if (*observer != nullptr) (*observer)->on_async_event(event);

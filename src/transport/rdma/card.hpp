@@ -9,6 +9,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "memory/pages.hpp"
@@ -32,6 +33,9 @@ class card {
 
   /// The device that `id` is bound to.
   static result<std::shared_ptr<card>> of(const verbs::cm_id& id);
+  /// The device through a context of our own, for queue pairs that do without the connection
+  /// manager. That is another card than an id gives, with another protection domain.
+  static result<std::shared_ptr<card>> of(const std::string& device_name);
 
   const verbs::device& device() const noexcept { return device_; }
   const verbs::protection_domain& domain() const noexcept { return domain_; }
@@ -57,7 +61,9 @@ class card {
     observer_ref observer;
   };
 
-  result<void> open(const verbs::cm_id& id);
+  template <class Key, class Open>
+  static result<std::shared_ptr<card>> find_or_open(const Key& key, Open open_device);
+  result<void> open(result<verbs::device> opened);
   void tell_all(const verbs::async_event& event);
 
   verbs::device device_;
@@ -68,6 +74,7 @@ class card {
   verbs::memory_region probe_sink_;
 
   std::atomic<std::uint32_t> next_vector_ = 0;
+  std::atomic<bool> gone_ = false;
   std::mutex mutex_;
   std::vector<subscriber> subscribers_;
 };

@@ -41,6 +41,10 @@ error rejection(const verbs::cm_event& event) {
 
 error device_gone() { return {errc::no_device, "the RDMA device has been removed or has failed"}; }
 
+error peer_disconnected() {
+  return {errc::peer_lost, "the peer disconnected without a goodbye: it has died or aborted"};
+}
+
 std::optional<error> dial_failure(const verbs::cm_event& event) {
   switch (event.type) {
     case RDMA_CM_EVENT_REJECTED: return rejection(event);
@@ -73,9 +77,7 @@ error dial_failure(const error& cause) {
 
 std::optional<error> connection_failure(const verbs::cm_event& event) {
   switch (event.type) {
-    case RDMA_CM_EVENT_DISCONNECTED:
-      return error(errc::peer_lost,
-                   "the peer disconnected without a goodbye: it has died or aborted");
+    case RDMA_CM_EVENT_DISCONNECTED: return peer_disconnected();
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:

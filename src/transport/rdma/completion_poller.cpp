@@ -6,14 +6,16 @@
 
 namespace rdmio::detail {
 
-std::uint32_t completion_poller::seat(rdma_link& link, std::uint32_t entries) {
+std::uint32_t completion_poller::seat(occupant& taker, std::uint32_t entries, rdma_link* direct) {
   if (free_seats_.empty()) {
     free_seats_.push_back(static_cast<std::uint32_t>(places_.size()));
     places_.emplace_back();
+    direct_.emplace_back();
   }
   const std::uint32_t taken = free_seats_.back();
   free_seats_.pop_back();
-  places_[taken] = {&link, entries};
+  places_[taken] = {&taker, entries};
+  direct_[taken] = direct;
   unreserved_ -= entries;
   ++occupied_;
   loop_.heat(*this);
@@ -21,7 +23,7 @@ std::uint32_t completion_poller::seat(rdma_link& link, std::uint32_t entries) {
 }
 
 void completion_poller::vacate(std::uint32_t seat) noexcept {
-  places_[seat].link = nullptr;
+  places_[seat].taker = direct_[seat] = nullptr;
   vacated_.push_back(seat);
   --occupied_;
   loop_.heat(*this);
@@ -48,7 +50,11 @@ std::size_t completion_poller::poll_batch() noexcept {
     free_vacated();
   for (const ibv_wc& done : std::span(batch).first(*count)) {
     const auto id = work_id::decode(done.wr_id);
-    if (rdma_link* const link = places_[id.seat].link) link->on_completion(id, done);
+    if (rdma_link* const link = direct_[id.seat]) [[likely]] {
+      link->on_completion(id, done);
+    } else if (occupant* const other = places_[id.seat].taker) {
+      other->on_completion(id, done);
+    }
   }
   return *count;
 }
@@ -74,7 +80,7 @@ void completion_poller::fired() noexcept {
 
 void completion_poller::fail(const error& cause) noexcept {
   broken_ = true;
-  for_each_link([&](rdma_link& link) { link.fail(cause); });
+  for_each_occupant([&](occupant& taker) { taker.fail(cause); });
 }
 
 }  // namespace rdmio::detail

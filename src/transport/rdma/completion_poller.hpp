@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/verbs/async_event.hpp>
 #include <rdmio/verbs/completion_queue.hpp>
 
 #include <cstdint>
@@ -30,6 +31,18 @@ struct work_id {
   }
 };
 
+/// What has a seat at a completion queue.
+class occupant {
+ public:
+  virtual void on_completion(work_id id, const ibv_wc& done) noexcept = 0;
+  /// The event may well be about something else.
+  virtual void on_async_event(const verbs::async_event& event) noexcept = 0;
+  virtual void fail(error cause) noexcept = 0;
+
+ protected:
+  ~occupant() = default;
+};
+
 /// A completion queue that links share. Each reserves room for all of its requests, so it cannot
 /// overrun.
 class completion_poller final : public poller {
@@ -42,15 +55,17 @@ class completion_poller final : public poller {
   bool has_room(std::uint32_t entries) const noexcept { return !broken_ && entries <= unreserved_; }
   bool unused() const noexcept { return occupied_ == 0; }
 
-  std::uint32_t seat(rdma_link& link, std::uint32_t entries);
+  /// `direct` is the occupant again if it is an `rdma_link`, whose completions are too many for a
+  /// virtual call each.
+  std::uint32_t seat(occupant& taker, std::uint32_t entries, rdma_link* direct = nullptr);
   /// Call it once the link's queue pair is destroyed. Some cards leave its completions in the
   /// queue, so the seat is given out again only after the queue has been found empty.
   void vacate(std::uint32_t seat) noexcept;
 
   template <class Visit>
-  void for_each_link(Visit visit) const {
+  void for_each_occupant(Visit visit) const {
     for (const place& taken : places_) {
-      if (taken.link != nullptr) visit(*taken.link);
+      if (taken.taker != nullptr) visit(*taken.taker);
     }
   }
 
@@ -60,12 +75,12 @@ class completion_poller final : public poller {
   void fired() noexcept;
   /// Delivers every completion that is in the queue now.
   void drain() noexcept;
-  /// Fails every link on it.
+  /// Fails every occupant.
   void fail(const error& cause) noexcept;
 
  private:
   struct place {
-    rdma_link* link;
+    occupant* taker;
     std::uint32_t entries;
   };
 
@@ -76,6 +91,8 @@ class completion_poller final : public poller {
 
   loop_core& loop_;
   verbs::completion_queue queue_;
+  /// Both by seat.
+  std::vector<rdma_link*> direct_;
   std::vector<place> places_;
   std::vector<std::uint32_t> vacated_;
   std::vector<std::uint32_t> free_seats_;

@@ -6,7 +6,7 @@
 
 #include "base/failure.hpp"
 #include "transport/rdma/cm_failures.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/pair_link.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -26,14 +26,13 @@ class domain::registry final : public service {
  public:
   explicit registry(loop_core& loop) noexcept : loop_(loop) {}
 
-  result<domain*> find_or_add(loop& owner, const verbs::cm_id& id) {
+  result<domain*> find_or_add(loop& owner, result<std::shared_ptr<card>> device) {
+    if (!device) return failure(device.error());
     for (domain& known : domains_) {
-      if (known.card_->device().native() != id.device_context() || known.failure_) continue;
+      if (known.card_ != *device || known.failure_) continue;
       known.used_lately_ = true;
       return &known;
     }
-    auto device = card::of(id);
-    if (!device) return failure(device.error());
     if (const auto started = domains_.emplace_back(owner, std::move(*device)).start(); !started) {
       domains_.pop_back();
       return failure(started.error());
@@ -56,7 +55,11 @@ class domain::registry final : public service {
 };
 
 result<domain*> domain::of(loop& owner, const verbs::cm_id& id) {
-  return core_of(owner).use<registry>().find_or_add(owner, id);
+  return core_of(owner).use<registry>().find_or_add(owner, card::of(id));
+}
+
+result<domain*> domain::of(loop& owner, const std::string& device_name) {
+  return core_of(owner).use<registry>().find_or_add(owner, card::of(device_name));
 }
 
 domain::domain(loop& owner, std::shared_ptr<card> device)
@@ -82,7 +85,7 @@ result<void> domain::start() {
 domain::~domain() {
   *self_ = nullptr;
   card_->unsubscribe(self_);
-  const time_point deadline = later(loop_.now(), rdma_link::longest_linger);
+  const time_point deadline = later(loop_.now(), pair_link::longest_linger);
   while (!orphans_.empty()) {
     for (completion_poller& queue : pollers_) queue.drain();
     if (orphans_.front().still_lingers() && loop_.now() < deadline) {
@@ -90,12 +93,12 @@ domain::~domain() {
       std::this_thread::sleep_for(std::min(
           wind_down_step, replaced != nullptr ? replaced->idle_until(deadline) : wind_down_step));
     } else {
-      const std::unique_ptr<rdma_link> finished(&orphans_.pop_front());
+      const std::unique_ptr<pair_link> finished(&orphans_.pop_front());
     }
   }
 }
 
-void domain::adopt(rdma_link& orphan) noexcept { orphans_.push_back(orphan); }
+void domain::adopt(pair_link& orphan) noexcept { orphans_.push_back(orphan); }
 
 result<completion_poller*> domain::find_room(std::uint32_t entries) {
   std::uint32_t size = first_queue_size;
@@ -148,7 +151,7 @@ void domain::on_async_event(const verbs::async_event& event) {
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
       for (const completion_poller& known : pollers_) {
-        known.for_each_link([&](rdma_link& link) { link.on_queue_pair_event(event); });
+        known.for_each_occupant([&](occupant& taker) { taker.on_async_event(event); });
       }
       return;
     // A port may come back in time. If it does not, the links' probes fail them, and name the port.

@@ -11,6 +11,8 @@
 
 namespace rdmio::detail {
 
+class pair_link;
+
 /// What one loop has for one RDMA device: a pool, completion queues, and the links that their
 /// owners have let go of. It goes a second or two after its last link, and takes the device's
 /// resources with it.
@@ -18,6 +20,8 @@ class domain final : private card_observer {
  public:
   /// For the device that `id` is bound to.
   static result<domain*> of(loop& owner, const verbs::cm_id& id);
+  /// For queue pairs that do without the connection manager. See `card::of`.
+  static result<domain*> of(loop& owner, const std::string& device_name);
 
   domain(loop& owner, std::shared_ptr<card> device);
   /// Gives the last output of lingering links a moment to leave.
@@ -30,7 +34,7 @@ class domain final : private card_observer {
   /// A completion queue with room for that many more entries.
   result<completion_poller*> find_room(std::uint32_t entries);
   /// Keeps a link until it has wound down and deletes itself.
-  void adopt(rdma_link& orphan) noexcept;
+  void adopt(pair_link& orphan) noexcept;
 
   /// Links that want large receive buffers share half of what the pool can spare.
   void count_hungry(int change) noexcept { hungry_links_ += change; }
@@ -58,7 +62,7 @@ class domain final : private card_observer {
   std::uint32_t vector_;
   verbs::completion_channel channel_;
   std::list<completion_poller> pollers_;
-  list<rdma_link> orphans_;
+  list<pair_link> orphans_;
   watch completion_watch_;
   watch async_watch_;
   int hungry_links_ = 0;

@@ -31,7 +31,7 @@ class rdma_arrival final : public arrival {
  public:
   rdma_arrival(cm_endpoint cm, const rdma_offer& client,
                verbs::connection_parameters asked) noexcept
-      : cm_(std::move(cm)), client_(client), asked_(asked) {}
+      : line_(std::move(cm)), client_(client), asked_(asked) {}
 
   transport_kind kind() const noexcept override { return transport_kind::rdma; }
 
@@ -42,29 +42,28 @@ class rdma_arrival final : public arrival {
 
  private:
   result<link_ptr> accept(loop& owner, const link_settings& settings, link_events& events) {
-    const auto home = domain::of(owner, cm_.id);
+    const auto home = domain::of(owner, line_.cm.id);
     if (!home) {
-      refuse(cm_.id, home.error());
+      refuse(line_.cm.id, home.error());
       return failure(home.error());
     }
     link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
     auto& link = static_cast<rdma_link&>(*owned);
-    auto step = link.prepare(cm_, settings);
+    auto step = link.prepare(line_, settings);
     const bool prepared = step.has_value();
     if (step) step = check_mtu(client_, link.offer());
-    const verbs::cm_id& id = link.parts() ? link.parts()->endpoint.id : cm_.id;
+    const verbs::cm_id& id = (link.parts() ? link.parts()->line : line_).cm.id;
     if (!step) refuse(id, step.error(), prepared ? link.offer().mtu : 0);
 
-    verbs::connection_parameters agreed = link.parameters();
-    agreed.responder_resources = std::min(agreed.responder_resources, asked_.responder_resources);
-    agreed.initiator_depth = std::min(agreed.initiator_depth, asked_.initiator_depth);
-    if (step) step = id.accept(agreed, encode(link.offer()));
-    if (step) step = link.start(client_, false);
+    link.agree_with(asked_);
+    if (step) step = id.accept(link.parameters(), encode(link.offer()));
+    if (step) link.start(client_, false);
+    if (step) step = link.watch_lifeline(url_scheme::rdma);
     if (!step) return failure(step.error());
     return owned;
   }
 
-  cm_endpoint cm_;
+  lifeline line_;
   rdma_offer client_;
   verbs::connection_parameters asked_;
 };

@@ -73,7 +73,7 @@ ip_address as_rdma_target(const ip_address& server, const std::string& device_na
 task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bool blocks) {
   auto call = [parts = link.parts(), parameters = link.parameters(), data = encode(link.offer()),
                blocks] {
-    auto begun = parts->endpoint.id.connect(parameters, data);
+    auto begun = parts->line.cm.id.connect(parameters, data);
     parts->answer_due = blocks && begun;
     return begun;
   };
@@ -99,13 +99,14 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
   if (!home) co_return failure(home.error());
   link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
   auto& link = static_cast<rdma_link&>(*owned);
-  if (const auto prepared = link.prepare(*cm, settings); !prepared)
+  lifeline line(std::move(*cm));
+  if (const auto prepared = link.prepare(line, settings); !prepared)
     co_return failure(prepared.error());
 
   // Soft-iWARP connects its TCP socket inside the call.
   const auto requested =
       co_await request_connection(core_of(owner), link, (*home)->device().device().is_iwarp());
-  const cm_endpoint& endpoint = link.parts()->endpoint;
+  const cm_endpoint& endpoint = link.parts()->line.cm;
   std::uint8_t server_mtu = 0;
   auto connecting = step(owner, endpoint, requested, RDMA_CM_EVENT_ESTABLISHED, &server_mtu);
   const auto established = co_await connecting;
@@ -118,8 +119,10 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
   }
   if (!established) co_return failure(established.error());
   const auto peer = decode_rdma_offer(established->private_data);
-  const auto started = peer ? link.start(*peer, true) : failure(peer.error());
-  if (!started) co_return failure(started.error());
+  const auto watching = peer ? link.watch_lifeline(url_scheme::rdma) : failure(peer.error());
+  if (!watching) co_return failure(watching.error());
+  link.agree_with(established->parameters);
+  link.start(*peer, true);
   co_return owned;
 }
 

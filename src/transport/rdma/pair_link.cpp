@@ -1,0 +1,243 @@
+#include "transport/rdma/pair_link.hpp"
+
+#include <sys/socket.h>
+
+#include <rdmio/verbs/names.hpp>
+
+#include "base/failure.hpp"
+#include "base/ip_address.hpp"
+#include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/domain.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint32_t wanted_inline_size = 256;
+
+std::uint8_t at_most(unsigned wanted, int limit) noexcept {
+  return static_cast<std::uint8_t>(std::min(wanted, static_cast<unsigned>(limit)));
+}
+
+/// What the connection manager would allow. Each region decides for itself on top of that.
+unsigned remote_access(const ibv_device_attr& limits) noexcept {
+  const unsigned always = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  return limits.atomic_cap != IBV_ATOMIC_NONE ? always | IBV_ACCESS_REMOTE_ATOMIC : always;
+}
+
+}  // namespace
+
+// Set-up
+
+pair_link::pair_link(domain& home, const link_settings& settings, link_events& events)
+    : link(home.home(), events,
+           {{transport_kind::rdma, std::string(home.device().device().name()), {}}, {}, {}},
+           settings.packing),
+      domain_(home),
+      parameters_{.responder_resources =
+                      at_most(settings.read_depth, home.device().limits().max_qp_rd_atom),
+                  .initiator_depth =
+                      at_most(settings.read_depth, home.device().limits().max_qp_init_rd_atom),
+                  .retry_count = static_cast<std::uint8_t>(settings.retry_count),
+                  .rnr_retry_count = 0},
+      peer_timeout_(settings.peer_timeout) {}
+
+void pair_link::agree_with(const verbs::connection_parameters& peer) noexcept {
+  parameters_.responder_resources =
+      std::min(parameters_.responder_resources, peer.responder_resources);
+  parameters_.initiator_depth = std::min(parameters_.initiator_depth, peer.initiator_depth);
+}
+
+/// All the card's retries should fit into `peer_timeout`, and none should take more than about half
+/// a second.
+std::uint8_t pair_link::ack_timeout() const noexcept {
+  const auto units = static_cast<std::uint64_t>(peer_timeout_ / 8 / 4096ns);
+  return static_cast<std::uint8_t>(std::min<std::uint64_t>(std::bit_width(units) - 1, 17));
+}
+
+result<pair_link::new_pair> pair_link::create_pair(const lifeline& line, pair_shape shape) {
+  const card& device = domain_.device();
+  const verbs::cm_id& id = line.cm.id;
+  // An old kernel lacks the option, and then our own probes find a dead peer.
+  if (id && !device.device().is_iwarp()) static_cast<void>(id.set_ack_timeout(ack_timeout()));
+
+  const auto poller = domain_.find_room(shape.send_depth + shape.receive_depth);
+  if (!poller) return failure(poller.error());
+  const auto create = [&] {
+    const verbs::queue_pair_options options{.send_completions = &(*poller)->queue(),
+                                            .send_depth = shape.send_depth,
+                                            .receive_depth = shape.receive_depth,
+                                            .inline_size = wanted_inline_size};
+    return id ? verbs::queue_pair::create(id, device.domain(), options)
+              : verbs::queue_pair::create(device.domain(), options);
+  };
+  auto pair = create();
+  // A card may advertise a deeper send queue than it can make.
+  while (!pair && shape.send_depth > shape.least_send_depth &&
+         (pair.error() == errc::no_resources || pair.error() == errc::invalid_argument)) {
+    shape.send_depth = std::max(shape.send_depth / 2, shape.least_send_depth);
+    pair = create();
+  }
+  if (!pair) return failure(pair.error());
+  const auto ready = id ? result<void>() : pair->to_init(line.port, remote_access(device.limits()));
+  if (!ready) return failure(ready.error());
+  return new_pair{std::move(*pair), *poller, shape};
+}
+
+void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
+                        rdma_link* direct) {
+  parts_ = std::move(parts);
+  poller_ = made.poller;
+  seat_ = poller_->seat(*this, made.shape.send_depth + made.shape.receive_depth, direct);
+}
+
+result<void> pair_link::watch_lifeline(url_scheme scheme) {
+  const auto& [channel, id] = parts_->line.cm;
+  const int socket = parts_->line.socket.get();
+  description_.local_address =
+      (id ? ip_address(id.local_address()) : ip_address::local_end(socket)).to_url(scheme);
+  description_.peer_address =
+      (id ? ip_address(id.peer_address()) : ip_address::peer_end(socket)).to_url(scheme);
+  return lifeline_watch_.start(loop().io(), id ? channel.fd() : socket, EPOLLIN,
+                               continuation::to<&pair_link::lifeline_ready>(this));
+}
+
+// Failures
+
+void pair_link::fail(error cause) noexcept {
+  if (closed()) return linger(duration::zero());
+  on_failed();
+  lose(std::move(cause));
+}
+
+void pair_link::on_violation(const char* what) noexcept {
+  if (closed()) return;
+  // At once, because nothing behind the damage may be delivered.
+  const error cause(errc::protocol, std::string("the peer broke the protocol: it ") + what);
+  fail(cause);
+  events().on_lost(cause);
+}
+
+/// iWARP cards refuse a post to a queue pair that has stopped, where others flush it.
+void pair_link::on_refused_post(const error& cause) noexcept {
+  const auto state = parts_->pair.state();
+  if (!state) return fail(state.error() == errc::no_device ? device_gone() : cause);
+  if (*state != IBV_QPS_RTS) return on_failed_completion(IBV_WC_WR_FLUSH_ERR);
+  fail(cause);
+}
+
+void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
+  // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
+  if (status == IBV_WC_WR_FLUSH_ERR && usable()) lifeline_ready();
+  if (!usable() && !lingering_) return;
+  // On iWARP a disconnect flushes the queue pair before its event comes.
+  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && domain_.device().device().is_iwarp();
+  if (status != IBV_WC_RETRY_EXC_ERR || !port_is_down()) return fail(completion_failure(status));
+  fail({errc::peer_lost, "the peer's card does not answer: this end's port is down"});
+}
+
+bool pair_link::port_is_down() const noexcept { return domain_.port_is_down(parts_->line.port); }
+
+void pair_link::on_async_event(const verbs::async_event& event) noexcept {
+  if (event.qp_number != parts_->pair.number() || !started_) return;
+  if (event.type == IBV_EVENT_COMM_EST) {
+    // Data has overtaken the handshake's last packet, which may have been lost.
+    if (const verbs::cm_id& id = parts_->line.cm.id) static_cast<void>(id.notify());
+  } else if (parts_->pair.state().value_or(IBV_QPS_ERR) != IBV_QPS_RTS) {
+    // The check is because the event may be for an earlier pair with this number.
+    fail(
+        {errc::peer_lost, "the queue pair has failed: " + std::string(verbs::name_of(event.type))});
+  }
+}
+
+void pair_link::lifeline_ready() noexcept {
+  if (!lifeline_watch_.active()) return;
+  if (parts_->line.socket) return socket_ready();
+  cm_events_ready();
+}
+
+void pair_link::cm_events_ready() noexcept {
+  while (lifeline_watch_.active()) {
+    const auto event = parts_->line.cm.channel.next_event();
+    if (event && !*event) return;
+    if (event && (*event)->type == RDMA_CM_EVENT_ESTABLISHED) on_established();
+    const auto cause = event ? connection_failure(**event) : event.error();
+    if (!cause) continue;
+    lifeline_watch_.stop();
+    if (usable()) peer_hung_up_ = event && (*event)->type == RDMA_CM_EVENT_DISCONNECTED;
+    fail(*cause);
+  }
+}
+
+void pair_link::socket_ready() noexcept {
+  std::byte extra{};
+  const auto size = ::recv(parts_->line.socket.get(), &extra, 1, 0);
+  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  lifeline_watch_.stop();
+  fail(size > 0 ? error(errc::protocol,
+                        "the peer broke the protocol: it wrote to the socket after the set-up")
+                : peer_disconnected());
+}
+
+void pair_link::drain_input() noexcept {
+  if (poller_ != nullptr) poller_->drain();
+}
+
+// Teardown
+
+void pair_link::linger(duration delay) noexcept {
+  lingering_ = delay > duration::zero();
+  wind_down_in(delay);
+}
+
+bool pair_link::still_lingers() noexcept {
+  if (lingering_) lifeline_ready();
+  return lingering_;
+}
+
+void pair_link::dispose() noexcept {
+  close();
+  // Only hardware keeps the domain alive, and a connection may be kept long after it has ended.
+  if (!parts_) return delete_self();
+  domain_.adopt(*this);
+}
+
+bool pair_link::still_connecting() noexcept {
+  // A connect call that blocks on another thread still uses the queue pair, which needs its seat.
+  if (parts_.use_count() > 1) return true;
+  if (!parts_ || !parts_->answer_due) return false;
+  const auto event = parts_->line.cm.channel.next_event();
+  return event && !*event;
+}
+
+void pair_link::wind_down_in(duration delay) noexcept {
+  timer_.start(loop(), delay, continuation::to<&pair_link::wind_down>(this));
+}
+
+void pair_link::wind_down() noexcept {
+  if (still_connecting()) return wind_down_in(100ms);
+  release_hardware();
+  if (!list_hook<pair_link>::linked() || reaper_.linked()) return;
+  reaper_.next = continuation::to<&pair_link::delete_self>(this);
+  loop().make_ready(reaper_);
+}
+
+void pair_link::release_hardware() noexcept {
+  lingering_ = false;
+  lifeline_watch_.stop();
+  timer_.stop();
+  if (!parts_) return;
+  forget_hardware();
+  const lifeline& line = parts_->line;
+  // Closing would not reach the peer while a forked child holds the descriptor.
+  if (line.socket) ::shutdown(line.socket.get(), SHUT_RDWR);
+  // Both ends must disconnect, and on iWARP that does not stop the queue pair. Destroying it does,
+  // whatever these two say.
+  if (line.cm.id && started_) static_cast<void>(line.cm.id.disconnect());
+  if (parts_.use_count() == 1) static_cast<void>(parts_->pair.to_error());
+  parts_.reset();
+  std::exchange(poller_, nullptr)->vacate(seat_);
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <rdmio/verbs/cm_channel.hpp>
+#include <rdmio/verbs/queue_pair.hpp>
+
+#include <atomic>
+#include <memory>
+
+#include "base/descriptor.hpp"
+#include "base/url.hpp"
+#include "transport/rdma/completion_poller.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+class domain;
+
+/// An id with a channel of its own, so that the two can move to another thread together.
+struct cm_endpoint {
+  verbs::cm_channel channel;
+  verbs::cm_id id;
+};
+
+/// What a queue pair is set up through, and whose end tells that the peer has gone: an id of the
+/// connection manager, or a TCP socket.
+struct lifeline {
+  explicit lifeline(cm_endpoint bound) noexcept : cm(std::move(bound)), port(cm.id.device_port()) {}
+  lifeline(descriptor connected, std::uint8_t device_port) noexcept
+      : socket(std::move(connected)), port(device_port) {}
+
+  cm_endpoint cm;
+  descriptor socket;
+  /// Of the device.
+  std::uint8_t port;
+};
+
+/// A link on a reliable-connected queue pair: how the pair is made, how it fails and how it goes.
+/// A derived class says what its SENDs carry.
+class pair_link : public link, public occupant, public list_hook<pair_link> {
+ public:
+  /// How long a closed link waits for its last packets to reach the peer: time for the card
+  /// to repeat them twice.
+  static constexpr duration longest_linger = std::chrono::milliseconds(1200);
+
+  /// All that the card can touch. A derived struct adds the buffers, and must destroy the queue
+  /// pair before them.
+  struct pair_parts {
+    pair_parts(lifeline taken, verbs::queue_pair made) noexcept
+        : line(std::move(taken)), pair(std::move(made)) {}
+
+    /// An iWARP connect is out. Until it is answered, destroying the id or the queue pair blocks.
+    std::atomic<bool> answer_due = false;
+    lifeline line;
+    verbs::queue_pair pair;
+  };
+
+  /// Null until the link has its queue pair. It is shared with a connect call that blocks on
+  /// another thread, which neither cancelling nor the loop's end can wait for.
+  const std::shared_ptr<pair_parts>& parts() const noexcept { return parts_; }
+  /// What this end asks for, and after `agree_with` what holds.
+  const verbs::connection_parameters& parameters() const noexcept { return parameters_; }
+  /// Lowers the read depths to the peer's, which are mirrored as in a `cm_event`.
+  void agree_with(const verbs::connection_parameters& peer) noexcept;
+  /// The card waits 4.096 µs times 2 to this power for an acknowledgement.
+  std::uint8_t ack_timeout() const noexcept;
+
+  /// Takes over the id's events, or the socket.
+  result<void> watch_lifeline(url_scheme scheme);
+
+  void on_async_event(const verbs::async_event& event) noexcept override;
+  void fail(error cause) noexcept final;
+  /// For the loop's end, when no watch or timer runs any more.
+  bool still_lingers() noexcept;
+
+ protected:
+  struct pair_shape {
+    std::uint32_t send_depth;
+    /// How far the send depth may be lowered if the card cannot make that much.
+    std::uint32_t least_send_depth;
+    std::uint32_t receive_depth;
+  };
+
+  struct new_pair {
+    verbs::queue_pair pair;
+    completion_poller* poller;
+    pair_shape shape;
+  };
+
+  pair_link(domain& home, const link_settings& settings, link_events& events);
+
+  /// The pair takes receives at once.
+  result<new_pair> create_pair(const lifeline& line, pair_shape shape);
+  /// Keeps the parts, and takes a seat at the completion queue. See `completion_poller::seat`.
+  void install(std::shared_ptr<pair_parts> parts, const new_pair& made, rdma_link* direct);
+  /// Destroys the queue pair. The most derived destructor must call it.
+  void release_hardware() noexcept;
+  /// Called by that, once, while the parts still exist.
+  virtual void forget_hardware() noexcept = 0;
+  virtual void on_established() noexcept {}
+  /// The link has failed while open, and its cursor is about to go.
+  virtual void on_failed() noexcept {}
+
+  void check(const result<void>& outcome) noexcept {
+    if (!outcome) [[unlikely]]
+      on_refused_post(outcome.error());
+  }
+  void on_refused_post(const error& cause) noexcept;
+  void on_failed_completion(ibv_wc_status status) noexcept;
+  void on_violation(const char* what) noexcept;
+  bool port_is_down() const noexcept;
+  /// Whether the link was lost because the peer disconnected.
+  bool peer_hung_up() const noexcept { return peer_hung_up_; }
+
+  void drain_input() noexcept override;
+  /// Tears down after `delay`, or sooner if the link fails. Even without a delay that waits for
+  /// the loop, since the caller may be inside a delivery.
+  void linger(duration delay) noexcept;
+
+  domain& domain_;
+  completion_poller* poller_ = nullptr;
+  std::uint32_t seat_ = 0;
+  verbs::connection_parameters parameters_;
+  duration peer_timeout_;
+  /// The derived class may use it until the link closes.
+  timer timer_;
+  bool lingering_ = false;
+  bool started_ = false;
+
+ private:
+  void dispose() noexcept final;
+
+  void lifeline_ready() noexcept;
+  void cm_events_ready() noexcept;
+  void socket_ready() noexcept;
+  bool still_connecting() noexcept;
+  void wind_down_in(duration delay) noexcept;
+  void wind_down() noexcept;
+  void delete_self() noexcept { delete this; }
+
+  std::shared_ptr<pair_parts> parts_;
+  watch lifeline_watch_;
+  bool peer_hung_up_ = false;
+  operation_node reaper_;
+};
+
+}  // namespace rdmio::detail
