@@ -15,3 +15,12 @@ set_tests_properties(example_verbs_loopback PROPERTIES LABELS lab)
 add_executable(simulated_card simulated_card.cpp)
 target_link_libraries(simulated_card PRIVATE rdmio::sim rdmio::rdmio)
 add_test(NAME example_simulated_card COMMAND simulated_card)
+
+add_executable(asio_echo asio_echo.cpp)
+target_link_libraries(asio_echo PRIVATE rdmio::rdmio)
+# Optimising Asio would more than double the time that this takes to build.
+target_compile_options(asio_echo PRIVATE -O0 -U_FORTIFY_SOURCE)
+# Asio 1.22 does not notice that recent versions of clang have coroutines.
+target_compile_definitions(asio_echo PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE)
+add_test(NAME example_asio_echo COMMAND asio_echo)
+set_tests_properties(example_asio_echo PROPERTIES PASS_REGULAR_EXPRESSION "^hello from Asio over shm")
