@@ -42,10 +42,10 @@ inline std::vector<asio_endpoint> asio_endpoints() {
 /// How an operation ended. All handlers have one type, which keeps the build short.
 struct completion {
   struct handler {
-    void operator()(error_code failure, std::size_t size = 0) const {
+    void operator()(error_code failure, std::size_t moved = 0) const {
       EXPECT_FALSE(target->code) << "completed twice";
       target->code = failure;
-      target->size = size;
+      target->size = moved;
       if (target->then) target->then();
     }
 
