@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -55,6 +56,16 @@ struct connection_options {
   unsigned retry_count = 6;
   /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
   unsigned read_depth = 16;
+
+  /// `verbs://`: the port of the device, counted from 1. 0 takes an active one.
+  unsigned port = 0;
+  /// `verbs://`: the index of the GID to send from, 0 to 255. Without one, RoCE takes the v2 GID of
+  /// the socket's address, and InfiniBand goes by LID.
+  std::optional<unsigned> gid = std::nullopt;
+  /// `verbs://`: the service level of this end's packets, 0 to 15.
+  unsigned service_level = 0;
+  /// `verbs://`: their traffic class, 0 to 255. On RoCE v2 it is the IP header's: 4 × DSCP + ECN.
+  unsigned traffic_class = 0;
 
   /// shm: the size of the ring towards this end. 16 KiB to 64 MiB, rounded up to a power of two.
   std::size_t ring_size = std::size_t{512} << 10;

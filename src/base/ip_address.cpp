@@ -49,6 +49,18 @@ result<std::vector<ip_address>> resolve(const std::string& host, std::uint16_t p
                                         ::gai_strerror(status != 0 ? status : EAI_NONAME));
 }
 
+/// Calls `visit` with each address of the interfaces that are up, and the interface's name.
+template <class Visit>
+void for_each_own_address(Visit visit) {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return;
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const auto address = if_internet(entry->ifa_addr);
+    if (address && (entry->ifa_flags & IFF_UP) != 0) visit(*address, entry->ifa_name);
+  }
+}
+
 }  // namespace
 
 ip_address::ip_address(const sockaddr_storage& raw) noexcept : raw_(raw) {
@@ -74,14 +86,16 @@ result<std::vector<ip_address>> ip_address::look_up(const std::string& host, std
 
 std::vector<ip_address> ip_address::of_this_host() {
   std::vector<ip_address> found;
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return found;
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const auto address = if_internet(entry->ifa_addr);
-    if (address && (entry->ifa_flags & IFF_UP) != 0) found.push_back(*address);
-  }
+  for_each_own_address([&](const ip_address& own, const char* /*name*/) { found.push_back(own); });
   return found;
+}
+
+std::uint32_t ip_address::interface_index() const {
+  std::uint32_t index = 0;
+  for_each_own_address([&](const ip_address& own, const char* name) {
+    if (own.host() == host()) index = ::if_nametoindex(name);
+  });
+  return index;
 }
 
 ip_address ip_address::local_end(int socket) noexcept {

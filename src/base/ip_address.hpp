@@ -36,6 +36,8 @@ class ip_address {
   std::string host() const;
   std::uint16_t port() const noexcept;
   ip_address with_port(std::uint16_t port) const noexcept;
+  /// The interface of this host that has this address, or 0.
+  std::uint32_t interface_index() const;
   bool is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
   bool is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
 

@@ -37,7 +37,7 @@ class connector {
   error explain(const error& cause) const {
     std::string context = "cannot connect to " + to_string(settings_.server);
     // The option overrides routing, so it may well be why the server cannot be reached.
-    if (settings_.server.scheme == url_scheme::rdma && !settings_.link.device_name.empty())
+    if (is_rdma_only(settings_.server.scheme) && !settings_.link.device_name.empty())
       context += " through " + quote(settings_.link.device_name);
     if (cause != errc::timed_out || loop_.now() < deadline_) return in_context(context, cause);
     const std::string detail = last_failure_ ? "; the last try gave: " + last_failure_->message()

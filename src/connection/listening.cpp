@@ -50,7 +50,7 @@ class builder {
     result<void> started;
     for (ip_address& address : *candidates) {
       started = scheme == url_scheme::automatic ? add_all(address)
-                : scheme == url_scheme::rdma    ? add_rdma(address)
+                : is_rdma_only(scheme)          ? add_rdma(address, scheme)
                                                 : add_tcp(address);
       if (started) made_.address = address.to_url(scheme);
       // Moving on from a taken address would hide a second server behind the same name.
@@ -86,9 +86,10 @@ class builder {
     return started;
   }
 
-  result<void> add_rdma(ip_address& address) {
-    auto started = keep(listen_rdma(loop_, address, settings_.link, events_));
-    if (started) offer(transport_kind::rdma, address.to_url(url_scheme::rdma));
+  result<void> add_rdma(ip_address& address, url_scheme scheme = url_scheme::rdma) {
+    const auto listen = scheme == url_scheme::verbs ? listen_verbs : listen_rdma;
+    auto started = keep(listen(loop_, address, settings_.link, events_));
+    if (started) offer(transport_kind::rdma, address.to_url(scheme));
     return started;
   }
 

@@ -139,8 +139,12 @@ task<result<path>> open_shm_path(loop& owner, std::string name, const link_setti
 
 task<result<path>> open_path(loop& owner, url_scheme scheme, ip_address server,
                              const link_settings& settings, time_point deadline) {
-  if (scheme == url_scheme::automatic) return choose_path(owner, server, settings, deadline);
-  return open_with(scheme == url_scheme::rdma ? dial_rdma : dial_tcp, owner, server, settings);
+  switch (scheme) {
+    case url_scheme::automatic: return choose_path(owner, server, settings, deadline);
+    case url_scheme::rdma: return open_with(dial_rdma, owner, server, settings);
+    case url_scheme::verbs: return open_with(dial_verbs, owner, server, settings);
+    default: return open_with(dial_tcp, owner, server, settings);
+  }
 }
 
 }  // namespace rdmio::detail

@@ -55,6 +55,13 @@ class option_reader {
     value = static_cast<unsigned>(wide);
   }
 
+  void count(std::string_view name, std::optional<unsigned>& value, std::uint64_t most) {
+    const bool given = value || find(name) != unread_.end();
+    unsigned number = value.value_or(0);
+    count(name, number, 0, most);
+    if (given) value = number;
+  }
+
   void time(std::string_view name, duration& value, duration least,
             duration most = duration::max()) {
     read(name, value, parse_duration);
@@ -64,8 +71,7 @@ class option_reader {
   template <class T, class Parse>
   void read(std::string_view name, T& value, Parse parse) {
     known_ += (known_.empty() ? "" : ", ") + std::string(name);
-    const auto given = std::ranges::find(
-        unread_, name, [](const auto& item) -> std::string_view { return item.first; });
+    const auto given = find(name);
     if (given == unread_.end()) return;
     if (auto parsed = parse(given->second)) {
       value = std::move(*parsed);
@@ -89,13 +95,20 @@ class option_reader {
   }
 
  private:
+  using items = std::vector<std::pair<std::string, std::string>>;
+
+  items::iterator find(std::string_view name) {
+    return std::ranges::find(unread_, name,
+                             [](const auto& item) -> std::string_view { return item.first; });
+  }
+
   template <class T, class Format>
   void check(std::string_view name, T value, T least, T most, Format format) {
     if (value < least) refuse(name, format(value) + " is less than the least, " + format(least));
     if (value > most) refuse(name, format(value) + " is more than the most, " + format(most));
   }
 
-  std::vector<std::pair<std::string, std::string>> unread_;
+  items unread_;
   std::string known_;
   std::optional<error> problem_;
 };
@@ -115,6 +128,10 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.size("buffer_size", link.buffer_size, link::assured_room, std::size_t{1} << 20);
   reader.count("retry_count", link.retry_count, 0, 6);
   reader.count("read_depth", link.read_depth, 1, 255);
+  reader.count("port", link.port, 0, 255);
+  reader.count("gid", link.gid, 255);
+  reader.count("service_level", link.service_level, 0, 15);
+  reader.count("traffic_class", link.traffic_class, 0, 255);
   reader.size("ring_size", link.ring_size, smallest_ring, largest_ring);
   reader.read("allow_other_users", link.allow_other_users, parse_switch);
   if (!link.transports.shm && !link.transports.rdma && !link.transports.tcp)

@@ -1,7 +1,8 @@
 target_sources(rdmio PRIVATE
-  link.cpp socket_acceptor.cpp
+  ip_socket.cpp link.cpp socket_acceptor.cpp
   rdma/card.cpp rdma/cm_failures.cpp rdma/completion_poller.cpp rdma/domain.cpp
-  rdma/pair_link.cpp
+  rdma/pair_link.cpp rdma/port_choice.cpp rdma/port_survey.cpp
+  rdma/verbs_transport.cpp rdma/verbs_wire.cpp
   rdma/rdma_acceptor.cpp rdma/rdma_addresses.cpp rdma/rdma_dial.cpp rdma/rdma_link.cpp
   rdma/rdma_link_lifetime.cpp rdma/rdma_wire.cpp rdma/receive_queue.cpp rdma/send_queue.cpp
   shm/shm_link.cpp shm/shm_mapping.cpp shm/shm_setup.cpp shm/shm_transport.cpp

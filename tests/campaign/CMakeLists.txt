@@ -13,3 +13,8 @@ add_test(NAME soak COMMAND soak 1500)
 add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
   SOURCES data_path_test.cpp events_test.cpp failing_calls_test.cpp races_test.cpp rig.cpp)
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+# What sets the other wires apart. They do little work themselves.
+set(wire_cases verbs_url_test.cpp)
+target_sources(campaign_tests PRIVATE ${wire_cases})
+set_source_files_properties(${wire_cases} PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")

@@ -34,10 +34,11 @@ testing::AssertionResult is_clear(const error& failure) {
 }
 
 /// Fails the first call, then the second, and so on until a life has fewer calls than that.
-void fail_each_call(const sim::profile& card, int number) {
+void fail_each_call(const sim::profile& card, int number, std::string_view url = server_url) {
   std::set<std::string_view> failed;
   for (std::uint64_t nth = 1; !testing::Test::HasFailure(); ++nth) {
     rig ends(card);
+    ends.url = url;
     ends.fabric().fail_call(nth, number);
     const auto outcome = live_once(ends);
     const std::string_view name = ends.fabric().failed_call();
@@ -57,9 +58,12 @@ void fail_each_call(const sim::profile& card, int number) {
     ASSERT_OK(ends.open());
     EXPECT_OK(ends.exchange());
   }
-  for (const char* name : {"rdma_listen", "rdma_connect", "rdma_accept", "ibv_reg_mr",
-                           "ibv_post_send", "rdma_disconnect", "ibv_dealloc_pd"}) {
-    EXPECT_TRUE(testing::Test::HasFailure() || failed.contains(name)) << name;
+  if (testing::Test::HasFailure()) return;
+  for (const char* name : {"ibv_reg_mr", "ibv_modify_qp", "ibv_post_send", "ibv_dealloc_pd"})
+    EXPECT_TRUE(failed.contains(name)) << name;
+  for (const char* name : {"rdma_create_event_channel", "rdma_listen", "rdma_connect",
+                           "rdma_accept", "rdma_disconnect"}) {
+    EXPECT_EQ(failed.contains(name), url != verbs_url) << name;
   }
 }
 
@@ -73,6 +77,11 @@ TEST(each_failing_call, on_iwarp_gives_a_clear_error_and_leaks_nothing) {
 
 TEST(each_failing_call, on_minimal_gives_a_clear_error_and_leaks_nothing) {
   for (const int number : {EIO, ENOMEM}) fail_each_call(sim::profile::minimal(), number);
+}
+
+TEST(each_failing_call, of_verbs_urls_gives_a_clear_error_and_leaks_nothing) {
+  fail_each_call(sim::profile::connectx(), EIO, verbs_url);
+  fail_each_call(sim::profile::minimal(), ENOMEM, verbs_url);
 }
 
 }  // namespace

@@ -21,25 +21,15 @@ rig::~rig() {
   EXPECT_TRUE(fabric().live() == sim::object_counts{}) << "objects outlive the loops";
 }
 
-template <class Operation>
-typename Operation::result_type rig::finish(Operation work) {
-  std::optional<typename Operation::result_type> outcome;
-  std::move(work).timeout(1min).then([&](auto given) { outcome.emplace(std::move(given)); });
-  if (!scene.run_until([&] { return outcome.has_value(); }, 1h) || !outcome)
-    throw std::runtime_error(scene.problem().value_or("an operation ignores its deadline"));
-  return std::move(*outcome);
-}
-
 result<> rig::run(detail::control_operation work) { return finish(std::move(work)); }
 
 result<> rig::open(const connection_options& options) {
   connection_options servers = options;
   servers.device = {};
-  auto listening =
-      listen(scene.loop_at(scene.loop_count() - 1), server_url, {.connection = servers});
+  auto listening = listen(scene.loop_at(scene.loop_count() - 1), url, {.connection = servers});
   if (!listening) return std::unexpected(listening.error());
   door = std::move(*listening);
-  auto dialled = finish(connect(scene.loop_at(0), server_url, {.connection = options}));
+  auto dialled = finish(connect(scene.loop_at(0), door.address(), {.connection = options}));
   if (!dialled) return std::unexpected(dialled.error());
   client = std::move(*dialled);
   auto accepted = finish(door.accept());

@@ -9,6 +9,8 @@
 namespace rdmio::campaign {
 
 inline constexpr const char* server_url = "rdma://192.0.2.1:7471";
+/// Its socket is a real one.
+inline constexpr const char* verbs_url = "verbs://127.0.0.1:0";
 
 struct named_profile {
   const char* name;
@@ -43,13 +45,21 @@ class rig {
   std::size_t locked_bytes() { return fabric().live().locked_bytes; }
 
   stage scene;
+  /// Where `open` listens.
+  std::string url = server_url;
   listener door;
   connection client;
   connection server;
 
- private:
+  /// Runs the loops until it has completed, or for a minute.
   template <class Operation>
-  typename Operation::result_type finish(Operation work);
+  typename Operation::result_type finish(Operation work) {
+    std::optional<typename Operation::result_type> outcome;
+    std::move(work).timeout(1min).then([&](auto given) { outcome.emplace(std::move(given)); });
+    if (!scene.run_until([&] { return outcome.has_value(); }, 1h) || !outcome)
+      throw std::runtime_error(scene.problem().value_or("an operation ignores its deadline"));
+    return std::move(*outcome);
+  }
 };
 
 }  // namespace rdmio::campaign

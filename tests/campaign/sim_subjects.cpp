@@ -9,13 +9,18 @@ namespace {
 
 class simulated_card final : public environment {
  public:
-  explicit simulated_card(const sim::profile& kind) : fabric_(kind) {
+  simulated_card(const sim::profile& kind, std::string scheme)
+      : fabric_(kind), scheme_(std::move(scheme)) {
     fabric_.on_violation([](const sim::violation& found) { ADD_FAILURE() << found.message; });
     // Both ends on one device, as in the lab.
     fabric_.connect_from("sim0");
   }
 
-  std::string listen_url() override { return "rdma://192.0.2.1:0"; }
+  std::string listen_url() override {
+    // The socket of verbs:// is a real one, and loopback delivers before the sending call returns.
+    return scheme_ + (scheme_ == "verbs" ? "://127.0.0.1:0" : "://192.0.2.1:0");
+  }
+  std::string scheme() const override { return scheme_; }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return "sim0"; }
   bool slow() const override { return true; }
@@ -30,17 +35,20 @@ class simulated_card final : public environment {
 
  private:
   sim::fabric fabric_;
+  std::string scheme_;
 };
 
-subject card(const char* name, const sim::profile& kind) {
-  return {name, [kind] { return std::make_unique<simulated_card>(kind); }};
+subject card(const char* name, const sim::profile& kind, const char* scheme = "rdma") {
+  return {name, [=] { return std::make_unique<simulated_card>(kind, scheme); }};
 }
 
 }  // namespace
 
 std::vector<subject> subjects() {
   return {card("connectx", sim::profile::connectx()), card("iwarp", sim::profile::iwarp()),
-          card("minimal", sim::profile::minimal())};
+          card("minimal", sim::profile::minimal()),
+          card("verbs_connectx", sim::profile::connectx(), "verbs"),
+          card("verbs_minimal", sim::profile::minimal(), "verbs")};
 }
 
 }  // namespace rdmio::test

@@ -260,7 +260,7 @@ TEST_P(connecting, closing_a_listener_fails_accepts_and_frees_the_address) {
 
 TEST_P(connecting, both_ends_know_their_addresses_and_their_transport) {
   open();
-  const std::string scheme = std::string(to_string(environment_->kind())) + "://";
+  const std::string scheme = environment_->scheme() + "://";
   EXPECT_FALSE(listener_.address().ends_with(":0"));
   EXPECT_TRUE(std::ranges::any_of(listener_.addresses(),
                                   [&](const std::string& url) { return url.starts_with(scheme); }));
@@ -298,6 +298,10 @@ TEST_P(connecting, an_option_out_of_range_is_named) {
       {"buffer_size", {.buffer_size = mib + 1}},
       {"retry_count", {.retry_count = 7}},
       {"read_depth", {.read_depth = 0}},
+      {"port", {.port = 256}},
+      {"gid", {.gid = 256}},
+      {"service_level", {.service_level = 16}},
+      {"traffic_class", {.traffic_class = 256}},
       {"ring_size", {.ring_size = 16 * kib - 1}}};
   for (const auto& [name, options] : cases) {
     EXPECT_FAILS(dial({.connection = options}), errc::invalid_argument, name);

@@ -21,6 +21,8 @@ class environment {
   /// What `connection::transport()` must say.
   virtual transport_kind kind() const = 0;
   virtual std::string device() const { return {}; }
+  /// How the addresses of a connection's ends start.
+  virtual std::string scheme() const { return std::string(to_string(kind())); }
 
   /// May replace the clock and the number of worker threads.
   virtual std::unique_ptr<loop> make_loop(const loop_options& options) {

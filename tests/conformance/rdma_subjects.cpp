@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <rdmio/verbs/device.hpp>
+
 #include <algorithm>
 #include <cctype>
 #include <fstream>
@@ -12,12 +14,14 @@ namespace {
 
 class rdma_device final : public environment {
  public:
-  explicit rdma_device(test_device device) : device_(std::move(device)) {}
+  rdma_device(test_device device, std::string scheme)
+      : device_(std::move(device)), scheme_(std::move(scheme)) {}
 
   std::string listen_url() override {
     const std::string& host = device_.address;
-    return "rdma://" + (host.contains(':') ? '[' + host + ']' : host) + ":0";
+    return scheme_ + "://" + (host.contains(':') ? '[' + host + ']' : host) + ":0";
   }
+  std::string scheme() const override { return scheme_; }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return device_.name; }
   bool slow() const override { return true; }
@@ -37,6 +41,7 @@ class rdma_device final : public environment {
   }
 
   test_device device_;
+  std::string scheme_;
 };
 
 TEST(conformance, has_a_device_to_run_on) {
@@ -50,7 +55,10 @@ std::vector<subject> subjects() {
   for (const test_device& device : devices()) {
     std::string name = device.name;
     std::ranges::replace_if(name, [](unsigned char letter) { return !std::isalnum(letter); }, '_');
-    all.push_back({name, [device] { return std::make_unique<rdma_device>(device); }});
+    all.push_back({name, [device] { return std::make_unique<rdma_device>(device, "rdma"); }});
+    if (verbs::device::open(device.name).value().is_iwarp()) continue;
+    all.push_back(
+        {"verbs_" + name, [device] { return std::make_unique<rdma_device>(device, "verbs"); }});
   }
   return all;
 }

@@ -6,6 +6,7 @@
 #include "connection/handshake_codec.hpp"
 #include "connection/settings.hpp"
 #include "transport/rdma/credits.hpp"
+#include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace rdmio::test {
@@ -79,6 +80,13 @@ void check_handshakes(std::string_view input) {
   }
   if (const auto offer = require_round_trip(bytes, decode_rdma_offer))
     check_packet_headers(*offer, byte_reader(bytes.subspan(26)));
+  if (const auto header = require_round_trip(bytes, decode_record_start))
+    require(header->body_size <= record_start::longest_body, "a record has no bound");
+  if (const auto offer = require_round_trip(bytes, decode_verbs_offer)) {
+    require(offer->mtu >= IBV_MTU_256 && offer->mtu <= IBV_MTU_4096 && offer->reads_served > 0 &&
+                offer->pair_number > 1 && offer->pair_number < largest_pair_number,
+            "a queue pair's description is out of range");
+  }
   if (const auto refusal = decode_rdma_refusal(bytes)) require_safe_to_print(*refusal);
   if (!bytes.empty())
     require_safe_to_print(

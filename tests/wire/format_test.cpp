@@ -6,6 +6,7 @@
 #include "connection/settings.hpp"
 #include "support/checks.hpp"
 #include "transport/rdma/rdma_wire.hpp"
+#include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
 #include "wire/scripted_peer.hpp"
 
@@ -138,6 +139,33 @@ TEST(wire, has_the_documented_bytes) {
             0x0000'0005'0000'0203U);
   EXPECT_EQ(record_header(3 * ring_line, 72), 0x0000'0003'0000'0048U);
   EXPECT_EQ(capacity_of(small_class), 2112U);
+}
+
+TEST(wire, the_records_of_verbs_urls_keep_their_bytes) {
+  const verbs_offer offer{.port = {fabric_kind::roce_v2,
+                                   true,
+                                   0x0102,
+                                   {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 192, 0, 2, 1}},
+                          .mtu = IBV_MTU_1024,
+                          .reads_served = 16,
+                          .reads_started = 8,
+                          .pair_number = 0x030405,
+                          .first_psn = 0x060708,
+                          .link = {.max_packet = 4096}};
+  EXPECT_EQ(hex(encode_record(record_kind::offer, encode(offer))),
+            "52444d5601003a00"
+            "2002010310080201"
+            "0504030008070600"
+            "00000000000000000000ffffc0000201" +
+                hex(encode(offer.link)));
+  EXPECT_EQ(hex(encode_record(record_kind::ready)), "52444d5601010000");
+  EXPECT_EQ(hex(encode(record_start{record_kind::refusal, 8})), "52444d5601020800");
+
+  auto later = encode(offer);
+  later[0] = std::byte{40};
+  later.insert(later.begin() + 32, 8, std::byte{0xee});
+  later.resize(100, std::byte{0xee});
+  EXPECT_EQ(decode_verbs_offer(later).value(), offer);
 }
 
 TEST(wire, a_later_version_with_more_fields_is_understood) {

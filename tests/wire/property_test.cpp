@@ -7,6 +7,7 @@
 #include "connection/handshake_codec.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"
+#include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
 
@@ -59,6 +60,10 @@ TEST(decoders, survive_any_handshake) {
       check_handshakes);
   for_damaged(
       text(encode(rdma_offer{.receive_depth = 64, .max_packet = 4096})) + std::string(32, '\1'),
+      check_handshakes);
+  for_damaged(text(encode_record(record_kind::ready)), check_handshakes);
+  for_damaged(
+      text(encode(verbs_offer{.port = {.lid = 1}, .pair_number = 2, .link = {.max_packet = 4096}})),
       check_handshakes);
   for_damaged(text(encode_rdma_refusal(errc::no_resources)), check_handshakes);
 }

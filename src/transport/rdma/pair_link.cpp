@@ -204,7 +204,7 @@ void pair_link::dispose() noexcept {
 }
 
 bool pair_link::still_connecting() noexcept {
-  // A connect call that blocks on another thread still uses the queue pair, which needs its seat.
+  // A set-up call that blocks on another thread still uses the queue pair, which needs its seat.
   if (parts_.use_count() > 1) return true;
   if (!parts_ || !parts_->answer_due) return false;
   const auto event = parts_->line.cm.channel.next_event();

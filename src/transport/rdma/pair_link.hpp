@@ -54,7 +54,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
     verbs::queue_pair pair;
   };
 
-  /// Null until the link has its queue pair. It is shared with a connect call that blocks on
+  /// Null until the link has its queue pair. It is shared with a set-up call that blocks on
   /// another thread, which neither cancelling nor the loop's end can wait for.
   const std::shared_ptr<pair_parts>& parts() const noexcept { return parts_; }
   /// What this end asks for, and after `agree_with` what holds.

@@ -16,6 +16,13 @@ result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& addre
                                               const link_settings& settings,
                                               acceptor_events& events);
 
+/// The same two for queue pairs that are set up over a TCP socket.
+task<result<link_ptr>> dial_verbs(loop& owner, ip_address server, const link_settings& settings,
+                                  link_events& events);
+result<std::unique_ptr<acceptor>> listen_verbs(loop_core& loop, ip_address& address,
+                                               const link_settings& settings,
+                                               acceptor_events& events);
+
 /// An empty name passes.
 result<void> check_device_exists(const std::string& device_name);
 
