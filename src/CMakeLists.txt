@@ -17,6 +17,7 @@ add_subdirectory(verbs)
 add_subdirectory(memory)
 add_subdirectory(transport)
 add_subdirectory(connection)
+add_subdirectory(rpc)
 
 set_target_properties(rdmio PROPERTIES UNITY_BUILD_MODE GROUP)
 get_target_property(sources rdmio SOURCES)

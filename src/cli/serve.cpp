@@ -6,6 +6,7 @@
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "cli/bench/rpc_workload.hpp"
 #include "cli/byte_block.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
@@ -77,13 +78,14 @@ task<> sink_into(connection& peer, std::span<std::byte> room, std::size_t expect
   }
 }
 
-task<> provide(connection& peer, service_request request, memory_budget& budget) {
+task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget) {
   const memory_budget::share held(budget, request.room());
   if (!held || request.size > peer.max_message_size()) co_return;
   const byte_block room(request.room());
   switch (request.kind) {
     case service_kind::echo: co_await echo_through(peer, room.span()); break;
     case service_kind::sink: co_await sink_into(peer, room.span(), request.size); break;
+    case service_kind::rpc: co_await answer_calls(owner, std::move(peer)); break;
   }
 }
 
@@ -122,7 +124,7 @@ class server {
 
   task<> attend(connection peer) {
     const auto request = parse_greeting(peer.greeting());
-    task<> service = request ? provide(peer, *request, budget_) : echo_any(peer, budget_);
+    task<> service = request ? provide(loop_, peer, *request, budget_) : echo_any(peer, budget_);
     try {
       co_await service;
     } catch (const std::bad_alloc&) {

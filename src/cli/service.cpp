@@ -10,7 +10,8 @@ namespace rdmio::cli {
 namespace {
 
 /// In the order of `service_kind`.
-constexpr std::array<std::string_view, 2> prefixes{"rdmio-bench/1 echo ", "rdmio-bench/1 sink "};
+constexpr std::array<std::string_view, 3> prefixes{"rdmio-bench/1 echo ", "rdmio-bench/1 sink ",
+                                                   "rdmio-bench/1 rpc "};
 
 }  // namespace
 

@@ -14,6 +14,8 @@ enum class service_kind {
   echo,
   /// Counts messages. It answers a marker with the count since the one before, as decimal text.
   sink,
+  /// An RPC server with the method "echo".
+  rpc,
 };
 
 struct service_request {

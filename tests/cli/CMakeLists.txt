@@ -25,7 +25,7 @@ target_compile_definitions(command_tests PRIVATE
   RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>"
   RDMIO_VERSION="${PROJECT_VERSION}")
 add_dependencies(command_tests example_callbacks example_echo_client example_echo_server
-                 example_embedding example_stream example_threads)
+                 example_embedding example_rpc example_stream example_threads)
 add_test(NAME command_tests COMMAND command_tests)
 
 add_executable(command_lab_tests lab_test.cpp)

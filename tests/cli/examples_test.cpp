@@ -25,6 +25,11 @@ TEST_P(examples, callbacks) {
   EXPECT_TRUE(succeeded(run(example("callbacks", url())), "server got: ping\nclient got: pong\n"));
 }
 
+TEST_P(examples, rpc) {
+  EXPECT_TRUE(succeeded(run(example("rpc", url())),
+                        "colour: green\nsize: no such key\ncompact: too slow\n"));
+}
+
 TEST_P(examples, stream) {
   EXPECT_TRUE(succeeded(run(example("stream", url())), "the server read 9000 bytes\n"));
 }

@@ -45,7 +45,7 @@ TEST_P(serve, ping_verifies_every_size) {
 
 TEST_P(serve, every_bench_reports_its_fields) {
   const server host(url());
-  for (const char* test : {"latency", "connect"}) {
+  for (const char* test : {"latency", "connect", "rpc"}) {
     const auto numbers = bench(host, test).numbers;
     EXPECT_EQ(numbers.at("/size"), 64);
     EXPECT_GT(numbers.at("/p50_ns"), 0);

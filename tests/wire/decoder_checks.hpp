@@ -15,15 +15,18 @@ void check_handshakes(std::string_view input);
 void check_frames(std::string_view input);
 /// Takes the input as a script of what a peer writes into the two rings.
 void check_ring(std::string_view input);
+/// Takes the input as a script of messages for an RPC server, or of calls and answers for a client.
+void check_rpc(std::string_view input);
 
 struct decoder_check {
   std::string_view name;
   void (*run)(std::string_view);
 };
 
-inline constexpr std::array<decoder_check, 4> decoder_checks{{{"url", check_url},
+inline constexpr std::array<decoder_check, 5> decoder_checks{{{"url", check_url},
                                                               {"handshakes", check_handshakes},
                                                               {"frames", check_frames},
+                                                              {"rpc", check_rpc},
                                                               {"ring", check_ring}}};
 
 inline void require(bool holds, const char* what) {

@@ -76,6 +76,8 @@ TEST(decoders, survive_any_frames) {
   });
 }
 
+TEST(decoders, survive_any_rpc) { for_any_bytes(5, check_rpc); }
+
 TEST(decoders, survive_any_ring) { for_any_bytes(10, check_ring); }
 
 TEST(ring, carries_records_whole_and_in_order_however_the_ends_take_turns) {

@@ -7,6 +7,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "cli/bench/rpc_workload.hpp"
 #include "cli/client.hpp"
 
 namespace rdmio::cli {
@@ -149,6 +150,13 @@ constexpr std::array all{
              .default_size = 64,
              .unit = "echoes",
              .run = both_ways},
+    workload{.name = "rpc",
+             .summary = "One remote call at a time: each whole call",
+             .service = service_kind::rpc,
+             .default_size = 64,
+             .unit = "calls",
+             .timed = "a whole call",
+             .run = call_in_a_row},
     workload{.name = "connect",
              .summary = "Connect, echo one message and close, in a row",
              .service = service_kind::echo,

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+#include <rdmio/rpc/payload.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <tuple>
+
+namespace rdmio::detail {
+
+class rpc_client;
+
+/// One call, as the client sees it.
+struct rpc_call : waiting_node<rpc::payload> {
+  static constexpr std::uint32_t not_sent = ~std::uint32_t{0};
+  /// Sends `header` and the parts, whose types only the derived class knows.
+  using sender = task<result<>> (*)(rpc_call&, connection&, byte_view header);
+
+  rpc_call(rpc_client* owner, std::string_view name, sender how) noexcept
+      : client(owner), method(name), send(how) {}
+
+  scheduler* home() const noexcept;
+  void cancel(errc why) noexcept {
+    if (waiting && client != nullptr) [[unlikely]]
+      withdraw(why);
+  }
+
+  /// Returns whether the call has finished.
+  bool submit(const start_context& context);
+  void withdraw(error cause) noexcept;
+  void expire() noexcept { cancel(errc::timed_out); }
+  void sent();
+
+  /// Null once the outcome is known. The call may then still wait for `sending` to end.
+  rpc_client* client;
+  std::string_view method;
+  /// Null if this only waits for a connection.
+  sender send;
+  std::span<const byte_view> parts;
+  std::size_t size = 0;
+  std::uint32_t id = not_sent;
+  scheduler* started_on = nullptr;
+  duration limit = duration::max();
+  time_point deadline = time_point::max();
+  timer alarm;
+  /// Only for a call that is large, or had to queue on the connection.
+  std::optional<task<result<>>> sending;
+};
+
+template <class... Parts>
+class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, rpc_call> {
+ public:
+  call_operation(rpc_client* owner, std::string_view name, Parts... held)
+      : awaitable<call_operation, rpc_call>(owner, name, &send_parts), held_(std::move(held)...) {}
+  call_operation(call_operation&&) noexcept = default;
+  ~call_operation() {
+    this->cancel(errc::cancelled);
+    this->sending.reset();
+  }
+
+  /// As for any operation, but the handler learns the deadline too.
+  [[nodiscard]] call_operation timeout(duration allowed) && {
+    this->limit = std::min(this->limit, allowed);
+    return std::move(*this);
+  }
+
+  bool start(const start_context& context) {
+    // Only now, because moving a short string moves its bytes.
+    views_ = std::apply([](const Parts&... part) { return views{view_of(part)...}; }, held_);
+    this->parts = views_;
+    for (const byte_view part : views_) this->size += part.size();
+    return this->submit(context);
+  }
+
+ private:
+  using views = std::array<byte_view, sizeof...(Parts)>;
+
+  static task<result<>> send_parts(rpc_call& call, connection& to, byte_view header) {
+    return std::apply([&](const Parts&... part) { return as_task(to.send(header, part...)); },
+                      static_cast<call_operation&>(call).held_);
+  }
+
+  std::tuple<Parts...> held_;
+  views views_;
+};
+
+}  // namespace rdmio::detail

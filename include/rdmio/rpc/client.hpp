@@ -1,0 +1,64 @@
+#pragma once
+
+#include <rdmio/detail/rpc_call.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace rdmio::rpc {
+
+struct client_options {
+  /// For each attempt to connect. The client copies the text that it points to.
+  connect_options connect = {};
+  /// Whether calls wait on while the server is down, rather than fail with the next attempt.
+  bool wait_for_server = false;
+  /// The pause before connecting again doubles from the first to the longest, and starts over once
+  /// a call has been answered. Each is shortened at random, by up to half.
+  duration first_pause = std::chrono::milliseconds(20);
+  duration longest_pause = std::chrono::seconds(2);
+  /// If not 0, the random shortening repeats from this, as a simulation needs.
+  std::uint32_t seed = 0;
+};
+
+/// Calls the methods of one server. It belongs to its loop's thread, and must not outlive the loop.
+///
+/// It connects whenever a call needs it to. A call is sent once at most: if its connection is lost,
+/// it fails, and may or may not have run.
+class client {
+ public:
+  /// Throws `std::invalid_argument` unless 0 < `first_pause` <= `longest_pause`.
+  client(loop& owner, std::string_view url, const client_options& options = {});
+  /// Uses a connection that is open already, whichever end dialled, and never another.
+  client(loop& owner, connection peer);
+  client(client&& other) noexcept;
+  client& operator=(client&& other) noexcept;
+  /// Aborts the connection. Pending calls fail with `errc::closed`.
+  ~client();
+
+  /// Sends the parts, which are as for `connection::send`, to `method`. Yields `result<payload>`.
+  /// The name is borrowed until the call completes. Calls leave in the order in which they start.
+  ///
+  /// Cancelling a call cancels its handler, without waiting for that. An error from a handler has
+  /// its kind, and its text in `error::reply()`.
+  template <detail::payload... Parts>
+  auto call(std::string_view method, Parts&&... parts) {
+    return detail::call_operation<detail::kept<Parts>...>(
+        core_.get(), method, detail::keep(std::forward<Parts>(parts))...);
+  }
+
+  /// Waits for a connection as a call does, and calls nothing.
+  task<result<>> connect();
+
+  /// Fails pending and later calls with `errc::closed`, and closes the connection in good order.
+  task<result<>> close();
+
+  /// The latest connection, for its addresses, counters, buffers and one-sided operations. Do not
+  /// send or receive on it.
+  connection& underlying() noexcept;
+
+ private:
+  std::unique_ptr<detail::rpc_client> core_;
+};
+
+}  // namespace rdmio::rpc

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <rdmio/message.hpp>
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace rdmio::detail {
+class rpc_client;
+class rpc_session;
+}  // namespace rdmio::detail
+
+namespace rdmio::rpc {
+
+/// Owns the bytes of a request or a reply, which start on an 8-byte boundary. Like a `message`, it
+/// may be kept for any time and moved to any thread.
+class payload {
+ public:
+  payload() = default;
+  payload(payload&& other) noexcept
+      : frame_(std::move(other.frame_)), offset_(std::exchange(other.offset_, 0)) {}
+  payload& operator=(payload&& other) noexcept {
+    frame_ = std::move(other.frame_);
+    std::swap(offset_, other.offset_);
+    return *this;
+  }
+  ~payload() = default;
+
+  std::span<const std::byte> bytes() const noexcept { return frame_.bytes().subspan(offset_); }
+  std::string_view text() const noexcept { return {frame_.text().data() + offset_, size()}; }
+  std::size_t size() const noexcept { return frame_.size() - offset_; }
+  bool empty() const noexcept { return size() == 0; }
+
+ private:
+  friend detail::rpc_client;
+  friend detail::rpc_session;
+  payload(message&& frame, std::size_t offset) noexcept
+      : frame_(std::move(frame)), offset_(offset) {}
+
+  message frame_;
+  std::size_t offset_ = 0;
+};
+
+}  // namespace rdmio::rpc

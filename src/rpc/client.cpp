@@ -1,0 +1,48 @@
+#include <rdmio/rpc/client.hpp>
+
+#include <stdexcept>
+
+#include "base/failure.hpp"
+#include "rpc/rpc_client.hpp"
+
+namespace rdmio::rpc {
+namespace {
+
+task<result<>> wait_for_connection(detail::rpc_client* core) {
+  detail::call_operation<> nothing(core, {});
+  nothing.send = nullptr;
+  const auto outcome = co_await nothing;
+  if (!outcome) co_return detail::failure(outcome.error());
+  co_return {};
+}
+
+task<result<>> close_client(detail::rpc_client* core) {
+  connection last = core != nullptr ? core->end() : connection();
+  if (!last.is_open()) co_return {};
+  co_return co_await last.close();
+}
+
+task<result<>> at_home(const detail::rpc_client* core, task<result<>> work) {
+  if (core != nullptr) work.set_home(core->home());
+  return work;
+}
+
+}  // namespace
+
+client::client(loop& owner, std::string_view url, const client_options& options) {
+  if (options.first_pause <= duration::zero() || options.first_pause > options.longest_pause)
+    throw std::invalid_argument("rdmio: first_pause must be above 0, and at most longest_pause");
+  core_ = std::make_unique<detail::rpc_client>(owner, url, options);
+}
+
+client::client(loop& owner, connection peer)
+    : core_(std::make_unique<detail::rpc_client>(owner, std::move(peer))) {}
+client::client(client&& other) noexcept = default;
+client& client::operator=(client&& other) noexcept = default;
+client::~client() = default;
+
+task<result<>> client::connect() { return at_home(core_.get(), wait_for_connection(core_.get())); }
+task<result<>> client::close() { return at_home(core_.get(), close_client(core_.get())); }
+connection& client::underlying() noexcept { return core_->peer(); }
+
+}  // namespace rdmio::rpc

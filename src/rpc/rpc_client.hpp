@@ -1,0 +1,93 @@
+#pragma once
+
+#include <rdmio/loop.hpp>
+#include <rdmio/rpc/client.hpp>
+#include <rdmio/task_group.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rpc/back_off.hpp"
+#include "rpc/rpc_wire.hpp"
+
+namespace rdmio::detail {
+
+/// Queues calls, sends them as the server's limits allow, matches answers to them, and connects
+/// whenever calls wait.
+class rpc_client {
+ public:
+  rpc_client(loop& owner, std::string_view url, const rpc::client_options& options);
+  rpc_client(loop& owner, connection peer);
+  rpc_client(const rpc_client&) = delete;
+  ~rpc_client();
+
+  /// Returns whether the call has finished.
+  bool submit(rpc_call& call);
+  void withdraw(rpc_call& call, error cause) noexcept;
+  /// Fails all calls for good, and gives up the connection.
+  connection end() noexcept;
+
+  scheduler& home() const noexcept { return scheduler_; }
+  connection& peer() noexcept { return peer_; }
+
+ private:
+  enum class slot_state : std::uint8_t { free, called, cancelled };
+
+  /// A call's id is the index of its slot. The server's last word on a call frees it.
+  struct slot {
+    rpc_call* call = nullptr;
+    std::size_t size = 0;
+    slot_state state = slot_state::free;
+  };
+
+  /// False if the server's limits hold the call back.
+  bool transmit(rpc_call& call, duration time_left);
+  void send_in_parts(rpc_call& call, const rpc_call_head& head);
+  void transmit_waiting();
+  void send_cancel(std::uint32_t id, errc why);
+  void free_slot(std::uint32_t id) noexcept;
+
+  /// True if a frame, or the end, was there already.
+  bool read_next();
+  void read_next_turn() noexcept;
+  void resume_reading();
+  void on_received();
+  /// Gives the call that the frame has finished, which is on no queue, or null.
+  rpc_call* take_frame(result<message>& frame);
+  void settle(rpc_call& call, error cause) noexcept;
+  void fail_waiting(const error& cause) noexcept;
+  void fail_sent(const error& cause) noexcept;
+  void lose(const error& cause);
+
+  void start_connecting();
+  task<> keep_connecting();
+  task<result<>> connect_once();
+
+  scheduler& scheduler_;
+  connection peer_;
+  bool open_ = false;
+  rpc_limits limits_;
+  std::size_t largest_message_ = 0;
+  std::uint64_t bytes_in_flight_ = 0;
+  std::vector<slot> slots_;
+  std::vector<std::uint32_t> free_ids_;
+  list<rpc_call, operation_node> waiting_;
+  std::optional<receive_operation> reading_;
+  operation_node transmit_later_;
+  /// Why no call can succeed any more.
+  std::optional<error> ended_;
+
+  loop& loop_;
+  /// Nothing if it was given its connection.
+  std::optional<std::string> url_;
+  std::string greeting_;
+  std::string device_;
+  rpc::client_options options_;
+  back_off pauses_;
+  time_point next_attempt_ = time_point::min();
+  /// Last, so that its task goes first.
+  task_group connector_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,28 @@
+#include "rpc/rpc_server.hpp"
+
+#include "rpc/rpc_session.hpp"
+
+namespace rdmio::detail {
+
+rpc_server::rpc_server(loop& home, const rpc::server_options& options)
+    : owner(home),
+      limits{static_cast<std::uint32_t>(options.max_calls_per_client),
+             options.max_bytes_per_client},
+      free_places_(options.max_handlers) {}
+
+void rpc_server::join_line(rpc_session& hungry) noexcept {
+  if (!hungry.linked()) line_.push_back(hungry);
+  share_places();
+}
+
+void rpc_server::share_places() noexcept {
+  while (free_places_ > 0 && !line_.empty()) {
+    rpc_session& first = line_.pop_front();
+    if (!first.wants_place()) continue;
+    --free_places_;
+    first.use_place();
+    if (first.wants_place()) line_.push_back(first);
+  }
+}
+
+}  // namespace rdmio::detail

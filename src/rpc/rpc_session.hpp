@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rpc/served_call.hpp"
+
+namespace rdmio::detail {
+
+/// One client at the server. It reads on whatever its handlers do, so that a cancellation is never
+/// stuck behind a call: the client's share of calls and bytes bounds what that can pile up.
+class rpc_session : public list_hook<rpc_session> {
+ public:
+  rpc_session(std::shared_ptr<rpc_server> server, connection peer) noexcept;
+  rpc_session(const rpc_session&) = delete;
+  ~rpc_session();
+
+  /// From the handshake until the last handler has ended and the connection is closed.
+  task<result<>> serve();
+
+  // For the server.
+  bool wants_place() const noexcept { return !queued_.empty() && !clogged() && !ending_; }
+  void use_place() noexcept { queued_.pop_front().take_place(); }
+
+  // For its calls.
+  rpc_server& server() const noexcept { return *server_; }
+  scheduler& home() const noexcept { return scheduler_; }
+  connection& peer() noexcept { return peer_; }
+  const void* root() const noexcept { return root_; }
+  bool ending() const noexcept { return ending_; }
+  /// True if the call has a place and may run now.
+  bool place_or_queue(served_call& call) noexcept;
+  void free_id(std::uint32_t id, std::size_t size) noexcept;
+  void answer_queued(std::size_t size) noexcept;
+  void answer_left(std::size_t size) noexcept;
+  void call_ended() noexcept;
+
+  /// Those that start on the next turn. A newer call must not pass them.
+  std::size_t placed_calls = 0;
+
+ private:
+  /// Waits until any call has ended.
+  struct call_end : awaitable<call_end> {
+    using result_type = void;
+
+    call_end(rpc_session& watched, bool stops) noexcept : session(watched), stoppable(stops) {}
+    bool start(const start_context& /*context*/) noexcept;
+    void cancel(errc /*why*/) noexcept;
+    static void finish() noexcept {}
+
+    rpc_session& session;
+    bool stoppable;
+  };
+
+  bool clogged() const noexcept { return unsent_bytes_ >= server_->limits.bytes; }
+  task<result<>> greet();
+  task<result<>> read();
+  /// Null, or how the frame breaks the rules.
+  const char* take_frame(message&& frame);
+  const char* take_cancel(const rpc_header& header);
+  served_call& add_call(std::uint32_t id, std::size_t size, rpc::payload&& body);
+
+  std::shared_ptr<rpc_server> server_;
+  scheduler& scheduler_;
+  connection peer_;
+  const void* root_ = nullptr;
+  bool ending_ = false;
+
+  list<served_call> calls_;
+  list<served_call, operation_node> queued_;
+  /// The calls that have no answer yet, by id, and their bytes.
+  std::vector<served_call*> by_id_;
+  std::uint64_t bytes_in_flight_ = 0;
+  /// The answers that the connection has not taken, and their bytes with those of their calls.
+  std::size_t unsent_answers_ = 0;
+  std::uint64_t unsent_bytes_ = 0;
+  list<operation_node> watcher_;
+};
+
+}  // namespace rdmio::detail

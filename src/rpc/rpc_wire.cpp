@@ -1,0 +1,72 @@
+#include "rpc/rpc_wire.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+// They differ, so that a server which echoes is not taken for one of ours.
+constexpr std::string_view hello_magic = "rdmioRPC";
+constexpr std::string_view welcome_magic = "rdmioSRV";
+
+}  // namespace
+
+std::vector<std::byte> encode_rpc_hello() {
+  return byte_writer().put_text(hello_magic).put(rpc_version).take();
+}
+
+result<> decode_rpc_hello(byte_view bytes) {
+  byte_reader fields(bytes);
+  // Any later client can speak version 1, or will say so when it reads the welcome.
+  if (fields.get_text(hello_magic.size()) == hello_magic && fields.get<std::uint32_t>() >= 1)
+    return {};
+  return failure(errc::protocol, "the peer is not an RPC client: it said " + quote(as_text(bytes)));
+}
+
+std::vector<std::byte> encode_rpc_welcome(const rpc_limits& limits) {
+  return byte_writer()
+      .put_text(welcome_magic)
+      .put(rpc_version)
+      .put(limits.calls)
+      .put(limits.bytes)
+      .take();
+}
+
+result<rpc_limits> decode_rpc_welcome(byte_view bytes) {
+  byte_reader fields(bytes);
+  if (fields.get_text(welcome_magic.size()) != welcome_magic) {
+    return failure(errc::protocol,
+                   "the peer is not an RPC server: it said " + quote(as_text(bytes)));
+  }
+  if (const auto version = fields.get<std::uint32_t>(); fields.good() && version != rpc_version) {
+    return failure(errc::unsupported, "the server speaks version " + std::to_string(version) +
+                                          " of the RPC protocol, and this client only version " +
+                                          std::to_string(rpc_version));
+  }
+  const rpc_limits limits{fields.get<std::uint32_t>(), fields.get<std::uint64_t>()};
+  if (!fields.good() || limits.calls == 0 || limits.calls > most_rpc_calls || limits.bytes == 0)
+    return failure(rpc_violation("set impossible limits"));
+  return limits;
+}
+
+error decode_rpc_failure(const rpc_header& header, byte_view frame, std::string_view method) {
+  const bool known = header.code >= 1 && header.code <= static_cast<int>(errc::io_error);
+  const errc kind = known ? static_cast<errc>(header.code) : errc::io_error;
+  std::string text(as_text(frame.subspan(rpc_header_size)).substr(0, longest_rpc_error));
+  if (text.empty()) text = error(kind).message();
+  std::string message = quote(method) + " failed at the server: " + printable(text);
+  return {kind, std::move(message), 0, std::move(text)};
+}
+
+error too_large_for(const char* what, std::size_t size, std::size_t limit) {
+  return {errc::too_large, std::string("the ") + what + " has " + format_size(size) +
+                               " with its header, and max_message_size is " + format_size(limit) +
+                               " (raise it at both ends)"};
+}
+
+error rpc_violation(const char* what) {
+  return {errc::protocol, std::string("the peer broke the RPC protocol: it ") + what};
+}
+
+}  // namespace rdmio::detail

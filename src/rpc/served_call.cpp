@@ -1,0 +1,172 @@
+#include "rpc/served_call.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "loop/timer_queue.hpp"
+#include "rpc/rpc_session.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// The exception that is being handled.
+error thrown_by_handler() {
+  try {
+    throw;
+  } catch (const std::bad_expected_access<error>& thrown) {
+    return thrown.error();
+  } catch (const std::bad_alloc&) {
+    return errc::no_resources;
+  } catch (const std::exception& thrown) {
+    return {errc::io_error, std::string("the handler threw: ") + thrown.what()};
+  } catch (...) {
+    return {errc::io_error, "the handler threw"};
+  }
+}
+
+}  // namespace
+
+served_call::served_call(rpc_session& session, std::uint32_t id, std::size_t size,
+                         rpc::payload&& body) noexcept
+    : session_(session),
+      id_(id),
+      size_(size),
+      request_{std::move(body), {}, time_point::max(), session.peer()} {}
+
+served_call::~served_call() {
+  running_.reset();
+  sending_.reset();
+  list_hook<served_call>::unlink();
+  operation_node::unlink();
+  if (stage_ == stage::placed || stage_ == stage::running) session_.server().return_place();
+  if (stage_ == stage::sending) session_.answer_left(size_);
+  session_.call_ended();
+}
+
+void served_call::begin(const rpc_call_head& head) {
+  rpc_server& server = session_.server();
+  rpc_server::method* const found = server.find(head.method);
+  if (found == nullptr) [[unlikely]]
+    return answer(failure(errc::unsupported, "there is no method " + quote(head.method)));
+  request_.method = found->first;
+  handler_ = &found->second;
+  if (head.time_left) {
+    request_.deadline = later(server.owner.now(), *head.time_left);
+    alarm_.start(session_.home(), request_.deadline, continuation::to<&served_call::expire>(this));
+  }
+  if (session_.place_or_queue(*this)) [[likely]]
+    run();
+}
+
+void served_call::take_place() noexcept {
+  stage_ = stage::placed;
+  ++session_.placed_calls;
+  next = continuation::to<&served_call::run_placed>(this);
+  session_.home().make_ready(*this);
+}
+
+void served_call::run_placed() {
+  --session_.placed_calls;
+  run();
+}
+
+void served_call::run() {
+  stage_ = stage::running;
+  if (stop_ != errc{}) [[unlikely]]
+    return answer(failure(stop_));
+  session_.home().enter(session_.root());
+  try {
+    running_.emplace((*handler_)(request_));
+  } catch (...) {
+    return answer(failure(thrown_by_handler()));
+  }
+  running_->next = continuation::to<&served_call::handler_finished>(this);
+  if (running_->start({.loop = &session_.home(), .root = session_.root()})) handler_finished();
+}
+
+void served_call::release(errc why) noexcept {
+  released_ = true;
+  cancel(why);
+}
+
+void served_call::cancel(errc why) noexcept {
+  if (stop_ == errc{}) stop_ = why;
+  switch (stage_) {
+    case stage::waiting: return answer(failure(why));
+    case stage::placed: return;
+    case stage::running: return running_->cancel(why);
+    case stage::sending: return sending_->cancel(why);
+  }
+}
+
+inline result<rpc::reply> served_call::take_outcome() noexcept {
+  try {
+    return running_->finish();
+  } catch (...) {
+    return failure(thrown_by_handler());
+  }
+}
+
+void served_call::handler_finished() { answer(take_outcome()); }
+
+inline byte_view served_call::body_of(const rpc::reply& content) noexcept {
+  return std::visit([](const auto& body) { return view_of(body); }, content.body_);
+}
+
+void served_call::answer(result<rpc::reply>&& outcome) {
+  // The client may use the id again as soon as it has the answer.
+  session_.free_id(id_, size_);
+  if (session_.ending()) [[unlikely]]
+    return destroy();
+  if (released_) [[unlikely]]
+    return send({id_, rpc_type::released}, {});
+  if (!outcome) [[unlikely]]
+    return answer_failure(outcome.error());
+  send({id_, rpc_type::reply}, std::move(*outcome));
+}
+
+void served_call::answer_failure(const error& cause) {
+  // The handshake has shown that a message can be longer than a header.
+  const std::size_t room = request_.peer.max_message_size() - rpc_header_size;
+  send({id_, rpc_type::failure, static_cast<std::uint8_t>(cause.kind())},
+       cause.message().substr(0, std::min(room, longest_rpc_error)));
+}
+
+void served_call::send(rpc_header header, rpc::reply&& content) {
+  connection& peer = request_.peer;
+  const byte_view head = view_of(content.head_);
+  const byte_view body = body_of(content);
+  const std::size_t size = rpc_header_size + head.size() + body.size();
+  if (size <= largest_joined_frame) [[likely]] {
+    std::array<std::byte, largest_joined_frame> frame;
+    copy_bytes(frame.data(), header.encode());
+    copy_bytes(frame.data() + rpc_header_size, head);
+    copy_bytes(frame.data() + rpc_header_size + head.size(), body);
+    if (peer.try_send(byte_view(frame.data(), size))) [[likely]]
+      return destroy();
+  }
+  if (size > peer.max_message_size())
+    return answer_failure(too_large_for("reply", size, peer.max_message_size()));
+  alarm_.stop();
+  operation_node::unlink();
+  // Counted first, so that the place does not go to a client that takes no more replies.
+  session_.answer_queued(size_ += size);
+  if (std::exchange(stage_, stage::sending) == stage::running) session_.server().return_place();
+  sending_.emplace(send_in_parts(peer, header.encode(), std::move(content)));
+  sending_->next = continuation::to<&served_call::sent>(this);
+  if (sending_->start({.loop = &session_.home(), .root = session_.root()})) sent();
+}
+
+task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes header,
+                                          rpc::reply content) {
+  const auto body = body_of(content);
+  co_return co_await to.send(header, content.head_, body);
+}
+
+void served_call::sent() {
+  // A client must never be left waiting for an answer that was dropped.
+  if (const auto left = sending_->finish(); !left && !session_.ending() && request_.peer.is_open())
+    request_.peer.abort();
+  destroy();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "rpc/rpc_server.hpp"
+
+namespace rdmio::detail {
+
+/// One call at the server, from its arrival until its answer has left. Its session's list owns it,
+/// and it deletes itself when it is done: any of its functions may be the last.
+class served_call final : public list_hook<served_call>, public operation_node, public recycled {
+ public:
+  served_call(rpc_session& session, std::uint32_t id, std::size_t size,
+              rpc::payload&& body) noexcept;
+  ~served_call();
+
+  /// Runs the handler, or waits for a place.
+  void begin(const rpc_call_head& head);
+  /// It has been given a place, and starts on the loop's next turn.
+  void take_place() noexcept;
+  /// The caller has given up, and is told only when the call is over.
+  void release(errc why) noexcept;
+  void cancel(errc why) noexcept;
+
+  bool released() const noexcept { return released_; }
+
+ private:
+  enum class stage : std::uint8_t { waiting, placed, running, sending };
+
+  void run_placed();
+  void run();
+  void expire() noexcept { cancel(errc::timed_out); }
+  result<rpc::reply> take_outcome() noexcept;
+  void handler_finished();
+  void answer(result<rpc::reply>&& outcome);
+  void answer_failure(const error& cause);
+  void send(rpc_header header, rpc::reply&& content);
+  void sent();
+  void destroy() noexcept { const std::unique_ptr<served_call> self(this); }
+
+  static byte_view body_of(const rpc::reply& content) noexcept;
+  static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content);
+
+  rpc_session& session_;
+  std::uint32_t id_;
+  stage stage_ = stage::waiting;
+  bool released_ = false;
+  errc stop_{};
+  /// Of the call's frame, and while sending of the answer's too.
+  std::size_t size_;
+  rpc::request request_;
+  rpc::handler* handler_ = nullptr;
+  timer alarm_;
+  std::optional<task<result<rpc::reply>>> running_;
+  std::optional<task<result<>>> sending_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,171 @@
+#include <stdexcept>
+
+#include "rpc/rpc_case.hpp"
+#include "support/usage.hpp"
+
+namespace rdmio::test {
+namespace {
+
+RPC_SUITE(rpc_calls);
+
+TEST_P(rpc_calls, carry_any_size_in_any_number_of_parts) {
+  start_both({}, "?window=64k");
+  for (const std::size_t size : series{0, 1, 64, 1008, 1009, 1017, 5000, 200 * kib}) {
+    const auto got = call("echo", pattern(size)).wait();
+    ASSERT_OK(got);
+    EXPECT_TRUE(is_pattern(got->text(), size)) << size;
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(got->bytes().data()) % 8, 0);
+  }
+  const std::string tail = pattern(3000);
+  EXPECT_EQ(run(caller_->call("echo", "one, ", "two"s)).value().text(), "one, two");
+  EXPECT_EQ(run(caller_->call("echo", "head", tail)).value().text(), "head" + tail);
+
+  const std::string longest(rpc::max_method_size, 'm');
+  service_->add(longest, [](rpc::request& asked) -> answer {
+    co_return rpc::reply(std::string(asked.method), std::move(asked.body));
+  });
+  EXPECT_EQ(text_of(call(longest, "!", 1h)), longest + '!');
+  EXPECT_EQ(text_of(call(longest, tail, 1h)), longest + tail);
+}
+
+TEST_P(rpc_calls, are_answered_in_any_order) {
+  start_both();
+  auto slow = call("hold", "slow");
+  std::vector<pending_call> quick;
+  quick.reserve(600);
+  for (std::size_t number = 0; number < 600; ++number)
+    quick.push_back(call("echo", pattern(number * 3, number)));
+  for (std::size_t number = 0; number < 600; ++number)
+    ASSERT_EQ(text_of(quick[number]), pattern(number * 3, number));
+  EXPECT_FALSE(slow.done());
+  let_go_ = true;
+  EXPECT_EQ(text_of(slow), "slow");
+}
+
+TEST_P(rpc_calls, get_their_handlers_errors) {
+  start_both({}, "?max_message_size=2k");
+  service_->add("fail", [](rpc::request& asked) -> answer {
+    if (asked.body.text() == "throw") throw std::range_error("out of range");
+    if (asked.body.text() == "value") result<>(std::unexpect, errc::no_device).value();
+    co_return std::unexpected(error(errc::access_denied, "no\n" + std::string(3000, '.')));
+  });
+  service_->add("early", [](rpc::request& /*asked*/) -> answer { throw 7; });
+
+  const auto denied = call("fail").wait();
+  EXPECT_FAILS(denied, errc::access_denied, R"("fail" failed at the server: no\x0a..)");
+  EXPECT_EQ(denied.error().reply(), "no\n" + std::string(2037, '.'));
+  EXPECT_FAILS(call("fail", "throw").wait(), errc::io_error, "out of range");
+  EXPECT_FAILS(call("fail", "value").wait(), errc::no_device);
+  EXPECT_FAILS(call("early").wait(), errc::io_error, "the handler threw");
+  EXPECT_FAILS(call("absent").wait(), errc::unsupported, "no method");
+  EXPECT_FAILS(call("").wait(), errc::invalid_argument, "1 to 255");
+  EXPECT_FAILS(call("echo", pattern(2 * kib)).wait(), errc::too_large, "the call has");
+  EXPECT_FAILS(call("big", "2041").wait(), errc::too_large, "the reply has");
+  EXPECT_EQ(text_of(call("big", "2040")), pattern(2040));
+}
+
+TEST_P(rpc_calls, pass_on_cancellations_and_deadlines) {
+  start_both();
+  auto cancelled = call("hold");
+  ASSERT_TRUE(holds(1));
+  EXPECT_EQ(last_deadline_, time_point::max());
+  cancelled.cancel();
+  EXPECT_FAILS(cancelled.wait(), errc::cancelled);
+  ASSERT_TRUE(holds(0));
+
+  const time_point before = loop_->now();
+  const duration limit = scaled(100ms, 500ms);
+  EXPECT_FAILS(call("hold", {}, limit).wait(), errc::timed_out);
+  ASSERT_TRUE(eventually([&] { return stopped_.size() == 2; }));
+  EXPECT_GE(last_deadline_, before + limit);
+  EXPECT_LE(last_deadline_, loop_->now() + limit);
+
+  // The deadline of something around the call.
+  EXPECT_FAILS(run(as_task(caller_->call("hold")).timeout(limit)), errc::timed_out);
+  ASSERT_TRUE(eventually([&] { return stopped_.size() == 3; }));
+  EXPECT_EQ(stopped_, (std::vector{errc::cancelled, errc::timed_out, errc::timed_out}));
+}
+
+TEST_P(rpc_calls, that_are_given_up_at_any_stage_leak_no_id_and_get_no_other_reply) {
+  start_both({.max_calls_per_client = 2}, "?window=4k");
+  ASSERT_OK(run(caller_->connect()));
+  for (std::size_t round = 0; round < 48; ++round) {
+    {
+      task_group abandoned(*loop_);
+      abandoned.spawn(caller_->call("echo", pattern(round % 2 == 0 ? 10 : 20 * kib)));
+      if (round % 4 < 2) abandoned.spawn(caller_->call("hold"));
+      for (std::size_t turn = 0; turn < round / 4; ++turn) loop_->poll();
+      if (round % 3 == 0) abandoned.request_stop();
+    }
+    ASSERT_EQ(text_of(call("echo", std::to_string(round))), std::to_string(round));
+  }
+  ASSERT_TRUE(holds(0));
+  call("hold");
+  call("hold");
+  EXPECT_TRUE(holds(2));
+}
+
+TEST_P(rpc_calls, end_with_their_client) {
+  start_both();
+  auto held = call("hold");
+  ASSERT_TRUE(holds(1));
+  EXPECT_OK(run(caller_->close()));
+  EXPECT_FAILS(held.wait(), errc::closed);
+  EXPECT_FAILS(call("echo").wait(), errc::closed);
+  EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
+  EXPECT_EQ(stopped_, std::vector{errc::cancelled});
+
+  caller_.emplace(*loop_, listener_.address());
+  held = call("hold");
+  caller_->call("echo").then([&](const result<rpc::payload>& /*reply*/) { caller_.reset(); });
+  EXPECT_FAILS(held.wait(), errc::closed);
+  EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
+}
+
+TEST_P(rpc_calls, go_either_way_on_a_connection_that_is_given) {
+  open();
+  rpc::server at_dialler(*loop_);
+  at_dialler.add("name", [](rpc::request& /*asked*/) -> answer { co_return "dialler"; });
+  auto served = start(at_dialler.serve(std::move(client_)));
+  caller_.emplace(*loop_, std::move(server_));
+  EXPECT_EQ(text_of(call("name")), "dialler");
+  served.cancel();
+  EXPECT_FAILS(served.wait(), errc::cancelled);
+  EXPECT_FAILS(call("name").wait(), errc::peer_lost);
+  EXPECT_FAILS(call("name").wait(), errc::peer_lost);
+}
+
+TEST_P(rpc_calls, outlast_a_closed_listener_but_not_a_cancelled_server) {
+  start_both();
+  serving_.reset();
+  auto served = start(service_->serve(listener_));
+  auto held = call("hold");
+  ASSERT_TRUE(holds(1));
+  listener_.close();
+  service_.reset();
+  EXPECT_EQ(text_of(call("echo", "still")), "still");
+  served.cancel();
+  EXPECT_FAILS(served.wait(), errc::cancelled);
+  EXPECT_EQ(holding_, 0);
+  EXPECT_FAILS(held.wait(), errc::peer_lost);
+}
+
+task<std::uint64_t> allocations_of_calls(rpc::client& from, std::string body) {
+  const std::uint64_t before = allocation_count();
+  for (int round = 0; round < 100; ++round) (co_await from.call("echo", body)).value();
+  co_return allocation_count() - before;
+}
+
+TEST_P(rpc_calls, allocate_nothing) {
+  // The simulator allocates for itself.
+  const bool simulated = environment_->device().starts_with("sim");
+  start_both();
+  run(allocations_of_calls(*caller_, pattern(64)));
+  const std::uint64_t packets = caller_->underlying().stats().messages_sent;
+  const std::uint64_t allocations = run(allocations_of_calls(*caller_, pattern(64)));
+  EXPECT_EQ(caller_->underlying().stats().messages_sent - packets, 100);
+  EXPECT_TRUE(simulated || allocations < 10) << allocations;
+}
+
+}  // namespace
+}  // namespace rdmio::test

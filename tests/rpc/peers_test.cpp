@@ -1,0 +1,107 @@
+// Peers that speak the wire of docs/rpc.md by hand, rightly and wrongly.
+
+#include "rpc/rpc_case.hpp"
+
+namespace rdmio::test {
+namespace {
+
+const std::string rpc_hello = "rdmioRPC\1\0\0\0"s;
+
+std::string welcome(char version, char calls) {
+  return "rdmioSRV"s + version + "\0\0\0"s + calls + "\0\0\0"s + "\0\0\0\1\0\0\0\0"s;
+}
+
+std::string header(char id, char type, char code = 0) { return {id, 0, 0, 0, type, code, 0, 0}; }
+std::string hold_call(char id) { return header(id, 1, 4) + "hold\0\0\0\0"s; }
+
+RPC_SUITE(rpc_peers);
+
+TEST_P(rpc_peers, are_answered_byte_for_byte) {
+  start_server({.max_calls_per_client = 9});
+  client_ = dial().value();
+  const auto ask = [&](const std::string& frame) {
+    run(client_.send(frame)).value();
+    return next_text(client_);
+  };
+  EXPECT_EQ(ask("rdmioRPC\2\0\0\0 of a later version"s), welcome(1, 9));
+  EXPECT_EQ(ask(header(8, 1, 4) + "echo\0\0\0\0body"s), header(8, 4) + "body");
+  EXPECT_EQ(ask(header(8, 3, 3)), header(8, 6));
+  EXPECT_EQ(ask(header(0, 2, 4) + std::string(8, '\xff') + "echo\0\0\0\0"s), header(0, 4));
+  // The server keeps a deadline by itself: here 1 ns.
+  EXPECT_TRUE(ask(header(1, 2, 4) + "\1\0\0\0\0\0\0\0hold\0\0\0\0"s).starts_with(header(1, 5, 2)));
+}
+
+TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_server) {
+  start_server({.max_calls_per_client = 4, .max_bytes_per_client = 100});
+  serving_.reset();
+  const std::vector<std::pair<std::string, std::vector<std::string>>> cases{
+      {"not an RPC client", {"GET / HTTP/1.1"}},
+      {"not an RPC client", {"rdmioRPC\0\0\0\0"s}},
+      {"malformed message", {rpc_hello, ""}},
+      {"malformed message", {rpc_hello, header(0, 4)}},
+      {"malformed message", {rpc_hello, "\0\0\0\0\3\0\0\1"s}},
+      {"malformed call", {rpc_hello, header(0, 1, 0)}},
+      {"malformed call", {rpc_hello, header(0, 1, 4) + "echo"}},
+      {"malformed call", {rpc_hello, header(0, 2, 4) + "echo\0\0\0\0"s}},
+      {"id past its limit", {rpc_hello, hold_call(4)}},
+      {"no answer yet", {rpc_hello, hold_call(1), hold_call(1)}},
+      {"more bytes", {rpc_hello, hold_call(1), hold_call(2) + pattern(69)}}};
+  for (const auto& [words, frames] : cases) {
+    auto [hostile, accepted] = dial_and_accept();
+    for (const std::string& frame : frames) start(hostile.send(frame));
+    EXPECT_FAILS(run(service_->serve(std::move(accepted))), errc::protocol, words);
+    EXPECT_FAILS(drain(hostile), errc::peer_lost);
+    EXPECT_EQ(holding_, 0);
+  }
+}
+
+TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_client) {
+  serve();
+  const std::vector<std::tuple<errc, std::string, std::vector<std::string>>> cases{
+      {errc::protocol, "not an RPC server", {rpc_hello}},
+      {errc::unsupported, "version 2", {welcome(2, 1)}},
+      {errc::protocol, "impossible limits", {welcome(1, 0)}},
+      {errc::protocol, "impossible limits", {welcome(1, 1).substr(0, 20)}},
+      {errc::protocol, "answers no call", {welcome(1, 2), header(1, 4)}},
+      {errc::protocol, "answers no call", {welcome(1, 2), header(0, 6)}},
+      {errc::protocol, "answers no call", {welcome(1, 2), "short"}},
+      {errc::io_error, "a later kind", {welcome(1, 2), header(0, 5, 99) + "a later kind"}}};
+  for (const auto& [kind, words, frames] : cases) {
+    caller_.emplace(*loop_, listener_.address());
+    auto called = call("echo");
+    server_ = run(listener_.accept()).value();
+    EXPECT_EQ(next_text(server_), rpc_hello);
+    for (const std::string& frame : frames) start(server_.send(frame));
+    EXPECT_FAILS(called.wait(), kind, words);
+  }
+}
+
+TEST_P(rpc_peers, that_take_no_replies_hold_up_nobody_and_pile_up_little) {
+  start_both({.max_handlers = 1, .max_calls_per_client = 100, .max_bytes_per_client = 32 * kib});
+  client_ = dial({.connection = narrow()}).value();
+  start(client_.send(rpc_hello));
+  for (char id = 0; id < 100; ++id)
+    start(client_.send(header(id, 1, 3) + "big\0\0\0\0\0"s + "10000"));
+  ASSERT_TRUE(eventually([&] { return started_.size() >= 4; }));
+  EXPECT_EQ(text_of(call("echo", "served")), "served");
+  idle();
+  EXPECT_EQ(started_.size(), 4);
+
+  next_text(client_);
+  for (char id = 0; id < 100; ++id) ASSERT_EQ(next_text(client_), header(id, 4) + pattern(10000));
+}
+
+TEST_P(rpc_peers, that_flood_without_reading_are_not_read) {
+  start_server({.max_calls_per_client = 4}, environment_->listen_url() + "?window=1k");
+  client_ = dial({.connection = narrow(kib)}).value();
+  start(client_.send(rpc_hello));
+  for (int count = 0; count < 200; ++count) start(client_.send(header(0, 3)));
+  idle();
+  idle();
+  EXPECT_LT(client_.stats().messages_sent, 60);
+  client_.abort();
+  EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
+}
+
+}  // namespace
+}  // namespace rdmio::test
