@@ -1,9 +1,12 @@
 #pragma once
 
 #include <rdmio/detail/connection_operations.hpp>
+#include <rdmio/detail/transfer_operations.hpp>
+#include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/options.hpp>
 #include <rdmio/task.hpp>
+#include <rdmio/window.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -34,6 +37,18 @@ struct connection_stats {
   /// What has arrived whole, whether or not it has been received yet.
   std::uint64_t messages_received = 0;
   std::uint64_t bytes_received = 0;
+  /// Messages that the peer fetched from here, and that this end fetched from the peer.
+  std::uint64_t zero_copy_sends = 0;
+  std::uint64_t zero_copy_receives = 0;
+  /// Messages, reads and writes that should have needed no copy and were copied, mostly because a
+  /// registration was refused.
+  std::uint64_t copy_fallbacks = 0;
+  /// One-sided operations that this end has completed. A batch is one.
+  std::uint64_t reads = 0;
+  std::uint64_t writes = 0;
+  std::uint64_t atomics = 0;
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_written = 0;
   /// Times that sending waited for the peer's application to receive.
   std::uint64_t window_stalls = 0;
   /// Times that sending waited for the transport: credits, queue slots, ring or socket space.
@@ -43,6 +58,8 @@ struct connection_stats {
   /// RDMA: the packets that were posted inline, and those that asked for a completion.
   std::uint64_t inline_packets = 0;
   std::uint64_t signalled_packets = 0;
+  /// RDMA: work requests other than packets, such as READs and WRITEs.
+  std::uint64_t transfer_requests = 0;
   /// Calls that started the card, woke an shm peer or wrote to the socket.
   std::uint64_t doorbells = 0;
   /// RDMA: completions of all kinds.
@@ -66,9 +83,14 @@ class connection {
   /// Sends the parts as one message. Yields `result<void>`; success means that the bytes are yours
   /// again, not that they have arrived.
   ///
-  /// A part is text, a contiguous range of bytes or a `message`. One that owns its bytes and is
-  /// moved in is kept by the operation; any other is borrowed.
-  /// A send that is cancelled delivers nothing, and the connection stays usable.
+  /// A part is text, a contiguous range of bytes, a `message`, or one of the types of
+  /// <rdmio/memory.hpp>. One that owns its bytes and is moved in is kept by the operation; any
+  /// other is borrowed. A send that is cancelled delivers nothing, and the connection stays usable.
+  ///
+  /// The peer fetches a part of `zero_copy_threshold` or more for itself, if it lies in a `buffer`
+  /// or `memory` (on shm: a buffer from `allocate`). Such a send completes once the peer's loop has
+  /// done so. From the moment that it may, cancelling only gives it `grace_period` to succeed, and
+  /// then aborts the connection.
   template <detail::payload... Parts>
     requires(sizeof...(Parts) > 0)
   auto send(Parts&&... parts) {
@@ -85,6 +107,9 @@ class connection {
   /// the peer's window is full.
   template <detail::payload Part>
   result<void> try_send(Part&& part) {
+    if constexpr (detail::registered<Part>) {
+      if (detail::part_of(part).on_device) return std::unexpected(errc::unsupported);
+    }
     const auto bytes = detail::view_of(part);
     if (detail::send_at_once(core_.get(), bytes)) [[likely]]
       return {};
@@ -109,6 +134,87 @@ class connection {
     return {core_.get(), receive_kind::message_into, into};
   }
 
+  /// The same for a `buffer`, a `memory` or a view, into which a card can fetch the message. Once
+  /// that has begun, cancelling only gives it `grace_period` to succeed, and then aborts the
+  /// connection.
+  template <detail::registered Memory>
+  detail::read_operation receive_into(Memory&& into) noexcept {
+    static_assert(std::is_lvalue_reference_v<Memory> || std::same_as<Memory, memory_view>,
+                  "the memory must outlive the operation");
+    return {core_.get(), detail::part_of(into)};
+  }
+
+  /// As `loop::allocate`. On shm the buffer lies in memory that this connection's peer has mapped,
+  /// so that it can fetch a large message with one copy. That peer can read all such buffers at any
+  /// time.
+  result<buffer> allocate(std::size_t size);
+
+  // One-sided operations. A card serves them even while the owner's process is stopped; otherwise
+  // the owner's loop does. They pass messages that wait for the peer's window. No message passes a
+  // write or an atomic, but anything may pass a read or an atomic that has not completed.
+  //
+  // One that is outside the window or its rights is refused whole, and the connection stays usable.
+  // One that fails later has failed the connection, and no later message is seen. If one is
+  // cancelled after it has begun, it may take effect; it completes once its buffer is safe,
+  // aborting the connection after `grace_period` if need be.
+
+  /// Lets this connection's peer reach `bytes`, until the window is revoked or destroyed. Yields
+  /// `result<window>`.
+  detail::expose_operation expose(memory_view bytes, rights allowed) noexcept {
+    return {core_.get(), detail::part_of(bytes), allowed};
+  }
+
+  /// Fills `into` from the peer's window, starting at `offset` there. Yields `result<void>`, as do
+  /// the other reads and writes.
+  detail::transfer_operation read(memory_view into, const remote_window& from,
+                                  std::uint64_t offset = 0) noexcept {
+    return one_range(transfer_kind::read, into, from, offset);
+  }
+  /// Reads any number of ranges. The list is borrowed.
+  detail::transfer_operation read(memory_view into, const remote_window& from,
+                                  std::span<const transfer> ranges) noexcept {
+    return batch(transfer_kind::read, into, from, ranges);
+  }
+
+  /// Succeeds once the bytes have reached the peer.
+  detail::transfer_operation write(memory_view from, const remote_window& to,
+                                   std::uint64_t offset = 0) noexcept {
+    return one_range(transfer_kind::write, from, to, offset);
+  }
+  detail::transfer_operation write(memory_view from, const remote_window& to,
+                                   std::span<const transfer> ranges) noexcept {
+    return batch(transfer_kind::write, from, to, ranges);
+  }
+
+  /// A `write`, and without waiting for it a `send` of `parts`, which the peer sees only after all
+  /// of the data. If the write is refused, nothing is sent.
+  template <detail::payload... Parts>
+    requires(sizeof...(Parts) > 0)
+  auto write_then_send(memory_view from, const remote_window& to, std::uint64_t offset,
+                       Parts&&... parts) {
+    return detail::write_then_send_operation(write(from, to, offset),
+                                             send(std::forward<Parts>(parts)...));
+  }
+  template <detail::payload... Parts>
+    requires(sizeof...(Parts) > 0)
+  auto write_then_send(memory_view from, const remote_window& to, std::span<const transfer> ranges,
+                       Parts&&... parts) {
+    return detail::write_then_send_operation(write(from, to, ranges),
+                                             send(std::forward<Parts>(parts)...));
+  }
+
+  /// Adds to the 8-aligned 64-bit word at `offset`, and yields its old value as
+  /// `result<std::uint64_t>`.
+  detail::atomic_operation fetch_add(const remote_window& in, std::uint64_t offset,
+                                     std::uint64_t addend) noexcept {
+    return atomic(transfer_kind::fetch_add, in, offset, addend, 0);
+  }
+  /// Stores `desired` if the word holds `expected`, and yields its old value either way.
+  detail::atomic_operation compare_swap(const remote_window& in, std::uint64_t offset,
+                                        std::uint64_t expected, std::uint64_t desired) noexcept {
+    return atomic(transfer_kind::compare_swap, in, offset, expected, desired);
+  }
+
   /// Succeeds once the peer's library holds everything sent before it, and fails if any of that was
   /// lost. Yields `result<void>`, as do the next three.
   detail::control_operation flush() noexcept { return {core_.get(), request_kind::flush}; }
@@ -117,8 +223,9 @@ class connection {
   /// may go on sending. Cancelling it only stops the wait.
   detail::control_operation shutdown() noexcept { return {core_.get(), request_kind::shutdown}; }
 
-  /// Discards unread and future input, shuts down and ends the connection. It succeeds only if the
-  /// peer's library holds everything sent. After `close_timeout`, or if cancelled, it aborts.
+  /// Discards unread and future input, shuts down, waits for this end's one-sided operations and
+  /// ends the connection. It succeeds only if the peer's library holds everything sent. After
+  /// `close_timeout`, or if cancelled, it aborts.
   detail::control_operation close() noexcept { return {core_.get(), request_kind::close}; }
 
   /// Waits for the connection to end. Succeeds if either end closed it in good order.
@@ -146,9 +253,35 @@ class connection {
   friend class stream;
   using request_kind = detail::request::kind;
   using receive_kind = detail::receive_request::kind;
+  using transfer_kind = detail::transfer_kind;
 
   explicit connection(std::unique_ptr<detail::connection_core> core) noexcept;
   result<void> send_copy(std::span<const std::byte> bytes);
+
+  detail::transfer_operation one_range(transfer_kind what, memory_view local,
+                                       const remote_window& remote, std::uint64_t offset) noexcept {
+    return {core_.get(), {what, remote, detail::part_of(local), {0, offset, local.size()}}};
+  }
+  detail::transfer_operation batch(transfer_kind what, memory_view local,
+                                   const remote_window& remote,
+                                   std::span<const transfer> ranges) noexcept {
+    return {core_.get(),
+            {.what = what,
+             .remote = remote,
+             .local = detail::part_of(local),
+             .batched = true,
+             .batch = ranges}};
+  }
+  detail::atomic_operation atomic(transfer_kind what, const remote_window& remote,
+                                  std::uint64_t offset, std::uint64_t operand,
+                                  std::uint64_t desired) noexcept {
+    return {core_.get(),
+            {.what = what,
+             .remote = remote,
+             .single = {0, offset, sizeof operand},
+             .operand = operand,
+             .desired = desired}};
+  }
 
   std::unique_ptr<detail::connection_core> core_;
 };

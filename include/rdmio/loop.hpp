@@ -38,9 +38,16 @@ struct loop_options {
   /// More of them wait their turn. One is always let through, whatever its size, and so is one
   /// that a cancelled `receive_into` had asked for.
   std::size_t reassembly_budget = std::size_t{256} << 20;
-  /// The most registered memory in this loop's buffer pool on each RDMA device. All pools of the
-  /// process together also stay under half of the locked-memory limit.
+  /// The most memory in this loop's pool of packet buffers on each RDMA device, and again in its
+  /// pool for large messages that a card fetches. All pools of the process together also pin no
+  /// more than half of the locked-memory limit.
   std::size_t pool_limit = std::size_t{256} << 20;
+  /// The most memory behind the loop's `buffer`s.
+  std::size_t buffer_limit = std::size_t{1} << 30;
+  /// If not 0, `pin` keeps up to this many bytes registered after their `memory` has gone, in at
+  /// most 4,096 ranges, and later pins inside such a range cost nothing. You must then call
+  /// `invalidate_pins`.
+  std::size_t registration_cache = 0;
 };
 
 /// A way to reach a loop from any thread. It may be copied freely, and may outlive the loop.
@@ -108,6 +115,18 @@ class loop {
   /// `fd` must stay open during the wait. A regular file is always ready.
   detail::descriptor_operation readable(int fd) noexcept;
   detail::descriptor_operation writable(int fd) noexcept;
+
+  /// Takes a buffer of up to 1 GiB from the pool. Fails with `errc::would_block` while
+  /// `buffer_limit` is in use.
+  result<buffer> allocate(std::size_t size);
+  /// The same, but it waits for room, first come, first served. Yields `result<buffer>`.
+  detail::allocation_operation acquire(std::size_t size) noexcept;
+  /// Prepares the program's own memory for transfers without a copy. Constant bytes are pinned
+  /// read-only.
+  result<memory> pin(memory_view bytes);
+  /// A dma-buf serves `expose`, `read` and `write` on RDMA. They fail with `errc::unsupported`
+  /// where the driver cannot register it.
+  result<memory> pin(const dmabuf& bytes);
 
   time_point now() const;
   loop_handle handle() const noexcept;

@@ -6,6 +6,9 @@
 #include <utility>
 
 namespace rdmio {
+
+class memory_view;
+
 namespace detail {
 struct block;
 class receiver;
@@ -39,6 +42,7 @@ class message {
 
  private:
   friend detail::receiver;
+  friend memory_view;
 
   detail::block* block_ = nullptr;
   std::span<const std::byte> bytes_;

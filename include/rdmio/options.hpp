@@ -40,6 +40,12 @@ struct connection_options {
   duration peer_timeout = std::chrono::seconds(10);
   /// How long `close()` tries before it aborts. At least 1 ms.
   duration close_timeout = std::chrono::seconds(10);
+  /// How long `revoke()`, or a cancelled transfer that has begun, waits for the peer. At least 1
+  /// ms.
+  duration grace_period = std::chrono::seconds(1);
+  /// The smallest part of a message that the peer fetches from a `buffer` or `memory`. At least 4
+  /// KiB.
+  std::size_t zero_copy_threshold = std::size_t{128} << 10;
   /// Whether the messages behind a loop turn's first one travel together.
   bool packing = true;
   /// For `auto://`. As a query: `transports=shm,rdma`.
@@ -56,6 +62,10 @@ struct connection_options {
   unsigned retry_count = 6;
   /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
   unsigned read_depth = 16;
+  /// RDMA: whether the card may serve atomics on this end's windows. They are atomic only among
+  /// those through that card. If not, the loop serves them, and they are atomic with all other
+  /// peers' and with `std::atomic_ref` too.
+  bool card_atomics = true;
 
   /// `verbs://`: the port of the device, counted from 1. 0 takes an active one.
   unsigned port = 0;

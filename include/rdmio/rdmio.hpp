@@ -7,6 +7,7 @@
 #include <rdmio/error.hpp>
 #include <rdmio/listener.hpp>
 #include <rdmio/loop.hpp>
+#include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/oneshot.hpp>
 #include <rdmio/operation.hpp>
@@ -15,3 +16,4 @@
 #include <rdmio/task.hpp>
 #include <rdmio/task_group.hpp>
 #include <rdmio/when_all.hpp>
+#include <rdmio/window.hpp>

@@ -37,6 +37,8 @@ struct profile {
   bool immediates = true;
   bool atomics = true;
   bool memory_windows = true;
+  /// If not, a window's key opens all of its region, as on Soft-RoCE, and the card names no vendor.
+  bool enforces_window_bounds = true;
   bool shared_receive_queues = true;
   bool dma_buf = true;
   bool empty_requests = true;  ///< takes a request with no scatter-gather entry

@@ -20,6 +20,11 @@ inline std::unexpected<error> system_failure(std::string_view doing) {
   return std::unexpected(error::from_errno(number, std::string(doing)));
 }
 
+/// `deed` follows "it", as in "overran the window".
+inline error protocol_violation(std::string_view deed) {
+  return {errc::protocol, "the peer broke the protocol: it " + std::string(deed)};
+}
+
 /// The same failure, told as "`context`: cause".
 inline error in_context(const std::string& context, const error& cause) {
   return {cause.kind(), context + ": " + cause.message(), cause.system_errno(),

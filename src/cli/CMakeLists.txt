@@ -5,7 +5,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_executable(rdmio_command
   arguments.cpp client.cpp console.cpp devices.cpp json.cpp main.cpp ping.cpp placement.cpp
   serve.cpp service.cpp
-  bench/bench.cpp bench/rpc_workload.cpp bench/workloads.cpp
+  bench/bench.cpp bench/one_sided.cpp bench/rpc_workload.cpp bench/workloads.cpp memory_services.cpp
   pipe/io_thread.cpp pipe/pipe.cpp pipe/progress.cpp pipe/standard_io.cpp pipe/transfer.cpp)
 target_include_directories(rdmio_command PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(rdmio_command PRIVATE RDMIO_VERSION="${PROJECT_VERSION}")

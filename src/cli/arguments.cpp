@@ -174,8 +174,19 @@ void describe(CLI::App& command, bench_settings& settings) {
       "How long to wait for the last reply (default " + format_duration(settings.timeout) + ")");
   add_value(command, "--idle", "N", settings.idle, parse_count,
             "Further connections to hold open, unused (default 0)");
+  command.add_flag("--plain", settings.plain,
+                   "Use ordinary memory instead of buffers, in bandwidth, write and read");
   add_placement(command, settings.place);
   command.add_flag("--json", settings.json, "Print one JSON object");
+  command.parse_complete_callback([&settings] {
+    const workload& test = *settings.test;
+    const std::size_t size = settings.size.value_or(test.default_size);
+    if (size >= test.least_size && size <= test.most_size) return;
+    const bool fixed = test.least_size == test.most_size;
+    throw CLI::ValidationError(
+        "--size", fmt::format("{} takes {} {}", test.name, fixed ? "exactly" : "at least",
+                              format_size(test.least_size)));
+  });
 }
 
 void describe(CLI::App& command, pipe_settings& settings) {
@@ -188,7 +199,7 @@ template <class Settings>
 void add_command(CLI::App& app, const std::string& name, Settings& settings, action& chosen) {
   CLI::App& command = *app.add_subcommand(name);
   describe(command, settings);
-  command.callback([&] { chosen = [settings] { return run(settings); }; });
+  command.final_callback([&] { chosen = [settings] { return run(settings); }; });
 }
 
 action printing(std::string text) {

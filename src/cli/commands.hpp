@@ -47,6 +47,7 @@ struct bench_settings {
   std::string url;
   std::optional<std::size_t> size;
   std::uint64_t idle = 0;
+  bool plain = false;
   duration length = std::chrono::seconds(2);
   duration timeout = std::chrono::seconds(60);
   placement place;

@@ -10,6 +10,7 @@
 #include "cli/byte_block.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/memory_services.hpp"
 #include "cli/placement.hpp"
 #include "cli/service.hpp"
 
@@ -56,7 +57,7 @@ task<> echo_any(connection& peer, memory_budget& budget) {
   while (auto request = co_await peer.receive()) {
     const memory_budget::share held(budget, request->size());
     if (!held) peer.abort();
-    if (!co_await peer.send(request->bytes())) break;
+    if (!co_await peer.send(*request)) break;
   }
 }
 
@@ -86,6 +87,8 @@ task<> provide(loop& owner, connection& peer, service_request request, memory_bu
     case service_kind::echo: co_await echo_through(peer, room.span()); break;
     case service_kind::sink: co_await sink_into(peer, room.span(), request.size); break;
     case service_kind::rpc: co_await answer_calls(owner, std::move(peer)); break;
+    case service_kind::buffer_sink: co_await sink_into_buffer(owner, peer, request); break;
+    case service_kind::window: co_await offer_window(owner, peer, request); break;
   }
 }
 
@@ -156,8 +159,10 @@ result<descriptor> catch_stop_signals() {
 result<void> run(const serve_settings& settings) {
   const auto signals = catch_stop_signals();
   if (!signals) return failure(signals.error());
-  const auto options = settle(settings.place);
+  auto options = settle(settings.place);
   if (!options) return failure(options.error());
+  // Our own budget is the limit. Blocks are rounded up, and small ones are not charged to it.
+  options->buffer_limit = SIZE_MAX;
 
   loop owner(*options);
   server instance(owner, settings);

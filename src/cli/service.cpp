@@ -10,8 +10,9 @@ namespace rdmio::cli {
 namespace {
 
 /// In the order of `service_kind`.
-constexpr std::array<std::string_view, 3> prefixes{"rdmio-bench/1 echo ", "rdmio-bench/1 sink ",
-                                                   "rdmio-bench/1 rpc "};
+constexpr std::array<std::string_view, 5> prefixes{
+    "rdmio-bench/1 echo ", "rdmio-bench/1 sink ", "rdmio-bench/1 rpc ",
+    "rdmio-bench/1 buffer-sink ", "rdmio-bench/1 window "};
 
 }  // namespace
 

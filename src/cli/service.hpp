@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -16,6 +17,11 @@ enum class service_kind {
   sink,
   /// An RPC server with the method "echo".
   rpc,
+  /// The same, into a `buffer`.
+  buffer_sink,
+  /// Answers each message with the name of a window of `size` bytes, and behind that any error as
+  /// text.
+  window,
 };
 
 struct service_request {
@@ -27,6 +33,15 @@ struct service_request {
   std::size_t marker_size() const noexcept { return size == 0 ? 1 : 0; }
   /// Enough for a message or a marker.
   std::size_t room() const noexcept { return size + marker_size(); }
+  /// How many transfers to keep going at once. Small messages are copied, so one task keeps up with
+  /// them.
+  std::size_t lanes() const noexcept {
+    if (kind != service_kind::window && size < least_in_lanes) return 1;
+    return std::clamp<std::size_t>(bytes_in_lanes / room(), 2, 32);
+  }
+
+  static constexpr std::size_t least_in_lanes = std::size_t{64} << 10;
+  static constexpr std::size_t bytes_in_lanes = std::size_t{4} << 20;
 };
 
 /// Such as "rdmio-bench/1 sink 64".

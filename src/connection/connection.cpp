@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
+#include "memory/region.hpp"
 
 namespace rdmio {
 namespace detail {
@@ -23,16 +24,30 @@ bool request::submit(errc stop) {
 bool request::submit_bytes(std::span<const byte_view> views, errc stop) {
   parts = views;
   for (const byte_view part : parts) number += part.size();
+  for (const region* const each : homes) {
+    if (each != nullptr && each->on_device())
+      return refuse({errc::unsupported, "cannot send a dma-buf: write it, or expose it"});
+  }
   return submit(stop);
 }
 
 void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+
+void request::abandon() noexcept {
+  withdraw(errc::cancelled);
+  if (waiting) connection->lose_operation();
+}
 
 bool receive_request::submit() {
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
 }
 
 void receive_request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+
+void receive_request::abandon() noexcept {
+  withdraw(errc::cancelled);
+  if (waiting) connection->lose_operation();
+}
 
 }  // namespace detail
 
@@ -45,6 +60,10 @@ connection::~connection() = default;
 
 result<void> connection::send_copy(std::span<const std::byte> bytes) {
   return core_ ? core_->send_copy(bytes) : detail::failure(errc::closed);
+}
+
+result<buffer> connection::allocate(std::size_t size) {
+  return core_ ? core_->allocate(size) : detail::failure(errc::closed);
 }
 
 void connection::abort() noexcept {

@@ -2,6 +2,8 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/one_sided.hpp"
+#include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -22,10 +24,12 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
                                  std::string why_this_path)
     : link_(std::move(carrier)),
       control_(*link_),
-      sender_(*link_, control_, stats_, peer.window,
+      sender_(*this, control_, stats_, peer.window,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(link_->loop(), control_, stats_, settings.window, sender_.max_message_size()),
-      close_timeout_(settings.close_timeout),
+      receiver_(*this, control_, stats_, settings.window, sender_.max_message_size()),
+      card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
+      tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
+              settings.card_atomics},
       greeting_(peer.greeting),
       description_(link_->description()) {
   description_.transport.reason = std::move(why_this_path);
@@ -33,15 +37,43 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
   link_->loop().attach(*this);
 }
 
+connection_core::~connection_core() { abort(); }
+
 connection_stats connection_core::stats() const noexcept {
   if (!link_) return stats_;
-  connection_stats all = link_->stats();
-  all.messages_sent = stats_.messages_sent;
-  all.bytes_sent = stats_.bytes_sent;
-  all.messages_received = stats_.messages_received;
-  all.bytes_received = stats_.bytes_received;
-  all.window_stalls = stats_.window_stalls;
+  connection_stats all = stats_;
+  const connection_stats& below = link_->stats();
+  all.credit_stalls = below.credit_stalls;
+  all.packets_sent = below.packets_sent;
+  all.inline_packets = below.inline_packets;
+  all.signalled_packets = below.signalled_packets;
+  all.transfer_requests = below.transfer_requests;
+  all.doorbells = below.doorbells;
+  all.completions = below.completions;
   return all;
+}
+
+one_sided& connection_core::transfers() {
+  if (!transfers_) transfers_ = std::make_unique<one_sided>(*this);
+  return *transfers_;
+}
+
+result<buffer> connection_core::allocate(std::size_t size) {
+  if (!link_) return failure(errc::closed);
+  if (buffer_pool* const own =
+          is_open() && link_->direct() != nullptr ? link_->direct()->own_pool() : nullptr) {
+    if (auto made = own->allocate(size)) return made;
+  }
+  return buffer_pool::for_users(link_->loop()).allocate(size);
+}
+
+void connection_core::note_fallback(const error& /*cause*/) noexcept { ++stats_.copy_fallbacks; }
+
+std::optional<error> connection_core::one_sided_refusal() const {
+  if (!is_open()) return sender_.stop_cause();
+  if (closing_) return errc::closed;
+  if (link_->carries_one_sided()) return std::nullopt;
+  return error(errc::unsupported, "this connection's wire has no one-sided operations");
 }
 
 // Requests
@@ -75,6 +107,22 @@ void connection_core::withdraw(request& pending, errc why) noexcept {
 
 void connection_core::withdraw(receive_request& pending, errc why) noexcept {
   check_input(receiver_.withdraw(pending, why));
+}
+
+void connection_core::lose_operation() noexcept {
+  fail({errc::closed, "it was aborted, because an operation was destroyed during its transfer"});
+}
+
+void connection_core::start_grace(timer& limit) noexcept {
+  if (limit.running()) return;
+  limit.start(link_->loop(), tuning_.grace_period,
+              continuation::to<&connection_core::grace_expired>(this));
+}
+
+void connection_core::grace_expired() noexcept {
+  fail({errc::timed_out,
+        "it was aborted, because a cancelled transfer did not end within grace_period (" +
+            format_duration(tuning_.grace_period) + ")"});
 }
 
 // Input
@@ -116,14 +164,22 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes, bl
     return is_open() && take_fragment_bytes(bytes, lender);
   }
   const bool skipped = header.type >= frame_type::nothing;
-  const bool known = header.type > frame_type::message && header.type <= frame_type::goodbye;
-  check_claim(skipped ? header.length <= max_frame_payload
-                      : known && header.length == sizeof(std::uint64_t),
+  const bool number = header.type > frame_type::message && header.type <= frame_type::fetched;
+  const bool transfer = header.type >= frame_type::offer && header.type <= frame_type::answer;
+  check_claim(skipped || transfer ? header.length <= max_frame_payload
+                                  : number && header.length == sizeof(std::uint64_t),
               "sent a malformed frame");
   if (!is_open() || frame_size(header.length) > bytes.size()) return false;
-  if (!skipped) on_number_frame(header, load_frame_header(bytes.data() + frame_header_size));
+  const byte_view payload = bytes.subspan(frame_header_size, header.length);
+  if (number) on_number_frame(header, load_frame_header(payload.data()));
+  if (transfer) on_transfer_frame(header, payload);
   bytes = bytes.subspan(frame_size(header.length));
   return is_open();
+}
+
+void connection_core::on_transfer_frame(frame_header header, byte_view payload) {
+  if (header.type == frame_type::offer) return check_input(receiver_.on_offer(payload));
+  if (const auto taken = transfers().on_frame(header, payload); !taken) fail(taken.error());
 }
 
 void connection_core::on_number_frame(frame_header header, std::uint64_t number) {
@@ -135,6 +191,8 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
       return check_claim(sender_.on_grant(number), "asked for a message that was not announced");
     case frame_type::window:
       return check_claim(sender_.on_window(number), "returned more of the window than was used");
+    case frame_type::fetched:
+      return check_claim(sender_.on_fetched(number), "fetched messages that were not offered");
     case frame_type::goodbye: return on_goodbye(number);
     case frame_type::flush:
       check_claim(number == stats_.messages_received, "flushed with a wrong count of messages");
@@ -162,7 +220,7 @@ void connection_core::check_input(bool accepted) {
 }
 
 void connection_core::check_claim(bool possible, const char* what) {
-  if (!possible) fail({errc::protocol, std::string("the peer broke the protocol: it ") + what});
+  if (!possible) fail(protocol_violation(what));
 }
 
 void connection_core::confirm() noexcept {
@@ -175,15 +233,25 @@ void connection_core::confirm() noexcept {
 }
 
 void connection_core::on_room() {
+  // By turns, so that a stream of either does not shut the other out.
+  transfers_first_ = !transfers_first_;
+  if (transfers_first_) pump_transfers();
   sender_.pump();
+  if (!transfers_first_) pump_transfers();
   continue_closing();
+}
+
+void connection_core::pump_transfers() {
+  if (!transfers_ || !is_open()) return;
+  control_.drain();
+  if (const auto pumped = transfers_->pump(); !pumped) fail(pumped.error());
 }
 
 // Endings
 
 void connection_core::start_closing() {
   if (std::exchange(closing_, true)) return;
-  close_timer_.start(link_->loop(), close_timeout_,
+  close_timer_.start(link_->loop(), tuning_.close_timeout,
                      continuation::to<&connection_core::close_timed_out>(this));
   receiver_.discard();
   // A peer that is closing too must know to stay for our last messages.
@@ -196,14 +264,19 @@ void connection_core::continue_closing() {
   if (!is_open() || !closing_ || !sender_.end_confirmed() ||
       (peer_closing_ && !receiver_.peer_ended()))
     return;
+  if (!leaving_ && (!transfers_idle() || !control_.empty())) return;
   if (!std::exchange(leaving_, true)) control_.post(frame_type::goodbye, stats_.messages_received);
   if (control_.empty()) finish(errc::closed, true);
+}
+
+bool connection_core::transfers_idle() const noexcept {
+  return sender_.loans().idle() && !receiver_.fetching() && (!transfers_ || transfers_->idle());
 }
 
 void connection_core::close_timed_out() {
   if (sender_.end_confirmed()) return finish(errc::closed, true);
   fail({errc::timed_out, "the peer did not take all messages within close_timeout (" +
-                             format_duration(close_timeout_) + ")"});
+                             format_duration(tuning_.close_timeout) + ")"});
 }
 
 void connection_core::on_goodbye(std::uint64_t messages) {
@@ -242,7 +315,10 @@ void connection_core::finish(const error& cause, bool orderly) noexcept {
   if (outcome_) return;
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
+  // First, since what follows gives users their buffers back.
+  if (link_->direct() != nullptr) link_->direct()->cut();
   sender_.stop(cause, orderly);
+  if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);
   link_->close();
   while (!awaiting_close_.empty()) {

@@ -12,7 +12,17 @@
 
 namespace rdmio::detail {
 
-/// An open connection on any transport: routes frames to its two halves, and decides how it ends.
+struct one_sided;
+
+/// The options that matter after the handshake.
+struct connection_tuning {
+  duration close_timeout;
+  duration grace_period;
+  std::size_t zero_copy_threshold;
+  bool card_atomics;
+};
+
+/// An open connection on any transport: routes frames to its parts, and decides how it ends.
 ///
 /// Closing takes one round trip. The closer sends `end` behind its messages, the peer's library
 /// answers `confirm`, and the closer leaves with a `goodbye` that says how many messages it got, so
@@ -26,7 +36,7 @@ class connection_core final : public link_events, private dependent {
 
   connection_core(link_ptr carrier, const link_settings& settings, const hello& peer,
                   std::string why_this_path);
-  virtual ~connection_core() { abort(); }
+  virtual ~connection_core();
 
   bool send_at_once(byte_view bytes) noexcept { return sender_.send_at_once(bytes); }
   result<void> send_copy(byte_view bytes) { return sender_.send_copy(bytes); }
@@ -39,6 +49,11 @@ class connection_core final : public link_events, private dependent {
   void withdraw(request& pending, errc why) noexcept;
   void withdraw(receive_request& pending, errc why) noexcept;
   void abort() noexcept;
+  /// An operation is being destroyed while the card or the peer may use its memory.
+  void lose_operation() noexcept;
+  result<buffer> allocate(std::size_t size);
+  /// Why no one-sided operation may start, if so.
+  std::optional<error> one_sided_refusal() const;
 
   /// Null once the loop is gone.
   loop_core* loop() const noexcept { return link_ ? &link_->loop() : nullptr; }
@@ -47,6 +62,21 @@ class connection_core final : public link_events, private dependent {
   const std::string& greeting() const noexcept { return greeting_; }
   const link_description& description() const noexcept { return description_; }
   connection_stats stats() const noexcept;
+
+  // For its parts, while it is open.
+  link& carrier() const noexcept { return *link_; }
+  /// The direct path, if that serves windows.
+  direct_path* card() const noexcept { return card_; }
+  sender& output() noexcept { return sender_; }
+  one_sided& transfers();
+  connection_stats& counters() noexcept { return stats_; }
+  const connection_tuning& tuning() const noexcept { return tuning_; }
+  void note_fallback(const error& cause) noexcept;
+  /// Aborts the connection unless the timer is stopped within `grace_period`.
+  void start_grace(timer& limit) noexcept;
+  /// Call it when something that `close` waits for has ended. It may end the connection.
+  void continue_closing();
+  void fail(const error& cause) noexcept;
 
   std::size_t on_input(byte_view bytes, block* lender) override;
   std::span<std::byte> input_sink() override { return receiver_.sink(); }
@@ -59,30 +89,35 @@ class connection_core final : public link_events, private dependent {
 
   bool take_fragment_bytes(byte_view& bytes, block*& lender);
   bool take_other_frame(frame_header header, byte_view& bytes, block*& lender);
+  void on_transfer_frame(frame_header header, byte_view payload);
+  void pump_transfers();
   void on_number_frame(frame_header header, std::uint64_t number);
   void check_input(bool accepted);
   void check_claim(bool possible, const char* what);
   void confirm() noexcept;
 
   void start_closing();
-  void continue_closing();
+  bool transfers_idle() const noexcept;
+  void grace_expired() noexcept;
   void close_timed_out();
   void on_goodbye(std::uint64_t messages);
   result<void> close_outcome() const;
   /// Ends the connection. Operations that need it from now on fail with `cause`.
   void finish(const error& cause, bool orderly) noexcept;
-  void fail(const error& cause) noexcept;
 
   link_ptr link_;
   connection_stats stats_;
   control_outbox control_;
   sender sender_;
   receiver receiver_;
+  std::unique_ptr<one_sided> transfers_;
+  direct_path* card_;
+  bool transfers_first_ = false;
 
   bool closing_ = false;
   bool peer_closing_ = false;
   bool leaving_ = false;
-  duration close_timeout_;
+  connection_tuning tuning_;
   timer close_timer_;
   request_queue awaiting_close_;
   /// Set once it has ended: success if that was in good order.

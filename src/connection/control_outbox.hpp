@@ -7,7 +7,7 @@
 
 namespace rdmio::detail {
 
-/// Every frame of an open connection but `message` and `fragment` carries one 64-bit number.
+/// Most control frames carry one 64-bit number.
 inline constexpr std::size_t number_frame_size = frame_size(sizeof(std::uint64_t));
 
 /// Writes such a frame at the link's cursor. The caller has made room, and commits it.
@@ -34,7 +34,7 @@ class control_outbox {
   link& link_;
   /// One bit for each frame type.
   unsigned due_ = 0;
-  std::array<entry, static_cast<std::size_t>(frame_type::goodbye) + 1> entries_{};
+  std::array<entry, static_cast<std::size_t>(frame_type::fetched) + 1> entries_{};
 };
 
 }  // namespace rdmio::detail

@@ -1,6 +1,9 @@
 #include "connection/receiver.hpp"
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/fetcher.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -14,34 +17,48 @@ error too_small(const receive_request& asking, std::size_t size) {
 
 }  // namespace
 
-receiver::receiver(loop_core& loop, control_outbox& control, connection_stats& stats,
+receiver::receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
                    std::size_t window, std::size_t max_message_size)
     : window_(window),
-      pool_(heap_pool::of(loop)),
+      pool_(heap_pool::of(*owner.loop())),
       queue_(pool_),
       stats_(stats),
-      loop_(loop),
+      core_(owner),
+      loop_(*owner.loop()),
       control_(control),
       max_message_size_(max_message_size) {
   update_fast_path();
 }
 
+receiver::~receiver() = default;
+
+bool receiver::fetching() const noexcept { return offers_ && !offers_->empty(); }
+
 // Receives
 
 bool receiver::submit(receive_request& added) noexcept {
+  if (added.unusable) [[unlikely]] {
+    return added.refuse(
+        {errc::invalid_argument, "cannot receive into read-only memory or a dma-buf"});
+  }
+  receives_into_ = added.what == receive_kind::message_into;
   const bool first = pending_.empty();
   if (first && satisfy(added)) return true;
   receive_request::wait_on(pending_, added);
-  if (first && incoming_.reached != stage::none) prepare_for(added);
+  // The fast path is open only between messages.
+  if (fast_path_limit_ == 0 && (first || fetching())) [[unlikely]]
+    prepare_for(added);
   return false;
 }
 
 bool receiver::withdraw(receive_request& pending, errc why) noexcept {
+  if (fetching() && offers_->hurry(pending)) return true;
   const bool kept =
       put_back(pending) && (incoming_.borrower != &pending || assemble_in_own_memory());
   pending.fail(loop_, why);
   if (pending_.empty() && !claim_.held()) claim_.drop();
   if (kept) serve();
+  if (kept && fetching()) offers_->plan();
   return kept;
 }
 
@@ -62,11 +79,14 @@ bool receiver::satisfy(receive_request& asking) noexcept {
   }
   if (!ending_) [[likely]]
     return false;
+  if (fetching() && offers_->fills(asking)) return false;
   return asking.refuse(put_back(asking) ? *ending_ : problem_);
 }
 
 bool receiver::copy_message(receive_request& asking) noexcept {
-  const std::size_t size = queue_.empty() ? incoming_.size : queue_.front().size;
+  const std::size_t size = !queue_.empty() ? queue_.front().size
+                           : fetching()    ? offers_->next_size()
+                                           : incoming_.size;
   if (size > asking.into.size() && !discarding_) return asking.refuse(too_small(asking, size));
   if (queue_.empty()) return false;
   copy_bytes(asking.into.data(), {queue_.front().data, size});
@@ -140,17 +160,68 @@ bool receiver::may_start(std::uint64_t size) noexcept {
   return window_.admit(charge_for(size, window_.size())) || violation("overran the window");
 }
 
-bool receiver::on_unusual_message(std::size_t size) noexcept {
+bool receiver::on_unusual_message(byte_view bytes) noexcept {
   if (incoming_.reached != stage::none) return violation("started a message inside another");
-  if (!may_start(size)) return false;
-  // What is left is a proper message while we discard.
+  if (!may_start(bytes.size())) return false;
+  // What is left is a proper message while we discard, or behind an offered one.
+  if (discarding_) return take_whole(nullptr, bytes.size(), nullptr);
+  block_ptr copy = pool_.take(bytes.size());
+  if (!copy) return lack_memory(bytes.size());
+  copy_bytes(copy->data, bytes);
+  return hold_back(std::move(copy), bytes.size());
+}
+
+bool receiver::hold_back(block_ptr storage, std::size_t size) noexcept {
+  if (!fetching()) return take_whole(std::move(storage), size, nullptr);
+  if (!offers_->add_behind({storage.get(), storage->data, static_cast<std::uint32_t>(size),
+                            charge_for(size, window_.size())}))
+    return lack_memory(size);
+  static_cast<void>(storage.release());
+  return true;
+}
+
+bool receiver::take_whole(block_ptr storage, std::size_t size, receive_request* borrower) noexcept {
+  if (borrower != nullptr) {
+    borrower->filled = size;
+    borrower->complete(loop_);
+  }
+  const std::byte* const data = storage ? storage->data : nullptr;
+  return enqueue({storage.release(), data, static_cast<std::uint32_t>(size),
+                  charge_for(size, window_.size())});
+}
+
+bool receiver::enqueue(const queued_message& whole) noexcept {
+  block_ptr storage(whole.holder);
+  if (storage && !discarding_) {
+    queued_message* const entry = queue_.push();
+    if (entry == nullptr) return lack_memory(whole.size);
+    *entry = {storage.release(), whole.data, whole.size, whole.charge};
+  } else {
+    open_window(whole.charge);
+  }
   ++stats_.messages_received;
-  stats_.bytes_received += size;
-  open_window(charge_for(size, window_.size()));
+  stats_.bytes_received += whole.size;
   return true;
 }
 
 // Large messages
+
+bool receiver::on_offer(byte_view payload) {
+  const auto offer = message_offer::decode(payload);
+  if (!offer || core_.carrier().direct() == nullptr || (offers_ && offers_->full()))
+    return violation("offered a message that it may not");
+  if (!may_start(offer->message_size())) return false;
+  // The claim on the reassembly budget stays until the message has been fetched.
+  incoming_ = {};
+  serve();
+  if (!offers_) offers_ = std::make_unique<fetcher>(core_, *this);
+  offers_->add(*offer, payload.last(offer->enclosed));
+  update_fast_path();
+  // A receive that is too small fails first.
+  serve();
+  offers_->plan();
+  return true;
+}
 
 bool receiver::on_announce(std::uint64_t size) noexcept {
   if (peer_ended_ || incoming_.reached != stage::none || size <= window_.size() ||
@@ -166,11 +237,12 @@ bool receiver::on_announce(std::uint64_t size) noexcept {
 }
 
 void receiver::prepare_for(receive_request& asking) noexcept {
-  const bool brings_memory = asking.what == receive_kind::message_into;
+  if (fetching()) return offers_->plan();
+  const bool has_memory = asking.what == receive_kind::message_into;
   if (incoming_.reached == stage::announced) {
-    if (brings_memory) return grant();
+    if (has_memory) return grant();
     claim_.make(loop_, incoming_.size, continuation::to<&receiver::grant>(this));
-  } else if (incoming_.reached == stage::assembling && brings_memory &&
+  } else if (incoming_.reached == stage::assembling && has_memory &&
              incoming_.borrower == nullptr) {
     copy_bytes(asking.into.data(), {incoming_.data, incoming_.filled});
     incoming_.data = asking.into.data();
@@ -238,24 +310,10 @@ bool receiver::on_sink_filled(std::size_t size) noexcept {
 }
 
 bool receiver::finish_incoming() noexcept {
-  const std::size_t size = incoming_.size;
-  const std::uint32_t charge = charge_for(size, window_.size());
-  if (incoming_.storage) {
-    queued_message* const entry = queue_.push();
-    if (entry == nullptr) return lack_memory(size);
-    *entry = {incoming_.storage.release(), incoming_.data, static_cast<std::uint32_t>(size),
-              charge};
-  } else {
-    open_window(charge);
-  }
-  if (receive_request* const filled = incoming_.borrower) {
-    filled->filled = size;
-    filled->complete(loop_);
-  }
-  ++stats_.messages_received;
-  stats_.bytes_received += size;
+  const bool taken = incoming_.storage ? hold_back(std::move(incoming_.storage), incoming_.size)
+                                       : take_whole(nullptr, incoming_.size, incoming_.borrower);
   forget_incoming();
-  return true;
+  return taken;
 }
 
 bool receiver::on_withdraw() noexcept {
@@ -269,14 +327,15 @@ bool receiver::on_withdraw() noexcept {
 
 void receiver::forget_incoming() noexcept {
   incoming_ = {};
-  claim_.drop();
+  if (!fetching()) claim_.drop();
   update_fast_path();
 }
 
 // Endings
 
 bool receiver::on_end(std::uint64_t messages) noexcept {
-  if (peer_ended_ || incoming_.reached != stage::none || messages != stats_.messages_received) {
+  if (peer_ended_ || incoming_.reached != stage::none || fetching() ||
+      messages != stats_.messages_received) {
     return violation("ended with a wrong count of messages");
   }
   peer_ended_ = true;
@@ -296,12 +355,14 @@ void receiver::discard() noexcept {
   grant();
   update_fast_path();
   serve();
+  if (fetching()) offers_->plan();
 }
 
 void receiver::stop(const error& cause) noexcept {
   stopped_ = true;
   if (!ending_) ending_ = cause;
   fragment_left_ = padding_left_ = 0;
+  if (offers_) offers_->stop();
   forget_incoming();
   serve();
 }
@@ -312,12 +373,12 @@ void receiver::drop_queue() noexcept {
 }
 
 void receiver::update_fast_path() noexcept {
-  const bool plain = incoming_.reached == stage::none && !ending_;
+  const bool plain = incoming_.reached == stage::none && !ending_ && !fetching();
   fast_path_limit_ = plain ? std::min(max_message_size_, window_.size()) + 1 : 0;
 }
 
 bool receiver::violation(const char* what) noexcept {
-  problem_ = {errc::protocol, std::string("the peer broke the protocol: it ") + what};
+  problem_ = protocol_violation(what);
   return false;
 }
 

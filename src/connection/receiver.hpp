@@ -11,6 +11,8 @@
 
 namespace rdmio::detail {
 
+class fetcher;
+
 /// The receiving half of a connection: checks and queues what arrives, puts large messages
 /// together, serves receives in order, and opens the window as they take messages.
 ///
@@ -18,8 +20,10 @@ namespace rdmio::detail {
 /// why.
 class receiver {
  public:
-  receiver(loop_core& loop, control_outbox& control, connection_stats& stats, std::size_t window,
-           std::size_t max_message_size);
+  receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
+           std::size_t window, std::size_t max_message_size);
+  receiver(const receiver&) = delete;
+  ~receiver();
 
   /// The fast path. Pending receives imply an empty queue, so this cannot pass one.
   bool receive_at_once(receive_request& asking) noexcept {
@@ -37,7 +41,7 @@ class receiver {
     const std::uint32_t charge = std::max<std::uint32_t>(size, least_charge);
     // One comparison also covers "between messages" and "not discarding".
     if (size >= fast_path_limit_ || !window_.admit(charge)) [[unlikely]]
-      return on_unusual_message(size);
+      return on_unusual_message(bytes);
     queued_message* const entry = queue_.push();
     if (entry == nullptr) [[unlikely]]
       return lack_memory(size);
@@ -49,6 +53,7 @@ class receiver {
     return true;
   }
 
+  bool on_offer(byte_view payload);
   bool on_announce(std::uint64_t size) noexcept;
   bool on_begin(std::uint64_t size) noexcept;
   bool on_fragment(std::size_t length) noexcept;
@@ -75,10 +80,14 @@ class receiver {
   /// After `stop`: drops those too.
   void drop_queue() noexcept;
 
+  /// Whether an offered message has yet to arrive.
+  bool fetching() const noexcept;
   bool peer_ended() const noexcept { return peer_ended_; }
   const error& problem() const noexcept { return problem_; }
 
  private:
+  friend fetcher;
+
   enum class stage { none, announced, granted, assembling };
 
   /// The one large message that is on its way.
@@ -107,7 +116,12 @@ class receiver {
   }
 
   bool copy_out(queued_message& entry) noexcept;
-  bool on_unusual_message(std::size_t size) noexcept;
+  bool on_unusual_message(byte_view bytes) noexcept;
+  /// Counts a message whose turn it is, and queues or discards it.
+  bool enqueue(const queued_message& whole) noexcept;
+  /// The same for one that is in `storage`, or in the memory of `borrower`, or nowhere.
+  bool take_whole(block_ptr storage, std::size_t size, receive_request* borrower) noexcept;
+  bool hold_back(block_ptr storage, std::size_t size) noexcept;
   bool may_start(std::uint64_t size) noexcept;
   void report_window() noexcept;
   void serve_pending() noexcept;
@@ -135,12 +149,16 @@ class receiver {
   std::size_t fragment_left_ = 0;
   std::size_t padding_left_ = 0;
 
+  connection_core& core_;
   loop_core& loop_;
   control_outbox& control_;
   std::size_t max_message_size_;
   incoming incoming_;
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
+  std::unique_ptr<fetcher> offers_;
+  /// Whether the program is likely to bring memory for the next large message.
+  bool receives_into_ = true;
 
   bool discarding_ = false;
   bool peer_ended_ = false;

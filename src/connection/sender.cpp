@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/connection_core.hpp"
 #include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
@@ -9,33 +10,25 @@ namespace {
 
 using kind = request::kind;
 
-/// A fragment is not worth starting in less room than this.
-constexpr std::size_t useful_room = 1024;
-
 bool carries_bytes(const request& entry) noexcept {
   return entry.what == kind::message || entry.what == kind::copied_message ||
          entry.what == kind::stream_bytes;
 }
 
-std::size_t payload_room(const link& out) noexcept {
-  return (out.room() & ~std::size_t{7}) - frame_header_size;
-}
-
-/// Makes room for a frame with all of `wanted` bytes, or a useful part of them.
-bool reserve_piece(link& out, std::size_t wanted) noexcept {
-  return out.room() >= std::min(frame_size(wanted), useful_room) ||
-         out.reserve(frame_size(std::min(wanted, max_frame_payload)));
+bool waits_for_peer(const request& entry) noexcept {
+  return entry.what == kind::flush || entry.what == kind::shutdown;
 }
 
 }  // namespace
 
-sender::sender(link& out, control_outbox& control, connection_stats& stats, std::size_t peer_window,
-               std::size_t max_message_size) noexcept
-    : link_(out),
+sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
+               std::size_t peer_window, std::size_t max_message_size) noexcept
+    : link_(owner.carrier()),
       window_(peer_window),
       stats_(stats),
       control_(control),
-      max_message_size_(max_message_size) {
+      max_message_size_(max_message_size),
+      loans_(owner) {
   pump_later_.next = continuation::to<&sender::pump>(this);
   settle_waiters();
 }
@@ -45,12 +38,11 @@ bool sender::find_room(std::size_t size) noexcept {
 }
 
 std::optional<error> sender::refusal(const request& added) noexcept {
-  const bool waits_for_peer = added.what == kind::flush || added.what == kind::shutdown;
   if (stopped_) {
     dropped_any_ |= carries_bytes(added);
     return stopped_;
   }
-  if (end_ != end_state::open && !waits_for_peer)
+  if (end_ != end_state::open && !waits_for_peer(added))
     return error(errc::closed, "this end has been shut down for sending");
   if (carries_bytes(added) && added.what != kind::stream_bytes &&
       added.number > max_message_size_) {
@@ -63,8 +55,8 @@ std::optional<error> sender::refusal(const request& added) noexcept {
 
 void sender::submit(request& added) noexcept {
   if (auto cause = refusal(added)) {
-    const bool waits_for_peer = added.what == kind::flush || added.what == kind::shutdown;
-    if (!waits_for_peer || !stopped_orderly_ || !all_delivered()) added.refuse(std::move(*cause));
+    if (!waits_for_peer(added) || !stopped_orderly_ || !all_delivered())
+      added.refuse(std::move(*cause));
     return;
   }
   if (added.what == kind::shutdown) {
@@ -100,6 +92,7 @@ result<void> sender::send_copy(byte_view bytes) {
 }
 
 bool sender::withdraw(request& pending, errc why) noexcept {
+  if (loans_.hurry(pending)) return true;
   const bool at_front = queue_.first() == &pending;
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending)) queued_bytes_ -= pending.number - reached.sent;
@@ -107,9 +100,23 @@ bool sender::withdraw(request& pending, errc why) noexcept {
   if (pending.what == kind::stream_bytes && reached.sent > 0) return false;
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
   // Not now: the requests behind it may be about to be cancelled with it, and must not slip past.
+  pump_soon();
+  return true;
+}
+
+void sender::pump_soon() noexcept {
   fast_path_limit_ = 0;
   if (!pump_later_.linked()) link_.loop().make_ready(pump_later_);
-  return true;
+}
+
+void sender::hold_behind(request& barrier) noexcept {
+  queue_.push_back(barrier);
+  fast_path_limit_ = 0;
+}
+
+void sender::lift(request& barrier) noexcept {
+  barrier.unlink();
+  pump_soon();
 }
 
 void sender::end() noexcept {
@@ -124,8 +131,9 @@ void sender::stop(const error& cause, bool orderly) noexcept {
   while (!queue_.empty()) {
     request& entry = queue_.pop_front();
     dropped_any_ |= carries_bytes(entry);
-    if (entry.what != kind::copied_message) entry.fail(link_.loop(), cause);
+    if (entry.waiting) entry.fail(link_.loop(), cause);
   }
+  loans_.stop(cause);
   copy_.storage.reset();
   if (orderly && all_delivered()) {
     while (!awaiting_end_.empty()) awaiting_end_.front().complete(link_.loop());
@@ -139,7 +147,8 @@ void sender::pump() noexcept {
   if (stopped_) return;
   if (control_.drain()) {
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
-    if (end_ == end_state::wanted && queue_.empty() && link_.reserve(number_frame_size)) {
+    if (end_ == end_state::wanted && queue_.empty() && loans_.all_fetched() &&
+        link_.reserve(number_frame_size)) {
       write_number_frame(link_, frame_type::end, stats_.messages_sent);
       link_.commit(number_frame_size);
       end_ = end_state::sent;
@@ -167,18 +176,20 @@ void sender::settle_waiters() noexcept {
 }
 
 bool sender::advance(request& front) noexcept {
-  if (front.what == kind::flush) return advance_flush(front);
+  if (front.what == kind::barrier) return false;
+  // The peer counts an offered message only once it has fetched it.
+  if (front.what == kind::flush) return loans_.all_fetched() && advance_flush(front);
   return front.what == kind::stream_bytes ? advance_stream(front) : advance_message(front);
 }
 
 void sender::finish(request& front) noexcept {
-  front_ = {};
+  const bool offered = std::exchange(front_, {}).reached == stage::offered;
   front.unlink();
   if (front.what == kind::flush) {
     awaiting_confirmation_.push_back(front);
   } else if (front.what == kind::copied_message) {
     copy_.storage.reset();
-  } else {
+  } else if (!offered) {
     front.complete(link_.loop());
   }
 }
@@ -194,10 +205,25 @@ bool sender::advance_flush(request& front) noexcept {
   return true;
 }
 
-bool sender::advance_message(const request& front) noexcept {
+/// False if it must wait. Otherwise the message has been offered, or must be copied.
+bool sender::offer(request& front) noexcept {
+  const lender::outcome result = loans_.offer(front);
+  front_.must_copy = result == lender::outcome::must_copy;
+  if (result == lender::outcome::offered) {
+    front_.reached = stage::offered;
+    window_.spend(charge_for(front.number, window_.size()));
+    count_message(front.number);
+    queued_bytes_ -= front.number;
+  }
+  return result != lender::outcome::not_now;
+}
+
+bool sender::advance_message(request& front) noexcept {
   const std::size_t size = front.number;
   if (front_.reached != stage::begun) {
     if (!window_open() || (size > window_.size() && !announce(size))) return false;
+    if (!front.homes.empty() && !front_.must_copy && !offer(front)) return false;
+    if (front_.reached == stage::offered) return true;
     const bool copied = size < link_.direct_threshold();
     const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
     if (!link_.reserve(std::max(wanted, number_frame_size))) return false;
@@ -308,6 +334,12 @@ void sender::step(std::size_t size) noexcept {
 bool sender::on_window(std::uint64_t total) noexcept {
   if (!window_.update(total)) return false;
   stalled_ = stalled_ && !window_.open();
+  pump();
+  return true;
+}
+
+bool sender::on_fetched(std::uint64_t total) noexcept {
+  if (!loans_.on_fetched(total)) return false;
   pump();
   return true;
 }

@@ -6,6 +6,7 @@
 
 #include "connection/byte_window.hpp"
 #include "connection/control_outbox.hpp"
+#include "connection/lender.hpp"
 
 namespace rdmio::detail {
 
@@ -15,8 +16,8 @@ using request_queue = list<request, operation_node>;
 /// the link allow, and keeps track of what the peer has confirmed.
 class sender {
  public:
-  sender(link& out, control_outbox& control, connection_stats& stats, std::size_t peer_window,
-         std::size_t max_message_size) noexcept;
+  sender(connection_core& owner, control_outbox& control, connection_stats& stats,
+         std::size_t peer_window, std::size_t max_message_size) noexcept;
 
   bool send_at_once(byte_view bytes) noexcept {
     // One comparison also covers "nothing is queued" and "still open".
@@ -38,6 +39,9 @@ class sender {
   result<void> send_copy(byte_view bytes);
   /// Takes a request back. False if that has broken a byte stream.
   bool withdraw(request& pending, errc why) noexcept;
+  /// Nothing that is started later passes `barrier` until it is lifted.
+  void hold_behind(request& barrier) noexcept;
+  void lift(request& barrier) noexcept;
   /// Refuses new sends, and has an `end` frame follow the queued ones.
   void end() noexcept;
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.
@@ -47,6 +51,7 @@ class sender {
 
   // What the peer says. False if it cannot be true.
   bool on_window(std::uint64_t total) noexcept;
+  bool on_fetched(std::uint64_t total) noexcept;
   bool on_grant(std::uint64_t announcement) noexcept;
   bool on_confirm(std::uint64_t messages, bool has_end) noexcept;
 
@@ -55,16 +60,19 @@ class sender {
   bool all_delivered() const noexcept {
     return !dropped_any_ && confirmed_ == stats_.messages_sent;
   }
+  const lender& loans() const noexcept { return loans_; }
+  const std::optional<error>& stop_cause() const noexcept { return stopped_; }
   std::size_t queued_bytes() const noexcept { return queued_bytes_; }
   std::size_t max_message_size() const noexcept { return max_message_size_; }
 
  private:
   enum class end_state { open, wanted, sent, confirmed };
-  enum class stage { waiting, announced, granted, begun };
+  enum class stage { waiting, announced, granted, begun, offered };
 
   /// How far the request at the front of the queue has got.
   struct progress {
     stage reached = stage::waiting;
+    bool must_copy = false;
     std::size_t sent = 0;
     /// The message in progress, which for a byte stream is one piece of the request.
     std::size_t message_start = 0;
@@ -89,7 +97,9 @@ class sender {
   std::optional<error> refusal(const request& added) noexcept;
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
-  bool advance_message(const request& front) noexcept;
+  bool advance_message(request& front) noexcept;
+  bool offer(request& front) noexcept;
+  void pump_soon() noexcept;
   bool advance_stream(const request& front) noexcept;
   bool announce(std::size_t size) noexcept;
   void write_message(const request& front, std::size_t size) noexcept;
@@ -116,6 +126,7 @@ class sender {
   std::uint64_t announcements_ = 0;
   bool stalled_ = false;
   copied_message copy_;
+  lender loans_;
   operation_node pump_later_;
 
   request_queue awaiting_room_;

@@ -120,6 +120,8 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.size("window", link.window, smallest_window, largest_window);
   reader.time("peer_timeout", link.peer_timeout, 100ms, 1h);
   reader.time("close_timeout", link.close_timeout, 1ms);
+  reader.time("grace_period", link.grace_period, 1ms);
+  reader.size("zero_copy_threshold", link.zero_copy_threshold, least_zero_copy, SIZE_MAX);
   reader.read("packing", link.packing, parse_switch);
   reader.read("transports", link.transports, parse_transports);
   reader.read("device", link.device_name,
@@ -132,6 +134,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.count("gid", link.gid, 255);
   reader.count("service_level", link.service_level, 0, 15);
   reader.count("traffic_class", link.traffic_class, 0, 255);
+  reader.read("card_atomics", link.card_atomics, parse_switch);
   reader.size("ring_size", link.ring_size, smallest_ring, largest_ring);
   reader.read("allow_other_users", link.allow_other_users, parse_switch);
   if (!link.transports.shm && !link.transports.rdma && !link.transports.tcp)

@@ -1,2 +1,3 @@
 target_sources(rdmio PRIVATE
-  block_pool.cpp heap_pool.cpp locked_budget.cpp pages.cpp registered_pool.cpp)
+  block_pool.cpp buffer_pool.cpp heap_pool.cpp locked_budget.cpp pages.cpp pin_cache.cpp
+  public_memory.cpp region.cpp registered_pool.cpp registrar.cpp)

@@ -12,6 +12,7 @@
 namespace rdmio::detail {
 
 class block_pool;
+class region;
 
 /// A pooled buffer. It is counted because the messages of one packet share it.
 struct block {
@@ -30,6 +31,8 @@ struct block {
   std::byte* data = nullptr;
   block_pool* home = nullptr;
   block* next_free = nullptr;
+  /// Set if any device can register it.
+  region* area = nullptr;
 };
 
 struct block_releaser {

@@ -33,6 +33,13 @@ void block_pool::collect() noexcept {
   take_in_all(first);
 }
 
+void block_pool::announce_returns(remote_call* call) noexcept {
+  const std::scoped_lock lock(mutex_);
+  on_return_ = call;
+  if (call != nullptr && returned_from_afar_.load(std::memory_order_relaxed) != nullptr)
+    call->request();
+}
+
 void block_pool::take_in_all(block* first) noexcept {
   while (first != nullptr) take_in(*std::exchange(first, first->next_free));
 }
@@ -41,6 +48,7 @@ void block_pool::give_back_from_afar(block& returned) noexcept {
   std::unique_lock lock(mutex_);
   if (owner_.load(std::memory_order_relaxed) != nullptr) {
     returned.next_free = returned_from_afar_.exchange(&returned, std::memory_order_relaxed);
+    if (on_return_ != nullptr) on_return_->request();
     return;
   }
   take_in(returned);

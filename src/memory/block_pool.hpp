@@ -48,6 +48,8 @@ class block_pool {
 
   /// Takes in what other threads have given back.
   void collect() noexcept;
+  /// Has them request `call` when they do, or nothing if it is null.
+  void announce_returns(remote_call* call) noexcept;
 
   virtual void recycle(block& returned) noexcept = 0;
   /// Frees all that is not in use. It is called on retiring, and after each later `recycle`.
@@ -76,6 +78,7 @@ class block_pool {
 
   std::mutex mutex_;
   std::atomic<block*> returned_from_afar_ = nullptr;
+  remote_call* on_return_ = nullptr;
 };
 
 template <class Pool>

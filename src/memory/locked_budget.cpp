@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/text.hpp"
+
 namespace rdmio::detail {
 namespace {
 
@@ -24,6 +26,13 @@ std::optional<locked_share> locked_share::take(std::size_t size, std::size_t cei
     if (before + size > ceiling) return std::nullopt;
   } while (!total_used.compare_exchange_weak(before, before + size));
   return locked_share(size);
+}
+
+error locked_share::refusal(std::size_t size) {
+  return {errc::no_resources, "cannot register " + format_size(size) +
+                                  " more for buffers: the locked-memory limit is " +
+                                  format_size(2 * budget()) +
+                                  ", and pools keep to half (raise `ulimit -l`)"};
 }
 
 locked_share::~locked_share() { total_used -= size_; }

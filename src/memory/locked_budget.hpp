@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/error.hpp>
+
 #include <cstddef>
 #include <optional>
 #include <utility>
@@ -15,6 +17,8 @@ class locked_share {
   static std::size_t used() noexcept;
   /// Nothing if that would take the total past `ceiling`.
   static std::optional<locked_share> take(std::size_t size, std::size_t ceiling) noexcept;
+  /// What to tell the user then.
+  static error refusal(std::size_t size);
 
   locked_share(locked_share&& other) noexcept : size_(std::exchange(other.size_, 0)) {}
   ~locked_share();

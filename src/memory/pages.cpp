@@ -1,22 +1,78 @@
 #include "memory/pages.hpp"
 
+#include <infiniband/verbs.h>
+#include <linux/mempolicy.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#include <array>
+#include <climits>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 
 namespace rdmio::detail {
+namespace {
+
+void* map_anonymous(std::size_t size, int flags = 0) noexcept {
+  return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+/// A preference, which the kernel drops when the node is full, and a container may forbid.
+void place_on(std::span<std::byte> bytes, int node) noexcept {
+  constexpr std::size_t word_bits = sizeof(unsigned long) * CHAR_BIT;
+  std::array<unsigned long, 16> nodes{};
+  if (node < 0 || static_cast<std::size_t>(node) >= nodes.size() * word_bits) return;
+  nodes[node / word_bits] = 1UL << node % word_bits;
+  ::syscall(SYS_mbind, bytes.data(), bytes.size(), MPOL_PREFERRED, nodes.data(),
+            nodes.size() * word_bits + 1, 0);
+}
+
+/// Empty unless the administrator has set enough of them aside.
+pages explicit_huge_pages(std::size_t size, int node) noexcept {
+  // On older kernels libibverbs protects registered memory in small pages, which these refuse.
+  if (ibv_is_fork_initialized() != IBV_FORK_UNNEEDED) return {};
+  void* const start = map_anonymous(size, MAP_HUGETLB | MAP_HUGE_2MB);
+  if (start == MAP_FAILED) return {};
+  pages mapped(start, size);
+  place_on(mapped.bytes(), node);
+  // A cgroup's limit would show only as SIGBUS on first touch. And `fork` would fail if it found no
+  // free huge pages to copy pinned ones to.
+  if (::madvise(start, size, MADV_POPULATE_WRITE) != 0 ||
+      ::madvise(start, size, MADV_DONTFORK) != 0)
+    return {};
+  return mapped;
+}
+
+/// Transparent huge pages need an aligned range, which `mmap` does not promise.
+void* map_aligned(std::size_t size) noexcept {
+  void* const start = map_anonymous(size + huge_page_size);
+  if (start == MAP_FAILED) return start;
+  auto* const first = static_cast<std::byte*>(start);
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(start) % huge_page_size;
+  if (lead > 0) ::munmap(first, lead);
+  ::munmap(first + lead + size, huge_page_size - lead);
+  return first + lead;
+}
+
+}  // namespace
 
 std::size_t page_size() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
 
-result<pages> pages::allocate(std::size_t size) {
+result<pages> pages::allocate(std::size_t size, int node) {
   size = round_up(size, page_size());
-  void* const start =
-      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const bool huge = size % huge_page_size == 0;
+  if (huge) {
+    if (pages reserved = explicit_huge_pages(size, node); !reserved.bytes().empty())
+      return reserved;
+  }
+  void* const start = huge ? map_aligned(size) : map_anonymous(size);
   if (start == MAP_FAILED) return system_failure("cannot map memory for buffers");
   pages mapped(start, size);
+  place_on(mapped.bytes(), node);
   prefer_huge_pages(mapped.bytes());
   return mapped;
 }

@@ -10,6 +10,9 @@ namespace rdmio::detail {
 
 inline constexpr std::size_t huge_page_size = std::size_t{2} << 20;
 
+/// For a NUMA node: wherever the kernel likes.
+inline constexpr int no_node = -1;
+
 std::size_t page_size() noexcept;
 
 /// Owns whole pages of address space.
@@ -19,8 +22,9 @@ class pages {
   /// Takes over what `mmap` returned.
   pages(void* start, std::size_t size) noexcept : start_(static_cast<std::byte*>(start), {size}) {}
 
-  /// Zeroed memory that shares no page with anything else.
-  static result<pages> allocate(std::size_t size);
+  /// Zeroed memory that shares no page with anything else. A multiple of 2 MiB gets
+  /// explicit huge pages if there are any, else transparent ones if the kernel will.
+  static result<pages> allocate(std::size_t size, int node = no_node);
 
   std::span<std::byte> bytes() const noexcept { return {start_.get(), start_.get_deleter().size}; }
 

@@ -97,20 +97,14 @@ result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) {
 
 result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t size, bool reserve) {
   const auto ceiling = [reserve](std::size_t whole) { return reserve ? whole : whole / 4 * 3; };
-  const auto refuse = [size](const std::string& why) {
-    return failure(errc::no_resources,
-                   "cannot register " + format_size(size) + " more for buffers: " + why);
-  };
   if (bytes_ + size > ceiling(own_limit_)) {
-    return refuse("the loop's pool_limit is " + format_size(own_limit_) + " (raise it)");
+    return failure(errc::no_resources, "cannot register " + format_size(size) +
+                                           " more for buffers: the loop's pool_limit is " +
+                                           format_size(own_limit_) + " (raise it)");
   }
-  const std::size_t budget = locked_share::budget();
-  auto share = locked_share::take(size, ceiling(budget));
-  if (!share) {
-    return refuse("the locked-memory limit is " + format_size(2 * budget) +
-                  ", and pools keep to half (raise `ulimit -l`)");
-  }
-  auto memory = pages::allocate(size);
+  auto share = locked_share::take(size, ceiling(locked_share::budget()));
+  if (!share) return failure(locked_share::refusal(size));
+  auto memory = pages::allocate(size, node_);
   if (!memory) return failure(memory.error());
   auto region = verbs::memory_region::create(domain_, memory->bytes(), IBV_ACCESS_LOCAL_WRITE);
   if (!region) return failure(region.error());

@@ -25,6 +25,9 @@ class registered_pool final : public block_pool {
   registered_pool(loop_core& loop, const verbs::protection_domain& domain,
                   std::size_t cap) noexcept;
 
+  /// Has later chunks placed on this NUMA node.
+  void prefer_node(int node) noexcept { node_ = node; }
+
   /// For a block that is needed.
   result<block_ptr> take(std::uint8_t size_class);
 
@@ -91,6 +94,7 @@ class registered_pool final : public block_pool {
   void free_idle_chunks() noexcept;
 
   const verbs::protection_domain& domain_;
+  int node_ = no_node;
   std::size_t own_limit_;
   std::size_t cap_;
   std::size_t bytes_ = 0;

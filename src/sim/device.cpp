@@ -58,6 +58,8 @@ ibv_device_attr attributes_of(const card& home) {
   attributes.max_cqe = static_cast<int>(limits.max_completions);
   attributes.max_qp_rd_atom = attributes.max_qp_init_rd_atom = limits.max_reads;
   attributes.max_res_rd_atom = object_limit * limits.max_reads;
+  constexpr std::uint32_t mellanox = 0x02c9;
+  if (limits.memory_windows && limits.enforces_window_bounds) attributes.vendor_id = mellanox;
   attributes.atomic_cap = limits.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
   attributes.max_pkeys = 1;
   attributes.phys_port_cnt = 1;

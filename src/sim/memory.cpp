@@ -72,7 +72,10 @@ const char* region_fault(const memory_region& region, const ibv_pd* pd, std::uin
 const char* window_fault(const memory_window& window, const queue_pair& qp, std::uint64_t address,
                          std::uint64_t length, unsigned access) {
   if (window.queue_pair_number != qp.number) return "its window is bound to another queue pair";
-  if (!covers(window.iova, window.length, address, length)) return "the range leaves its window";
+  const bool inside = window.home->profile.enforces_window_bounds
+                          ? covers(window.iova, window.length, address, length)
+                          : covers(window.region->iova, window.region->length, address, length);
+  if (!inside) return "the range leaves its window";
   return (access & ~window.access) != 0 ? "its window does not grant this access" : nullptr;
 }
 

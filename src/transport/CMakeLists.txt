@@ -5,5 +5,6 @@ target_sources(rdmio PRIVATE
   rdma/verbs_transport.cpp rdma/verbs_wire.cpp
   rdma/rdma_acceptor.cpp rdma/rdma_addresses.cpp rdma/rdma_dial.cpp rdma/rdma_link.cpp
   rdma/rdma_link_lifetime.cpp rdma/rdma_wire.cpp rdma/receive_queue.cpp rdma/send_queue.cpp
+  rdma/card_exposure.cpp rdma/card_path.cpp shm/shm_path.cpp
   shm/shm_link.cpp shm/shm_mapping.cpp shm/shm_setup.cpp shm/shm_transport.cpp
   tcp/tcp_link.cpp tcp/tcp_liveness.cpp tcp/tcp_transport.cpp)

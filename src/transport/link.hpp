@@ -14,6 +14,8 @@
 
 namespace rdmio::detail {
 
+class direct_path;
+
 /// What a link tells its owner. It is called from the loop, never from inside a call to the link.
 /// The owner may close the link from here, but not destroy it.
 class link_events {
@@ -94,6 +96,11 @@ class link : private flusher {
   /// If it fails, it has taken nothing, and `on_room` or `on_lost` follows.
   virtual bool send_directly(byte_view /*fragment*/) noexcept { return false; }
 
+  /// Null if everything must travel as frames.
+  direct_path* direct() const noexcept { return direct_; }
+  /// False if the wire cannot carry the frames for one-sided operations.
+  virtual bool carries_one_sided() const noexcept { return true; }
+
   /// Stops all events and ends the connection. What has been written still reaches the peer if the
   /// transport can manage that without the owner's help.
   void close() noexcept;
@@ -125,6 +132,7 @@ class link : private flusher {
   std::byte* cursor_ = nullptr;
   std::byte* limit_ = nullptr;
   std::size_t direct_threshold_ = std::numeric_limits<std::size_t>::max();
+  direct_path* direct_ = nullptr;
   connection_stats stats_;
   link_description description_;
 
@@ -140,6 +148,18 @@ class link : private flusher {
   operation_node loss_report_;
   std::optional<error> loss_;
 };
+
+/// How much payload a frame at the cursor can have. The link has room for one.
+inline std::size_t payload_room(const link& out) noexcept {
+  return (out.room() & ~std::size_t{7}) - frame_header_size;
+}
+
+/// Makes room for a frame with all of `wanted` bytes, or a useful part of them.
+inline bool reserve_piece(link& out, std::size_t wanted) noexcept {
+  constexpr std::size_t useful_room = 1024;
+  const std::size_t whole = frame_size(std::min(wanted, max_frame_payload));
+  return out.room() >= std::min(whole, useful_room) || out.reserve(whole);
+}
 
 using link_ptr = std::unique_ptr<link, link::disposer>;
 

@@ -99,8 +99,31 @@ result<memory_window> memory_window::create(const queue_pair& pair, const memory
   return window;
 }
 
+result<memory_window> memory_window::create(const queue_pair& pair) {
+  constexpr std::string_view doing = "cannot create a memory window";
+  if (!pair) return empty_parent(doing, "queue pair");
+  errno = 0;
+  ibv_mw* handle = ibv_alloc_mw(pair.native()->pd, IBV_MW_TYPE_2);
+  if (handle == nullptr) return device_failure(errno, doing);
+  memory_window window(handle, adopt(handle, ibv_dealloc_mw, share(pair)));
+  window.pair_ = pair.native();
+  return window;
+}
+
+result<> memory_window::bind(std::uint64_t id, const memory_region& region, std::size_t offset,
+                             std::size_t size, unsigned access, unsigned flags) {
+  if (!region) return empty_parent("cannot bind a memory window", "memory region");
+  ibv_mr* const own = std::exchange(region_, region.native());
+  const std::uint64_t own_address = std::exchange(region_address_, region.address());
+  auto posted = bind(id, offset, size, access, flags);
+  region_ = own;
+  region_address_ = own_address;
+  return posted;
+}
+
 result<> memory_window::bind(std::uint64_t id, std::size_t offset, std::size_t size,
                              unsigned access, unsigned flags) {
+  if (region_ == nullptr) return empty_parent("cannot bind a memory window", "memory region");
   if (size == 0 || offset > region_->length || size > region_->length - offset) {
     return explained(errc::invalid_argument, "cannot bind a memory window",
                      format_size(size) + " at offset " + std::to_string(offset) +

@@ -24,6 +24,7 @@ class simulated_card final : public environment {
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return "sim0"; }
   bool slow() const override { return true; }
+  void expect_trespass() override { fabric_.allow(sim::rule::bad_remote_key); }
   std::uint64_t receiver_not_ready_count() override { return fabric_.work().rnr_events; }
 
   std::unique_ptr<loop> make_loop(const loop_options& options) override {

@@ -30,6 +30,11 @@ TEST_P(examples, rpc) {
                         "colour: green\nsize: no such key\ncompact: too slow\n"));
 }
 
+TEST_P(examples, key_value) {
+  EXPECT_TRUE(
+      succeeded(run(example("key_value", url())), "colour: green, shape: (none), by 2 reads\n"));
+}
+
 TEST_P(examples, stream) {
   EXPECT_TRUE(succeeded(run(example("stream", url())), "the server read 9000 bytes\n"));
 }

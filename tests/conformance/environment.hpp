@@ -30,6 +30,8 @@ class environment {
   }
   /// Whether cases should move less data and allow more time, as under emulation.
   virtual bool slow() const { return false; }
+  /// The case is about to have a card use a key that has been withdrawn.
+  virtual void expect_trespass() {}
   /// How many packets have found no receive waiting. No case may change it.
   virtual std::uint64_t receiver_not_ready_count() { return 0; }
 };

@@ -49,6 +49,8 @@ class list {
   bool empty() const noexcept { return head_.next_ == &head_; }
   T& front() const noexcept { return static_cast<T&>(*head_.next_); }
 
+  T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
+
   /// Null when empty.
   T* first() const noexcept { return item_at(head_.next_); }
   /// Null after the last.

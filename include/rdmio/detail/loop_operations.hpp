@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/memory.hpp>
 #include <rdmio/operation.hpp>
 
 namespace rdmio::detail {
@@ -38,6 +39,26 @@ class [[nodiscard]] descriptor_operation
   scheduler& loop_;
   int fd_;
   direction wanted_;
+};
+
+struct allocation_request : waiting_node<buffer> {
+  allocation_request(scheduler& owner, std::size_t wanted) noexcept : loop(&owner), size(wanted) {}
+  allocation_request(allocation_request&&) noexcept = default;
+  ~allocation_request() { cancel(errc::cancelled); }
+
+  scheduler* home() const noexcept { return loop; }
+  bool start(const start_context& context);
+  void cancel(errc why) noexcept;
+
+  scheduler* loop;
+  std::size_t size;
+  buffer_pool* pool = nullptr;
+};
+
+class [[nodiscard]] allocation_operation
+    : public awaitable<allocation_operation, allocation_request> {
+ public:
+  using awaitable::awaitable;
 };
 
 }  // namespace rdmio::detail

@@ -54,19 +54,4 @@ byte_view view_of(T&& part) noexcept {
   }
 }
 
-/// What a send keeps of a part: the object itself if it was moved in and owns bytes, else a view.
-template <class T>
-using kept = std::conditional_t<std::is_lvalue_reference_v<T> || c_string<T> ||
-                                    std::ranges::borrowed_range<T>,
-                                byte_view, std::remove_cvref_t<T>>;
-
-template <payload T>
-kept<T> keep(T&& part) {
-  if constexpr (std::same_as<kept<T>, byte_view>) {
-    return view_of(part);
-  } else {
-    return std::forward<T>(part);
-  }
-}
-
 }  // namespace rdmio::detail

@@ -57,7 +57,9 @@ task<result<bench_report>> measure(const bench_settings& settings, const bench_s
 
 task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   const workload& test = *settings.test;
-  const service_request request{test.service, settings.size.value_or(test.default_size)};
+  const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
+  const service_request request{plain_sink ? service_kind::sink : test.service,
+                                settings.size.value_or(test.default_size)};
   const std::string greeting = greeting_for(request);
   auto peer = co_await connect_for(owner, settings.url, greeting, request.size);
   if (!peer) co_return failure(peer.error());
@@ -75,15 +77,24 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     idle.push_back(std::move(*opened));
   }
 
-  const byte_block outgoing(request.room());
-  const byte_block incoming(request.room());
-  fill_varied(outgoing.span(), 1);
+  const bool buffers = !settings.plain && (test.service == service_kind::buffer_sink ||
+                                           test.service == service_kind::window);
+  const byte_block plain_source(request.room());
+  const byte_block plain_destination(request.room());
+  auto source = peer->allocate(buffers ? request.room() : 0);
+  auto destination = owner.allocate(buffers ? request.room() : 0);
+  if (!source || !destination) co_return failure(source ? destination.error() : source.error());
+  const std::span outgoing = buffers ? source->bytes() : plain_source.span();
+  const std::span incoming = buffers ? destination->bytes() : plain_destination.span();
+  fill_varied(outgoing, 1);
   const bench_session session{.owner = owner,
                               .url = settings.url,
                               .request = request,
                               .peer = *peer,
-                              .outgoing = outgoing.span(),
-                              .incoming = incoming.span()};
+                              .outgoing = outgoing,
+                              .incoming = incoming,
+                              .source = buffers ? source->view() : outgoing,
+                              .destination = buffers ? destination->view() : incoming};
   const duration warm_up = std::min(settings.length / 10, longest_warm_up);
   auto report = co_await measure(settings, session, warm_up);
   if (report) report = co_await measure(settings, session, settings.length);
@@ -106,8 +117,9 @@ void print_for_people(const workload& test, const bench_report& report) {
 }  // namespace
 
 result<void> run(const bench_settings& settings) {
-  const auto options = settle(settings.place);
+  auto options = settle(settings.place);
   if (!options) return failure(options.error());
+  options->buffer_limit = 2 * largest_message;
   loop owner(*options);
   const auto report = owner.run(bench(owner, settings));
   if (!report) return failure(report.error());

@@ -4,9 +4,11 @@
 #include <rdmio/when_all.hpp>
 
 #include <array>
+#include <vector>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "cli/bench/one_sided.hpp"
 #include "cli/bench/rpc_workload.hpp"
 #include "cli/client.hpp"
 
@@ -49,10 +51,9 @@ task<result<void>> ping_pong(const bench_session& session, const bool& over, tal
   }
 }
 
-/// Sends without pause, then a marker. Yields how many messages came before the marker.
-task<result<std::uint64_t>> flood(const bench_session& session, const bool& over) {
-  connection& peer = session.peer;
-  const auto payload = session.payload();
+/// Sends without pause. Yields how many messages it has sent.
+template <class Payload>
+task<result<std::uint64_t>> send_until(connection& peer, Payload payload, const bool& over) {
   std::uint64_t count = 0;
   do {
     const auto sent = co_await peer.send(payload);
@@ -60,9 +61,27 @@ task<result<std::uint64_t>> flood(const bench_session& session, const bool& over
       co_return failure(sent.error());
     ++count;
   } while (!over);
-  const auto marked = co_await peer.send(session.marker());
-  if (!marked) co_return failure(marked.error());
   co_return count;
+}
+
+/// Sends without pause, then a marker. Yields how many messages came before the marker.
+task<result<std::uint64_t>> flood(const bench_session& session, const bool& over) {
+  const service_request& request = session.request;
+  std::vector<task<result<std::uint64_t>>> lanes;
+  if (request.kind != service_kind::buffer_sink)
+    lanes.push_back(send_until(session.peer, session.payload(), over));
+  // A send from a buffer lasts until the peer has fetched it.
+  while (request.kind == service_kind::buffer_sink && lanes.size() < request.lanes())
+    lanes.push_back(send_until(session.peer, session.source.view(0, request.size), over));
+  const auto counts = co_await when_all(std::move(lanes));
+  std::uint64_t total = 0;
+  for (const result<std::uint64_t>& count : counts) {
+    if (!count) co_return count;
+    total += *count;
+  }
+  const auto marked = co_await session.peer.send(session.marker());
+  if (!marked) co_return failure(marked.error());
+  co_return total;
 }
 
 task<result<void>> one_way(const bench_session& session, const bool& over, tally& counted) {
@@ -141,7 +160,7 @@ constexpr std::array all{
              .run = one_way},
     workload{.name = "bandwidth",
              .summary = "Large messages one way, without pause",
-             .service = service_kind::sink,
+             .service = service_kind::buffer_sink,
              .default_size = std::size_t{1} << 20,
              .run = one_way},
     workload{.name = "echo",
@@ -157,6 +176,29 @@ constexpr std::array all{
              .unit = "calls",
              .timed = "a whole call",
              .run = call_in_a_row},
+    workload{.name = "write",
+             .summary = "One-sided writes, several at a time",
+             .service = service_kind::window,
+             .default_size = std::size_t{1} << 20,
+             .least_size = 1,
+             .unit = "writes",
+             .run = write_window},
+    workload{.name = "read",
+             .summary = "One-sided reads, several at a time",
+             .service = service_kind::window,
+             .default_size = std::size_t{1} << 20,
+             .least_size = 1,
+             .unit = "reads",
+             .run = read_window},
+    workload{.name = "atomic",
+             .summary = "One fetch_add at a time",
+             .service = service_kind::window,
+             .default_size = 8,
+             .least_size = 8,
+             .most_size = 8,
+             .unit = "additions",
+             .timed = "round trip",
+             .run = add_to_window},
     workload{.name = "connect",
              .summary = "Connect, echo one message and close, in a row",
              .service = service_kind::echo,

@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "cli/commands.hpp"
 #include "cli/histogram.hpp"
 #include "cli/service.hpp"
 
@@ -22,6 +23,9 @@ struct bench_session {
   /// Both have `request.room()` bytes.
   std::span<const std::byte> outgoing;
   std::span<std::byte> incoming;
+  /// The same bytes. They lie in `buffer`s if the workload wants that.
+  memory_view source;
+  memory_view destination;
 
   std::span<const std::byte> payload() const noexcept { return outgoing.first(request.size); }
   std::span<const std::byte> marker() const noexcept {
@@ -42,6 +46,8 @@ struct workload {
   std::string_view summary;
   service_kind service;
   std::size_t default_size;
+  std::size_t least_size = 0;
+  std::size_t most_size = largest_message;
   /// What each of `tally::messages` stands for, in the plural.
   std::string_view unit = "messages";
   /// What `tally::times` holds, once multiplied by `time_scale`.

@@ -1,5 +1,6 @@
 #include "transport/rdma/card.hpp"
 
+#include <fstream>
 #include <map>
 
 #include "base/failure.hpp"
@@ -18,6 +19,19 @@ result<void> assign(T& to, result<T> made) {
   if (!made) return failure(made.error());
   to = std::move(*made);
   return {};
+}
+
+/// Soft-RoCE lets a peer reach all of the region behind a window. NVIDIA's cards make a window a
+/// key with bounds of its own, like any region's. Of the others we do not know.
+bool enforces_window_bounds(const ibv_device_attr& limits) noexcept {
+  constexpr std::uint32_t mellanox = 0x02c9;
+  return limits.vendor_id == mellanox;
+}
+
+int numa_node_of(const verbs::device& opened) {
+  const std::string folder = opened.native()->device->ibdev_path;
+  int node = no_node;
+  return !folder.empty() && std::ifstream(folder + "/device/numa_node") >> node ? node : no_node;
 }
 
 }  // namespace
@@ -53,6 +67,11 @@ result<void> card::open(result<verbs::device> opened) {
   auto step = assign(device_, std::move(opened));
   if (step) step = assign(limits_, device_.query());
   if (step) step = assign(domain_, verbs::protection_domain::create(device_));
+  if (step) {
+    numa_node_ = numa_node_of(device_);
+    registrar_ =
+        std::make_shared<registrar>(domain_, has_windows() && enforces_window_bounds(limits_));
+  }
   if (step) step = assign(probe_page_, pages::allocate(page_size()));
   if (step) step = register_byte(probe_target_, 0, IBV_ACCESS_REMOTE_READ);
   // On iWARP the answer to a READ arrives as a remote write.

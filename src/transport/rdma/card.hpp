@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "memory/pages.hpp"
+#include "memory/registrar.hpp"
 
 namespace rdmio::detail {
 
@@ -41,8 +42,18 @@ class card {
   const verbs::protection_domain& domain() const noexcept { return domain_; }
   const ibv_device_attr& limits() const noexcept { return limits_; }
 
+  registrar& registrations() const noexcept { return *registrar_; }
+  bool has_windows() const noexcept {
+    return (limits_.device_cap_flags &
+            (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  }
+  bool has_atomics() const noexcept {
+    return limits_.atomic_cap != IBV_ATOMIC_NONE && !device_.is_iwarp();
+  }
+  int numa_node() const noexcept { return numa_node_; }
+
   /// The byte that peers read to see that the card is there, and the one that our own probes read
-  /// into. These two are all that a peer can reach.
+  /// into. Beyond these two, a peer reaches only what is exposed.
   verbs::remote_address probe_target() const noexcept { return probe_target_.remote(); }
   ibv_sge probe_sink() const noexcept { return probe_sink_.slice(0, 1); }
 
@@ -69,6 +80,9 @@ class card {
   verbs::device device_;
   verbs::protection_domain domain_;
   ibv_device_attr limits_{};
+  int numa_node_ = no_node;
+  // Shared so that a region on another thread can tell it that it goes.
+  std::shared_ptr<registrar> registrar_;
   pages probe_page_;
   verbs::memory_region probe_target_;
   verbs::memory_region probe_sink_;

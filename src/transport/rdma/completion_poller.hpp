@@ -12,7 +12,7 @@ namespace rdmio::detail {
 
 class rdma_link;
 
-enum class work_kind : std::uint8_t { receive, send, probe };
+enum class work_kind : std::uint8_t { receive, send, probe, transfer };
 
 /// A failed completion tells nothing but its request's id, so the id tells all.
 struct work_id {

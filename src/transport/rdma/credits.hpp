@@ -100,8 +100,12 @@ class receive_credits {
 /// polled, so they are counted here, and a completion is asked for well before they run out.
 class send_slots {
  public:
+  static constexpr std::uint32_t lending_limit = 256;
+
   explicit send_slots(std::uint32_t depth) noexcept
-      : depth_(depth), signal_interval_(std::min((depth + 1) / 2, 32U)) {}
+      : depth_(depth),
+        signal_interval_(std::min((depth + 1) / 2, 32U)),
+        most_lent_(std::min(depth - signal_interval_, lending_limit)) {}
 
   bool available() const noexcept { return next_ - retired_ < depth_; }
   /// Takes a slot, and returns its number.
@@ -116,9 +120,28 @@ class send_slots {
   std::uint32_t oldest() const noexcept { return retired_; }
   void retire_through(std::uint32_t number) noexcept { retired_ = number + 1; }
 
+  /// Other requests may borrow so many that SENDs still reach the one that asks for a completion.
+  std::uint32_t most_lent() const noexcept { return most_lent_; }
+  /// How many more they may now. One stays for the packet that is being filled.
+  std::uint32_t lendable() const noexcept {
+    const std::uint32_t free = depth_ - (next_ - retired_);
+    return std::min(most_lent_ - lent_, free > 0 ? free - 1 : 0);
+  }
+  void lend() noexcept {
+    --depth_;
+    ++lent_;
+  }
+  void take_back() noexcept {
+    ++depth_;
+    --lent_;
+  }
+
  private:
+  /// Less what is lent.
   std::uint32_t depth_;
   std::uint32_t signal_interval_;
+  std::uint32_t most_lent_;
+  std::uint32_t lent_ = 0;
   std::uint32_t next_ = 0;
   std::uint32_t retired_ = 0;
   std::uint32_t first_unsignalled_ = 0;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/failure.hpp"
+#include "memory/buffer_pool.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/pair_link.hpp"
 
@@ -69,6 +70,8 @@ domain::domain(loop& owner, std::shared_ptr<card> device)
       pool_(registered_pool::create(loop_, card_->domain())),
       vector_(card_->take_interrupt_vector()) {
   card_->subscribe(owner.handle(), self_);
+  pool_->prefer_node(card_->numa_node());
+  buffer_pool::prefer_node(loop_, card_->numa_node());
 }
 
 result<void> domain::start() {

@@ -114,7 +114,7 @@ void pair_link::fail(error cause) noexcept {
 void pair_link::on_violation(const char* what) noexcept {
   if (closed()) return;
   // At once, because nothing behind the damage may be delivered.
-  const error cause(errc::protocol, std::string("the peer broke the protocol: it ") + what);
+  const error cause = protocol_violation(what);
   fail(cause);
   events().on_lost(cause);
 }
@@ -140,7 +140,7 @@ void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
 bool pair_link::port_is_down() const noexcept { return domain_.port_is_down(parts_->line.port); }
 
 void pair_link::on_async_event(const verbs::async_event& event) noexcept {
-  if (event.qp_number != parts_->pair.number() || !started_) return;
+  if (!parts_->pair || event.qp_number != parts_->pair.number() || !started_) return;
   if (event.type == IBV_EVENT_COMM_EST) {
     // Data has overtaken the handshake's last packet, which may have been lost.
     if (const verbs::cm_id& id = parts_->line.cm.id) static_cast<void>(id.notify());
@@ -175,9 +175,7 @@ void pair_link::socket_ready() noexcept {
   const auto size = ::recv(parts_->line.socket.get(), &extra, 1, 0);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
   lifeline_watch_.stop();
-  fail(size > 0 ? error(errc::protocol,
-                        "the peer broke the protocol: it wrote to the socket after the set-up")
-                : peer_disconnected());
+  fail(size > 0 ? protocol_violation("wrote to the socket after the set-up") : peer_disconnected());
 }
 
 void pair_link::drain_input() noexcept {
@@ -223,6 +221,11 @@ void pair_link::wind_down() noexcept {
   loop().make_ready(reaper_);
 }
 
+void pair_link::stop_pair() noexcept {
+  fail(errc::closed);
+  static_cast<void>(parts_->pair.to_error());
+}
+
 void pair_link::release_hardware() noexcept {
   lingering_ = false;
   lifeline_watch_.stop();
@@ -235,7 +238,7 @@ void pair_link::release_hardware() noexcept {
   // Both ends must disconnect, and on iWARP that does not stop the queue pair. Destroying it does,
   // whatever these two say.
   if (line.cm.id && started_) static_cast<void>(line.cm.id.disconnect());
-  if (parts_.use_count() == 1) static_cast<void>(parts_->pair.to_error());
+  if (parts_.use_count() == 1 && parts_->pair) static_cast<void>(parts_->pair.to_error());
   parts_.reset();
   std::exchange(poller_, nullptr)->vacate(seat_);
 }

@@ -94,7 +94,11 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   void install(std::shared_ptr<pair_parts> parts, const new_pair& made, rdma_link* direct);
   /// Destroys the queue pair. The most derived destructor must call it.
   void release_hardware() noexcept;
-  /// Called by that, once, while the parts still exist.
+  /// For when users' memory must be safe before the loop gets to that: fails the link and flushes
+  /// its requests, and then, once no memory window holds it, destroys the queue pair alone.
+  void stop_pair() noexcept;
+  void destroy_pair() noexcept { parts_->pair = {}; }
+  /// Called by `release_hardware`, once, while the parts still exist.
   virtual void forget_hardware() noexcept = 0;
   virtual void on_established() noexcept {}
   /// The link has failed while open, and its cursor is about to go.

@@ -19,10 +19,19 @@ void rdma_link::on_completion(work_id id, const ibv_wc& done) noexcept {
     return on_failed_completion(done.status);
   if (id.kind == work_kind::receive) [[likely]]
     return on_packet(done.byte_len);
+  on_send_side_completion(id);
+}
+
+void rdma_link::on_send_side_completion(work_id id) noexcept {
   if (id.kind == work_kind::probe) return on_probe_answered();
-  hardware_->sends.complete_through(id.number);
-  // On iWARP a completion means only that TCP has the bytes.
-  heard_ = heard_ || !domain_.device().device().is_iwarp();
+  if (id.kind == work_kind::transfer) {
+    heard_ |= path_.on_completion(id.number);
+  } else {
+    hardware_->sends.complete_through(id.number);
+    // On iWARP a completion means only that TCP has the bytes.
+    heard_ = heard_ || !domain_.device().device().is_iwarp();
+  }
+  path_.resume();
   resume_sending();
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "transport/rdma/card_path.hpp"
 #include "transport/rdma/pair_link.hpp"
 #include "transport/rdma/receive_queue.hpp"
 #include "transport/rdma/send_queue.hpp"
@@ -14,7 +15,9 @@ namespace rdmio::detail {
 class rdma_link final : public pair_link {
  public:
   rdma_link(domain& home, const link_settings& settings, link_events& events)
-      : pair_link(home, settings, events) {}
+      : pair_link(home, settings, events) {
+    direct_ = &path_;
+  }
   ~rdma_link() override { release_hardware(); }
 
   /// Makes the queue pair and posts the first receives. It takes `line` unless it fails before
@@ -29,6 +32,8 @@ class rdma_link final : public pair_link {
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
 
  private:
+  friend card_path;
+
   struct hardware : pair_parts {
     hardware(lifeline taken, verbs::queue_pair made, std::uint32_t send_depth,
              std::uint32_t receive_depth, std::uint8_t large_class)
@@ -45,6 +50,7 @@ class rdma_link final : public pair_link {
   void transmit() noexcept override;
   void end_turn() noexcept override;
 
+  void on_send_side_completion(work_id id) noexcept;
   void on_packet(std::size_t size) noexcept;
   void on_flags(std::uint8_t flags) noexcept;
   void deliver(block_ptr& buffer, byte_view frames) noexcept;
@@ -82,6 +88,7 @@ class rdma_link final : public pair_link {
   bool owner_waits_ = false;
   bool heard_ = false;
 
+  card_path path_{*this};
   rdma_offer offer_;
   /// The most that one work request may move: the smaller of both cards' limits.
   std::uint32_t largest_transfer_ = 0;

@@ -22,6 +22,7 @@ class send_queue {
   result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
 
   bool has_slot() const noexcept { return slots_.available(); }
+  send_slots& slots() noexcept { return slots_; }
   /// Null if the caller should wait for a completion.
   block_ptr take_buffer(bool large) noexcept;
   void give_back(block_ptr buffer) noexcept;

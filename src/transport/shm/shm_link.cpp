@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "transport/shm/shm_setup.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -39,7 +40,9 @@ shm_link::shm_link(loop_core& loop, parts made, const link_settings& settings, l
       outbound_(std::move(made.outbound)),
       reader_(inbound_.view()),
       writer_(outbound_.view()),
-      pool_(heap_pool::of(loop)) {
+      pool_(heap_pool::of(loop)),
+      path_(loop, *this) {
+  direct_ = &path_;
   open_record(packed_record);
 }
 
@@ -104,6 +107,10 @@ bool shm_link::poll() {
     events().on_room();
     worked = true;
   }
+  if (path_.has_work()) [[unlikely]] {
+    path_.work();
+    worked = true;
+  }
   return worked;
 }
 
@@ -163,15 +170,28 @@ void shm_link::stay_awake() noexcept {
   loop().heat(*this);
 }
 
-void shm_link::socket_ready() noexcept {
-  std::array<char, 64> rings{};
-  const ssize_t size = ::recv(socket_.get(), rings.data(), rings.size(), 0);
+bool shm_link::pass_to_peer(const descriptor& arena) noexcept {
+  std::array<std::byte, 1> carrier{};
+  return send_with_file(socket_.get(), carrier, arena) > 0;
+}
+
+void shm_link::read_socket() noexcept {
+  // More than a socket holds of wake-ups, however many a peer keeps sending.
+  for (int reads = 64; reads > 0 && read_socket_once();) --reads;
+}
+
+bool shm_link::read_socket_once() noexcept {
+  std::array<std::byte, 64> rings{};
+  descriptor arena;
+  const ssize_t size = receive_with_file(socket_.get(), rings, arena);
   if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
     lose({errc::peer_lost,
           "the peer let go of the shared memory without a goodbye: it has died or aborted"});
-  } else {
-    stay_awake();
+    return false;
   }
+  if (arena) path_.adopt(arena);
+  stay_awake();
+  return size > 0;
 }
 
 void shm_link::lose_to_garbage() noexcept {

@@ -3,13 +3,14 @@
 #include "base/descriptor.hpp"
 #include "memory/heap_pool.hpp"
 #include "transport/shm/shm_mapping.hpp"
+#include "transport/shm/shm_path.hpp"
 #include "transport/transport.hpp"
 
 namespace rdmio::detail {
 
 /// Frames in two rings of shared memory. The Unix socket beside them carries a byte to wake a peer
-/// that sleeps, and its end tells that the peer is gone.
-class shm_link final : public link, private poller {
+/// that sleeps or to pass an arena, and its end tells that the peer is gone.
+class shm_link final : public link, private poller, private shm_path::host {
  public:
   struct parts {
     descriptor socket;
@@ -37,9 +38,12 @@ class shm_link final : public link, private poller {
   bool has_room_for(std::size_t wanted) noexcept;
   std::size_t read(std::size_t enough) noexcept;
   void deliver(byte_view record) noexcept;
-  void stay_awake() noexcept;
+  bool pass_to_peer(const descriptor& arena) noexcept override;
+  void read_socket() noexcept override;
+  void stay_awake() noexcept override;
+  bool read_socket_once() noexcept;
   void wake_peer_if(std::atomic<std::uint32_t>& sleeps) noexcept;
-  void socket_ready() noexcept;
+  void socket_ready() noexcept { read_socket_once(); }
   void lose_to_garbage() noexcept;
 
   descriptor socket_;
@@ -48,6 +52,7 @@ class shm_link final : public link, private poller {
   ring_reader reader_;
   ring_writer writer_;
   heap_pool& pool_;
+  shm_path path_;
   watch watch_;
   /// The room that the owner waits for, or 0.
   std::size_t awaited_room_ = 0;

@@ -13,44 +13,87 @@ namespace {
 
 constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
-}  // namespace
-
-result<descriptor> create_ring_file(std::size_t ring_size) {
-  descriptor file(::memfd_create("rdmio-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  const std::size_t size = page_size() + std::max(std::bit_ceil(ring_size), page_size());
-  if (!file || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
-      ::fcntl(file.get(), F_ADD_SEALS, size_seals) != 0) {
+result<descriptor> create_file(const char* name, std::size_t size) {
+  descriptor file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0)
     return system_failure("cannot create shared memory");
-  }
   return file;
 }
 
-result<ring_mapping> ring_mapping::map(const descriptor& file) {
-  // Touching a file that has shrunk, or a huge page that cannot be had, would raise SIGBUS.
+result<void> seal(const descriptor& file, int seals) {
+  if (::fcntl(file.get(), F_ADD_SEALS, seals) != 0)
+    return system_failure("cannot seal shared memory");
+  return {};
+}
+
+/// Touching a file that has shrunk, or a huge page that cannot be had, would raise SIGBUS.
+result<std::size_t> sealed_size(const descriptor& file) {
   struct stat status{};
   struct statfs system{};
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || (seals & size_seals) != size_seals || ::fstat(file.get(), &status) != 0 ||
       ::fstatfs(file.get(), &system) != 0 || system.f_type != TMPFS_MAGIC) {
-    return failure(errc::protocol, "the peer's ring is not a sealed memfd");
+    return failure(errc::protocol, "the peer's shared memory is not a sealed memfd");
   }
+  return static_cast<std::size_t>(status.st_size);
+}
+
+result<pages> map_file(const descriptor& file, std::size_t size, int access) {
+  void* const start = ::mmap(nullptr, size, access, MAP_SHARED, file.get(), 0);
+  if (start == MAP_FAILED) return system_failure("cannot map shared memory");
+  return pages(start, size);
+}
+
+}  // namespace
+
+result<descriptor> create_ring_file(std::size_t ring_size) {
+  auto file =
+      create_file("rdmio-ring", page_size() + std::max(std::bit_ceil(ring_size), page_size()));
+  if (const auto sealed = file ? seal(*file, size_seals) : result<void>(); !sealed)
+    return failure(sealed.error());
+  return file;
+}
+
+result<own_arena> create_arena(std::size_t size) {
+  size += page_size();
+  auto file = create_file("rdmio-buffers", size);
+  auto memory = file ? map_file(*file, size, PROT_READ | PROT_WRITE) : failure(file.error());
+  if (!memory) return failure(memory.error());
+  if (const auto sealed = seal(*file, size_seals | F_SEAL_FUTURE_WRITE); !sealed)
+    return failure(sealed.error());
+  // A child would share these pages, where it gets a copy of all other memory.
+  ::madvise(memory->bytes().data(), size, MADV_DONTFORK);
+  prefer_huge_pages(memory->bytes());
+  return own_arena{std::move(*file), std::move(*memory)};
+}
+
+result<pages> map_peer_arena(const descriptor& file) {
+  const auto size = sealed_size(file);
+  if (!size) return failure(size.error());
+  if (*size < page_size() || *size > largest_arena + page_size() || *size % page_size() != 0)
+    return failure(errc::protocol, "the peer's arena has an impossible size");
+  return map_file(file, *size, PROT_READ);
+}
+
+result<ring_mapping> ring_mapping::map(const descriptor& file) {
+  const auto file_size = sealed_size(file);
+  if (!file_size) return failure(file_size.error());
   const std::size_t page = page_size();
-  const std::size_t size = static_cast<std::size_t>(status.st_size) - page;
+  const std::size_t size = *file_size - page;
   if (size < std::max(smallest_ring, page) || size > largest_ring || !std::has_single_bit(size)) {
     return failure(errc::protocol, "the peer's ring has an impossible size");
   }
 
   constexpr int access = PROT_READ | PROT_WRITE;
-  const std::size_t span = page + 2 * size;
-  void* const start = ::mmap(nullptr, span, access, MAP_SHARED, file.get(), 0);
-  if (start == MAP_FAILED) return system_failure("cannot map shared memory");
-  pages memory(start, span);
-  std::byte* const data = static_cast<std::byte*>(start) + page;
+  auto memory = map_file(file, page + 2 * size, access);
+  if (!memory) return failure(memory.error());
+  void* const start = memory->bytes().data();
+  std::byte* const data = memory->bytes().data() + page;
   if (::mmap(data + size, size, access, MAP_SHARED | MAP_FIXED, file.get(),
              static_cast<off_t>(page)) == MAP_FAILED) {
     return system_failure("cannot map shared memory");
   }
-  return ring_mapping(std::move(memory), {static_cast<ring_control*>(start), data, size});
+  return ring_mapping(std::move(*memory), {static_cast<ring_control*>(start), data, size});
 }
 
 }  // namespace rdmio::detail

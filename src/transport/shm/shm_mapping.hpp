@@ -15,6 +15,18 @@ inline constexpr std::size_t largest_ring = std::size_t{64} << 20;
 /// in any file system, and nobody can shrink it under a mapping.
 result<descriptor> create_ring_file(std::size_t ring_size);
 
+inline constexpr std::size_t largest_arena = std::size_t{1} << 30;
+
+struct own_arena {
+  descriptor file;
+  pages memory;
+};
+
+/// A sealed memfd of `size` bytes and one page more, which only this mapping can write to. Its
+/// pages are made when they are first touched.
+result<own_arena> create_arena(std::size_t size);
+result<pages> map_peer_arena(const descriptor& file);
+
 class ring_mapping {
  public:
   /// Checks that `file`, which may come from the peer, is such a memfd.

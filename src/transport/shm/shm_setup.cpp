@@ -39,6 +39,30 @@ descriptor enclosed_descriptor(const msghdr& header) noexcept {
 
 }  // namespace
 
+ssize_t send_with_file(int socket, std::span<std::byte> bytes, const descriptor& file) noexcept {
+  envelope out(bytes);
+  if (file) {
+    cmsghdr* const part = CMSG_FIRSTHDR(&out.header);
+    part->cmsg_level = SOL_SOCKET;
+    part->cmsg_type = SCM_RIGHTS;
+    part->cmsg_len = CMSG_LEN(sizeof(int));
+    const int fd = file.get();
+    std::memcpy(CMSG_DATA(part), &fd, sizeof fd);
+  } else {
+    out.header.msg_controllen = 0;
+  }
+  return ::sendmsg(socket, &out.header, MSG_NOSIGNAL);
+}
+
+ssize_t receive_with_file(int socket, std::span<std::byte> bytes, descriptor& file,
+                          bool* truncated) noexcept {
+  envelope in(bytes);
+  const ssize_t size = ::recvmsg(socket, &in.header, MSG_CMSG_CLOEXEC);
+  if (size > 0) file = enclosed_descriptor(in.header);
+  if (truncated != nullptr) *truncated = (in.header.msg_flags & MSG_CTRUNC) != 0;
+  return size;
+}
+
 result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& ring) {
   auto bytes = byte_writer()
                    .put_text(magic)
@@ -46,28 +70,17 @@ result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& rin
                    .put(static_cast<std::uint16_t>(answer))
                    .put(std::uint32_t{0})
                    .take();
-  envelope out(bytes);
-  if (ring) {
-    cmsghdr* const part = CMSG_FIRSTHDR(&out.header);
-    part->cmsg_level = SOL_SOCKET;
-    part->cmsg_type = SCM_RIGHTS;
-    part->cmsg_len = CMSG_LEN(sizeof(int));
-    const int fd = ring.get();
-    std::memcpy(CMSG_DATA(part), &fd, sizeof fd);
-  } else {
-    out.header.msg_controllen = 0;
-  }
-  if (::sendmsg(socket, &out.header, MSG_NOSIGNAL) < 0)
+  if (send_with_file(socket, bytes, ring) < 0)
     return system_failure("cannot pass shared memory to the peer");
   return {};
 }
 
 result<descriptor> receive_shm_setup(int socket) {
   std::array<std::byte, setup_size> bytes{};
-  envelope in(bytes);
-  const ssize_t size = ::recvmsg(socket, &in.header, MSG_CMSG_CLOEXEC);
+  descriptor ring;
+  bool truncated = false;
+  const ssize_t size = receive_with_file(socket, bytes, ring, &truncated);
   if (size <= 0) return failure(errc::peer_lost, "the peer hung up during the handshake");
-  descriptor ring = enclosed_descriptor(in.header);
 
   byte_reader fields(byte_view(bytes).first(static_cast<std::size_t>(size)));
   const bool ours =
@@ -82,8 +95,7 @@ result<descriptor> receive_shm_setup(int socket) {
   if (answer != shm_answer::ring)
     return failure(errc::refused, "the server is out of memory or file descriptors");
   if (ring) return ring;
-  if ((in.header.msg_flags & MSG_CTRUNC) != 0)
-    return failure(error::from_errno(EMFILE, "cannot take the peer's shared memory"));
+  if (truncated) return failure(error::from_errno(EMFILE, "cannot take the peer's shared memory"));
   return failure(errc::protocol, "the peer sent no ring");
 }
 

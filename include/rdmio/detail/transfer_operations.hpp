@@ -1,0 +1,128 @@
+#pragma once
+
+#include <rdmio/detail/connection_operations.hpp>
+#include <rdmio/memory.hpp>
+#include <rdmio/window.hpp>
+
+#include <cstdint>
+
+namespace rdmio::detail {
+
+class user_transfer;
+
+enum class transfer_kind : std::uint8_t { read, write, fetch_add, compare_swap };
+
+struct transfer_order {
+  transfer_kind what = transfer_kind::read;
+  remote_window remote;
+  memory_part local = {};
+  /// The one range, unless there is a batch.
+  transfer single = {};
+  bool batched = false;
+  std::span<const transfer> batch = {};
+  /// The addend, or the expected and the desired value.
+  std::uint64_t operand = 0;
+  std::uint64_t desired = 0;
+};
+
+/// A one-sided operation. It yields what an atomic found.
+struct transfer_request : waiting_node<std::uint64_t> {
+  transfer_request(connection_core* target, const transfer_order& wanted) noexcept
+      : connection(target), order(wanted) {}
+  transfer_request(transfer_request&&) noexcept = default;
+  ~transfer_request() {
+    if (waiting) [[unlikely]]
+      abandon();
+  }
+
+  scheduler* home() const noexcept { return home_of(connection); }
+  bool start(const start_context& context);
+  void cancel(errc why) noexcept;
+  void abandon() noexcept;
+
+  connection_core* connection;
+  transfer_order order;
+  user_transfer* job = nullptr;
+};
+
+class [[nodiscard]] atomic_operation : public awaitable<atomic_operation, transfer_request> {
+ public:
+  using awaitable::awaitable;
+};
+
+class [[nodiscard]] transfer_operation : public awaitable<transfer_operation, transfer_request> {
+ public:
+  using awaitable::awaitable;
+  using result_type = result<void>;
+
+  result_type finish() noexcept {
+    if (!outcome) return std::unexpected(std::move(outcome.error()));
+    return {};
+  }
+};
+
+template <class Send>
+class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send_operation<Send>> {
+ public:
+  using result_type = result<void>;
+
+  write_then_send_operation(transfer_operation write, Send send)
+      : write_(std::move(write)), send_(std::move(send)) {}
+
+  scheduler* home() const noexcept { return write_.home(); }
+
+  bool start(const start_context& context) {
+    begin(write_, context);
+    if (write_.outcome) begin(send_, context);
+    return unfinished_ == 0;
+  }
+
+  void cancel(errc why) noexcept {
+    send_.cancel(why);
+    write_.cancel(why);
+  }
+
+  result_type finish() noexcept { return write_.outcome ? send_.finish() : write_.finish(); }
+
+ private:
+  template <class Part>
+  void begin(Part& part, const start_context& context) {
+    if (part.start(context)) return;
+    part.next = continuation::to<&write_then_send_operation::one_finished>(this);
+    ++unfinished_;
+  }
+
+  void one_finished() {
+    if (--unfinished_ == 0) this->next();
+  }
+
+  transfer_operation write_;
+  Send send_;
+  int unfinished_ = 0;
+};
+
+struct expose_request : waiting_node<window> {
+  expose_request(connection_core* target, const memory_part& offered, rights granted) noexcept
+      : connection(target), bytes(offered), allowed(granted) {}
+  expose_request(expose_request&&) noexcept = default;
+  ~expose_request() {
+    if (waiting) [[unlikely]]
+      abandon();
+  }
+
+  scheduler* home() const noexcept { return home_of(connection); }
+  bool start(const start_context& context);
+  void cancel(errc why) noexcept;
+  void abandon() noexcept;
+
+  connection_core* connection;
+  memory_part bytes;
+  rights allowed;
+};
+
+class [[nodiscard]] expose_operation : public awaitable<expose_operation, expose_request> {
+ public:
+  using awaitable::awaitable;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,271 @@
+#pragma once
+
+#include <rdmio/detail/payload.hpp>
+#include <rdmio/message.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+namespace rdmio {
+
+class buffer;
+class memory;
+class shared_buffer;
+
+namespace detail {
+
+class buffer_pool;
+class region;
+struct memory_access;
+
+/// Bytes, and the region that they can be registered through. That is null for ordinary memory.
+/// In a dma-buf, `data` is an address for the card only.
+struct memory_part {
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+  region* home = nullptr;
+  bool writable = false;
+  bool on_device = false;
+
+  memory_part slice(std::size_t offset, std::size_t length) const noexcept {
+    return {data + offset, length, home, writable, on_device};
+  }
+};
+
+/// Nothing smaller is ever moved without a copy.
+inline constexpr std::size_t least_zero_copy = 4096;
+
+void share(block& held) noexcept;
+region* region_of(const block& held) noexcept;
+
+template <class T>
+concept plain_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
+                      std::ranges::borrowed_range<T> && !char_array<T> &&
+                      std::is_trivially_copyable_v<std::ranges::range_value_t<T>>;
+
+}  // namespace detail
+
+/// A slice of a `buffer`, a `memory`, a `message` or ordinary memory. It owns nothing, and is
+/// writable if what it came from is.
+class memory_view {
+ public:
+  memory_view() = default;
+  memory_view(buffer& whole) noexcept;
+  memory_view(const buffer& whole) noexcept;
+  memory_view(const shared_buffer& whole) noexcept;
+  memory_view(const memory& whole) noexcept;
+  memory_view(const message& whole) noexcept
+      : part_{
+            const_cast<std::byte*>(whole.bytes_.data()), whole.size(),
+            whole.size() >= detail::least_zero_copy ? detail::region_of(*whole.block_) : nullptr} {}
+
+  /// Ordinary memory, such as a span or a vector. A card has to register it anew for each use.
+  template <detail::plain_range Range>
+  memory_view(Range&& plain) noexcept {
+    const std::span all(std::ranges::data(plain), std::ranges::size(plain));
+    part_ = {.data = const_cast<std::byte*>(std::as_bytes(all).data()),
+             .size = all.size_bytes(),
+             .writable = !std::is_const_v<typename decltype(all)::element_type>};
+  }
+
+  /// Empty for a dma-buf, which the processor cannot reach.
+  std::span<const std::byte> bytes() const noexcept {
+    return {part_.data, part_.on_device ? 0 : part_.size};
+  }
+  std::size_t size() const noexcept { return part_.size; }
+
+  /// By default, to the end. Throws `std::out_of_range` if the slice does not lie inside.
+  memory_view view(std::size_t offset, std::size_t size = std::dynamic_extent) const;
+
+ private:
+  friend detail::memory_access;
+  explicit memory_view(const detail::memory_part& part) noexcept : part_(part) {}
+
+  detail::memory_part part_;
+};
+
+/// Pooled memory from `loop::allocate` or `connection::allocate`, which large messages and
+/// one-sided operations use without a copy. It holds whatever it held last.
+///
+/// It is valid on every loop and device, and may be destroyed on any thread, even after its loop.
+/// From 4 KiB up it starts on a page boundary, as `O_DIRECT` needs.
+class buffer {
+ public:
+  buffer() = default;
+  buffer(buffer&& other) noexcept
+      : block_(std::exchange(other.block_, nullptr)),
+        part_(std::exchange(other.part_, {})),
+        capacity_(std::exchange(other.capacity_, 0)) {}
+  buffer& operator=(buffer&& other) noexcept {
+    std::swap(block_, other.block_);
+    std::swap(part_, other.part_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
+  ~buffer() {
+    if (block_ != nullptr) detail::release(*block_);
+  }
+
+  std::span<std::byte> bytes() noexcept { return {part_.data, part_.size}; }
+  std::span<const std::byte> bytes() const noexcept { return {part_.data, part_.size}; }
+  std::byte* data() noexcept { return part_.data; }
+  const std::byte* data() const noexcept { return part_.data; }
+  std::size_t size() const noexcept { return part_.size; }
+  /// The size that it was allocated with.
+  std::size_t capacity() const noexcept { return capacity_; }
+  /// Keeps the bytes where they are. Throws `std::out_of_range` past the capacity.
+  void resize(std::size_t size);
+
+  /// As `memory_view::view`.
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) {
+    return memory_view(*this).view(offset, size);
+  }
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+    return memory_view(*this).view(offset, size);
+  }
+
+ private:
+  friend detail::buffer_pool;
+  friend memory_view;
+  friend shared_buffer;
+
+  detail::block* block_ = nullptr;
+  detail::memory_part part_;
+  std::size_t capacity_ = 0;
+};
+
+/// A `buffer` that no longer changes, for sending to many peers. Copies share the bytes, and may be
+/// on different threads.
+class shared_buffer {
+ public:
+  shared_buffer() = default;
+  explicit shared_buffer(buffer filled) noexcept : held_(std::move(filled)) {}
+  shared_buffer(const shared_buffer& other) noexcept {
+    held_.block_ = other.held_.block_;
+    held_.part_ = other.held_.part_;
+    if (held_.block_ != nullptr) detail::share(*held_.block_);
+  }
+  shared_buffer(shared_buffer&&) noexcept = default;
+  shared_buffer& operator=(shared_buffer other) noexcept {
+    held_ = std::move(other.held_);
+    return *this;
+  }
+  ~shared_buffer() = default;
+
+  std::span<const std::byte> bytes() const noexcept { return held_.bytes(); }
+  std::size_t size() const noexcept { return held_.size(); }
+  /// As `memory_view::view`.
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+    return held_.view(offset, size);
+  }
+
+ private:
+  friend memory_view;
+
+  buffer held_;
+};
+
+/// Part of a dma-buf, such as GPU memory, for `loop::pin`. The descriptor stays the caller's.
+struct dmabuf {
+  int fd = -1;
+  std::uint64_t offset = 0;
+  std::size_t size = 0;
+};
+
+/// The program's own memory, from `loop::pin`. Each device registers it on first use, until this is
+/// destroyed. The bytes must stay mapped for that long.
+///
+/// It is valid on every loop, and may be destroyed on any thread, even after its loop.
+class memory {
+ public:
+  memory() = default;
+  memory(memory&& other) noexcept
+      : region_(std::move(other.region_)), part_(std::exchange(other.part_, {})) {}
+  memory& operator=(memory&& other) noexcept {
+    std::swap(region_, other.region_);
+    std::swap(part_, other.part_);
+    return *this;
+  }
+  ~memory() = default;
+
+  /// Empty for a dma-buf.
+  std::span<const std::byte> bytes() const noexcept { return memory_view(*this).bytes(); }
+  std::size_t size() const noexcept { return part_.size; }
+  /// As `memory_view::view`.
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+    return memory_view(*this).view(offset, size);
+  }
+
+ private:
+  friend detail::memory_access;
+  friend memory_view;
+
+  // Shared with the registration cache, and so with later pins of the same bytes.
+  std::shared_ptr<detail::region> region_;
+  detail::memory_part part_;
+};
+
+/// Makes the registration caches of all loops forget every range that overlaps `bytes`. With
+/// `loop_options::registration_cache` on, call it before freeing or unmapping memory that has been
+/// pinned: a card keeps using the old pages otherwise. Any thread may call it.
+void invalidate_pins(memory_view bytes) noexcept;
+
+inline memory_view::memory_view(buffer& whole) noexcept : part_(whole.part_) {}
+inline memory_view::memory_view(const buffer& whole) noexcept : part_(whole.part_) {
+  part_.writable = false;
+}
+inline memory_view::memory_view(const shared_buffer& whole) noexcept : memory_view(whole.held_) {}
+inline memory_view::memory_view(const memory& whole) noexcept : part_(whole.part_) {}
+
+namespace detail {
+
+struct memory_access {
+  static const memory_part& part(const memory_view& viewed) noexcept { return viewed.part_; }
+  static memory_view view(const memory_part& part) noexcept { return memory_view(part); }
+  static memory adopt(std::shared_ptr<region> home, const memory_part& part) noexcept {
+    memory made;
+    made.region_ = std::move(home);
+    made.part_ = part;
+    return made;
+  }
+};
+
+inline memory_part part_of(const memory_view& viewed) noexcept {
+  return memory_access::part(viewed);
+}
+
+/// The types that know where their bytes are registered.
+template <class T, class Bare = std::remove_cvref_t<T>>
+concept registered =
+    std::same_as<Bare, buffer> || std::same_as<Bare, shared_buffer> || std::same_as<Bare, memory> ||
+    std::same_as<Bare, memory_view> || std::same_as<Bare, message>;
+
+/// What a send keeps of a part: the object itself if it was moved in and owns bytes, else a view.
+template <class T>
+using kept = std::conditional_t<
+    std::is_lvalue_reference_v<T> || c_string<T> || std::ranges::borrowed_range<T>,
+    std::conditional_t<registered<T>, memory_view, byte_view>, std::remove_cvref_t<T>>;
+
+template <payload T>
+kept<T> keep(T&& part) {
+  if constexpr (std::same_as<kept<T>, byte_view>) {
+    return view_of(part);
+  } else {
+    return std::forward<T>(part);
+  }
+}
+
+template <class T>
+region* region_behind(const T& part) noexcept {
+  if constexpr (registered<T>) {
+    return part_of(part).home;
+  } else {
+    return nullptr;
+  }
+}
+
+}  // namespace detail
+}  // namespace rdmio

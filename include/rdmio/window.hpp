@@ -1,0 +1,119 @@
+#pragma once
+
+#include <rdmio/operation.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace rdmio {
+
+/// What a peer may do through a window. Combine them with `|`. The numbers never change.
+enum class rights : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3, atomic = 4 };
+
+constexpr rights operator|(rights one, rights other) noexcept {
+  return static_cast<rights>(static_cast<std::uint8_t>(one) | static_cast<std::uint8_t>(other));
+}
+
+constexpr rights operator&(rights one, rights other) noexcept {
+  return static_cast<rights>(static_cast<std::uint8_t>(one) & static_cast<std::uint8_t>(other));
+}
+
+/// One range of a batch. The offsets count from the start of the view and of the window.
+struct transfer {
+  std::size_t local_offset = 0;
+  std::uint64_t remote_offset = 0;
+  std::size_t size = 0;
+};
+
+/// The most windows that one end of a connection may have open.
+inline constexpr std::size_t max_windows = 16'384;
+
+namespace detail {
+struct window_access;
+struct window_state;
+}  // namespace detail
+
+/// Names a peer's window, or a part of it. It holds no address or key, and works only on the
+/// connection that the window was exposed on. Send it on that connection too, so that it cannot
+/// arrive before the offer.
+class remote_window {
+ public:
+  static constexpr std::size_t encoded_size = 32;
+
+  /// Names no window.
+  remote_window() = default;
+
+  /// The format never changes.
+  std::array<std::byte, encoded_size> encode() const noexcept;
+  /// Reads the first `encoded_size` bytes, or fails with `errc::invalid_argument`.
+  static result<remote_window> decode(std::span<const std::byte> bytes);
+
+  /// A part, or `errc::invalid_argument` if it does not lie inside. This is a convenience and no
+  /// protection: the peer can still reach the whole window.
+  result<remote_window> subwindow(std::uint64_t offset, std::uint64_t size) const;
+
+  std::uint64_t size() const noexcept { return size_; }
+  rdmio::rights rights() const noexcept { return rights_; }
+
+  bool operator==(const remote_window&) const = default;
+
+ private:
+  friend detail::window_access;
+
+  std::uint64_t id_ = 0;
+  std::uint64_t offset_ = 0;
+  std::uint64_t size_ = 0;
+  rdmio::rights rights_ = rdmio::rights::none;
+};
+
+namespace detail {
+
+struct revoke_request : waiting_node<void> {
+  explicit revoke_request(window_state* target) noexcept : window(target) {}
+  revoke_request(revoke_request&&) noexcept = default;
+  ~revoke_request() { cancel(errc::cancelled); }
+
+  scheduler* home() const noexcept;
+  bool start(const start_context& context);
+  void cancel(errc why) noexcept;
+
+  window_state* window;
+};
+
+class [[nodiscard]] revoke_operation : public awaitable<revoke_operation, revoke_request> {
+ public:
+  using awaitable::awaitable;
+};
+
+}  // namespace detail
+
+/// Bytes that one peer may reach, from `connection::expose`. They must outlive it. It belongs to
+/// its loop's thread, and closes by itself when its connection ends.
+class window {
+ public:
+  window() noexcept;
+  window(window&& other) noexcept;
+  window& operator=(window&& other) noexcept;
+  /// Cuts access at once. If the peer is using the window just then, the connection fails.
+  ~window();
+
+  /// What to send to the peer.
+  remote_window remote() const noexcept;
+  /// Whether the peer can still reach the bytes.
+  bool is_open() const noexcept;
+
+  /// Tells the peer, waits for its transfers, and cuts access. After `grace_period`, or if
+  /// cancelled, it cuts access as the destructor does. So it always succeeds, and then no peer can
+  /// read or change the bytes. Yields `result<void>`.
+  detail::revoke_operation revoke() noexcept { return detail::revoke_operation(state_.get()); }
+
+ private:
+  friend detail::window_access;
+
+  std::unique_ptr<detail::window_state> state_;
+};
+
+}  // namespace rdmio

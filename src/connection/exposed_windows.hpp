@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "connection/transfer_codec.hpp"
+
+namespace rdmio::detail {
+
+class exposed_windows;
+
+/// Behind a `window`.
+struct window_state : list_hook<window_state> {
+  enum class stage { queued, opening, open, revoking, closing };
+
+  window_state() = default;
+  window_state(const window_state&) = delete;
+  ~window_state();
+
+  /// Null once access is cut.
+  exposed_windows* table = nullptr;
+  stage reached = stage::queued;
+  std::uint64_t id = 0;
+  memory_part bytes;
+  rights allowed = rights::none;
+  std::unique_ptr<exposure> on_card;
+  /// Until it is open.
+  expose_request* creator = nullptr;
+  list<revoke_request, operation_node> revokers;
+  timer deadline;
+};
+
+struct window_access {
+  static std::unique_ptr<window_state>& state(window& handle) noexcept { return handle.state_; }
+  static std::uint64_t id(const remote_window& named) noexcept { return named.id_; }
+  static std::uint64_t offset(const remote_window& named) noexcept { return named.offset_; }
+  static remote_window name(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                            rights allowed) noexcept;
+};
+
+/// The windows that this end offers, from `expose` until the peer has released them.
+class exposed_windows {
+ public:
+  explicit exposed_windows(connection_core& owner) noexcept : core_(owner) {}
+
+  /// It may complete the request before returning.
+  void submit(expose_request& added);
+  void withdraw(expose_request& pending, errc why) noexcept;
+  void revoke(window_state& offered) noexcept;
+  /// Cuts access now.
+  void cut(window_state& offered) noexcept;
+
+  /// The bytes behind a request that the loop serves, or null if the peer has no right to them.
+  std::byte* reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                   rights wanted) const noexcept;
+  /// False if the peer had nothing to release.
+  bool on_released(std::uint64_t id) noexcept;
+
+  void pump() noexcept;
+  /// Whether the card is not working on any of them.
+  bool settled() const noexcept { return settling_ == 0; }
+  void stop(const error& cause) noexcept;
+  scheduler& loop() const noexcept;
+
+ private:
+  result<void> vet(const expose_request& added) const;
+  result<void> enqueue(window_state& added);
+  void add_test_window();
+  bool card_serves_atomics() const noexcept;
+  bool announce(window_state& queued) noexcept;
+  void settle(window_state& offered) noexcept;
+  void on_settled(window_state& offered) noexcept;
+  void forget(window_state& offered) noexcept;
+
+  connection_core& core_;
+  std::map<std::uint64_t, window_state*> windows_;
+  list<window_state> queued_;
+  /// Ids whose `revoke` frame waits for room.
+  std::deque<std::uint64_t> revocations_;
+  std::uint64_t next_id_ = 0;
+  /// How many the peer's table may hold, those in `queued_` included.
+  std::size_t unreleased_ = 0;
+  /// Those of `windows_` that the peer has released.
+  std::size_t closing_ = 0;
+  std::size_t settling_ = 0;
+  std::uint64_t test_word_ = test_word;
+  std::unique_ptr<window_state> test_window_;
+};
+
+}  // namespace rdmio::detail

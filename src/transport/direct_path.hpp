@@ -1,0 +1,118 @@
+#pragma once
+
+#include <rdmio/detail/transfer_operations.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace rdmio::detail {
+
+/// Where a peer finds exposed bytes.
+struct remote_place {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+};
+
+/// Bytes that the peer can reach without this end's loop. Destroying it cuts access at once; that
+/// must not happen while it is `busy`, except after `direct_path::cut`.
+class exposure {
+ public:
+  virtual ~exposure() = default;
+
+  /// Whether the card is still opening or closing it. A frame may name it meanwhile.
+  virtual bool busy() const noexcept { return false; }
+  /// Begins to cut access, in a way that is cheaper than destruction. It is cut once not `busy`.
+  virtual void close() noexcept {}
+
+  remote_place place;
+  /// Called when it stops being busy. It may destroy this.
+  continuation settled;
+};
+
+/// A one-sided operation as a path carries it out.
+struct direct_job {
+  /// All of it has been issued, and has completed.
+  virtual void on_done() noexcept = 0;
+
+  /// Takes the next piece, of at most `most` bytes. Its size is 0 when none is left.
+  transfer next_piece(std::size_t most) noexcept {
+    if (exhausted()) return {};
+    const transfer& whole = ranges.front();
+    const transfer piece{whole.local_offset + offset, whole.remote_offset + offset,
+                         std::min(whole.size - offset, most)};
+    offset += piece.size;
+    return piece;
+  }
+
+  bool exhausted() noexcept {
+    for (; !ranges.empty() && ranges.front().size == offset; offset = 0) ranges = ranges.subspan(1);
+    return ranges.empty();
+  }
+
+  bool is_atomic() const noexcept { return what >= transfer_kind::fetch_add; }
+
+  /// Counts down a piece.
+  void piece_done() noexcept {
+    if (--in_flight == 0 && issued) on_done();
+  }
+
+  transfer_kind what = transfer_kind::read;
+  memory_part local;
+  /// From the first to the last byte of `local` that a range names.
+  memory_part touched;
+  remote_place remote;
+  /// What is left, and how far into the first of those it has got.
+  std::span<const transfer> ranges;
+  std::size_t offset = 0;
+  std::uint64_t operand = 0;
+  std::uint64_t desired = 0;
+  std::uint64_t found = 0;
+
+  /// Whether any piece has left, and whether the last has.
+  bool started = false;
+  bool issued = false;
+  std::size_t in_flight = 0;
+
+  // For the path.
+  std::shared_ptr<const void> registration;
+  std::uint32_t local_key = 0;
+
+ protected:
+  ~direct_job() = default;
+};
+
+/// A link's way to the peer's memory that needs no frames: a card, or a mapping.
+///
+/// When a call says "not now", `link_events::on_room` or `on_lost` follows.
+class direct_path {
+ public:
+  /// Whether it serves windows, and not only large messages.
+  virtual bool is_card() const noexcept = 0;
+  virtual bool has_atomics() const noexcept { return false; }
+  /// Memory that is worth allocating for this link in particular, or null.
+  virtual buffer_pool* own_pool() noexcept { return nullptr; }
+
+  /// Whether the peer could fetch a message from here.
+  virtual bool can_lend(const memory_part& bytes) const noexcept = 0;
+  /// How many `expose` calls `may_expose` can ever allow at once.
+  virtual std::size_t most_exposures() const noexcept = 0;
+  /// Whether that many `expose` calls may follow, or "not now".
+  virtual bool may_expose(std::size_t count) noexcept = 0;
+  /// First the part that can be refused, which leaves nothing to undo.
+  virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) = 0;
+  virtual void expose(exposure& /*prepared*/) noexcept {}
+
+  /// Registers the job's memory.
+  virtual result<void> prepare(direct_job& job) = 0;
+  /// Issues what it can. True if that was all of it, else "not now". It completes nothing.
+  virtual bool issue(direct_job& job) noexcept = 0;
+
+  /// The connection has ended. After this nothing touches a job's bytes or exposed ones.
+  virtual void cut() noexcept = 0;
+
+ protected:
+  ~direct_path() = default;
+};
+
+}  // namespace rdmio::detail

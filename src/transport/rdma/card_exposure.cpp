@@ -1,0 +1,107 @@
+// The half of `card_path` that opens this end's memory to the peer.
+
+#include "transport/rdma/card_exposure.hpp"
+
+#include "base/failure.hpp"
+#include "transport/rdma/rdma_link.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// Making one takes a call into the card's firmware, and binding one only a work request.
+constexpr std::size_t most_spare_windows = 32;
+
+unsigned access_for(rights allowed) noexcept {
+  const auto flag = [allowed](rights one, unsigned bit) {
+    return (allowed & one) == one ? bit : 0;
+  };
+  return flag(rights::read, IBV_ACCESS_REMOTE_READ) | flag(rights::write, IBV_ACCESS_REMOTE_WRITE) |
+         flag(rights::atomic, IBV_ACCESS_REMOTE_ATOMIC);
+}
+
+}  // namespace
+
+card_exposure::~card_exposure() {
+  if (window && !bound) path.keep(std::move(window));
+}
+
+void card_exposure::close() noexcept {
+  if (bound) return path.invalidate(*this);
+  base.reset();
+}
+
+void card_path::keep(verbs::memory_window unbound) noexcept {
+  if (spare_windows_.size() < most_spare_windows) spare_windows_.push_back(std::move(unbound));
+}
+
+verbs::memory_window card_path::take_window() noexcept {
+  if (spare_windows_.empty())
+    return verbs::memory_window::create(link_.hardware_->pair).value_or(verbs::memory_window());
+  verbs::memory_window spare = std::move(spare_windows_.back());
+  spare_windows_.pop_back();
+  return spare;
+}
+
+result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes, rights allowed) {
+  const card& device = link_.domain_.device();
+  auto made = std::make_unique<card_exposure>(*this, bytes, access_for(allowed));
+  // No window can be bound to a dma-buf, or to pages that cannot be written.
+  if (device.has_windows() && !bytes.on_device) {
+    made->base = device.registrations().window_base(bytes).value_or(nullptr);
+    if (made->base) made->window = take_window();
+  }
+  if (!made->window) {
+    made->base.reset();
+    auto exact = device.registrations().exactly(bytes, made->access);
+    if (!exact) return failure(exact.error());
+    made->base = std::move(*exact);
+    made->place = {made->base->memory.address(), made->base->memory.remote_key()};
+  }
+  exposures_.push_back(*made);
+  return made;
+}
+
+bool card_path::may_expose(std::size_t count) noexcept {
+  if (!link_.usable()) return false;
+  if (!link_.domain_.device().has_windows() || free_slots() >= count) return true;
+  waits_ = true;
+  return false;
+}
+
+std::size_t card_path::most_exposures() const noexcept {
+  return link_.hardware_->sends.slots().most_lent();
+}
+
+void card_path::expose(exposure& prepared) noexcept {
+  auto& opened = static_cast<card_exposure&>(prepared);
+  if (!opened.window) return;
+  opened.bound = true;
+  ++opened.requests;
+  const verbs::memory_region& base = opened.base->memory;
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(opened.bytes.data) - base.address();
+  ++link_.stats_.doorbells;
+  link_.check(opened.window.bind(take_slot({.window = &opened}), base, offset, opened.bytes.size,
+                                 opened.access));
+  opened.place = {opened.window.remote().address, opened.window.remote().key};
+}
+
+void card_path::invalidate(card_exposure& bound) noexcept {
+  bound.unlink();
+  awaiting_invalidation_.push_back(bound);
+  // Even if the bind has yet to complete, since the card works in order.
+  bound.closing = true;
+  ++bound.requests;
+  post_invalidations();
+}
+
+void card_path::post_invalidations() noexcept {
+  while (!awaiting_invalidation_.empty() && link_.usable() && free_slots() > 0) {
+    card_exposure& next = awaiting_invalidation_.pop_front();
+    exposures_.push_back(next);
+    ++link_.stats_.doorbells;
+    link_.check(next.window.invalidate(take_slot({.window = &next})));
+  }
+  waits_ |= !awaiting_invalidation_.empty();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,199 @@
+#include "transport/rdma/card_path.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/failure.hpp"
+#include "transport/rdma/rdma_link.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::uint32_t longest_transfer_chain = 64;
+/// Messages and probes wait behind what has been posted, so that is kept to what fills any link.
+constexpr std::size_t most_bytes_in_flight = std::size_t{8} << 20;
+constexpr std::size_t largest_piece = std::size_t{1} << 20;
+
+}  // namespace
+
+bool card_path::has_atomics() const noexcept { return link_.domain_.device().has_atomics(); }
+
+bool card_path::is_inline(const direct_job& job, std::size_t size) const noexcept {
+  return job.what == transfer_kind::write && !job.local.on_device &&
+         link_.hardware_->sends.fits_inline(size);
+}
+
+result<void> card_path::prepare(direct_job& job) {
+  if (job.is_atomic()) {
+    if (results_) return {};
+    auto taken = link_.domain_.pool().take(small_class);
+    if (!taken) return failure(taken.error());
+    results_ = std::move(*taken);
+    return {};
+  }
+  const auto needs_no_key = [&](const transfer& range) { return is_inline(job, range.size); };
+  return std::ranges::all_of(job.ranges, needs_no_key) ? result<void>() : register_local(job);
+}
+
+result<void> card_path::register_local(direct_job& job) {
+  const card& device = link_.domain_.device();
+  const bool reads = job.what == transfer_kind::read;
+  // On iWARP the answer to a READ is a remote write, for which the peer learns a key.
+  const bool exposed = reads && device.device().is_iwarp();
+  if (region* const home = exposed ? nullptr : job.local.home) {
+    if (home->serial() != known_region_) {
+      if (const auto all = device.registrations().whole(*home)) {
+        known_region_ = home->serial();
+        known_key_ = (*all)->memory.local_key();
+      }
+    }
+    job.local_key = known_key_;
+    if (home->serial() == known_region_) return {};
+  }
+  const unsigned access = exposed ? IBV_ACCESS_REMOTE_WRITE : reads ? IBV_ACCESS_LOCAL_WRITE : 0;
+  auto exact = device.registrations().exactly(job.touched, access);
+  if (!exact) return failure(exact.error());
+  job.local_key = (*exact)->memory.local_key();
+  job.registration = std::move(*exact);
+  return {};
+}
+
+std::uint32_t card_path::free_slots() const noexcept {
+  return link_.hardware_->sends.slots().lendable();
+}
+
+std::uint64_t card_path::take_slot(const posted& entry) {
+  send_slots& slots = link_.hardware_->sends.slots();
+  if (ring_.empty()) ring_.resize(std::bit_ceil(slots.most_lent()));
+  slots.lend();
+  ring_[next_ & (ring_.size() - 1)] = entry;
+  bytes_in_flight_ += entry.bytes;
+  if (entry.job != nullptr) ++entry.job->in_flight;
+  ++link_.stats_.transfer_requests;
+  return work_id{link_.seat_, work_kind::transfer, next_++}.encode();
+}
+
+std::byte* card_path::result_slot(std::uint32_t number) const noexcept {
+  static_assert(send_slots::lending_limit * sizeof(std::uint64_t) <= capacity_of(small_class));
+  return results_->data + number % send_slots::lending_limit * sizeof(std::uint64_t);
+}
+
+ibv_send_wr card_path::atomic_request(direct_job& job, ibv_sge& part) {
+  const verbs::remote_address word{job.remote.address + job.next_piece(SIZE_MAX).remote_offset,
+                                   job.remote.key};
+  part = {reinterpret_cast<std::uintptr_t>(result_slot(next_)), sizeof job.found, results_->key};
+  const std::uint64_t id = take_slot({.job = &job});
+  return job.what == transfer_kind::fetch_add
+             ? verbs::fetch_add_request(id, part, word, job.operand, 0)
+             : verbs::compare_swap_request(id, part, word, job.operand, job.desired, 0);
+}
+
+ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finished) {
+  const card& device = link_.domain_.device();
+  finished = true;
+  if (job.is_atomic()) return atomic_request(job, part);
+  if (job.exhausted()) {
+    // On iWARP a WRITE completes before it has arrived, and a READ behind it only afterwards.
+    part = device.probe_sink();
+    return verbs::read_request(take_slot({.job = &job}), part, link_.probe_target_, 0);
+  }
+  const transfer piece =
+      job.next_piece(std::min<std::size_t>(largest_piece, link_.largest_transfer_));
+  part = {reinterpret_cast<std::uintptr_t>(job.local.data + piece.local_offset),
+          static_cast<std::uint32_t>(piece.size), job.local_key};
+  const verbs::remote_address there{job.remote.address + piece.remote_offset, job.remote.key};
+  const std::uint64_t id = take_slot({.job = &job, .bytes = part.length});
+  const bool reads = job.what == transfer_kind::read;
+  finished = job.exhausted() && (reads || !device.device().is_iwarp());
+  if (reads) return verbs::read_request(id, part, there, 0);
+  return verbs::write_request(id, {&part, 1}, there,
+                              is_inline(job, piece.size) ? unsigned{IBV_SEND_INLINE} : 0);
+}
+
+bool card_path::issue(direct_job& job) noexcept {
+  // Soft-iWARP completes out of order, and keeps reading the buffer of an unsignalled WRITE.
+  const bool signal_all = link_.domain_.device().device().is_iwarp();
+  const auto has_room = [this] {
+    return link_.usable() && free_slots() > 0 && bytes_in_flight_ < most_bytes_in_flight;
+  };
+  std::array<ibv_send_wr, longest_transfer_chain> chain;
+  std::array<ibv_sge, longest_transfer_chain> parts;
+  bool finished = false;
+  while (!finished && has_room()) {
+    // Half at a time, so that one half can be refilled while the card works on the other.
+    const std::size_t longest = std::min<std::size_t>(chain.size(), (most_exposures() + 1) / 2);
+    const std::size_t bytes_before = bytes_in_flight_;
+    std::size_t count = 0;
+    do {
+      chain[count] = next_request(job, parts[count], finished);
+      if (signal_all) chain[count].send_flags |= IBV_SEND_SIGNALED;
+      if (count > 0) chain[count - 1].next = &chain[count];
+    } while (++count < longest && !finished && has_room() &&
+             bytes_in_flight_ - bytes_before < most_bytes_in_flight / 4);
+    chain[count - 1].send_flags |= IBV_SEND_SIGNALED;
+    job.started = true;
+    ++link_.stats_.doorbells;
+    link_.check(link_.hardware_->pair.post_send(chain.front()));
+  }
+  waits_ |= !finished;
+  return finished;
+}
+
+bool card_path::on_completion(std::uint32_t number) noexcept {
+  if (cut_) return false;
+  const std::size_t mask = ring_.size() - 1;
+  const bool in_order = !link_.domain_.device().device().is_iwarp();
+  const posted& reported = ring_[number & mask];
+  const bool answered =
+      reported.job != nullptr &&
+      (in_order || reported.job->what == transfer_kind::read || reported.bytes == 0);
+  for (std::uint32_t i = in_order ? oldest_ : number; i != number + 1; ++i)
+    ring_[i & mask].done = true;
+  while (!cut_ && in_flight() > 0 && ring_[oldest_ & mask].done) {
+    const posted entry = ring_[oldest_ & mask];
+    retire(entry, oldest_++);
+  }
+  return answered;
+}
+
+void card_path::retire(const posted& entry, std::uint32_t number) noexcept {
+  link_.hardware_->sends.slots().take_back();
+  bytes_in_flight_ -= entry.bytes;
+  if (direct_job* const job = entry.job) {
+    if (job->is_atomic()) std::memcpy(&job->found, result_slot(number), sizeof job->found);
+    return job->piece_done();
+  }
+  card_exposure& window = *entry.window;
+  if (--window.requests > 0) return;
+  window.bound = !window.closing;
+  const continuation settled = window.settled;
+  settled();
+}
+
+void card_path::wake() noexcept {
+  if (!link_.usable()) return;
+  post_invalidations();
+  // Not for every slot, so that a long batch goes in long chains.
+  if (in_flight() > 0 && free_slots() < most_exposures() / 2 &&
+      bytes_in_flight_ < most_bytes_in_flight / 2) {
+    return;
+  }
+  waits_ = !awaiting_invalidation_.empty();
+  link_.events().on_room();
+}
+
+void card_path::cut() noexcept {
+  if (std::exchange(cut_, true)) return;
+  // One posted request cannot be taken back, and only destroying the queue pair is sure to stop it.
+  const bool card_is_busy = in_flight() > 0;
+  if (card_is_busy) link_.stop_pair();
+  exposures_.append(awaiting_invalidation_);
+  for (card_exposure* each = exposures_.first(); each != nullptr; each = exposures_.after(*each))
+    each->window = {};
+  spare_windows_.clear();
+  if (card_is_busy) link_.destroy_pair();
+  while (!exposures_.empty()) exposures_.pop_front().base.reset();
+  results_.reset();
+}
+
+}  // namespace rdmio::detail

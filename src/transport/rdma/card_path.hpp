@@ -1,0 +1,86 @@
+#pragma once
+
+#include <rdmio/verbs/memory_window.hpp>
+
+#include <vector>
+
+#include "memory/block.hpp"
+#include "transport/direct_path.hpp"
+#include "transport/rdma/card_exposure.hpp"
+
+namespace rdmio::detail {
+
+class rdma_link;
+
+/// A link's READs, WRITEs, atomics and memory windows. They borrow slots from the send queue, but
+/// never so many that SENDs could not go on.
+class card_path final : public direct_path {
+ public:
+  explicit card_path(rdma_link& owner) noexcept : link_(owner) {}
+  virtual ~card_path() = default;
+
+  bool is_card() const noexcept override { return true; }
+  bool has_atomics() const noexcept override;
+  bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
+  std::size_t most_exposures() const noexcept override;
+  bool may_expose(std::size_t count) noexcept override;
+  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) override;
+  void expose(exposure& prepared) noexcept override;
+  result<void> prepare(direct_job& job) override;
+  bool issue(direct_job& job) noexcept override;
+  void cut() noexcept override;
+
+  /// Returns whether the completion shows that the peer's card is there.
+  bool on_completion(std::uint32_t number) noexcept;
+  /// Call it when slots have come free.
+  void resume() noexcept {
+    if (waits_) [[unlikely]]
+      wake();
+  }
+
+  // For exposures.
+  void invalidate(card_exposure& bound) noexcept;
+  void keep(verbs::memory_window unbound) noexcept;
+
+ private:
+  /// A posted request. It is for a job or for an exposure.
+  struct posted {
+    direct_job* job = nullptr;
+    card_exposure* window = nullptr;
+    std::uint32_t bytes = 0;
+    bool done = false;
+  };
+
+  result<void> register_local(direct_job& job);
+  verbs::memory_window take_window() noexcept;
+  bool is_inline(const direct_job& job, std::size_t size) const noexcept;
+  std::uint32_t in_flight() const noexcept { return next_ - oldest_; }
+  std::uint32_t free_slots() const noexcept;
+  std::uint64_t take_slot(const posted& entry);
+  ibv_send_wr next_request(direct_job& job, ibv_sge& part, bool& finished);
+  ibv_send_wr atomic_request(direct_job& job, ibv_sge& part);
+  std::byte* result_slot(std::uint32_t number) const noexcept;
+  void post_invalidations() noexcept;
+  void retire(const posted& entry, std::uint32_t number) noexcept;
+  void wake() noexcept;
+
+  rdma_link& link_;
+  bool waits_ = false;
+  bool cut_ = false;
+  /// By number. It is made on first use.
+  std::vector<posted> ring_;
+  std::uint32_t oldest_ = 0;
+  std::uint32_t next_ = 0;
+  std::size_t bytes_in_flight_ = 0;
+  /// The region that was used last, which saves the registrar's lock.
+  std::uint64_t known_region_ = 0;
+  std::uint32_t known_key_ = 0;
+  /// Where the card puts what atomics find.
+  block_ptr results_;
+
+  list<card_exposure> exposures_;
+  list<card_exposure> awaiting_invalidation_;
+  std::vector<verbs::memory_window> spare_windows_;
+};
+
+}  // namespace rdmio::detail

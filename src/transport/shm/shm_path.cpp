@@ -1,0 +1,92 @@
+#include "transport/shm/shm_path.hpp"
+
+#include <atomic>
+
+#include "base/bytes.hpp"
+#include "base/failure.hpp"
+#include "transport/shm/shm_mapping.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// A few tens of microseconds, for which the loop's other connections wait.
+constexpr std::size_t fetch_per_turn = std::size_t{1} << 20;
+
+/// An arena's last page starts with a word that its owner sets before it takes its buffers back
+/// from sends that the peer has not confirmed.
+std::span<std::byte> buffers_of(std::span<std::byte> arena) noexcept {
+  return arena.first(arena.size() - page_size());
+}
+
+std::atomic_ref<std::uint32_t> withdrawal_of(std::span<std::byte> arena) noexcept {
+  return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(&arena[buffers_of(arena).size()]));
+}
+
+}  // namespace
+
+buffer_pool* shm_path::own_pool() noexcept {
+  if (pool_) return pool_.get();
+  const std::size_t size = std::min(largest_arena, loop_.options().buffer_limit);
+  auto made = create_arena(size / page_size() * page_size());
+  if (!made) return nullptr;
+  arena_file_ = std::move(made->file);
+  arena_ = made->memory.bytes();
+  shared_arena arena{std::move(made->memory), buffers_of(arena_).size()};
+  arena_serial_ = arena.serial;
+  pool_ = buffer_pool::in_arena(loop_, std::move(arena));
+  return pool_.get();
+}
+
+result<std::unique_ptr<exposure>> shm_path::prepare(const memory_part& bytes, rights /*allowed*/) {
+  if (arena_file_ && !link_.pass_to_peer(arena_file_))
+    return system_failure("cannot pass the connection's buffers to the peer");
+  arena_file_.reset();
+  auto made = std::make_unique<exposure>();
+  made->place.address = static_cast<std::uint64_t>(bytes.data - arena_.data());
+  return made;
+}
+
+void shm_path::adopt(const descriptor& file) noexcept {
+  if (peer_arena_.bytes().empty()) peer_arena_ = map_peer_arena(file).value_or(pages());
+}
+
+result<void> shm_path::prepare(direct_job& job) {
+  if (peer_arena_.bytes().empty()) link_.read_socket();
+  const std::size_t size = peer_arena_.bytes().empty() ? 0 : buffers_of(peer_arena_.bytes()).size();
+  if (job.remote.address <= size && job.local.size <= size - job.remote.address) return {};
+  return failure(errc::no_resources, "the peer's buffers could not be mapped");
+}
+
+bool shm_path::issue(direct_job& job) noexcept {
+  job.started = true;
+  job.in_flight = 1;
+  jobs_.push_back(&job);
+  link_.stay_awake();
+  return true;
+}
+
+void shm_path::work() noexcept {
+  direct_job& job = *jobs_.front();
+  const std::span<std::byte> arena = peer_arena_.bytes();
+  const transfer piece = job.next_piece(fetch_per_turn);
+  std::memcpy(job.local.data + piece.local_offset, &arena[job.remote.address + piece.remote_offset],
+              piece.size);
+  // If the peer has ended meanwhile, what was copied may be the buffer's next contents.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (withdrawal_of(arena).load(std::memory_order_relaxed) != 0) return jobs_.clear();
+  if (!job.exhausted()) return;
+  jobs_.erase(jobs_.begin());
+  job.piece_done();
+}
+
+void shm_path::cut() noexcept {
+  jobs_.clear();
+  peer_arena_ = {};
+  arena_file_.reset();
+  if (!pool_) return;
+  withdrawal_of(arena_).store(1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  pool_.reset();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+
+#include "conformance/fixture.hpp"
+
+namespace rdmio::test {
+
+inline std::string_view text_of(memory_view bytes) {
+  return {reinterpret_cast<const char*>(bytes.bytes().data()), bytes.size()};
+}
+
+inline buffer holding(result<buffer> made, std::string_view text) {
+  std::ranges::copy(std::as_bytes(std::span(text)), made.value().data());
+  return std::move(*made);
+}
+
+/// For the cases with buffers and windows.
+class memory_case : public conformance_case {
+ protected:
+  struct offer {
+    window local;
+    /// As the client has received it.
+    remote_window remote;
+  };
+
+  buffer filled(std::string_view text) { return holding(loop_->allocate(text.size()), text); }
+  buffer blank(std::size_t size) { return filled(std::string(size, '.')); }
+
+  /// The server exposes `bytes`, and tells the client.
+  offer share(memory_view bytes, rights allowed) { return share(server_, client_, bytes, allowed); }
+  offer share(connection& owner, connection& user, memory_view bytes, rights allowed) {
+    window made = run(owner.expose(bytes, allowed)).value();
+    run(owner.send(made.remote().encode())).value();
+    return {std::move(made), remote_window::decode(run(user.receive()).value().bytes()).value()};
+  }
+
+  bool on_rdma() const { return environment_->kind() == transport_kind::rdma; }
+  /// Whether the peer fetches large messages for itself.
+  bool fetches() const { return environment_->kind() != transport_kind::tcp; }
+};
+
+}  // namespace rdmio::test
