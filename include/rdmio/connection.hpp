@@ -5,6 +5,7 @@
 #include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/options.hpp>
+#include <rdmio/stats.hpp>
 #include <rdmio/task.hpp>
 #include <rdmio/window.hpp>
 
@@ -28,42 +29,6 @@ struct transport_info {
   std::string reason;
 
   std::string_view name() const noexcept { return to_string(kind); }
-};
-
-/// Counters of one connection since it opened.
-struct connection_stats {
-  std::uint64_t messages_sent = 0;
-  std::uint64_t bytes_sent = 0;
-  /// What has arrived whole, whether or not it has been received yet.
-  std::uint64_t messages_received = 0;
-  std::uint64_t bytes_received = 0;
-  /// Messages that the peer fetched from here, and that this end fetched from the peer.
-  std::uint64_t zero_copy_sends = 0;
-  std::uint64_t zero_copy_receives = 0;
-  /// Messages, reads and writes that should have needed no copy and were copied, mostly because a
-  /// registration was refused.
-  std::uint64_t copy_fallbacks = 0;
-  /// One-sided operations that this end has completed. A batch is one.
-  std::uint64_t reads = 0;
-  std::uint64_t writes = 0;
-  std::uint64_t atomics = 0;
-  std::uint64_t bytes_read = 0;
-  std::uint64_t bytes_written = 0;
-  /// Times that sending waited for the peer's application to receive.
-  std::uint64_t window_stalls = 0;
-  /// Times that sending waited for the transport: credits, queue slots, ring or socket space.
-  std::uint64_t credit_stalls = 0;
-  /// What was handed to the transport: SEND work requests, ring records or socket writes.
-  std::uint64_t packets_sent = 0;
-  /// RDMA: the packets that were posted inline, and those that asked for a completion.
-  std::uint64_t inline_packets = 0;
-  std::uint64_t signalled_packets = 0;
-  /// RDMA: work requests other than packets, such as READs and WRITEs.
-  std::uint64_t transfer_requests = 0;
-  /// Calls that started the card, woke an shm peer or wrote to the socket.
-  std::uint64_t doorbells = 0;
-  /// RDMA: completions of all kinds.
-  std::uint64_t completions = 0;
 };
 
 /// One end of a reliable, ordered exchange of messages. It belongs to its loop's thread.

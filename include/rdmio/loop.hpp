@@ -2,6 +2,8 @@
 
 #include <rdmio/clock.hpp>
 #include <rdmio/detail/loop_operations.hpp>
+#include <rdmio/log.hpp>
+#include <rdmio/stats.hpp>
 #include <rdmio/task.hpp>
 
 #include <cstddef>
@@ -48,6 +50,9 @@ struct loop_options {
   /// most 4,096 ranges, and later pins inside such a range cost nothing. You must then call
   /// `invalidate_pins`.
   std::size_t registration_cache = 0;
+  /// Is told of connections that open, end or fail. The loop calls it as it does a callback.
+  /// Without one, the library is silent.
+  std::function<void(const log_record&)> log = {};
 };
 
 /// A way to reach a loop from any thread. It may be copied freely, and may outlive the loop.
@@ -128,6 +133,8 @@ class loop {
   /// where the driver cannot register it.
   result<memory> pin(const dmabuf& bytes);
 
+  /// It visits every open connection.
+  loop_stats stats();
   time_point now() const;
   loop_handle handle() const noexcept;
 

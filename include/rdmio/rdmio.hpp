@@ -6,12 +6,14 @@
 #include <rdmio/connection.hpp>
 #include <rdmio/error.hpp>
 #include <rdmio/listener.hpp>
+#include <rdmio/log.hpp>
 #include <rdmio/loop.hpp>
 #include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/oneshot.hpp>
 #include <rdmio/operation.hpp>
 #include <rdmio/options.hpp>
+#include <rdmio/stats.hpp>
 #include <rdmio/stream.hpp>
 #include <rdmio/task.hpp>
 #include <rdmio/task_group.hpp>

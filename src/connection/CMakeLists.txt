@@ -6,3 +6,5 @@ target_sources(rdmio PRIVATE
 target_sources(rdmio PRIVATE
   exposed_windows.cpp fetcher.cpp lender.cpp one_sided.cpp peer_windows.cpp requester.cpp
   responder.cpp transfer_codec.cpp user_transfer.cpp window.cpp)
+
+target_sources(rdmio PRIVATE census.cpp prometheus_text.cpp)

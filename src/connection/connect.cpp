@@ -3,6 +3,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/census.hpp"
 #include "connection/path_choice.hpp"
 #include "connection/settings.hpp"
 #include "loop/workers.hpp"
@@ -115,8 +116,10 @@ task<result<connection>> connect_with(loop& owner, result<connect_settings> sett
   if (!settings) co_return failure(settings.error());
   connector attempt(owner, *settings);
   auto made = co_await attempt.run().timeout(settings->timeout);
-  if (!made) co_return failure(attempt.explain(made.error()));
-  co_return made;
+  if (made) co_return made;
+  const error cause = attempt.explain(made.error());
+  core_of(owner).use<census>().connect_failed(cause);
+  co_return failure(cause);
 }
 
 }  // namespace

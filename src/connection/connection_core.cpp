@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/one_sided.hpp"
+#include "connection/stats_fields.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
@@ -35,6 +36,7 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
   description_.transport.reason = std::move(why_this_path);
   link_->hand_to(*this);
   link_->loop().attach(*this);
+  link_->loop().use<census>().opened(*this);
 }
 
 connection_core::~connection_core() { abort(); }
@@ -42,14 +44,8 @@ connection_core::~connection_core() { abort(); }
 connection_stats connection_core::stats() const noexcept {
   if (!link_) return stats_;
   connection_stats all = stats_;
-  const connection_stats& below = link_->stats();
-  all.credit_stalls = below.credit_stalls;
-  all.packets_sent = below.packets_sent;
-  all.inline_packets = below.inline_packets;
-  all.signalled_packets = below.signalled_packets;
-  all.transfer_requests = below.transfer_requests;
-  all.doorbells = below.doorbells;
-  all.completions = below.completions;
+  add_to(all, link_->stats());
+  if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
   return all;
 }
 
@@ -67,7 +63,13 @@ result<buffer> connection_core::allocate(std::size_t size) {
   return buffer_pool::for_users(link_->loop()).allocate(size);
 }
 
-void connection_core::note_fallback(const error& /*cause*/) noexcept { ++stats_.copy_fallbacks; }
+void connection_core::note_fallback(const error& cause) noexcept {
+  if (stats_.copy_fallbacks++ > 0) return;
+  link_->loop().log().add(log_level::warning, [&] {
+    return "connection with " + description_.peer_address +
+           ": falls back to copying: " + cause.message();
+  });
+}
 
 std::optional<error> connection_core::one_sided_refusal() const {
   if (!is_open()) return sender_.stop_cause();
@@ -100,8 +102,7 @@ void connection_core::withdraw(request& pending, errc why) noexcept {
     pending.fail(link_->loop(), why);
     if (pending.what == request::kind::close) abort();
   } else if (!sender_.withdraw(pending, why)) {
-    finish({errc::closed, "the connection was aborted, because a write was cancelled half way"},
-           false);
+    fail({errc::closed, "it was aborted, because a write was cancelled half way"});
   }
 }
 
@@ -266,7 +267,7 @@ void connection_core::continue_closing() {
     return;
   if (!leaving_ && (!transfers_idle() || !control_.empty())) return;
   if (!std::exchange(leaving_, true)) control_.post(frame_type::goodbye, stats_.messages_received);
-  if (control_.empty()) finish(errc::closed, true);
+  if (control_.empty()) finish(errc::closed, ending::orderly);
 }
 
 bool connection_core::transfers_idle() const noexcept {
@@ -274,7 +275,7 @@ bool connection_core::transfers_idle() const noexcept {
 }
 
 void connection_core::close_timed_out() {
-  if (sender_.end_confirmed()) return finish(errc::closed, true);
+  if (sender_.end_confirmed()) return finish(errc::closed, ending::orderly);
   fail({errc::timed_out, "the peer did not take all messages within close_timeout (" +
                              format_duration(tuning_.close_timeout) + ")"});
 }
@@ -282,16 +283,16 @@ void connection_core::close_timed_out() {
 void connection_core::on_goodbye(std::uint64_t messages) {
   check_claim(receiver_.peer_ended() && sender_.on_confirm(messages, false),
               "left with a wrong count of messages");
-  finish(errc::peer_closed, true);
+  finish(errc::peer_closed, ending::orderly);
 }
 
 void connection_core::on_lost(error cause) {
-  if (closing_ && sender_.end_confirmed()) return finish(errc::closed, true);
+  if (closing_ && sender_.end_confirmed()) return finish(errc::closed, ending::orderly);
   fail(cause);
 }
 
 void connection_core::abort() noexcept {
-  finish(errc::closed, false);
+  finish(errc::closed, ending::aborted);
   receiver_.drop_queue();
 }
 
@@ -308,11 +309,13 @@ result<void> connection_core::close_outcome() const {
 }
 
 void connection_core::fail(const error& cause) noexcept {
-  finish(in_context("connection with " + description_.peer_address, cause), false);
+  finish(in_context("connection with " + description_.peer_address, cause), ending::failed);
 }
 
-void connection_core::finish(const error& cause, bool orderly) noexcept {
+void connection_core::finish(const error& cause, ending how) noexcept {
   if (outcome_) return;
+  const bool orderly = how == ending::orderly;
+  if (how == ending::failed) ++stats_.errors;
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
   // First, since what follows gives users their buffers back.
@@ -321,6 +324,7 @@ void connection_core::finish(const error& cause, bool orderly) noexcept {
   if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);
   link_->close();
+  link_->loop().use<census>().ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
   while (!awaiting_close_.empty()) {
     request& waiter = awaiting_close_.front();
     waiter.outcome = waiter.what == request::kind::close ? close_outcome() : *outcome_;

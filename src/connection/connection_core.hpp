@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "connection/census.hpp"
 #include "connection/handshake_codec.hpp"
 #include "connection/receiver.hpp"
 #include "connection/sender.hpp"
@@ -27,7 +28,7 @@ struct connection_tuning {
 /// Closing takes one round trip. The closer sends `end` behind its messages, the peer's library
 /// answers `confirm`, and the closer leaves with a `goodbye` that says how many messages it got, so
 /// that the peer's own `close` can still tell whether all of its messages arrived.
-class connection_core final : public link_events, private dependent {
+class connection_core final : public link_events, public list_hook<census>, private dependent {
  public:
   /// Takes over the link's events.
   static connection open(link_ptr carrier, const link_settings& settings, const hello& peer,
@@ -85,6 +86,8 @@ class connection_core final : public link_events, private dependent {
   void on_lost(error cause) override;
 
  private:
+  enum class ending { orderly, aborted, failed };
+
   void loop_ending() noexcept override;
 
   bool take_fragment_bytes(byte_view& bytes, block*& lender);
@@ -103,7 +106,7 @@ class connection_core final : public link_events, private dependent {
   void on_goodbye(std::uint64_t messages);
   result<void> close_outcome() const;
   /// Ends the connection. Operations that need it from now on fail with `cause`.
-  void finish(const error& cause, bool orderly) noexcept;
+  void finish(const error& cause, ending how) noexcept;
 
   link_ptr link_;
   connection_stats stats_;

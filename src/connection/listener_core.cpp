@@ -4,6 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/census.hpp"
 #include "connection/listening.hpp"
 
 namespace rdmio::detail {
@@ -15,8 +16,10 @@ constexpr std::size_t least_handshake_limit = 1024;
 constexpr duration slow_handshake = std::chrono::milliseconds(250);
 constexpr int evictions_at_once = 64;
 
-void reject(handshake& talk, rejection_kind kind, std::string_view reason = {}) noexcept {
-  talk.send(frame_type::rejection, view_of(reason), static_cast<std::uint8_t>(kind));
+std::unexpected<error> reject(handshake& talk, rejection_kind why, std::string_view reason = {}) {
+  talk.send(frame_type::rejection, view_of(reason), static_cast<std::uint8_t>(why));
+  return failure(in_context(talk.description().peer_address,
+                            decode_rejection(static_cast<std::uint8_t>(why), view_of(reason))));
 }
 
 /// The RDMA address that the client has just reached over TCP is the likeliest to work.
@@ -146,28 +149,34 @@ task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
   // The filter may destroy the listener.
   const listener_ref self = self_;
   const std::shared_ptr<listener_group> group = group_;
-  co_await shake_hands(*client).timeout(group->settings.handshake_timeout);
+  loop_core& owner = *home();
+  const auto shaken = co_await shake_hands(*client).timeout(group->settings.handshake_timeout);
+  if (!shaken) owner.use<census>().handshake_failed(group->address, shaken.error());
   if (*self != nullptr) attempts_.erase(entry);
 }
 
-task<> listener_core::shake_hands(arrival& client) {
+task<result<void>> listener_core::shake_hands(arrival& client) {
   const link_settings& settings = group_->settings.link;
   handshake talk(*home(), settings);
   auto opened = co_await client.open(*loop_, settings, talk);
-  if (!talk.attach(std::move(opened))) co_return;
+  if (auto attached = talk.attach(std::move(opened)); !attached) co_return attached;
 
   auto frame = co_await talk.next();
   if (frame && frame->header.type == frame_type::survey) {
     talk.send(frame_type::routes, encode(routes_for(group_->offered, talk.description())));
     frame = co_await talk.next();
+    // An auto:// client hangs up on each path that it does not take.
+    if (!frame && frame.error() == errc::refused) co_return {};
   }
-  if (!frame || frame->header.type != frame_type::hello || talk.broken()) co_return;
-  const auto said = decode_hello(frame->payload);
+  if (!frame) co_return failure(in_context(talk.description().peer_address, frame.error()));
+  const auto said =
+      frame->header.type == frame_type::hello ? decode_hello(frame->payload) : failure(not_rdmio());
+  if (!said) co_return failure(in_context(talk.description().peer_address, said.error()));
   const auto ready = co_await talk.room();
-  if (said && ready) decide(talk, *said);
+  co_return ready ? decide(talk, *said) : failure(ready.error());
 }
 
-void listener_core::decide(handshake& talk, const hello& client) {
+result<void> listener_core::decide(handshake& talk, const hello& client) {
   const listen_settings& settings = group_->settings;
   if (settings.address.scheme == url_scheme::automatic &&
       !allows(settings.link.transports, talk.description().transport.kind)) {
@@ -181,14 +190,16 @@ void listener_core::decide(handshake& talk, const hello& client) {
   try {
     answer = judge(settings, talk.description(), client);
   } catch (...) {
-    return loop.report(std::current_exception());
+    loop.report(std::current_exception());
+    return failure(errc::rejected, "the filter has thrown");
   }
   if (!answer.accepted) return reject(talk, rejection_kind::by_filter, answer.reply);
-  if (*self == nullptr) return;
-  if (auto opened = talk.welcome(client, std::move(answer.reply))) {
-    ready_.push_back(std::move(*opened));
-    serve();
-  }
+  if (*self == nullptr) return failure(errc::closed);
+  auto opened = talk.welcome(client, std::move(answer.reply));
+  if (!opened) return failure(opened.error());
+  ready_.push_back(std::move(*opened));
+  serve();
+  return {};
 }
 
 }  // namespace rdmio::detail

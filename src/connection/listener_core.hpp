@@ -49,8 +49,8 @@ class listener_core final : private acceptor_events, private dependent {
   void admit(std::unique_ptr<arrival> client);
   void drop_slow_handshakes();
   task<> run_attempt(std::unique_ptr<arrival> client, std::list<attempt>::iterator entry);
-  task<> shake_hands(arrival& client);
-  void decide(handshake& talk, const hello& client);
+  task<result<void>> shake_hands(arrival& client);
+  result<void> decide(handshake& talk, const hello& client);
   void serve() noexcept;
 
   loop* loop_;

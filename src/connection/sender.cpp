@@ -46,6 +46,7 @@ std::optional<error> sender::refusal(const request& added) noexcept {
     return error(errc::closed, "this end has been shut down for sending");
   if (carries_bytes(added) && added.what != kind::stream_bytes &&
       added.number > max_message_size_) {
+    ++stats_.errors;
     return error(errc::too_large, "cannot send " + format_size(added.number) +
                                       ": the connection's max_message_size is " +
                                       format_size(max_message_size_) + " (raise it at both ends)");

@@ -23,6 +23,7 @@ bool start_one_sided(Request& added, const start_context& context, Submit submit
   if (auto cause = added.connection->one_sided_refusal()) return added.refuse(std::move(*cause));
   submit(*added.connection);
   if (added.waiting) return false;
+  if (!added.outcome) ++added.connection->counters().errors;
   added.unlink();
   return true;
 }

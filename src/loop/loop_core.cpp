@@ -112,7 +112,7 @@ void loop_core::run(Done done) {
 }
 
 void loop_core::run_until(const bool& done) {
-  run([&] { return done && thrown_.empty(); });
+  run([&] { return done && thrown_.empty() && log_.empty(); });
 }
 
 void loop_core::run_while_busy() {
@@ -289,6 +289,7 @@ void loop_core::sleep() {
   if (nap <= duration::zero()) return;
   if (nap != duration::max()) reactor_.wake_within(nap);
   ++fruitless_spins_;
+  ++wake_ups_;
   check_descriptors({}, true);
   // The events have been handled; what they made ready should not wait behind another epoll call.
   if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = 1;

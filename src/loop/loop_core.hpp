@@ -10,6 +10,7 @@
 
 #include "loop/frame_cache.hpp"
 #include "loop/inbox.hpp"
+#include "loop/log_queue.hpp"
 #include "loop/reactor.hpp"
 #include "loop/sources.hpp"
 #include "loop/timer_queue.hpp"
@@ -42,6 +43,8 @@ class loop_core final : public scheduler {
   const loop_options& options() const noexcept { return options_; }
   reactor& io() noexcept { return reactor_; }
   timer_queue& timers() noexcept { return timers_; }
+  log_queue& log() noexcept { return log_; }
+  std::uint64_t wake_ups() const noexcept { return wake_ups_; }
   frame_cache& frames() noexcept { return frames_; }
   const std::shared_ptr<inbox>& shared_inbox() const noexcept { return inbox_; }
 
@@ -96,6 +99,8 @@ class loop_core final : public scheduler {
   list<dependent> dependents_;
   std::vector<std::pair<const void*, std::unique_ptr<service>>> services_;
   std::deque<std::exception_ptr> thrown_;
+  log_queue log_{*this, options_};
+  std::uint64_t wake_ups_ = 0;
   bool running_ = false;
   bool stop_requested_ = false;
 

@@ -2,10 +2,25 @@
 
 namespace rdmio::detail {
 
+namespace {
+
+struct pool_list final : service {
+  explicit pool_list(loop_core& /*loop*/) noexcept {}
+
+  list<block_pool> pools;
+};
+
+}  // namespace
+
 void release(block& held) noexcept {
   // A sole holder has nobody to race with, and saves the locked instruction.
   if (held.shared() && held.holders.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
   held.home->give_back(held);
+}
+
+block_pool::block_pool(loop_core& owner, std::size_t lending_cap)
+    : owner_(&owner), lending_cap_(lending_cap) {
+  owner.use<pool_list>().pools.push_back(*this);
 }
 
 bool block_pool::may_lend(std::size_t size_class) noexcept {
@@ -18,9 +33,12 @@ void block_pool::lend(block& borrowed) noexcept {
   lent_bytes_ += capacity_of(borrowed);
 }
 
-std::size_t block_pool::in_use() noexcept {
-  collect();
-  return in_use_;
+void block_pool::count_all(loop_core& owner, loop_stats& total) {
+  const list<block_pool>& pools = owner.use<pool_list>().pools;
+  for (block_pool* pool = pools.first(); pool != nullptr; pool = pools.after(*pool)) {
+    pool->collect();
+    pool->count(total);
+  }
 }
 
 void block_pool::collect() noexcept {
@@ -56,6 +74,7 @@ void block_pool::give_back_from_afar(block& returned) noexcept {
 }
 
 void block_pool::retire() noexcept {
+  unlink();
   std::unique_lock lock(mutex_);
   take_in_all(returned_from_afar_.exchange(nullptr, std::memory_order_relaxed));
   owner_.store(nullptr, std::memory_order_relaxed);

@@ -11,7 +11,7 @@ namespace rdmio::detail {
 
 /// What all pools share: blocks are taken on one loop's thread and may come back on any thread,
 /// even after the loop. A pool deletes itself once it has been retired and its last block is back.
-class block_pool {
+class block_pool : public list_hook<block_pool> {
  public:
   struct retirer {
     void operator()(block_pool* pool) const noexcept { pool->retire(); }
@@ -33,12 +33,14 @@ class block_pool {
   /// Counts a block against the cap until its last holder lets go.
   void lend(block& borrowed) noexcept;
 
-  /// How many blocks are out.
-  std::size_t in_use() noexcept;
+  /// Adds what each of the loop's pools holds.
+  static void count_all(loop_core& owner, loop_stats& total);
 
  protected:
-  block_pool(loop_core& owner, std::size_t lending_cap) noexcept
-      : owner_(&owner), lending_cap_(lending_cap) {}
+  block_pool(loop_core& owner, std::size_t lending_cap);
+
+  std::size_t in_use() const noexcept { return in_use_; }
+  virtual void count(loop_stats& total) const noexcept = 0;
 
   block_ptr hand_out(block& taken) noexcept {
     ++in_use_;

@@ -24,7 +24,9 @@ class buffer_pool::holder final : public service {
  public:
   explicit holder(loop_core& loop)
       : users(std::make_unique<buffer_pool>(loop, loop.options().buffer_limit).release()),
-        messages(std::make_unique<buffer_pool>(loop, loop.options().pool_limit).release()) {}
+        messages(std::make_unique<buffer_pool>(loop, loop.options().pool_limit).release()) {
+    messages->holds_messages_ = true;
+  }
 
   pool_ptr<buffer_pool> users;
   pool_ptr<buffer_pool> messages;
@@ -51,9 +53,14 @@ buffer_pool::buffer_pool(loop_core& loop, std::size_t cap) noexcept
   serve_from_afar_.bind(loop, serve_later_.next);
 }
 
-std::size_t buffer_pool::bytes_in_use() noexcept {
-  collect();
-  return bytes_in_use_;
+void buffer_pool::count(loop_stats& total) const noexcept {
+  if (holds_messages_) {
+    total.pool_bytes += bytes_;
+    total.pool_blocks_in_use += in_use();
+  } else {
+    total.buffer_bytes += bytes_;
+    total.buffer_bytes_in_use += bytes_in_use_;
+  }
 }
 
 result<block_ptr> buffer_pool::take(std::size_t size) {

@@ -44,9 +44,6 @@ class buffer_pool final : public block_pool {
   bool submit(allocation_request& added);
   void withdraw(allocation_request& pending, errc why) noexcept;
 
-  std::size_t bytes() const noexcept { return bytes_; }
-  std::size_t bytes_in_use() noexcept;
-
  private:
   class holder;
   struct chunk;
@@ -77,6 +74,7 @@ class buffer_pool final : public block_pool {
   result<buffer> make_buffer(std::size_t size);
   result<void> grow(std::size_t block_size, list<chunk>& shelf);
   void push(chunk_block& freed) noexcept;
+  void count(loop_stats& total) const noexcept override;
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
   void free_empty_chunks(bool even_if_used_lately) noexcept;
@@ -88,6 +86,7 @@ class buffer_pool final : public block_pool {
   std::size_t cap_;
   std::size_t bytes_ = 0;
   std::size_t bytes_in_use_ = 0;
+  bool holds_messages_ = false;
   int node_ = no_node;
   std::optional<shared_arena> arena_;
   std::map<std::size_t, list<chunk>> shelves_;

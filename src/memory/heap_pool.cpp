@@ -40,6 +40,7 @@ block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
     taken = new (memory) block{.size_class = size_class,
                                .data = static_cast<std::byte*>(memory) + header_size,
                                .home = this};
+    bytes_ += capacity_of(size_class);
     // Faulting in a large message by small pages costs more than receiving it.
     prefer_huge_pages({taken->data, capacity_of(size_class)});
   }
@@ -57,10 +58,15 @@ void heap_pool::recycle(block& returned) noexcept {
   if (large) --large_in_use_;
   std::size_t& cached = cached_bytes(returned.size_class);
   if (cached >= (large ? most_large_bytes : most_small_bytes)) [[unlikely]]
-    return ::operator delete(&returned);
+    return destroy(returned);
   cached += capacity_of(returned);
   returned.next_free = std::exchange(free_[returned.size_class], &returned);
   mark_unusable(returned.data, capacity_of(returned));
+}
+
+void heap_pool::destroy(block& unused) noexcept {
+  bytes_ -= capacity_of(unused);
+  ::operator delete(&unused);
 }
 
 void heap_pool::free_unused() noexcept {
@@ -70,7 +76,7 @@ void heap_pool::free_unused() noexcept {
 
 void heap_pool::free_from(std::uint8_t first_class) noexcept {
   for (std::uint8_t size_class = first_class; size_class < size_class_count; ++size_class) {
-    while (free_[size_class] != nullptr) ::operator delete(&pop(size_class));
+    while (free_[size_class] != nullptr) destroy(pop(size_class));
   }
 }
 

@@ -41,6 +41,11 @@ class heap_pool final : public block_pool {
   }
 
   block_ptr take_slowly(std::uint8_t size_class) noexcept;
+  void count(loop_stats& total) const noexcept override {
+    total.pool_bytes += bytes_;
+    total.pool_blocks_in_use += in_use();
+  }
+  void destroy(block& unused) noexcept;
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
   void free_from(std::uint8_t first_class) noexcept;
@@ -48,6 +53,8 @@ class heap_pool final : public block_pool {
 
   loop_core& loop_;
   std::array<block*, size_class_count> free_{};
+  /// Of all blocks, and of the free ones.
+  std::size_t bytes_ = 0;
   std::size_t small_bytes_ = 0;
   std::size_t large_bytes_ = 0;
   std::size_t large_in_use_ = 0;

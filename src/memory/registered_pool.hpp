@@ -88,6 +88,10 @@ class registered_pool final : public block_pool {
   bool refill_spares(std::uint8_t size_class) noexcept;
   result<void> grow(std::uint8_t size_class, bool reserve);
   result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool reserve);
+  void count(loop_stats& total) const noexcept override {
+    total.pool_bytes += bytes_;
+    total.pool_blocks_in_use += in_use();
+  }
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
   void forget_use() noexcept;

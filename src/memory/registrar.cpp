@@ -1,6 +1,7 @@
 #include "memory/registrar.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
@@ -10,6 +11,8 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::size_t most_bases = 128;
+
+std::atomic<std::size_t> registration_count = 0;
 
 unsigned local_access(const memory_part& bytes) noexcept {
   return bytes.writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
@@ -21,6 +24,15 @@ std::optional<locked_share> spare_share(std::size_t size) noexcept {
 }
 
 }  // namespace
+
+std::size_t registration::count() noexcept { return registration_count; }
+
+registration::registration(std::optional<locked_share> taken, verbs::memory_region made) noexcept
+    : share(std::move(taken)), memory(std::move(made)) {
+  ++registration_count;
+}
+
+registration::~registration() { --registration_count; }
 
 result<registration_ptr> registrar::make(const memory_part& bytes, unsigned access,
                                          std::optional<locked_share> share) {
@@ -34,7 +46,7 @@ result<registration_ptr> registrar::make(const memory_part& bytes, unsigned acce
   auto made = attempt();
   if (!made && made.error() == errc::no_resources && drop_bases()) made = attempt();
   if (!made) return failure(made.error());
-  return std::make_shared<registration>(registration{std::move(share), std::move(*made)});
+  return std::make_shared<registration>(std::move(share), std::move(*made));
 }
 
 result<registration_ptr> registrar::whole(region& home) {

@@ -15,6 +15,13 @@
 namespace rdmio::detail {
 
 struct registration {
+  /// How many the process has.
+  static std::size_t count() noexcept;
+
+  registration(std::optional<locked_share> taken, verbs::memory_region made) noexcept;
+  registration(const registration&) = delete;
+  ~registration();
+
   std::optional<locked_share> share;
   verbs::memory_region memory;
 };

@@ -6,7 +6,7 @@ target_link_libraries(conformance_fixture PUBLIC test_support)
 # These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
 add_library(conformance_cases OBJECT
   cancelling_test.cpp connecting_test.cpp ending_test.cpp flow_test.cpp lifetimes_test.cpp
-  messages_test.cpp one_sided_test.cpp stream_test.cpp zero_copy_test.cpp)
+  messages_test.cpp observing_test.cpp one_sided_test.cpp stream_test.cpp zero_copy_test.cpp)
 target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 
 # These need the real system: other processes, descriptors and the heap.

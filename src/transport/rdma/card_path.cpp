@@ -69,7 +69,7 @@ std::uint64_t card_path::take_slot(const posted& entry) {
   ring_[next_ & (ring_.size() - 1)] = entry;
   bytes_in_flight_ += entry.bytes;
   if (entry.job != nullptr) ++entry.job->in_flight;
-  ++link_.stats_.transfer_requests;
+  ++link_.stats_.work_requests;
   return work_id{link_.seat_, work_kind::transfer, next_++}.encode();
 }
 

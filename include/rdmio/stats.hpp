@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rdmio {
+
+/// Counters of one connection since it opened.
+struct connection_stats {
+  std::uint64_t messages_sent = 0;
+  std::uint64_t bytes_sent = 0;
+  /// What has arrived whole, whether or not it has been received yet.
+  std::uint64_t messages_received = 0;
+  std::uint64_t bytes_received = 0;
+  /// Messages that the peer fetched from here, and that this end fetched from the peer.
+  std::uint64_t zero_copy_sends = 0;
+  std::uint64_t zero_copy_receives = 0;
+  /// Messages, reads and writes that should have needed no copy and were copied, mostly because a
+  /// registration was refused.
+  std::uint64_t copy_fallbacks = 0;
+  /// One-sided operations that this end has completed. A batch is one.
+  std::uint64_t reads = 0;
+  std::uint64_t writes = 0;
+  std::uint64_t atomics = 0;
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_written = 0;
+  /// Times that sending waited for the peer's application to receive.
+  std::uint64_t window_stalls = 0;
+  /// Times that sending waited for the transport: credits, queue slots, ring or socket space.
+  std::uint64_t credit_stalls = 0;
+  /// What was handed to the transport: SEND work requests, ring records or socket writes.
+  std::uint64_t packets_sent = 0;
+  /// RDMA: the packets that were posted inline, and those that asked for a completion.
+  std::uint64_t inline_packets = 0;
+  std::uint64_t signalled_packets = 0;
+  /// RDMA: packets, READs, WRITEs, atomics, and requests that open or close a window.
+  std::uint64_t work_requests = 0;
+  /// Calls that started the card, woke an shm peer or wrote to the socket.
+  std::uint64_t doorbells = 0;
+  /// RDMA: completions of all kinds.
+  std::uint64_t completions = 0;
+  /// Operations that were refused for their arguments, and the failure that ended the connection.
+  std::uint64_t errors = 0;
+};
+
+/// Counters of one loop since it was made, and what it holds now.
+struct loop_stats {
+  /// The sum over all of its connections, those that have ended included.
+  connection_stats traffic;
+  std::uint64_t open_connections = 0;
+  std::uint64_t connections_opened = 0;
+  /// Those that ended neither in good order nor by this end's `abort`.
+  std::uint64_t connections_failed = 0;
+  /// Calls of `connect` that failed, and clients of its listeners that did not get through.
+  std::uint64_t connects_failed = 0;
+  std::uint64_t handshakes_failed = 0;
+  /// Times that it went to sleep and was woken.
+  std::uint64_t wake_ups = 0;
+
+  /// The library's own pools: their size, and the blocks that connections and messages hold.
+  std::uint64_t pool_bytes = 0;
+  std::uint64_t pool_blocks_in_use = 0;
+  /// The pools behind `buffer`s: their size, and how much is allocated.
+  std::uint64_t buffer_bytes = 0;
+  std::uint64_t buffer_bytes_in_use = 0;
+  /// The registration cache.
+  std::uint64_t cache_hits = 0;
+  std::uint64_t cache_misses = 0;
+  std::uint64_t cache_bytes = 0;
+
+  /// For the whole process: what all pools have pinned, and the registrations of buffers, pinned
+  /// memory and windows.
+  std::uint64_t process_pinned_bytes = 0;
+  std::uint64_t process_registrations = 0;
+};
+
+/// Collects counters, and writes them in Prometheus' text format. A loop's are named `rdmio_FIELD`
+/// and a connection's `rdmio_connection_FIELD`, with `_total` behind those that only grow.
+class prometheus_text {
+ public:
+  /// Names and values. A value may be any bytes. A name that Prometheus does not allow throws
+  /// `std::invalid_argument`.
+  using labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+  /// Give each loop and each connection labels that tell it from the others.
+  prometheus_text& add(const loop_stats& counted, labels about = {});
+  prometheus_text& add(const connection_stats& counted, labels about = {});
+
+  std::string str() const;
+
+ private:
+  /// The lines of each metric, by its name.
+  std::map<std::string, std::string> metrics_;
+};
+
+}  // namespace rdmio

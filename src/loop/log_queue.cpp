@@ -1,0 +1,41 @@
+#include "loop/log_queue.hpp"
+
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t most_records_per_turn = 4096;
+
+}  // namespace
+
+log_queue::log_queue(scheduler& loop, const loop_options& options) noexcept
+    : loop_(loop), listener_(options.log) {
+  delivery_.next = continuation::to<&log_queue::deliver>(this);
+}
+
+void log_queue::add_text(log_level level, std::string_view text) {
+  if (waiting_.empty()) loop_.make_ready(delivery_);
+  if (waiting_.size() < most_records_per_turn) {
+    waiting_.emplace_back(level, printable(text));
+  } else {
+    ++dropped_;
+  }
+}
+
+void log_queue::deliver() noexcept {
+  auto records = std::exchange(waiting_, {});
+  if (dropped_ > 0) {
+    records.emplace_back(log_level::warning,
+                         std::to_string(std::exchange(dropped_, 0)) + " more records were dropped");
+  }
+  for (const auto& [level, text] : records) {
+    try {
+      listener_({level, text});
+    } catch (...) {
+      loop_.report(std::current_exception());
+    }
+  }
+}
+
+}  // namespace rdmio::detail
