@@ -7,6 +7,13 @@ namespace {
 
 constexpr std::size_t most_records_per_turn = 4096;
 
+/// Most of a peer's text has been escaped already, and its backslashes should stay as they are.
+std::string one_printable_line(std::string_view text) {
+  std::string line;
+  for (const char& each : text) line += each == '\\' ? "\\" : printable({&each, 1});
+  return line;
+}
+
 }  // namespace
 
 log_queue::log_queue(scheduler& loop, const loop_options& options) noexcept
@@ -17,7 +24,7 @@ log_queue::log_queue(scheduler& loop, const loop_options& options) noexcept
 void log_queue::add_text(log_level level, std::string_view text) {
   if (waiting_.empty()) loop_.make_ready(delivery_);
   if (waiting_.size() < most_records_per_turn) {
-    waiting_.emplace_back(level, printable(text));
+    waiting_.emplace_back(level, one_printable_line(text));
   } else {
     ++dropped_;
   }
