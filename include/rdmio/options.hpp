@@ -66,6 +66,10 @@ struct connection_options {
   /// those through that card. If not, the loop serves them, and they are atomic with all other
   /// peers' and with `std::atomic_ref` too.
   bool card_atomics = true;
+  /// RDMA: receive through one queue with the loop's other connections that ask for it, in packets
+  /// of 2 KiB. Only for trusted peers: one that breaks flow control can fail the others. Where the
+  /// card has no such queue, or it is full, the connection gets its own.
+  bool shared_receives = false;
 
   /// `verbs://`: the port of the device, counted from 1. 0 takes an active one.
   unsigned port = 0;

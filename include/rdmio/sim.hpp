@@ -46,6 +46,8 @@ struct profile {
   late_post after_error = late_post::flushed;
   bool purges_on_destroy = true;     ///< destroying a queue pair removes its unpolled completions
   bool reports_last_receive = true;  ///< raises IBV_EVENT_QP_LAST_WQE_REACHED
+  /// Whether a failed queue pair completes the shared receive that it was filling.
+  bool flushes_half_filled_receive = true;
   bool big_endian_atomics = false;
   /// Posts return a negative errno, or zero with `bad_wr` set if part of the chain was taken.
   bool irregular_post_errors = false;
@@ -130,9 +132,10 @@ struct work_counts {
   std::uint64_t work_requests = 0;  ///< posted to send queues
   std::uint64_t signalled = 0;
   std::uint64_t inlined = 0;
-  std::uint64_t doorbells = 0;   ///< calls of ibv_post_send that posted something
-  std::uint64_t receives = 0;    ///< posted to receive queues, shared or not
-  std::uint64_t rnr_events = 0;  ///< times that a message found no receive
+  std::uint64_t doorbells = 0;      ///< calls of ibv_post_send that posted something
+  std::uint64_t receives = 0;       ///< posted to receive queues, shared or not
+  std::uint64_t rnr_events = 0;     ///< times that a message found no receive
+  std::uint64_t lost_receives = 0;  ///< shared ones that were taken and will never complete
 
   bool operator==(const work_counts&) const = default;
 };

@@ -130,6 +130,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.size("buffer_size", link.buffer_size, link::assured_room, std::size_t{1} << 20);
   reader.count("retry_count", link.retry_count, 0, 6);
   reader.count("read_depth", link.read_depth, 1, 255);
+  reader.read("shared_receives", link.shared_receives, parse_switch);
   reader.count("port", link.port, 0, 255);
   reader.count("gid", link.gid, 255);
   reader.count("service_level", link.service_level, 0, 15);

@@ -54,7 +54,16 @@ void flush_sends(world& w, queue_pair& qp) {
   qp.sends.requests.clear();
 }
 
+/// If it came from a shared queue, its slot there is lost for good.
+void drop_half_filled(world& w, queue_pair& qp) {
+  auto half_filled = std::exchange(qp.filling, {});
+  if (!half_filled) return;
+  half_filled->buffer.release(w);
+  if (qp.srq != nullptr) ++w.work.lost_receives;
+}
+
 void flush_receives(world& w, queue_pair& qp) {
+  if (qp.srq != nullptr && !qp.home->profile.flushes_half_filled_receive) drop_half_filled(w, qp);
   if (auto half_filled = std::exchange(qp.filling, {})) {
     fail_receive(w, qp, *half_filled, IBV_WC_WR_FLUSH_ERR);
   }
@@ -103,11 +112,9 @@ void discard_work(world& w, queue_pair& qp) {
   ++qp.epoch;
   for (send_request& request : qp.sends.requests) request.buffer.release(w);
   for (receive_request& request : qp.receives.waiting) request.buffer.release(w);
-  // If this one came from a shared queue, its slot there is lost for good.
-  if (qp.filling) qp.filling->buffer.release(w);
+  drop_half_filled(w, qp);
   qp.sends = {};
   qp.receives.waiting.clear();
-  qp.filling.reset();
   qp.send_slots_used = qp.receives.slots_used = qp.reads_served = 0;
 }
 

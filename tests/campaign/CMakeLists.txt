@@ -15,6 +15,6 @@ add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 # What sets the other wires apart. They do little work themselves.
-set(wire_cases verbs_url_test.cpp)
+set(wire_cases shared_receives_test.cpp verbs_url_test.cpp)
 target_sources(campaign_tests PRIVATE ${wire_cases})
 set_source_files_properties(${wire_cases} PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")

@@ -7,8 +7,9 @@ namespace rdmio::campaign {
 namespace {
 
 /// A connection's whole life. It stops at the first failure.
-result<> live_once(rig& ends) {
-  auto step = ends.open({.window = 4 * kib, .queue_depth = 8, .buffer_size = 4 * kib});
+result<> live_once(rig& ends, bool sharing) {
+  auto step = ends.open(
+      {.window = 4 * kib, .queue_depth = 8, .buffer_size = 4 * kib, .shared_receives = sharing});
   if (step) step = ends.exchange();
   // Past the window, and enough for the receive buffers to grow.
   if (step) step = ends.transfer(ends.client, ends.server, 24 * kib);
@@ -34,13 +35,14 @@ testing::AssertionResult is_clear(const error& failure) {
 }
 
 /// Fails the first call, then the second, and so on until a life has fewer calls than that.
-void fail_each_call(const sim::profile& card, int number, std::string_view url = server_url) {
+void fail_each_call(const sim::profile& card, int number, std::string_view url = server_url,
+                    bool sharing = false) {
   std::set<std::string_view> failed;
   for (std::uint64_t nth = 1; !testing::Test::HasFailure(); ++nth) {
     rig ends(card);
     ends.url = url;
     ends.fabric().fail_call(nth, number);
-    const auto outcome = live_once(ends);
+    const auto outcome = live_once(ends, sharing);
     const std::string_view name = ends.fabric().failed_call();
     if (name.empty()) {
       EXPECT_OK(outcome);
@@ -59,6 +61,7 @@ void fail_each_call(const sim::profile& card, int number, std::string_view url =
     EXPECT_OK(ends.exchange());
   }
   if (testing::Test::HasFailure()) return;
+  EXPECT_EQ(failed.contains("ibv_post_srq_recv"), sharing);
   for (const char* name : {"ibv_reg_mr", "ibv_modify_qp", "ibv_post_send", "ibv_dealloc_pd"})
     EXPECT_TRUE(failed.contains(name)) << name;
   for (const char* name : {"rdma_create_event_channel", "rdma_listen", "rdma_connect",
@@ -82,6 +85,10 @@ TEST(each_failing_call, on_minimal_gives_a_clear_error_and_leaks_nothing) {
 TEST(each_failing_call, of_verbs_urls_gives_a_clear_error_and_leaks_nothing) {
   fail_each_call(sim::profile::connectx(), EIO, verbs_url);
   fail_each_call(sim::profile::minimal(), ENOMEM, verbs_url);
+}
+
+TEST(each_failing_call, with_shared_receives_gives_a_clear_error_and_leaks_nothing) {
+  fail_each_call(sim::profile::connectx(), ENOMEM, server_url, true);
 }
 
 }  // namespace

@@ -9,8 +9,8 @@ namespace {
 
 class simulated_card final : public environment {
  public:
-  simulated_card(const sim::profile& kind, std::string scheme)
-      : fabric_(kind), scheme_(std::move(scheme)) {
+  simulated_card(const sim::profile& kind, std::string scheme, bool sharing)
+      : fabric_(kind), scheme_(std::move(scheme)), sharing_(sharing) {
     fabric_.on_violation([](const sim::violation& found) { ADD_FAILURE() << found.message; });
     // Both ends on one device, as in the lab.
     fabric_.connect_from("sim0");
@@ -21,6 +21,7 @@ class simulated_card final : public environment {
     return scheme_ + (scheme_ == "verbs" ? "://127.0.0.1:0" : "://192.0.2.1:0");
   }
   std::string scheme() const override { return scheme_; }
+  bool shares_receives() const override { return sharing_; }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return "sim0"; }
   bool slow() const override { return true; }
@@ -37,19 +38,28 @@ class simulated_card final : public environment {
  private:
   sim::fabric fabric_;
   std::string scheme_;
+  bool sharing_;
 };
 
-subject card(const char* name, const sim::profile& kind, const char* scheme = "rdma") {
-  return {name, [=] { return std::make_unique<simulated_card>(kind, scheme); }};
+subject card(const char* name, const sim::profile& kind, const char* scheme = "rdma",
+             bool sharing = false) {
+  return {name, [=] { return std::make_unique<simulated_card>(kind, scheme, sharing); }};
 }
 
 }  // namespace
 
 std::vector<subject> subjects() {
-  return {card("connectx", sim::profile::connectx()), card("iwarp", sim::profile::iwarp()),
+  // As Soft-iWARP, which never says that a queue pair has taken its last shared receive.
+  sim::profile sharing_iwarp = sim::profile::iwarp();
+  sharing_iwarp.shared_receive_queues = true;
+  return {card("connectx", sim::profile::connectx()),
+          card("iwarp", sim::profile::iwarp()),
           card("minimal", sim::profile::minimal()),
           card("verbs_connectx", sim::profile::connectx(), "verbs"),
-          card("verbs_minimal", sim::profile::minimal(), "verbs")};
+          card("verbs_minimal", sim::profile::minimal(), "verbs"),
+          card("shared_connectx", sim::profile::connectx(), "rdma", true),
+          card("shared_iwarp", sharing_iwarp, "rdma", true),
+          card("shared_minimal", sim::profile::minimal(), "verbs", true)};
 }
 
 }  // namespace rdmio::test

@@ -30,12 +30,15 @@ struct setting {
     loop_count = random.one_in(3) ? 2 : 1;
     one_device = random.one_in(4);
     peer_timeout = random.among<duration>({100ms, 1s, 10s});
+    sharing = seed % 4 == 3;
+    for (auto& device : cards.devices) device.profile.shared_receive_queues |= seed % 8 == 7;
   }
 
   static void vary(sim::profile& card, chance& random) {
     card.max_inline = random.among({0U, 48U, 96U, 828U});
     card.max_message_size = random.among({4096U, 5000U, 1U << 16, 1U << 30});
     card.purges_on_destroy = random.one_in(2);
+    card.flushes_half_filled_receive = card.purges_on_destroy;
     card.after_error =
         random.among({sim::late_post::flushed, sim::late_post::refused, sim::late_post::lost});
   }
@@ -50,6 +53,8 @@ struct setting {
   loop_options loops;
   std::size_t loop_count;
   bool one_device;
+  /// Whether most connections ask for a shared receive queue.
+  bool sharing;
   duration peer_timeout;
 };
 
@@ -125,7 +130,8 @@ class workload {
         .queue_depth = random_.among({4U, 4U, 5U, 7U, 16U, 64U, 200U}),
         .buffer_size = random_.among({2 * kib, 4 * kib, 16 * kib, 64 * kib}),
         .retry_count = random_.among({0U, 3U, 6U, 6U}),
-        .read_depth = random_.among({1U, 16U, 255U})};
+        .read_depth = random_.among({1U, 16U, 255U}),
+        .shared_receives = setting_.sharing && !random_.one_in(4)};
     scene_.trace("options: largest %zu, window %zu, packing %d, depth %u, buffers %zu, retries %u",
                  options.max_message_size, options.window, options.packing ? 1 : 0,
                  options.queue_depth, options.buffer_size, options.retry_count);

@@ -37,3 +37,12 @@ endforeach()
 add_test_program(conformance_rdma_tests TIMEOUT 600 LABEL lab SOURCES rdma_subjects.cpp
   LIBRARIES conformance_cases conformance_system_cases conformance_thread_cases test_devices)
 add_dependencies(conformance_rdma_tests conformance_peer)
+# The simulator runs every case on every subject. Emulation is slow, so here the variants of rdma://
+# leave out what they do not change. Run the program by hand for all of it.
+set(left_out messages.of_64_mib* costs.steady* *five_seconds *paused_for* streams.*)
+list(TRANSFORM left_out APPEND /verbs_* OUTPUT_VARIABLE left_out_for_verbs)
+list(APPEND left_out connecting.*)
+list(TRANSFORM left_out APPEND /shared_*)
+string(JOIN : left_out ${left_out} ${left_out_for_verbs})
+set_tests_properties(conformance_rdma_tests PROPERTIES ENVIRONMENT
+  "GTEST_FILTER=-${left_out}")

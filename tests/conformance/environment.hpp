@@ -24,6 +24,9 @@ class environment {
   /// How the addresses of a connection's ends start.
   virtual std::string scheme() const { return std::string(to_string(kind())); }
 
+  /// Whether the fixture's listeners and clients set `shared_receives`.
+  virtual bool shares_receives() const { return false; }
+
   /// May replace the clock and the number of worker threads.
   virtual std::unique_ptr<loop> make_loop(const loop_options& options) {
     return std::make_unique<loop>(options);

@@ -60,12 +60,16 @@ conformance_case::~conformance_case() {
 }
 
 void conformance_case::serve(const listen_options& options, const std::string& query) {
-  listener_ = listen(*loop_, environment_->listen_url() + query, options).value();
+  listen_options adapted = options;
+  adapted.connection.shared_receives = environment_->shares_receives();
+  listener_ = listen(*loop_, environment_->listen_url() + query, adapted).value();
 }
 
 result<connection> conformance_case::dial(const connect_options& options,
                                           const std::string& query) {
-  return run(connect(*loop_, listener_.address() + query, options));
+  connect_options adapted = options;
+  adapted.connection.shared_receives = environment_->shares_receives();
+  return run(connect(*loop_, listener_.address() + query, adapted));
 }
 
 conformance_case::ends conformance_case::dial_and_accept(const connect_options& options,

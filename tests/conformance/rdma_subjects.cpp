@@ -14,14 +14,15 @@ namespace {
 
 class rdma_device final : public environment {
  public:
-  rdma_device(test_device device, std::string scheme)
-      : device_(std::move(device)), scheme_(std::move(scheme)) {}
+  rdma_device(test_device device, std::string scheme, bool sharing)
+      : device_(std::move(device)), scheme_(std::move(scheme)), sharing_(sharing) {}
 
   std::string listen_url() override {
     const std::string& host = device_.address;
     return scheme_ + "://" + (host.contains(':') ? '[' + host + ']' : host) + ":0";
   }
   std::string scheme() const override { return scheme_; }
+  bool shares_receives() const override { return sharing_; }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return device_.name; }
   bool slow() const override { return true; }
@@ -42,6 +43,7 @@ class rdma_device final : public environment {
 
   test_device device_;
   std::string scheme_;
+  bool sharing_;
 };
 
 TEST(conformance, has_a_device_to_run_on) {
@@ -55,10 +57,13 @@ std::vector<subject> subjects() {
   for (const test_device& device : devices()) {
     std::string name = device.name;
     std::ranges::replace_if(name, [](unsigned char letter) { return !std::isalnum(letter); }, '_');
-    all.push_back({name, [device] { return std::make_unique<rdma_device>(device, "rdma"); }});
-    if (verbs::device::open(device.name).value().is_iwarp()) continue;
-    all.push_back(
-        {"verbs_" + name, [device] { return std::make_unique<rdma_device>(device, "verbs"); }});
+    const auto add = [&](const char* prefix, const char* scheme, bool sharing) {
+      all.push_back(
+          {prefix + name, [=] { return std::make_unique<rdma_device>(device, scheme, sharing); }});
+    };
+    add("", "rdma", false);
+    add("shared_", "rdma", true);
+    if (!verbs::device::open(device.name).value().is_iwarp()) add("verbs_", "verbs", false);
   }
   return all;
 }

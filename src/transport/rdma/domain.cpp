@@ -8,6 +8,7 @@
 #include "memory/buffer_pool.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/pair_link.hpp"
+#include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -122,6 +123,15 @@ result<completion_poller*> domain::find_room(std::uint32_t entries) {
   }
 }
 
+result<std::shared_ptr<shared_receives>> domain::find_shared_receives() {
+  const auto known = shared_receives_.lock();
+  if (known && known->in_service()) known->poller().drain();
+  if (known && known->in_service()) return known->has_room_for_a_link() ? known : nullptr;
+  auto made = shared_receives::create(*this);
+  if (made) shared_receives_ = *made;
+  return made;
+}
+
 void domain::completions_ready() noexcept {
   for (;;) {
     const auto event = channel_.next_event();
@@ -157,6 +167,10 @@ void domain::on_async_event(const verbs::async_event& event) {
         known.for_each_occupant([&](occupant& taker) { taker.on_async_event(event); });
       }
       return;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      if (const auto shared = shared_receives_.lock()) shared->on_async_event(event);
+      return;
     // A port may come back in time. If it does not, the links' probes fail them, and name the port.
     case IBV_EVENT_PORT_ERR: port_down_ = event.port; return;
     case IBV_EVENT_PORT_ACTIVE:
@@ -170,9 +184,7 @@ void domain::on_async_event(const verbs::async_event& event) {
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
     case IBV_EVENT_SM_CHANGE:
-    case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
     case IBV_EVENT_CLIENT_REREGISTER:
     case IBV_EVENT_GID_CHANGE:
     default: return;

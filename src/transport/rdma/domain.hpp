@@ -12,6 +12,13 @@
 namespace rdmio::detail {
 
 class pair_link;
+class shared_receives;
+
+/// A pool's block as the one part of a receive.
+inline ibv_sge whole_of(const block& buffer) noexcept {
+  return {reinterpret_cast<std::uintptr_t>(buffer.data),
+          static_cast<std::uint32_t>(capacity_of(buffer)), buffer.key};
+}
 
 /// What one loop has for one RDMA device: a pool, completion queues, and the links that their
 /// owners have let go of. It goes a second or two after its last link, and takes the device's
@@ -33,6 +40,9 @@ class domain final : private card_observer {
 
   /// A completion queue with room for that many more entries.
   result<completion_poller*> find_room(std::uint32_t entries);
+  /// The shared receive queue, ready to be joined. Null if the card has none, or it has no room for
+  /// another link. It delivers completions, so do not call it from inside a delivery.
+  result<std::shared_ptr<shared_receives>> find_shared_receives();
   /// Keeps a link until it has wound down and deletes itself.
   void adopt(pair_link& orphan) noexcept;
 
@@ -63,6 +73,7 @@ class domain final : private card_observer {
   verbs::completion_channel channel_;
   std::list<completion_poller> pollers_;
   list<pair_link> orphans_;
+  std::weak_ptr<shared_receives> shared_receives_;
   watch completion_watch_;
   watch async_watch_;
   int hungry_links_ = 0;

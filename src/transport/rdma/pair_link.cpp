@@ -8,6 +8,7 @@
 #include "base/ip_address.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/domain.hpp"
+#include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -64,11 +65,15 @@ result<pair_link::new_pair> pair_link::create_pair(const lifeline& line, pair_sh
 
   const auto poller = domain_.find_room(shape.send_depth + shape.receive_depth);
   if (!poller) return failure(poller.error());
+  const shared_receives* const shared = shape.shared;
   const auto create = [&] {
-    const verbs::queue_pair_options options{.send_completions = &(*poller)->queue(),
-                                            .send_depth = shape.send_depth,
-                                            .receive_depth = shape.receive_depth,
-                                            .inline_size = wanted_inline_size};
+    const verbs::queue_pair_options options{
+        .send_completions = &(*poller)->queue(),
+        .receive_completions = shared != nullptr ? &shared->poller().queue() : nullptr,
+        .shared_receives = shared != nullptr ? &shared->queue() : nullptr,
+        .send_depth = shape.send_depth,
+        .receive_depth = shape.receive_depth,
+        .inline_size = wanted_inline_size};
     return id ? verbs::queue_pair::create(id, device.domain(), options)
               : verbs::queue_pair::create(device.domain(), options);
   };
@@ -215,6 +220,7 @@ void pair_link::wind_down_in(duration delay) noexcept {
 
 void pair_link::wind_down() noexcept {
   if (still_connecting()) return wind_down_in(100ms);
+  if (const duration left = time_to_settle(); left > duration::zero()) return wind_down_in(left);
   release_hardware();
   if (!list_hook<pair_link>::linked() || reaper_.linked()) return;
   reaper_.next = continuation::to<&pair_link::delete_self>(this);
@@ -232,6 +238,15 @@ void pair_link::release_hardware() noexcept {
   timer_.stop();
   if (!parts_) return;
   forget_hardware();
+  hang_up();
+  parts_.reset();
+  std::exchange(poller_, nullptr)->vacate(seat_);
+}
+
+void pair_link::hang_up() noexcept {
+  if (std::exchange(hung_up_, true)) return;
+  lingering_ = false;
+  lifeline_watch_.stop();
   const lifeline& line = parts_->line;
   // Closing would not reach the peer while a forked child holds the descriptor.
   if (line.socket) ::shutdown(line.socket.get(), SHUT_RDWR);
@@ -239,8 +254,6 @@ void pair_link::release_hardware() noexcept {
   // whatever these two say.
   if (line.cm.id && started_) static_cast<void>(line.cm.id.disconnect());
   if (parts_.use_count() == 1 && parts_->pair) static_cast<void>(parts_->pair.to_error());
-  parts_.reset();
-  std::exchange(poller_, nullptr)->vacate(seat_);
 }
 
 }  // namespace rdmio::detail

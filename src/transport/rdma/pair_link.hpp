@@ -14,6 +14,7 @@
 namespace rdmio::detail {
 
 class domain;
+class shared_receives;
 
 /// An id with a channel of its own, so that the two can move to another thread together.
 struct cm_endpoint {
@@ -78,6 +79,8 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
     /// How far the send depth may be lowered if the card cannot make that much.
     std::uint32_t least_send_depth;
     std::uint32_t receive_depth;
+    /// Takes the place of the pair's own receive queue, whose depth must then be 0.
+    const shared_receives* shared = nullptr;
   };
 
   struct new_pair {
@@ -92,12 +95,15 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   result<new_pair> create_pair(const lifeline& line, pair_shape shape);
   /// Keeps the parts, and takes a seat at the completion queue. See `completion_poller::seat`.
   void install(std::shared_ptr<pair_parts> parts, const new_pair& made, rdma_link* direct);
+  /// Tells the peer, and has the card flush the queue pair. Only the first call counts.
+  void hang_up() noexcept;
+  /// Asked before the queue pair is destroyed in good time, until it answers zero.
+  virtual duration time_to_settle() noexcept { return {}; }
   /// Destroys the queue pair. The most derived destructor must call it.
   void release_hardware() noexcept;
   /// For when users' memory must be safe before the loop gets to that: fails the link and flushes
-  /// its requests, and then, once no memory window holds it, destroys the queue pair alone.
+  /// its requests.
   void stop_pair() noexcept;
-  void destroy_pair() noexcept { parts_->pair = {}; }
   /// Called by `release_hardware`, once, while the parts still exist.
   virtual void forget_hardware() noexcept = 0;
   virtual void on_established() noexcept {}
@@ -144,6 +150,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   std::shared_ptr<pair_parts> parts_;
   watch lifeline_watch_;
   bool peer_hung_up_ = false;
+  bool hung_up_ = false;
   operation_node reaper_;
 };
 

@@ -31,6 +31,13 @@ class rdma_link final : public pair_link {
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
 
+  // For a shared receive queue.
+  /// `buffer` is null if the link had no receive there.
+  void on_shared_receive(block_ptr buffer, const ibv_wc& done) noexcept;
+  void on_last_shared_receive() noexcept;
+  /// Asks the peer to use up its credits.
+  void ask_for_drain() noexcept;
+
  private:
   friend card_path;
 
@@ -64,7 +71,12 @@ class rdma_link final : public pair_link {
   void send_bare_packets() noexcept;
 
   void on_failed() noexcept override { packet_start_ = nullptr; }
+  void drain_input() noexcept override;
   void disconnect() noexcept override;
+  duration time_to_settle() noexcept override;
+  /// After `stop_pair`, once no memory window holds it: destroys the queue pair alone.
+  void destroy_pair() noexcept;
+  void retire_receives() noexcept;
   void forget_hardware() noexcept override;
 
   void on_probe_answered() noexcept;
@@ -97,6 +109,9 @@ class rdma_link final : public pair_link {
   bool probing_ = false;
   /// A probe that was out before the link closed says nothing about later packets.
   bool probe_again_ = false;
+  /// On a shared queue: by when the stopped queue pair has completed all that it will.
+  std::optional<time_point> settled_by_;
+  bool settled_ = false;
 };
 
 }  // namespace rdmio::detail

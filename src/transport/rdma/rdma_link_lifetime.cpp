@@ -18,6 +18,10 @@ constexpr int fifths_to_death = 3;
 /// Ticks also take back the buffers of an idle link, however long `peer_timeout` is.
 constexpr duration longest_tick = 2s;
 
+/// How long a stopped queue pair gets to complete its shared receives. iWARP does not say when it
+/// has.
+constexpr duration longest_settling = 100ms;
+
 int ticks_per_fifth(duration peer_timeout) noexcept {
   return static_cast<int>((peer_timeout / 5 + longest_tick - 1ns) / longest_tick);
 }
@@ -54,20 +58,25 @@ result<void> rdma_link::prepare(lifeline& line, const link_settings& settings) {
             .probe_address = device.probe_target().address,
             .probe_key = device.probe_target().key};
 
+  auto shared = settings.shared_receives ? domain_.find_shared_receives() : nullptr;
+  if (!shared) return failure(shared.error());
   auto made = create_pair(
       line,
       {.send_depth = std::min(std::max(settings.queue_depth, least_send_depth), most_requests),
        .least_send_depth = least_send_depth,
-       .receive_depth = receive_depth});
+       .receive_depth = *shared ? 0 : receive_depth,
+       .shared = shared->get()});
   if (!made) return failure(made.error());
   auto whole = std::make_shared<hardware>(std::move(line), std::move(made->pair),
                                           made->shape.send_depth - probe_slots, receive_depth,
                                           offer_.large_class);
   hardware_ = whole.get();
   install(std::move(whole), *made, this);
-  if (auto started = hardware_->sends.start(domain_, hardware_->pair, seat_); !started)
-    return started;
-  return hardware_->receives.start(domain_, hardware_->pair, seat_);
+  const verbs::queue_pair& pair = hardware_->pair;
+  auto receiving = *shared ? hardware_->receives.start(domain_, *shared, *this, pair.number())
+                           : hardware_->receives.start(domain_, pair, seat_);
+  if (!receiving) return receiving;
+  return hardware_->sends.start(domain_, pair, seat_);
 }
 
 void rdma_link::start(const rdma_offer& peer, bool connected) {
@@ -78,6 +87,45 @@ void rdma_link::start(const rdma_offer& peer, bool connected) {
   started_ = heard_ = true;
   may_speak_ = connected;
   tick_later();
+}
+
+// A shared receive queue
+
+void rdma_link::on_shared_receive(block_ptr buffer, const ibv_wc& done) noexcept {
+  if (!buffer) return on_violation("sent a packet without a credit");
+  hardware_->receives.oldest() = std::move(buffer);
+  on_completion({seat_, work_kind::receive}, done);
+}
+
+void rdma_link::on_last_shared_receive() noexcept {
+  // Soft-RoCE says it many times over, and it may be about an earlier pair with this number.
+  if (settled_by_ == time_point() || hardware_->pair.state() != IBV_QPS_ERR) return;
+  settled_by_ = time_point();
+  if (closed()) linger(duration::zero());
+}
+
+/// Destroying the queue pair may purge its completions, so they are awaited and taken first.
+duration rdma_link::time_to_settle() noexcept {
+  if (hardware_ == nullptr || hardware_->receives.shared() == nullptr || !started_) return {};
+  hang_up();
+  const time_point now = loop().now();
+  if (!settled_by_) settled_by_ = now + longest_settling;
+  if (now < *settled_by_) return *settled_by_ - now;
+  drain_input();
+  settled_ = true;
+  return {};
+}
+
+void rdma_link::drain_input() noexcept {
+  if (hardware_ != nullptr && hardware_->receives.shared() != nullptr)
+    hardware_->receives.shared()->poller().drain();
+  pair_link::drain_input();
+}
+
+void rdma_link::ask_for_drain() noexcept {
+  if (!usable() || !started_) return;
+  flags_to_send_ |= packet_header::wants_drain;
+  flush_later();
 }
 
 // Liveness
@@ -106,10 +154,7 @@ void rdma_link::tick() noexcept {
 }
 
 void rdma_link::give_back_memory() noexcept {
-  if (hardware_->receives.review()) {
-    flags_to_send_ |= packet_header::wants_drain;
-    flush_later();
-  }
+  if (hardware_->receives.review()) ask_for_drain();
   if (packet_ && !packet_has_frames() && domain_.pool().is_stray(*packet_)) {
     hardware_->sends.give_back(std::move(packet_));
     cursor_ = limit_ = packet_start_ = nullptr;
@@ -143,9 +188,22 @@ void rdma_link::disconnect() noexcept {
   if (lingering_ && !probing_) probe();
 }
 
+void rdma_link::destroy_pair() noexcept {
+  // A shared queue knows its links by a number that the card may now give out again.
+  retire_receives();
+  hardware_->pair = {};
+}
+
+void rdma_link::retire_receives() noexcept {
+  // Even a settled queue pair keeps the receive that it was filling, on Soft-RoCE.
+  const std::uint32_t most_lost = !started_ ? 0 : settled_ ? 1 : most_receives;
+  hardware_->receives.retire(most_lost);
+}
+
 void rdma_link::forget_hardware() noexcept {
   packet_.reset();
-  std::exchange(hardware_, nullptr)->receives.retire();
+  retire_receives();
+  hardware_ = nullptr;
 }
 
 }  // namespace rdmio::detail

@@ -32,6 +32,22 @@ result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, s
   return post(pair, false);
 }
 
+result<void> receive_queue::start(domain& home, std::shared_ptr<shared_receives> shared,
+                                  rdma_link& link, std::uint32_t pair_number) {
+  home_ = &home;
+  large_class_ = small_class;
+  shared_ = std::move(shared);
+  share_ = &shared_->join(link, pair_number);
+  tail_ = least_receives;
+  return post_shared(false);
+}
+
+void receive_queue::retire(std::uint32_t most_lost) noexcept {
+  set_hungry(false);
+  if (const auto* const leaving = std::exchange(share_, nullptr))
+    shared_->leave(*leaving, std::min(most_lost, leaving->promised));
+}
+
 void receive_queue::note_hunger() noexcept {
   asked_lately_ = true;
   set_hungry(large_class_ != small_class);
@@ -52,7 +68,7 @@ bool receive_queue::review() noexcept {
 }
 
 bool receive_queue::has_strays() const noexcept {
-  for (std::uint32_t i = head_; i != tail_; ++i) {
+  for (std::uint32_t i = head_; !shared_ && i != tail_; ++i) {
     if (home_->pool().is_stray(*ring_[i & mask_])) return true;
   }
   return false;
@@ -62,6 +78,8 @@ result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
   if (hungry_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
   for (std::uint32_t i = posted_; rehoming_ && i != tail_; ++i)
     home_->pool().rehome(ring_[i & mask_]);
+  if (shared_) [[unlikely]]
+    return post_shared(true);
   return post(pair, true);
 }
 
@@ -81,6 +99,7 @@ void receive_queue::resize() noexcept {
   while (!growing && unposted() > 0 && size() > ceiling_) {
     const block_ptr dropped = std::move(ring_[--tail_ & mask_]);
     if (dropped->size_class != small_class) --large_count_;
+    if (shared_) shared_->narrow(*share_);
   }
   for (std::uint32_t i = posted_; i != tail_; ++i) choose_size(ring_[i & mask_]);
   if (growing) grow();
@@ -116,7 +135,7 @@ void receive_queue::grow() noexcept {
     if (!added && large && large_count_ == 0) {
       added = home_->pool().take_spare(small_class);
     }
-    if (!added) return;
+    if (!added || (shared_ && !shared_->widen(*share_))) return;
     large_count_ += added->size_class != small_class ? 1 : 0;
     ring_[tail_++ & mask_] = std::move(added);
   }
@@ -128,8 +147,7 @@ result<void> receive_queue::post(const verbs::queue_pair& pair, bool as_credit) 
   while (const std::uint32_t count = std::min(unposted(), longest_chain)) {
     for (std::uint32_t i = 0; i < count; ++i) {
       const block& buffer = *ring_[posted_++ & mask_];
-      parts[i] = {reinterpret_cast<std::uintptr_t>(buffer.data),
-                  static_cast<std::uint32_t>(capacity_of(buffer)), buffer.key};
+      parts[i] = whole_of(buffer);
       requests[i] = {work_id_, requests.data() + i + 1, &parts[i], 1};
       if (as_credit) credits_.posted(buffer.size_class != small_class);
     }
@@ -137,6 +155,16 @@ result<void> receive_queue::post(const verbs::queue_pair& pair, bool as_credit) 
     if (auto posted = pair.post_receive(requests.front()); !posted) return posted;
   }
   return {};
+}
+
+result<void> receive_queue::post_shared(bool as_credit) noexcept {
+  result<void> promised;
+  while (promised && unposted() > 0) {
+    promised = shared_->promise(*share_, std::move(ring_[posted_++ & mask_]));
+    if (as_credit) credits_.posted(false);
+  }
+  const auto posted = shared_->post();
+  return promised ? posted : promised;
 }
 
 }  // namespace rdmio::detail

@@ -6,19 +6,30 @@
 
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/domain.hpp"
+#include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
 
 /// A link's receive buffers, which follow demand: a few small ones while it is idle, some more
 /// while packets keep coming, and more still or large ones while the peer asks for them.
+///
+/// On a shared queue all are small, and the queue has those that are posted: their places here are
+/// empty until a completion fills the oldest.
 class receive_queue {
  public:
   receive_queue(std::uint32_t depth, std::uint8_t large_class);
 
   /// Posts the receives that every connection starts with.
   result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
-  /// Stops counting as hungry. Call it before the domain goes.
-  void retire() noexcept { set_hungry(false); }
+  /// The same on a shared queue.
+  result<void> start(domain& home, std::shared_ptr<shared_receives> shared, rdma_link& link,
+                     std::uint32_t pair_number);
+  /// Call it before the domain goes. The queue pair may take up to `most_lost` shared receives with
+  /// it, as far as it has any.
+  void retire(std::uint32_t most_lost) noexcept;
+
+  /// Null if the queue pair has receives of its own, and once retired.
+  shared_receives* shared() const noexcept { return share_ != nullptr ? shared_.get() : nullptr; }
 
   receive_credits& credits() noexcept { return credits_; }
 
@@ -52,6 +63,7 @@ class receive_queue {
   std::size_t most_large() const noexcept;
   bool may_add_large() const noexcept { return hungry_ && large_count_ < most_large(); }
   result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
+  result<void> post_shared(bool as_credit) noexcept;
 
   /// From `head_` to `posted_` the card has them, oldest first; from there to `tail_` they wait.
   std::vector<block_ptr> ring_;
@@ -64,6 +76,8 @@ class receive_queue {
   std::uint32_t data_packets_ = 0;
   receive_credits credits_;
 
+  std::shared_ptr<shared_receives> shared_;
+  shared_receives::member* share_ = nullptr;
   domain* home_ = nullptr;
   std::uint64_t work_id_ = 0;
   std::uint32_t depth_;
