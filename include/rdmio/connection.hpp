@@ -53,9 +53,10 @@ class connection {
   /// other is borrowed. A send that is cancelled delivers nothing, and the connection stays usable.
   ///
   /// The peer fetches a part of `zero_copy_threshold` or more for itself, if it lies in a `buffer`
-  /// or `memory` (on shm: a buffer from `allocate`). Such a send completes once the peer's loop has
-  /// done so. From the moment that it may, cancelling only gives it `grace_period` to succeed, and
-  /// then aborts the connection.
+  /// or `memory` (on shm: a buffer from `allocate`). A message may have 8 such parts and 1,536
+  /// other bytes; more are all copied. Such a send completes once the peer's loop has done so. From
+  /// the moment that it may, cancelling only gives it `grace_period` to succeed, and then aborts
+  /// the connection.
   template <detail::payload... Parts>
     requires(sizeof...(Parts) > 0)
   auto send(Parts&&... parts) {
@@ -116,12 +117,12 @@ class connection {
 
   // One-sided operations. A card serves them even while the owner's process is stopped; otherwise
   // the owner's loop does. They pass messages that wait for the peer's window. No message passes a
-  // write or an atomic, but anything may pass a read or an atomic that has not completed.
+  // write, but anything may pass a read or an atomic that has not completed.
   //
   // One that is outside the window or its rights is refused whole, and the connection stays usable.
-  // One that fails later has failed the connection, and no later message is seen. If one is
-  // cancelled after it has begun, it may take effect; it completes once its buffer is safe,
-  // aborting the connection after `grace_period` if need be.
+  // One that fails later has failed the connection, and no later message is seen. Cancelling a
+  // write that has not begun also fails the sends behind it. One that has begun may take effect; it
+  // completes once its buffer is safe, aborting the connection after `grace_period` if need be.
 
   /// Lets this connection's peer reach `bytes`, until the window is revoked or destroyed. Yields
   /// `result<window>`.

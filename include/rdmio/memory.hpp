@@ -42,6 +42,10 @@ void share(block& held) noexcept;
 region* region_of(const block& held) noexcept;
 
 template <class T>
+concept memory_owner = std::same_as<T, buffer> || std::same_as<T, shared_buffer> ||
+                       std::same_as<T, memory> || std::same_as<T, message>;
+
+template <class T>
 concept plain_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
                       std::ranges::borrowed_range<T> && !char_array<T> &&
                       std::is_trivially_copyable_v<std::ranges::range_value_t<T>>;
@@ -61,6 +65,10 @@ class memory_view {
       : part_{
             const_cast<std::byte*>(whole.bytes_.data()), whole.size(),
             whole.size() >= detail::least_zero_copy ? detail::region_of(*whole.block_) : nullptr} {}
+
+  /// It would outlive its bytes.
+  template <detail::memory_owner Owner>
+  memory_view(const Owner&&) = delete;
 
   /// Ordinary memory, such as a span or a vector. A card has to register it anew for each use.
   template <detail::plain_range Range>
@@ -91,7 +99,8 @@ class memory_view {
 /// one-sided operations use without a copy. It holds whatever it held last.
 ///
 /// It is valid on every loop and device, and may be destroyed on any thread, even after its loop.
-/// From 4 KiB up it starts on a page boundary, as `O_DIRECT` needs.
+/// From 4 KiB up it starts on a page boundary, as `O_DIRECT` needs. A forked child must not touch
+/// its bytes, which it may not have.
 class buffer {
  public:
   buffer() = default;
@@ -100,9 +109,10 @@ class buffer {
         part_(std::exchange(other.part_, {})),
         capacity_(std::exchange(other.capacity_, 0)) {}
   buffer& operator=(buffer&& other) noexcept {
-    std::swap(block_, other.block_);
-    std::swap(part_, other.part_);
-    std::swap(capacity_, other.capacity_);
+    buffer taken(std::move(other));
+    std::swap(block_, taken.block_);
+    std::swap(part_, taken.part_);
+    std::swap(capacity_, taken.capacity_);
     return *this;
   }
   ~buffer() {
@@ -137,8 +147,8 @@ class buffer {
   std::size_t capacity_ = 0;
 };
 
-/// A `buffer` that no longer changes, for sending to many peers. Copies share the bytes, and may be
-/// on different threads.
+/// A `buffer` that no longer changes, for sending to many peers: each send keeps a share. Copies
+/// share the bytes, and may be on different threads.
 class shared_buffer {
  public:
   shared_buffer() = default;
@@ -185,8 +195,8 @@ class memory {
   memory(memory&& other) noexcept
       : region_(std::move(other.region_)), part_(std::exchange(other.part_, {})) {}
   memory& operator=(memory&& other) noexcept {
-    std::swap(region_, other.region_);
-    std::swap(part_, other.part_);
+    region_ = std::move(other.region_);
+    part_ = std::exchange(other.part_, {});
     return *this;
   }
   ~memory() = default;
@@ -239,14 +249,14 @@ inline memory_part part_of(const memory_view& viewed) noexcept {
 
 /// The types that know where their bytes are registered.
 template <class T, class Bare = std::remove_cvref_t<T>>
-concept registered =
-    std::same_as<Bare, buffer> || std::same_as<Bare, shared_buffer> || std::same_as<Bare, memory> ||
-    std::same_as<Bare, memory_view> || std::same_as<Bare, message>;
+concept registered = memory_owner<Bare> || std::same_as<Bare, memory_view>;
 
-/// What a send keeps of a part: the object itself if it was moved in and owns bytes, else a view.
+/// What a send keeps of a part: the object itself if it was moved in and owns bytes, or if it can
+/// be shared; else a view.
 template <class T>
 using kept = std::conditional_t<
-    std::is_lvalue_reference_v<T> || c_string<T> || std::ranges::borrowed_range<T>,
+    (std::is_lvalue_reference_v<T> && !std::same_as<std::remove_cvref_t<T>, shared_buffer>) ||
+        c_string<T> || std::ranges::borrowed_range<T>,
     std::conditional_t<registered<T>, memory_view, byte_view>, std::remove_cvref_t<T>>;
 
 template <payload T>

@@ -25,8 +25,9 @@ class message {
   message(message&& other) noexcept
       : block_(std::exchange(other.block_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
   message& operator=(message&& other) noexcept {
-    std::swap(block_, other.block_);
-    std::swap(bytes_, other.bytes_);
+    message taken(std::move(other));
+    std::swap(block_, taken.block_);
+    std::swap(bytes_, taken.bytes_);
     return *this;
   }
   ~message() {

@@ -62,9 +62,9 @@ struct connection_options {
   unsigned retry_count = 6;
   /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
   unsigned read_depth = 16;
-  /// RDMA: whether the card may serve atomics on this end's windows. They are atomic only among
-  /// those through that card. If not, the loop serves them, and they are atomic with all other
-  /// peers' and with `std::atomic_ref` too.
+  /// RDMA: whether the card serves atomics on this end's windows, if both ends' cards can. They are
+  /// then atomic only among themselves. Otherwise, and always with `auto://`, the loop serves them,
+  /// and they are atomic with `std::atomic_ref` too.
   bool card_atomics = true;
   /// RDMA: receive through one queue with the loop's other connections that ask for it, in packets
   /// of 2 KiB. Only for trusted peers: one that breaks flow control can fail the others. Where the

@@ -4,7 +4,7 @@ target_sources(rdmio PRIVATE
   message_queue.cpp path_choice.cpp reassembly_budget.cpp receiver.cpp sender.cpp settings.cpp)
 
 target_sources(rdmio PRIVATE
-  exposed_windows.cpp fetcher.cpp lender.cpp one_sided.cpp peer_windows.cpp requester.cpp
+  atomic_claim.cpp exposed_windows.cpp fetcher.cpp lender.cpp one_sided.cpp peer_windows.cpp requester.cpp
   responder.cpp transfer_codec.cpp user_transfer.cpp window.cpp)
 
 target_sources(rdmio PRIVATE census.cpp prometheus_text.cpp)

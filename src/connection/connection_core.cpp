@@ -29,8 +29,9 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
               std::min(settings.max_message_size, peer.max_message_size)),
       receiver_(*this, control_, stats_, settings.window, sender_.max_message_size()),
       card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
-      tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
-              settings.card_atomics},
+      tuning_{
+          settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
+          settings.card_atomics && peer.card_atomics && card_ != nullptr && card_->has_atomics()},
       greeting_(peer.greeting),
       description_(link_->description()) {
   description_.transport.reason = std::move(why_this_path);
@@ -257,11 +258,14 @@ void connection_core::start_closing() {
   receiver_.discard();
   // A peer that is closing too must know to stay for our last messages.
   if (receiver_.peer_ended()) confirm();
+  if (transfers_ && !transfers_->requests.idle()) sender_.hold_behind(awaiting_transfers_);
   sender_.end();
   continue_closing();
 }
 
 void connection_core::continue_closing() {
+  if (awaiting_transfers_.linked() && transfers_->requests.idle())
+    sender_.lift(awaiting_transfers_);
   if (!is_open() || !closing_ || !sender_.end_confirmed() ||
       (peer_closing_ && !receiver_.peer_ended()))
     return;
@@ -319,7 +323,7 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
   // First, since what follows gives users their buffers back.
-  if (link_->direct() != nullptr) link_->direct()->cut();
+  if (link_->direct() != nullptr) link_->direct()->cut(orderly);
   sender_.stop(cause, orderly);
   if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);

@@ -20,6 +20,7 @@ struct connection_tuning {
   duration close_timeout;
   duration grace_period;
   std::size_t zero_copy_threshold;
+  /// Both cards can, and this end allows it.
   bool card_atomics;
 };
 
@@ -122,6 +123,8 @@ class connection_core final : public link_events, public list_hook<census>, priv
   bool leaving_ = false;
   connection_tuning tuning_;
   timer close_timer_;
+  /// Holds the `end` frame back, on which the peer is likely to close its windows.
+  request awaiting_transfers_{nullptr, request::kind::barrier};
   request_queue awaiting_close_;
   /// Set once it has ended: success if that was in good order.
   std::optional<result<void>> outcome_;

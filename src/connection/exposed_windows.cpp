@@ -46,15 +46,21 @@ result<void> exposed_windows::vet(const expose_request& added) const {
   return {};
 }
 
-bool exposed_windows::card_serves_atomics() const noexcept {
-  return core_.card() != nullptr && core_.card()->has_atomics() && core_.tuning().card_atomics;
+result<void> exposed_windows::claim_atomics(window_state& added) {
+  if (!grants(added.allowed, rights::atomic)) return {};
+  const bool by_card = core_.tuning().card_atomics;
+  auto claim = atomic_claim::make(added.bytes, by_card ? core_.description().transport.device : "");
+  if (!claim) return failure(in_context("cannot expose", claim.error()));
+  added.atomics = std::move(*claim);
+  return added.atomics.by_card() && !test_window_ ? add_test_window() : result<void>();
 }
 
 result<void> exposed_windows::enqueue(window_state& added) {
+  if (auto claimed = claim_atomics(added); !claimed) return claimed;
   if (direct_path* const card = core_.card()) {
     // The loop serves what the card must not.
     const rights by_card =
-        card_serves_atomics() ? added.allowed : added.allowed & rights::read_write;
+        added.atomics.by_card() ? added.allowed : added.allowed & rights::read_write;
     if (by_card != rights::none) {
       auto prepared = card->prepare(added.bytes, by_card);
       if (!prepared) return failure(in_context("cannot expose", prepared.error()));
@@ -73,19 +79,19 @@ result<void> exposed_windows::enqueue(window_state& added) {
   return {};
 }
 
-void exposed_windows::add_test_window() {
+result<void> exposed_windows::add_test_window() {
   test_window_ = std::make_unique<window_state>();
   test_window_->id = test_window_id;
   test_window_->bytes = part_of(std::span(&test_word_, 1));
   test_window_->allowed = rights::atomic;
-  // Without it, the peer has this loop serve its atomics.
-  static_cast<void>(enqueue(*test_window_));
+  auto queued = enqueue(*test_window_);
+  if (!queued) test_window_.reset();
+  return queued;
 }
 
 void exposed_windows::submit(expose_request& added) {
   if (const auto sound = vet(added); !sound) return void(added.refuse(sound.error()));
-  if (grants(added.allowed, rights::atomic) && card_serves_atomics() && !test_window_)
-    add_test_window();
+
   if (next_id_ == 0) next_id_ = first_window_id();
   auto made = std::make_unique<window_state>();
   made->id = next_id_++;
@@ -126,9 +132,12 @@ bool exposed_windows::announce(window_state& queued) noexcept {
   if (queued.on_card) core_.card()->expose(*queued.on_card);
   // That post may have lost the link.
   if (out.room() < size) return false;
-  window_notice{queued.id, queued.bytes.size,
-                queued.on_card ? queued.on_card->place : remote_place{}, queued.allowed,
-                card_serves_atomics()}
+  window_notice{queued.id,
+                queued.bytes.size,
+                queued.on_card ? queued.on_card->place : remote_place{},
+                queued.allowed,
+                queued.atomics.by_card(),
+                queued.bytes.on_device}
       .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
   out.commit(size);
   queued.reached = window_stage::opening;
@@ -202,6 +211,7 @@ void exposed_windows::forget(window_state& offered) noexcept {
   offered.unlink();
   offered.deadline.stop();
   offered.on_card.reset();
+  offered.atomics = {};
   windows_.erase(offered.id);
   while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "connection/atomic_claim.hpp"
 #include "connection/transfer_codec.hpp"
 
 namespace rdmio::detail {
@@ -25,6 +26,7 @@ struct window_state : list_hook<window_state> {
   memory_part bytes;
   rights allowed = rights::none;
   std::unique_ptr<exposure> on_card;
+  atomic_claim atomics;
   /// Until it is open.
   expose_request* creator = nullptr;
   list<revoke_request, operation_node> revokers;
@@ -66,8 +68,9 @@ class exposed_windows {
  private:
   result<void> vet(const expose_request& added) const;
   result<void> enqueue(window_state& added);
-  void add_test_window();
-  bool card_serves_atomics() const noexcept;
+  result<void> claim_atomics(window_state& added);
+  result<void> add_test_window();
+
   bool announce(window_state& queued) noexcept;
   void settle(window_state& offered) noexcept;
   void on_settled(window_state& offered) noexcept;

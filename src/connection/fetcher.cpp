@@ -127,7 +127,7 @@ void fetcher::fetch(parcel& offered, const memory_part& into) {
     job.set_range({0, 0, piece.size});
     const auto ready = path->prepare(job);
     job.direct = ready.has_value();
-    if (!ready && !std::exchange(offered.copied, true)) core_.note_fallback(ready.error());
+    if (!ready) core_.note_fallback(ready.error());
     core_.transfers().requests.add(job);
     filled += piece.gap + piece.size;
   }
@@ -137,6 +137,7 @@ void fetcher::fetch(parcel& offered, const memory_part& into) {
 void fetcher::piece_job::on_done() noexcept {
   unlink();
   registration.reset();
+  owner->copied |= !direct;
   if (--owner->unfinished == 0) owner->home->hand_on();
 }
 
@@ -150,6 +151,7 @@ void fetcher::hand_on() noexcept {
     input_.serve();
   }
   input_.update_fast_path();
+  if (grace_.running()) end_grace_if_served();
   if (!empty()) plan();
   core_.continue_closing();
 }
@@ -173,15 +175,19 @@ bool fetcher::fills(const receive_request& asking) const noexcept {
   return false;
 }
 
-bool fetcher::hurry(const receive_request& asking) noexcept {
-  for (const auto* later = &asking; later != nullptr; later = input_.pending_.after(*later)) {
-    for (parcel* each = parcels_.first(); each != nullptr; each = parcels_.after(*each)) {
-      if (each->borrower != later) continue;
-      core_.start_grace(each->grace);
-      return true;
-    }
-  }
-  return false;
+bool fetcher::hurry(receive_request& asking) noexcept {
+  const receive_request* later = &asking;
+  while (later != nullptr && !fills(*later)) later = input_.pending_.after(*later);
+  if (later == nullptr) return false;
+  asking.hurried = true;
+  core_.start_grace(grace_);
+  return true;
+}
+
+void fetcher::end_grace_if_served() noexcept {
+  const receive_request* each = input_.pending_.first();
+  while (each != nullptr && !each->hurried) each = input_.pending_.after(*each);
+  if (each == nullptr) grace_.stop();
 }
 
 void fetcher::stop() noexcept {
@@ -189,6 +195,7 @@ void fetcher::stop() noexcept {
   count_ = 0;
   behind_.clear();
   patience_.stop();
+  grace_.stop();
   hand_on_later_.unlink();
 }
 

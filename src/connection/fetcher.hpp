@@ -32,7 +32,7 @@ class fetcher {
   bool fills(const receive_request& asking) const noexcept;
   /// If this receive or a later one is being filled, none of them can give up its place: starts the
   /// grace period and returns true.
-  bool hurry(const receive_request& asking) noexcept;
+  bool hurry(receive_request& asking) noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
 
@@ -59,7 +59,6 @@ class fetcher {
     /// Where it goes. Neither is set if it is discarded.
     block_ptr storage;
     receive_request* borrower = nullptr;
-    timer grace;
 
     /// The messages between it and the next offer.
     std::size_t followers = 0;
@@ -71,6 +70,7 @@ class fetcher {
   bool start(parcel& offered, receive_request* asking);
   void fetch(parcel& offered, const memory_part& into);
   void stop_waiting() noexcept;
+  void end_grace_if_served() noexcept;
   void hand_on() noexcept;
   bool hand_on(parcel& whole) noexcept;
 
@@ -82,6 +82,7 @@ class fetcher {
   std::uint64_t offers_ = 0;
   message_queue behind_;
   timer patience_;
+  timer grace_;
   operation_node hand_on_later_;
 };
 

@@ -11,7 +11,7 @@ constexpr std::string_view magic = "RDMO";
 /// A later peer speaks the lower of both versions, so any version from 1 up will do.
 constexpr std::uint16_t version = 1;
 constexpr std::uint16_t hello_fields_size = 20;
-constexpr std::uint32_t features = 0;
+constexpr std::uint32_t card_atomics_feature = 1;
 
 /// The wire's numbers for transports are their places here.
 constexpr std::array wire_kinds{transport_kind::shm, transport_kind::rdma, transport_kind::tcp};
@@ -31,7 +31,7 @@ std::vector<std::byte> encode(const hello& said) {
       .put(hello_fields_size)
       .put(static_cast<std::uint32_t>(said.max_message_size))
       .put(static_cast<std::uint32_t>(said.window))
-      .put(features)
+      .put(said.card_atomics ? card_atomics_feature : 0)
       .put_text(said.greeting)
       .take();
 }
@@ -43,6 +43,7 @@ result<hello> decode_hello(byte_view bytes) {
   hello said;
   said.max_message_size = fields.get<std::uint32_t>();
   said.window = fields.get<std::uint32_t>();
+  said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
   if (fields_size < hello_fields_size || fields_size > bytes.size() ||
       bytes.size() - fields_size > max_greeting_size || said.max_message_size == 0 ||
       said.max_message_size > largest_message_limit || said.window < smallest_window ||

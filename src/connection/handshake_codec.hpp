@@ -19,6 +19,8 @@ struct hello {
   std::size_t max_message_size = 0;
   std::size_t window = 0;
   std::string greeting;
+  /// Whether this end's card can post atomics.
+  bool card_atomics = false;
 
   bool operator==(const hello&) const = default;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <map>
 
 #include "connection/transfer_codec.hpp"
 #include "transport/link.hpp"
@@ -34,7 +34,8 @@ class peer_windows {
 
  private:
   link& link_;
-  std::unordered_map<std::uint64_t, peer_window> windows_;
+  /// Not hashed, since the peer chooses the ids.
+  std::map<std::uint64_t, peer_window> windows_;
   list<peer_window> releasable_;
 };
 

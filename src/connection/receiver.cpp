@@ -240,7 +240,8 @@ void receiver::prepare_for(receive_request& asking) noexcept {
   if (fetching()) return offers_->plan();
   const bool has_memory = asking.what == receive_kind::message_into;
   if (incoming_.reached == stage::announced) {
-    if (has_memory) return grant();
+    // A card does not fetch into ordinary memory.
+    if (has_memory && (asking.home_region != nullptr || core_.card() == nullptr)) return grant();
     claim_.make(loop_, incoming_.size, continuation::to<&receiver::grant>(this));
   } else if (incoming_.reached == stage::assembling && has_memory &&
              incoming_.borrower == nullptr) {

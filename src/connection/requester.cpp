@@ -1,14 +1,24 @@
 #include "connection/requester.hpp"
 
+#include "base/failure.hpp"
 #include "connection/connection_core.hpp"
 
 namespace rdmio::detail {
+
+namespace {
+
+error broken_atomics() {
+  return {errc::unsupported,
+          "this card's atomics give wrong results (set card_atomics=false at the window's owner)"};
+}
+
+}  // namespace
 
 void requester::add(transfer_job& job) noexcept {
   const bool first = queue_.empty();
   queue_.push_back(job);
   if (first) pump();
-  if (!job.issued && job.what != transfer_kind::read) core_.output().hold_behind(job.barrier);
+  if (!job.issued && job.what == transfer_kind::write) core_.output().hold_behind(job.barrier);
 }
 
 void requester::pump() noexcept {
@@ -26,17 +36,42 @@ void requester::truncate(transfer_job& job) noexcept {
   job.ranges = {};
   mark_issued(job);
   // Not now: the jobs behind it may be about to be cancelled with it.
-  pump_later_.next = continuation::to<&requester::pump>(this);
+  pump_soon();
+}
+
+void requester::pump_soon() noexcept {
+  pump_later_.next = {[](void* self) {
+                        auto& due = *static_cast<requester*>(self);
+                        due.fatal_ ? due.core_.fail(*due.fatal_) : due.pump();
+                      },
+                      this};
   if (!pump_later_.linked()) core_.loop()->make_ready(pump_later_);
+}
+
+void requester::give_up_on_card(transfer_job& job, const error& cause) noexcept {
+  if (job.card_only) {
+    // From the loop, since whoever called may still be using the connection.
+    fatal_ = cause;
+    return pump_soon();
+  }
+  job.direct = false;
+  core_.note_fallback(cause);
 }
 
 bool requester::issue(transfer_job& job) noexcept {
   if (job.direct && job.is_atomic() && job.id != test_window_id) {
+    if (atomics_ == atomics_state::broken) give_up_on_card(job, broken_atomics());
     if (atomics_ == atomics_state::testing) return false;
-    job.direct = atomics_ != atomics_state::broken;
   }
   // The card would pass a write that the peer's loop has yet to carry out.
-  if (job.direct) return framed_writes_ == 0 && core_.carrier().direct()->issue(job);
+  if (fatal_ || (job.direct && framed_writes_ > 0)) return false;
+  if (job.direct) {
+    const auto all = core_.carrier().direct()->issue(job);
+    job.card_has_touched = job.started;
+    if (all) return *all;
+    give_up_on_card(job, all.error());
+    if (fatal_) return false;
+  }
   return job.what == transfer_kind::write ? frame_write(job) : frame_requests(job);
 }
 
@@ -110,19 +145,24 @@ bool requester::on_answer(byte_view bytes) noexcept {
 
 // Some cards give an atomic's result in the wrong byte order, and some add wrongly.
 
-void requester::test_atomics(const peer_window& target) {
+result<void> requester::test_atomics(const peer_window* target) {
+  if (atomics_ == atomics_state::broken) return failure(broken_atomics());
+  if (atomics_ != atomics_state::untested) return {};
+  if (target == nullptr || !core_.card()->has_atomics())
+    return failure(protocol_violation("offered its card's atomics to an end that cannot use them"));
   tests_ = std::make_unique<std::array<atomics_test, 2>>();
   for (atomics_test& test : *tests_) {
     test.tester = this;
     test.what = transfer_kind::fetch_add;
     test.operand = 1;
-    test.remote = target.place;
+    test.remote = target->place;
     test.direct = true;
     test.set_range({0, 0, sizeof test_word});
-    atomics_ = core_.card()->prepare(test) ? atomics_state::testing : atomics_state::broken;
-    if (atomics_ == atomics_state::broken) return;
+    if (auto ready = core_.card()->prepare(test); !ready) return ready;
   }
+  atomics_ = atomics_state::testing;
   for (atomics_test& test : *tests_) add(test);
+  return {};
 }
 
 void requester::atomics_test::on_done() noexcept {

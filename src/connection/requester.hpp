@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
 #include "connection/peer_windows.hpp"
 
@@ -27,8 +28,11 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   std::uint64_t id = 0;
   std::uint64_t base = 0;
   bool of_offer = false;
-  /// Whether it takes the direct path.
+  /// Whether the rest of it takes the direct path, and whether any of it has.
   bool direct = false;
+  bool card_has_touched = false;
+  /// Whether frames cannot take over when the direct path refuses it.
+  bool card_only = false;
   /// Keeps later messages from passing a write that has to wait.
   request barrier{nullptr, request::kind::barrier};
 };
@@ -42,8 +46,8 @@ class requester {
   /// Completes nothing before it returns.
   void add(transfer_job& job) noexcept;
   /// Has the card's atomics tried on the peer's test window, before it issues any later job.
-  void test_atomics(const peer_window& target);
-  bool atomics_tested() const noexcept { return atomics_ != atomics_state::untested; }
+  /// It does so once, and fails if they are known to be of no use.
+  result<void> test_atomics(const peer_window* target);
   /// Issues no more of a job that is waiting or half issued.
   void truncate(transfer_job& job) noexcept;
   /// What an atomic job has found, in the host's byte order.
@@ -71,6 +75,8 @@ class requester {
   };
 
   bool issue(transfer_job& job) noexcept;
+  void give_up_on_card(transfer_job& job, const error& cause) noexcept;
+  void pump_soon() noexcept;
   bool frame_write(transfer_job& job) noexcept;
   bool frame_requests(transfer_job& job) noexcept;
   void expect(transfer_job& job, std::size_t local_offset, std::size_t size);
@@ -85,6 +91,7 @@ class requester {
   atomics_state atomics_ = atomics_state::untested;
   std::unique_ptr<std::array<atomics_test, 2>> tests_;
   operation_node pump_later_;
+  std::optional<error> fatal_;
 };
 
 }  // namespace rdmio::detail

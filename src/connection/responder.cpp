@@ -74,7 +74,7 @@ result<void> responder::add(const answer& due) {
 
 result<void> responder::pump() noexcept {
   link& out = core_.carrier();
-  while (!due_.empty()) {
+  while (!due_.empty() && answered_ < bytes_per_turn) {
     answer& next = due_.front();
     const bool read = next.type == frame_type::read;
     std::size_t size = read ? next.asked.operand : next.type == frame_type::write ? 0 : 8;
@@ -94,8 +94,18 @@ result<void> responder::pump() noexcept {
     }
     out.commit(frame_size(size));
     if (!read || next.asked.operand == 0) due_.pop_front();
+    answered_ += size;
+  }
+  if (answered_ >= bytes_per_turn && !next_turn_.linked()) {
+    next_turn_.next = continuation::to<&responder::go_on>(this);
+    core_.loop()->make_ready(next_turn_);
   }
   return {};
+}
+
+void responder::go_on() noexcept {
+  answered_ = 0;
+  if (const auto pumped = pump(); !pumped) core_.fail(pumped.error());
 }
 
 }  // namespace rdmio::detail

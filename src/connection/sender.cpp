@@ -115,6 +115,15 @@ void sender::hold_behind(request& barrier) noexcept {
   fast_path_limit_ = 0;
 }
 
+void sender::drop_behind(request& barrier, errc why) noexcept {
+  for (request* next = queue_.after(barrier); next != nullptr;) {
+    request& entry = *std::exchange(next, queue_.after(*next));
+    if (!carries_bytes(entry)) continue;
+    queued_bytes_ -= entry.number;
+    entry.fail(link_.loop(), {why, "the send was dropped with a cancelled write before it"});
+  }
+}
+
 void sender::lift(request& barrier) noexcept {
   barrier.unlink();
   pump_soon();

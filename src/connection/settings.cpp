@@ -143,6 +143,11 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   return link;
 }
 
+/// With auto://, peers on several transports may share a word.
+void keep_atomics_together(link_settings& link, url_scheme scheme) noexcept {
+  if (scheme == url_scheme::automatic) link.card_atomics = false;
+}
+
 result<void> check_greeting(std::string_view greeting) {
   if (greeting.size() <= max_greeting_size) return {};
   return failure(errc::too_large, "the greeting has " + format_size(greeting.size()) +
@@ -167,6 +172,7 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
   reader.time("timeout", settings.timeout, 1ms);
   reader.read("retry", settings.retry, parse_switch);
   if (const auto read = reader.finish(); !read) return failure(read.error());
+  keep_atomics_together(settings.link, server->scheme);
   return settings;
 }
 
@@ -185,6 +191,7 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
   reader.count("backlog", settings.backlog, 1, UINT16_MAX);
   reader.time("handshake_timeout", settings.handshake_timeout, 1ms);
   if (const auto read = reader.finish(); !read) return failure(read.error());
+  keep_atomics_together(settings.link, address->scheme);
   return settings;
 }
 

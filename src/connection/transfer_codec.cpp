@@ -22,7 +22,8 @@ void window_notice::encode(std::byte* to) const noexcept {
   store(to + 8, size);
   store(to + 16, place.address);
   store(to + 24, place.key);
-  store<std::uint32_t>(to + 28, static_cast<std::uint8_t>(allowed) | (card_atomics ? 1U << 8 : 0));
+  store<std::uint32_t>(to + 28, static_cast<std::uint8_t>(allowed) | (card_atomics ? 1U << 8 : 0) |
+                                    (card_only ? 2U << 8 : 0));
 }
 
 std::optional<window_notice> window_notice::decode(byte_view payload) noexcept {
@@ -31,7 +32,8 @@ std::optional<window_notice> window_notice::decode(byte_view payload) noexcept {
                              load<std::uint64_t>(&fields[8]),
                              {load<std::uint64_t>(&fields[16]), load<std::uint32_t>(&fields[24])},
                              static_cast<rights>(fields[28]),
-                             (load<std::uint8_t>(&fields[29]) & 1) != 0};
+                             (load<std::uint8_t>(&fields[29]) & 1) != 0,
+                             (load<std::uint8_t>(&fields[29]) & 2) != 0};
   const bool sound = payload.size() == wire_size && notice.size > 0 &&
                      grants(all_rights, notice.allowed) &&
                      fits_within(notice.place.address, notice.size, UINT64_MAX);

@@ -30,6 +30,8 @@ struct window_notice {
   rights allowed = rights::none;
   /// Whether the owner's card serves atomics.
   bool card_atomics = false;
+  /// Whether the owner's loop cannot reach the bytes.
+  bool card_only = false;
 
   void encode(std::byte* to) const noexcept;
   static std::optional<window_notice> decode(byte_view payload) noexcept;

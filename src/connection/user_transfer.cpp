@@ -95,6 +95,7 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
   base = window_access::offset(order.remote);
   remote = {target.place.address + base, target.place.key};
   direct = owner.card() != nullptr;
+  card_only = target.card_only || local.on_device || is_atomic();
   set_range(order.single);
   if (order.batched) ranges = order.batch;
 }
@@ -108,18 +109,12 @@ void user_transfer::submit(connection_core& owner, transfer_request& added) {
 
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
-  if (job->is_atomic()) {
-    job->choose_atomic_path();
-  } else {
-    job->touched = job->local.slice(named->first, named->end - named->first);
-  }
-  if (const auto ready = job->direct ? owner.card()->prepare(*job) : result<void>(); !ready) {
-    if (job->local.on_device) {
-      return void(added.refuse(
-          refuse_order(added.order, ready.error().kind(), ready.error().message()).error()));
-    }
-    job->direct = false;
-    owner.note_fallback(ready.error());
+  if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
+  auto ready = job->is_atomic() ? job->choose_atomic_path() : result<void>();
+  if (ready && job->direct) ready = owner.card()->prepare(*job);
+  if (!ready) {
+    return void(added.refuse(
+        refuse_order(added.order, ready.error().kind(), ready.error().message()).error()));
   }
   ++target->users;
   added.waiting = true;
@@ -127,11 +122,10 @@ void user_transfer::submit(connection_core& owner, transfer_request& added) {
   parts.requests.add(*added.job);
 }
 
-void user_transfer::choose_atomic_path() {
+result<void> user_transfer::choose_atomic_path() {
+  direct = direct && target_.card_atomics;
   one_sided& parts = core_.transfers();
-  const peer_window* const test = parts.theirs.find(test_window_id);
-  direct = direct && target_.card_atomics && core_.card()->has_atomics() && test != nullptr;
-  if (direct && !parts.requests.atomics_tested()) parts.requests.test_atomics(*test);
+  return direct ? parts.requests.test_atomics(parts.theirs.find(test_window_id)) : result<void>();
 }
 
 void user_transfer::withdraw(errc why) noexcept {
@@ -139,10 +133,11 @@ void user_transfer::withdraw(errc why) noexcept {
   const bool must_go_on = started && !issued && what == transfer_kind::write;
   if (!issued && !must_go_on) {
     cancelled_ = why;
+    if (barrier.linked()) core_.output().drop_behind(barrier, why);
     core_.transfers().requests.truncate(*this);
     if (in_flight == 0) return on_done();
   }
-  if (must_go_on || (direct && !is_atomic())) return core_.start_grace(grace_);
+  if (must_go_on || (card_has_touched && !is_atomic())) return core_.start_grace(grace_);
   std::exchange(request_, nullptr)->fail(*core_.loop(), why);
   local.data = nullptr;
 }

@@ -19,7 +19,7 @@ class user_transfer final : public transfer_job, public recycled {
  private:
   void on_done() noexcept override;
   void on_failed(const error& cause) noexcept override;
-  void choose_atomic_path();
+  result<void> choose_atomic_path();
   void count() const noexcept;
 
   connection_core& core_;

@@ -1,5 +1,7 @@
 #include "memory/buffer_pool.hpp"
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
@@ -92,16 +94,19 @@ result<void> buffer_pool::grow(std::size_t block_size, list<chunk>& shelf) {
   const std::size_t usual = std::bit_floor(std::min(cap_, locked_share::budget()) / 16);
   const std::size_t least = round_up(block_size, page_size());
   std::size_t size = std::max(least, std::min(usual, huge_page_size));
-  if (bytes_ + size > cap_) free_empty_chunks(true);
+  // The seal that keeps a peer from writing to an arena also forbids freeing its pages, so those
+  // are used again before new ones.
+  if (arena_ || bytes_ + size > cap_) free_empty_chunks(true);
   if (bytes_ + size > cap_) size = least;
-  if (bytes_ + size > cap_) {
+  const std::span<std::byte> gap = arena_ ? gap_in_arena(size) : std::span<std::byte>();
+  if (bytes_ + size > cap_ || (arena_ && gap.empty())) {
     return failure(errc::would_block, "cannot allocate " + format_size(block_size) +
                                           " more: the loop's buffer_limit of " + format_size(cap_) +
                                           " is in use (raise it, or wait with `acquire`)");
   }
   auto own = arena_ ? pages() : pages::allocate(size, node_);
   if (!own) return failure(own.error());
-  const std::span bytes = arena_ ? arena_->memory.bytes().subspan(bytes_, size) : own->bytes();
+  const std::span bytes = arena_ ? gap : own->bytes();
   chunk& added =
       chunks_.emplace_back(std::move(*own), bytes, arena_ ? arena_->serial : 0, block_size);
   added.shelf = &shelf;
@@ -116,6 +121,20 @@ result<void> buffer_pool::grow(std::size_t block_size, list<chunk>& shelf) {
   bytes_ += size;
   if (!arena_ && !trim_timer_.running())
     trim_timer_.start(*loop_, chunk_trim_interval, continuation::to<&buffer_pool::trim>(this));
+  return {};
+}
+
+/// The first that is long enough, or none.
+std::span<std::byte> buffer_pool::gap_in_arena(std::size_t size) {
+  std::vector<memory_part> taken;
+  for (chunk& each : chunks_) taken.push_back(each.area.whole());
+  std::byte* start = arena_->memory.bytes().data();
+  taken.push_back({start + cap_});
+  std::ranges::sort(taken, {}, &memory_part::data);
+  for (const memory_part& next : taken) {
+    if (static_cast<std::size_t>(next.data - start) >= size) return {start, size};
+    start = next.data + next.size;
+  }
   return {};
 }
 
@@ -135,12 +154,10 @@ void buffer_pool::recycle(block& returned) noexcept {
 }
 
 void buffer_pool::free_empty_chunks(bool even_if_used_lately) noexcept {
-  // The seal that keeps the peer from writing to an arena also forbids freeing its pages.
-  if (arena_) return;
   chunks_.remove_if([&](chunk& candidate) {
     const bool spared = std::exchange(candidate.used_lately, false) && !even_if_used_lately;
     if (candidate.in_use > 0 || spared) return false;
-    bytes_ -= candidate.memory.bytes().size();
+    bytes_ -= candidate.area.whole().size;
     return true;
   });
 }

@@ -73,6 +73,7 @@ class buffer_pool final : public block_pool {
 
   result<buffer> make_buffer(std::size_t size);
   result<void> grow(std::size_t block_size, list<chunk>& shelf);
+  std::span<std::byte> gap_in_arena(std::size_t size);
   void push(chunk_block& freed) noexcept;
   void count(loop_stats& total) const noexcept override;
   void recycle(block& returned) noexcept override;

@@ -56,7 +56,11 @@ result<registration_ptr> registrar::whole(region& home) {
   }
   const memory_part bytes = home.whole();
   auto share = home.kind().pooled ? spare_share(bytes.size) : std::nullopt;
-  if (home.kind().pooled && !share) return failure(locked_share::refusal(bytes.size));
+  if (home.kind().pooled && !share) {
+    // So that there is room the next time.
+    drop_bases();
+    return failure(locked_share::refusal(bytes.size));
+  }
   // Without the lock, since pinning gigabytes takes long and other loops use this device too.
   auto made = make(bytes, local_access(bytes) | (may_bind(home) ? unsigned{IBV_ACCESS_MW_BIND} : 0),
                    std::move(share));
@@ -83,6 +87,7 @@ result<registration_ptr> registrar::window_base(const memory_part& bytes) {
              kept.bytes.size == bytes.size && kept.bytes.writable == bytes.writable;
     });
     if (known != bases_.end()) {
+      known->used_lately = true;
       bases_.splice(bases_.begin(), bases_, known);
       return known->made;
     }
@@ -99,6 +104,11 @@ result<registration_ptr> registrar::window_base(const memory_part& bytes) {
 bool registrar::drop_bases() noexcept {
   const std::scoped_lock lock(mutex_);
   return !std::exchange(bases_, {}).empty();
+}
+
+void registrar::trim() noexcept {
+  const std::scoped_lock lock(mutex_);
+  bases_.remove_if([](base& kept) { return !std::exchange(kept.used_lately, false); });
 }
 
 void registrar::forget(const region& gone) noexcept {

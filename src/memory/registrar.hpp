@@ -45,12 +45,15 @@ class registrar : public std::enable_shared_from_this<registrar> {
   /// Just these bytes, to bind memory windows to. The latest few of regions are kept.
   result<registration_ptr> window_base(const memory_part& bytes);
 
+  /// Drops the window bases that have not been used since the last call.
+  void trim() noexcept;
   void forget(const region& gone) noexcept;
 
  private:
   struct base {
     memory_part bytes;
     registration_ptr made;
+    bool used_lately = true;
   };
 
   result<registration_ptr> make(const memory_part& bytes, unsigned access,

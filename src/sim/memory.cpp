@@ -86,6 +86,7 @@ const char* binding_fault(const queue_pair& qp, std::uint32_t key, const window_
   if (window->region != nullptr) return "the window is still bound";
   if (number_in(key) != window->number) return "only the low 8 bits of a window's key may change";
   if (binding.length == 0) return "the range is empty";
+  if (binding.length > std::uint64_t{1} << 31) return "the range is longer than 2 GiB";
   unsigned needed = IBV_ACCESS_MW_BIND;
   if ((binding.access & remote_changes) != 0) needed |= IBV_ACCESS_LOCAL_WRITE;
   return region_fault(*region, qp.pd, binding.address, binding.length, needed);

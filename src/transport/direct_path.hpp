@@ -77,6 +77,10 @@ struct direct_job {
   // For the path.
   std::shared_ptr<const void> registration;
   std::uint32_t local_key = 0;
+  /// Whether it is registered a run of bytes at a time, and which of `local` the key is for then.
+  bool piecewise = false;
+  std::size_t keyed_start = 0;
+  std::size_t keyed_end = SIZE_MAX;
 
  protected:
   ~direct_job() = default;
@@ -103,13 +107,14 @@ class direct_path {
   virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) = 0;
   virtual void expose(exposure& /*prepared*/) noexcept {}
 
-  /// Registers the job's memory.
+  /// Fails if the job cannot take this path at all.
   virtual result<void> prepare(direct_job& job) = 0;
-  /// Issues what it can. True if that was all of it, else "not now". It completes nothing.
-  virtual bool issue(direct_job& job) noexcept = 0;
+  /// Issues what it can. True if that was all of it, else "not now". It completes nothing, and
+  /// fails if it cannot register the rest.
+  virtual result<bool> issue(direct_job& job) noexcept = 0;
 
   /// The connection has ended. After this nothing touches a job's bytes or exposed ones.
-  virtual void cut() noexcept = 0;
+  virtual void cut(bool orderly) noexcept = 0;
 
  protected:
   ~direct_path() = default;

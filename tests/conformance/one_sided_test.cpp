@@ -189,6 +189,55 @@ TEST_P(windows, a_message_is_seen_after_the_data_of_earlier_writes) {
   EXPECT_OK(run(client_.close()));
 }
 
+TEST_P(windows, a_message_is_dropped_with_the_cancelled_write_before_it) {
+  open(narrow());
+  buffer owned = blank(bulk_size());
+  const offer shared = share(owned, rights::write);
+  const buffer source = filled(pattern(owned.size()));
+  const auto ranges = reversing(owned.size() / kib, kib);
+  auto first = start(client_.write(source, shared.remote, ranges));
+  auto second = start(client_.write(source, shared.remote));
+  auto notice = start(client_.send("both are written"));
+  second.cancel();
+  EXPECT_FAILS(second.wait(), errc::cancelled);
+  EXPECT_FAILS(notice.wait(), errc::cancelled, "cancelled write");
+  EXPECT_OK(first.wait());
+  EXPECT_TRUE(works(client_, server_));
+}
+
+TEST_P(windows, close_lets_reads_finish_before_the_peer_hears_of_it) {
+  open(narrow());
+  buffer owned = filled(pattern(bulk_size()));
+  const offer shared = share(owned, rights::read);
+  buffer back = blank(owned.size());
+  const auto ranges = reversing(owned.size() / kib, kib);
+  auto reading = start(client_.read(back, shared.remote, ranges));
+  auto closing = start(client_.close());
+  EXPECT_FAILS(run(server_.receive()), errc::end_of_stream);
+  EXPECT_OK(run(server_.close()));
+  EXPECT_OK(reading.wait());
+  EXPECT_OK(closing.wait());
+}
+
+TEST_P(windows, a_card_and_a_loop_never_serve_atomics_on_the_same_word) {
+  open();
+  auto by_loop = dial_and_accept({}, "?card_atomics=false");
+  std::array<std::uint64_t, 1> word{};
+  offer first = share(word, rights::atomic);
+  const std::uint64_t requests = client_.stats().work_requests - client_.stats().packets_sent;
+  ASSERT_OK(run(client_.fetch_add(first.remote, 0, 1)));
+  const bool by_card =
+      on_rdma() && client_.stats().work_requests - client_.stats().packets_sent > requests;
+  EXPECT_EQ(run(by_loop.client.expose(word, rights::atomic)).has_value(), !by_card);
+
+  ASSERT_OK(run(first.local.revoke()));
+  const offer second = share(by_loop.client, by_loop.server, word, rights::atomic);
+  const offer third = share(word, rights::atomic);
+  const connection_stats before = client_.stats();
+  EXPECT_EQ(run(client_.fetch_add(third.remote, 0, 1)).value(), 1);
+  EXPECT_GT(client_.stats().packets_sent, before.packets_sent) << "the loop has not served it";
+}
+
 TEST_P(windows, operations_pass_messages_that_wait_for_the_window) {
   open(narrow());
   buffer owned = filled(pattern(100));

@@ -110,6 +110,16 @@ TEST_P(zero_copy, parts_are_gathered_around_the_fetched_ones) {
   EXPECT_EQ(client_.stats().copy_fallbacks, fetches() ? 1 : 0);
 }
 
+TEST_P(zero_copy, a_send_keeps_a_share_of_a_shared_buffer) {
+  open(narrow());
+  {
+    const shared_buffer shared(lendable(large, 1));
+    start(client_.send(shared));
+  }
+  const buffer next = lendable(large, 2);
+  EXPECT_TRUE(is_pattern(next_text(server_), large, 1));
+}
+
 TEST_P(zero_copy, any_buffer_pin_or_message_can_be_sent_and_a_card_fetches_them_all) {
   open();
   const std::string own = pattern(large, 1);

@@ -151,6 +151,8 @@ struct receive_request : waiting_node<message> {
   kind what;
   /// Whether `into` is memory that the processor may not write.
   bool unusable = false;
+  /// Whether it has been cancelled, and could not stop.
+  bool hurried = false;
   connection_core* connection;
   std::span<std::byte> into;
   region* home_region = nullptr;

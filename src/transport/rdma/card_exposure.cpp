@@ -10,6 +10,8 @@ namespace {
 
 /// Making one takes a call into the card's firmware, and binding one only a work request.
 constexpr std::size_t most_spare_windows = 32;
+/// mlx5 refuses to bind more.
+constexpr std::size_t largest_memory_window = std::size_t{1} << 31;
 
 unsigned access_for(rights allowed) noexcept {
   const auto flag = [allowed](rights one, unsigned bit) {
@@ -46,7 +48,7 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes, r
   const card& device = link_.domain_.device();
   auto made = std::make_unique<card_exposure>(*this, bytes, access_for(allowed));
   // No window can be bound to a dma-buf, or to pages that cannot be written.
-  if (device.has_windows() && !bytes.on_device) {
+  if (device.has_windows() && !bytes.on_device && bytes.size <= largest_memory_window) {
     made->base = device.registrations().window_base(bytes).value_or(nullptr);
     if (made->base) made->window = take_window();
   }

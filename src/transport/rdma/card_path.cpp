@@ -32,43 +32,80 @@ result<void> card_path::prepare(direct_job& job) {
     return {};
   }
   const auto needs_no_key = [&](const transfer& range) { return is_inline(job, range.size); };
-  return std::ranges::all_of(job.ranges, needs_no_key) ? result<void>() : register_local(job);
+  if (std::ranges::all_of(job.ranges, needs_no_key)) return {};
+  // On iWARP the answer to a READ is a remote write, for which the peer learns a key. That must
+  // open nothing but the bytes that are being read into.
+  const bool exposed =
+      job.what == transfer_kind::read && link_.domain_.device().device().is_iwarp();
+  if (job.local.on_device) {
+    // Now, so that a driver without dma-bufs refuses the operation and not the connection.
+    if (auto usable = use_whole_region(job); !usable) return usable;
+  }
+  job.piecewise = exposed || !(job.local.home != nullptr ? use_whole_region(job)
+                                                         : register_exactly(job, job.touched));
+  if (job.piecewise) job.keyed_end = 0;
+  return {};
 }
 
-result<void> card_path::register_local(direct_job& job) {
-  const card& device = link_.domain_.device();
-  const bool reads = job.what == transfer_kind::read;
-  // On iWARP the answer to a READ is a remote write, for which the peer learns a key.
-  const bool exposed = reads && device.device().is_iwarp();
-  if (region* const home = exposed ? nullptr : job.local.home) {
-    if (home->serial() != known_region_) {
-      if (const auto all = device.registrations().whole(*home)) {
-        known_region_ = home->serial();
-        known_key_ = (*all)->memory.local_key();
-      }
-    }
-    job.local_key = known_key_;
-    if (home->serial() == known_region_) return {};
+result<void> card_path::use_whole_region(direct_job& job) {
+  region& home = *job.local.home;
+  if (home.serial() != known_region_) {
+    const auto all = link_.domain_.device().registrations().whole(home);
+    if (!all) return failure(all.error());
+    known_region_ = home.serial();
+    known_key_ = (*all)->memory.local_key();
   }
-  const unsigned access = exposed ? IBV_ACCESS_REMOTE_WRITE : reads ? IBV_ACCESS_LOCAL_WRITE : 0;
-  auto exact = device.registrations().exactly(job.touched, access);
+  job.local_key = known_key_;
+  return {};
+}
+
+result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
+  const card& device = link_.domain_.device();
+  const unsigned access = job.what != transfer_kind::read ? 0
+                          : device.device().is_iwarp()    ? IBV_ACCESS_REMOTE_WRITE
+                                                          : IBV_ACCESS_LOCAL_WRITE;
+  auto exact = device.registrations().exactly(bytes, access);
   if (!exact) return failure(exact.error());
   job.local_key = (*exact)->memory.local_key();
   job.registration = std::move(*exact);
   return {};
 }
 
+/// Makes sure that a piecewise job has a key for its next byte.
+result<void> card_path::register_next_run(direct_job& job) {
+  if (!job.piecewise || job.exhausted()) return {};
+  const std::size_t start = job.ranges.front().local_offset + job.offset;
+  if (start >= job.keyed_start && start < job.keyed_end) return {};
+  job.registration.reset();
+  job.keyed_end = 0;
+  std::size_t end = job.ranges.front().local_offset;
+  for (auto next = job.ranges.begin();
+       next != job.ranges.end() && next->local_offset == end && end < start + largest_piece; ++next)
+    end += next->size;
+  for (std::size_t size = std::min(end - start, largest_piece);; size /= 2) {
+    auto made = register_exactly(job, job.local.slice(start, size));
+    if (made) {
+      job.keyed_start = start;
+      job.keyed_end = start + size;
+    }
+    // What is in flight will give its share of the locked-memory limit back.
+    if (made || made.error() != errc::no_resources || in_flight() > 0 || size <= page_size())
+      return made;
+  }
+}
+
 std::uint32_t card_path::free_slots() const noexcept {
   return link_.hardware_->sends.slots().lendable();
 }
 
-std::uint64_t card_path::take_slot(const posted& entry) {
+std::uint64_t card_path::take_slot(posted entry) {
   send_slots& slots = link_.hardware_->sends.slots();
   if (ring_.empty()) ring_.resize(std::bit_ceil(slots.most_lent()));
   slots.lend();
-  ring_[next_ & (ring_.size() - 1)] = entry;
+
   bytes_in_flight_ += entry.bytes;
   if (entry.job != nullptr) ++entry.job->in_flight;
+  ring_[next_ & (ring_.size() - 1)] = std::move(entry);
   ++link_.stats_.work_requests;
   return work_id{link_.seat_, work_kind::transfer, next_++}.encode();
 }
@@ -97,12 +134,14 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
     part = device.probe_sink();
     return verbs::read_request(take_slot({.job = &job}), part, link_.probe_target_, 0);
   }
+  const std::size_t keyed = job.keyed_end - (job.ranges.front().local_offset + job.offset);
   const transfer piece =
-      job.next_piece(std::min<std::size_t>(largest_piece, link_.largest_transfer_));
+      job.next_piece(std::min<std::size_t>({largest_piece, link_.largest_transfer_, keyed}));
   part = {reinterpret_cast<std::uintptr_t>(job.local.data + piece.local_offset),
           static_cast<std::uint32_t>(piece.size), job.local_key};
   const verbs::remote_address there{job.remote.address + piece.remote_offset, job.remote.key};
-  const std::uint64_t id = take_slot({.job = &job, .bytes = part.length});
+  const std::uint64_t id =
+      take_slot({.job = &job, .bytes = part.length, .registration = job.registration});
   const bool reads = job.what == transfer_kind::read;
   finished = job.exhausted() && (reads || !device.device().is_iwarp());
   if (reads) return verbs::read_request(id, part, there, 0);
@@ -110,11 +149,15 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
                               is_inline(job, piece.size) ? unsigned{IBV_SEND_INLINE} : 0);
 }
 
-bool card_path::issue(direct_job& job) noexcept {
+result<bool> card_path::issue(direct_job& job) noexcept {
   // Soft-iWARP completes out of order, and keeps reading the buffer of an unsignalled WRITE.
   const bool signal_all = link_.domain_.device().device().is_iwarp();
-  const auto has_room = [this] {
-    return link_.usable() && free_slots() > 0 && bytes_in_flight_ < most_bytes_in_flight;
+  result<void> keyed;
+  const auto has_room = [&] {
+    if (!keyed || !link_.usable() || free_slots() == 0 || bytes_in_flight_ >= most_bytes_in_flight)
+      return false;
+    keyed = register_next_run(job);
+    return keyed.has_value();
   };
   std::array<ibv_send_wr, longest_transfer_chain> chain;
   std::array<ibv_sge, longest_transfer_chain> parts;
@@ -135,6 +178,8 @@ bool card_path::issue(direct_job& job) noexcept {
     ++link_.stats_.doorbells;
     link_.check(link_.hardware_->pair.post_send(chain.front()));
   }
+  if (!keyed && in_flight() == 0) return failure(keyed.error());
+  if (finished) job.registration.reset();
   waits_ |= !finished;
   return finished;
 }
@@ -150,13 +195,14 @@ bool card_path::on_completion(std::uint32_t number) noexcept {
   for (std::uint32_t i = in_order ? oldest_ : number; i != number + 1; ++i)
     ring_[i & mask].done = true;
   while (!cut_ && in_flight() > 0 && ring_[oldest_ & mask].done) {
-    const posted entry = ring_[oldest_ & mask];
-    retire(entry, oldest_++);
+    const std::uint32_t oldest = oldest_++;
+    retire(std::move(ring_[oldest & mask]), oldest);
   }
   return answered;
 }
 
-void card_path::retire(const posted& entry, std::uint32_t number) noexcept {
+void card_path::retire(posted entry, std::uint32_t number) noexcept {
+  entry.registration.reset();
   link_.hardware_->sends.slots().take_back();
   bytes_in_flight_ -= entry.bytes;
   if (direct_job* const job = entry.job) {
@@ -182,10 +228,12 @@ void card_path::wake() noexcept {
   link_.events().on_room();
 }
 
-void card_path::cut() noexcept {
+void card_path::cut(bool orderly) noexcept {
   if (std::exchange(cut_, true)) return;
   // One posted request cannot be taken back, and only destroying the queue pair is sure to stop it.
-  const bool card_is_busy = in_flight() > 0;
+  // Nor does Soft-iWARP stop answering a READ when its key goes. A peer that is told of the end in
+  // good order must still get that, though.
+  const bool card_is_busy = in_flight() > 0 || (!orderly && !exposures_.empty());
   if (card_is_busy) link_.stop_pair();
   exposures_.append(awaiting_invalidation_);
   for (card_exposure* each = exposures_.first(); each != nullptr; each = exposures_.after(*each))
@@ -193,6 +241,7 @@ void card_path::cut() noexcept {
   spare_windows_.clear();
   if (card_is_busy) link_.destroy_pair();
   while (!exposures_.empty()) exposures_.pop_front().base.reset();
+  ring_.clear();
   results_.reset();
 }
 

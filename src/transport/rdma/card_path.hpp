@@ -27,8 +27,8 @@ class card_path final : public direct_path {
   result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) override;
   void expose(exposure& prepared) noexcept override;
   result<void> prepare(direct_job& job) override;
-  bool issue(direct_job& job) noexcept override;
-  void cut() noexcept override;
+  result<bool> issue(direct_job& job) noexcept override;
+  void cut(bool orderly) noexcept override;
 
   /// Returns whether the completion shows that the peer's card is there.
   bool on_completion(std::uint32_t number) noexcept;
@@ -49,19 +49,22 @@ class card_path final : public direct_path {
     card_exposure* window = nullptr;
     std::uint32_t bytes = 0;
     bool done = false;
+    std::shared_ptr<const void> registration = nullptr;
   };
 
-  result<void> register_local(direct_job& job);
+  result<void> use_whole_region(direct_job& job);
+  result<void> register_exactly(direct_job& job, const memory_part& bytes);
+  result<void> register_next_run(direct_job& job);
   verbs::memory_window take_window() noexcept;
   bool is_inline(const direct_job& job, std::size_t size) const noexcept;
   std::uint32_t in_flight() const noexcept { return next_ - oldest_; }
   std::uint32_t free_slots() const noexcept;
-  std::uint64_t take_slot(const posted& entry);
+  std::uint64_t take_slot(posted entry);
   ibv_send_wr next_request(direct_job& job, ibv_sge& part, bool& finished);
   ibv_send_wr atomic_request(direct_job& job, ibv_sge& part);
   std::byte* result_slot(std::uint32_t number) const noexcept;
   void post_invalidations() noexcept;
-  void retire(const posted& entry, std::uint32_t number) noexcept;
+  void retire(posted entry, std::uint32_t number) noexcept;
   void wake() noexcept;
 
   rdma_link& link_;

@@ -200,6 +200,7 @@ void domain::fail_all(const error& cause) noexcept {
 
 bool domain::tidy() noexcept {
   pool_->trim();
+  card_->registrations().trim();
   pollers_.remove_if([](const completion_poller& known) { return known.unused(); });
   if (std::exchange(used_lately_, false) || !pollers_.empty() || !orphans_.empty()) return false;
   pool_->deregister();

@@ -57,7 +57,7 @@ result<void> shm_path::prepare(direct_job& job) {
   return failure(errc::no_resources, "the peer's buffers could not be mapped");
 }
 
-bool shm_path::issue(direct_job& job) noexcept {
+result<bool> shm_path::issue(direct_job& job) noexcept {
   job.started = true;
   job.in_flight = 1;
   jobs_.push_back(&job);
@@ -79,7 +79,7 @@ void shm_path::work() noexcept {
   job.piece_done();
 }
 
-void shm_path::cut() noexcept {
+void shm_path::cut(bool /*orderly*/) noexcept {
   jobs_.clear();
   peer_arena_ = {};
   arena_file_.reset();

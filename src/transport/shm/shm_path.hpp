@@ -38,8 +38,8 @@ class shm_path final : public direct_path {
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
   result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) override;
   result<void> prepare(direct_job& job) override;
-  bool issue(direct_job& job) noexcept override;
-  void cut() noexcept override;
+  result<bool> issue(direct_job& job) noexcept override;
+  void cut(bool orderly) noexcept override;
 
   /// Takes the peer's arena. Only the first counts.
   void adopt(const descriptor& file) noexcept;
