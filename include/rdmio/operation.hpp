@@ -118,11 +118,11 @@ class awaitable : public Node {
   /// Starts the operation. The loop calls `callback` with its result, never inside this call.
   template <class Callback>
   void then(Callback callback) && {
-    scheduler& loop = scheduler::choose(self().home());
-    auto node = std::make_unique<callback_node<Derived, Callback>>(loop, std::move(self()),
+    scheduler& chosen = scheduler::choose(self().home());
+    auto node = std::make_unique<callback_node<Derived, Callback>>(chosen, std::move(self()),
                                                                    std::move(callback));
     node->start();
-    loop.adopt(std::move(node));
+    chosen.adopt(std::move(node));
   }
 
   bool await_ready() const noexcept { return false; }
