@@ -38,6 +38,10 @@ bool means_server_is_down(const error& cause) noexcept {
 
 }  // namespace
 
+error unreadable_payload() {
+  return {errc::unsupported, "a dma-buf cannot be a payload (expose it, and send its window)"};
+}
+
 scheduler* rpc_call::home() const noexcept { return client != nullptr ? &client->home() : nullptr; }
 
 bool rpc_call::submit(const start_context& context) {
@@ -225,7 +229,7 @@ inline rpc_call* rpc_client::take_frame(result<message>& frame) {
   const slot found = header.id < slots_.size() ? slots_[header.id] : slot{};
   const bool answer = header.type == rpc_type::reply || header.type == rpc_type::failure;
   if (!answer || found.state != slot_state::called) [[unlikely]] {
-    if (found.state != slot_state::cancelled || !(answer || header.type == rpc_type::released)) {
+    if (found.state != slot_state::cancelled || (!answer && header.type != rpc_type::released)) {
       lose(rpc_violation("sent a message that answers no call"));
     } else if (!answer) {
       free_slot(header.id);

@@ -1,5 +1,7 @@
 #include "rpc/served_call.hpp"
 
+#include <rdmio/detail/rpc_call.hpp>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "loop/timer_queue.hpp"
@@ -108,8 +110,20 @@ inline result<rpc::reply> served_call::take_outcome() noexcept {
 
 void served_call::handler_finished() { answer(take_outcome()); }
 
-inline byte_view served_call::body_of(const rpc::reply& content) noexcept {
+inline byte_view served_call::body_of(const rpc::reply& content) {
   return std::visit([](const auto& body) { return view_of(body); }, content.body_);
+}
+
+memory_view served_call::registered_body_of(const rpc::reply& content) {
+  return std::visit(
+      []<class Body>(const Body& body) -> memory_view {
+        if constexpr (std::same_as<Body, rpc::payload>) {
+          return body.view();
+        } else {
+          return body;
+        }
+      },
+      content.body_);
 }
 
 void served_call::answer(result<rpc::reply>&& outcome) {
@@ -121,6 +135,8 @@ void served_call::answer(result<rpc::reply>&& outcome) {
     return send({id_, rpc_type::released}, {});
   if (!outcome) [[unlikely]]
     return answer_failure(outcome.error());
+  if (const auto* const view = std::get_if<memory_view>(&outcome->body_); view && on_device(*view))
+    return answer_failure(unreadable_payload());
   send({id_, rpc_type::reply}, std::move(*outcome));
 }
 
@@ -158,7 +174,7 @@ void served_call::send(rpc_header header, rpc::reply&& content) {
 
 task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes header,
                                           rpc::reply content) {
-  const auto body = body_of(content);
+  const memory_view body = registered_body_of(content);
   co_return co_await to.send(header, content.head_, body);
 }
 

@@ -38,7 +38,9 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void sent();
   void destroy() noexcept { const std::unique_ptr<served_call> self(this); }
 
-  static byte_view body_of(const rpc::reply& content) noexcept;
+  static byte_view body_of(const rpc::reply& content);
+  /// The same bytes, with what a send needs to know to do without a copy.
+  static memory_view registered_body_of(const rpc::reply& content);
   static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content);
 
   rpc_session& session_;

@@ -1,5 +1,6 @@
 #include <stdexcept>
 
+#include "conformance/memory_fixture.hpp"
 #include "rpc/rpc_case.hpp"
 #include "support/usage.hpp"
 
@@ -28,14 +29,59 @@ TEST_P(rpc_calls, carry_any_size_in_any_number_of_parts) {
   EXPECT_EQ(text_of(call(longest, tail, 1h)), longest + tail);
 }
 
+TEST_P(rpc_calls, move_large_buffers_without_a_copy_both_ways) {
+  constexpr std::size_t size = 200 * kib;
+  start_both();
+  service_->add("swap", [](rpc::request& asked) -> answer {
+    EXPECT_TRUE(asked.body.text() == "key" + pattern(size, 1));
+    co_return rpc::reply("status", holding(asked.peer.allocate(size), pattern(size, 2)));
+  });
+  service_->add("view", [](rpc::request& asked) -> answer { co_return asked.body.view(); });
+  ASSERT_OK(run(caller_->connect()));
+  connection& peer = caller_->underlying();
+  const auto argument = [&] { return holding(peer.allocate(size), pattern(size, 1)); };
+  const buffer borrowed = argument();
+  const std::string expected = "status" + pattern(size, 2);
+
+  EXPECT_TRUE(text_of(start(caller_->call("swap", "key", borrowed))) == expected);
+  EXPECT_TRUE(text_of(start(caller_->call("swap", "key", argument()))) == expected);
+  EXPECT_TRUE(text_of(start(caller_->call("swap", "key", shared_buffer(argument())))) == expected);
+  const std::uint64_t fetched = environment_->kind() == transport_kind::tcp ? 0 : 3;
+  EXPECT_EQ(peer.stats().zero_copy_sends, fetched);
+  EXPECT_EQ(peer.stats().zero_copy_receives, fetched);
+
+  // A card can also fetch a request that is sent back, whether it is moved or borrowed.
+  for (const char* method : {"echo", "view"})
+    EXPECT_TRUE(is_pattern(text_of(start(caller_->call(method, borrowed))), size, 1));
+  EXPECT_EQ(peer.stats().zero_copy_receives,
+            environment_->kind() == transport_kind::rdma ? 5 : fetched);
+  EXPECT_EQ(peer.stats().copy_fallbacks, 0);
+}
+
+TEST_P(rpc_calls, that_are_cancelled_while_being_fetched_leave_the_connection_usable) {
+  start_both({}, "?grace_period=30s");
+  ASSERT_OK(run(caller_->connect()));
+  const buffer argument = holding(caller_->underlying().allocate(200 * kib), pattern(200 * kib));
+  for (int turns = 0; turns < 6; ++turns) {
+    auto called = start(caller_->call("hold", argument));
+    for (int turn = 0; turn < turns; ++turn) loop_->poll();
+    called.cancel();
+    EXPECT_FAILS(called.wait(), errc::cancelled);
+    EXPECT_EQ(text_of(call("echo", "next")), "next");
+  }
+  EXPECT_TRUE(holds(0));
+  EXPECT_GE(caller_->underlying().stats().messages_sent, 13) << "it has connected again";
+}
+
 TEST_P(rpc_calls, are_answered_in_any_order) {
   start_both();
   auto slow = call("hold", "slow");
   std::vector<pending_call> quick;
-  quick.reserve(600);
-  for (std::size_t number = 0; number < 600; ++number)
+  const std::size_t count = scaled(600, 300);
+  quick.reserve(count);
+  for (std::size_t number = 0; number < count; ++number)
     quick.push_back(call("echo", pattern(number * 3, number)));
-  for (std::size_t number = 0; number < 600; ++number)
+  for (std::size_t number = 0; number < count; ++number)
     ASSERT_EQ(text_of(quick[number]), pattern(number * 3, number));
   EXPECT_FALSE(slow.done());
   let_go_ = true;

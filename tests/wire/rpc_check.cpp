@@ -105,7 +105,7 @@ void check_rpc_client(rpc_script& script) {
       script.step(script.next());
     } else if (kind % 16 == 0) {
       dropped.emplace(script.owner);
-    } else if (auto call = client->call("work", std::string(script.next() * 6, 'c'));
+    } else if (auto call = client->call("work", std::string(script.next() * std::size_t{6}, 'c'));
                kind % 4 == 0) {
       dropped->spawn(std::move(call));
     } else {

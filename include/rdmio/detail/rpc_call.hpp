@@ -14,6 +14,15 @@ namespace rdmio::detail {
 
 class rpc_client;
 
+/// Whether a part is in a dma-buf, and so cannot be a payload.
+template <class Part>
+bool on_device(const Part& part) noexcept {
+  if constexpr (registered<Part>) return part_of(part).on_device;
+  return false;
+}
+
+error unreadable_payload();
+
 /// One call, as the client sees it.
 struct rpc_call : waiting_node<rpc::payload> {
   static constexpr std::uint32_t not_sent = ~std::uint32_t{0};
@@ -69,6 +78,8 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
   }
 
   bool start(const start_context& context) {
+    if (std::apply([](const Parts&... part) { return (on_device(part) || ...); }, held_))
+      return this->refuse(unreadable_payload());
     // Only now, because moving a short string moves its bytes.
     views_ = std::apply([](const Parts&... part) { return views{view_of(part)...}; }, held_);
     this->parts = views_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 
 #include <cstddef>
@@ -32,6 +33,8 @@ class payload {
   std::string_view text() const noexcept { return {frame_.text().data() + offset_, size()}; }
   std::size_t size() const noexcept { return frame_.size() - offset_; }
   bool empty() const noexcept { return size() == 0; }
+  /// For sending it on, or writing it to a window, without a copy.
+  memory_view view() const { return memory_view(frame_).view(offset_); }
 
  private:
   friend detail::rpc_client;

@@ -36,11 +36,14 @@ class reply {
  public:
   reply() = default;
 
-  /// Keeps a `payload`, a string or a vector of bytes that is moved in. Copies anything else.
+  /// Keeps a `shared_buffer`, and a `buffer`, `payload`, string or vector of bytes that is moved
+  /// in. Borrows a `memory_view`, whose bytes must outlive the sending: the request's do, and the
+  /// handler's local variables do not. Copies any other text or bytes.
   template <detail::payload Body>
   reply(Body&& body) : body_(hold(std::forward<Body>(body))) {}
 
-  /// The caller gets both as one payload. This puts a few bytes before a large body without a copy.
+  /// The caller gets both as one payload. A head of up to 1,000 bytes leaves a large body
+  /// on the zero-copy path.
   template <detail::payload Body>
   reply(std::string head, Body&& body)
       : head_(std::move(head)), body_(hold(std::forward<Body>(body))) {}
@@ -50,8 +53,11 @@ class reply {
 
   template <class Body>
   static decltype(auto) hold(Body&& body) {
-    if constexpr (std::same_as<Body, payload> || std::same_as<Body, std::string> ||
-                  std::same_as<Body, std::vector<std::byte>>) {
+    using bare = std::remove_cvref_t<Body>;
+    static_assert(!std::same_as<bare, memory>, "reply with its view(), and keep it pinned");
+    if constexpr (std::same_as<bare, memory_view> || std::same_as<bare, shared_buffer> ||
+                  std::same_as<Body, buffer> || std::same_as<Body, payload> ||
+                  std::same_as<Body, std::string> || std::same_as<Body, std::vector<std::byte>>) {
       return std::forward<Body>(body);
     } else {
       const auto bytes = detail::view_of(body);
@@ -60,7 +66,8 @@ class reply {
   }
 
   std::string head_;
-  std::variant<payload, std::string, std::vector<std::byte>> body_;
+  std::variant<memory_view, payload, buffer, shared_buffer, std::string, std::vector<std::byte>>
+      body_;
 };
 
 /// A coroutine that answers one call. An error that it returns or throws reaches the caller.
