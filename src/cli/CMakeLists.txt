@@ -20,4 +20,6 @@ endif()
 # These two run once, and optimising their headers would only slow the build.
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 
+add_subdirectory(doctor)
+
 install(TARGETS rdmio_command)

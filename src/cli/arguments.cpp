@@ -21,6 +21,7 @@ constexpr const char* main_notes = R"(URLs:
   Options go in the query, as in 'rdma://host:7471?device=mlx5_0&peer_timeout=2s'.
 
 Examples:
+  rdmio doctor
   rdmio serve rdma://0.0.0.0:7471
   rdmio ping rdma://storage-7:7471 --size 1M
   rdmio bench latency rdma://storage-7:7471
@@ -31,6 +32,15 @@ Exit status: 0 done, 1 failed, 2 bad usage. `rdmio COMMAND --help` says more.)";
 constexpr const char* devices_notes = R"(Examples:
   rdmio devices
   rdmio devices --json | jq -r '.[].name')";
+
+constexpr const char* doctor_notes =
+    R"(Each finding comes with the command that fixes it. The doctor itself changes nothing. It exits
+with 1 if it finds a problem; a host without an RDMA device only gets a warning.
+
+Examples:
+  rdmio doctor
+  rdmio doctor storage-7:7471
+  rdmio doctor rdma://storage-7:7471 --timeout 2s)";
 
 constexpr const char* serve_notes =
     R"(Any other client has its messages echoed. SIGINT or SIGTERM ends the server.
@@ -133,6 +143,15 @@ void describe(CLI::App& command, devices_settings& settings) {
   command.add_flag("--json", settings.json, "Print a JSON array");
 }
 
+void describe(CLI::App& command, doctor_settings& settings) {
+  command.description("Check this host, and the path to a server")->footer(doctor_notes);
+  const auto read_url = [](const std::string& text) { return result<std::string>(text); };
+  add_value(command, "URL", "", settings.url, read_url,
+            "A server that echoes, such as `rdmio serve`");
+  add_value(command, "--timeout", "TIME", settings.timeout, read_time,
+            "How long to wait for each step (default " + format_duration(settings.timeout) + ")");
+}
+
 void describe(CLI::App& command, serve_settings& settings) {
   command.description("Answer ping and bench")->footer(serve_notes);
   add_url(command, settings.url, "Where to listen; port 0 picks a free port");
@@ -218,11 +237,13 @@ result<action> parse_arguments(int count, const char* const* words) {
 
   action chosen;
   devices_settings devices;
+  doctor_settings doctor;
   serve_settings serve;
   ping_settings ping;
   bench_settings bench;
   pipe_settings pipe;
   add_command(app, "devices", devices, chosen);
+  add_command(app, "doctor", doctor, chosen);
   add_command(app, "serve", serve, chosen);
   add_command(app, "ping", ping, chosen);
   add_command(app, "bench", bench, chosen);

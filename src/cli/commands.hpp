@@ -26,6 +26,11 @@ struct devices_settings {
   bool json = false;
 };
 
+struct doctor_settings {
+  std::optional<std::string> url;
+  duration timeout = std::chrono::seconds(10);
+};
+
 struct serve_settings {
   std::string url;
   placement place;
@@ -60,6 +65,7 @@ struct pipe_settings {
 };
 
 result<void> run(const devices_settings& settings);
+result<void> run(const doctor_settings& settings);
 result<void> run(const serve_settings& settings);
 result<void> run(const ping_settings& settings);
 result<void> run(const bench_settings& settings);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/error.hpp>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -42,5 +44,8 @@ struct device_report {
   std::vector<device_limit> limits;
   std::vector<port_report> ports;
 };
+
+/// Each device that libibverbs lists.
+result<std::vector<device_report>> inspect_devices();
 
 }  // namespace rdmio::cli

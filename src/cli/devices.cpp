@@ -117,7 +117,7 @@ void print_for_people(const device_report& device) {
 
 }  // namespace
 
-result<void> run(const devices_settings& settings) {
+result<std::vector<device_report>> inspect_devices() {
   const auto list = verbs::device_list::query();
   if (!list) return failure(list.error());
 
@@ -128,15 +128,20 @@ result<void> run(const devices_settings& settings) {
     report.name = name;
     if (const auto done = inspect(*list, report); !done) report.problem = done.error().message();
   }
+  return reports;
+}
 
+result<void> run(const devices_settings& settings) {
+  const auto reports = inspect_devices();
+  if (!reports) return failure(reports.error());
   if (settings.json) {
-    say("{}", as_json(reports));
-  } else if (reports.empty()) {
+    say("{}", as_json(*reports));
+  } else if (reports->empty()) {
     say("no RDMA device on this host\n"
         "  shm://, tcp:// and auto:// work without one. To add Soft-RoCE to an interface:\n"
         "  sudo rdma link add rxe0 type rxe netdev eth0");
   } else {
-    for (const device_report& report : reports) print_for_people(report);
+    for (const device_report& report : *reports) print_for_people(report);
   }
   return {};
 }

@@ -26,6 +26,8 @@ target_compile_definitions(command_tests PRIVATE
   RDMIO_VERSION="${PROJECT_VERSION}")
 add_dependencies(command_tests example_broker example_callbacks example_echo_client example_echo_server
                  example_embedding example_rpc example_stream example_threads)
+target_sources(command_tests PRIVATE doctor_test.cpp)
+target_link_libraries(command_tests PRIVATE rdmio_diagnosis)
 add_test(NAME command_tests COMMAND command_tests)
 
 add_executable(command_lab_tests lab_test.cpp)

@@ -46,6 +46,15 @@ TEST(devices, lists_each_with_its_port_and_limits) {
   }
 }
 
+TEST(doctor_on_devices, moves_messages_on_each_and_to_a_server) {
+  ASSERT_FALSE(devices().empty());
+  const server host("auto://" + url_of(devices().front(), "0").substr(std::size("rdma://") - 1));
+  const outcome ended = run(rdmio({"doctor", host.url(), "--timeout", "60"}));
+  for (const test_device& device : devices())
+    EXPECT_TRUE(succeeded(ended, "came back intact over rdma (" + device.name + ')'));
+  EXPECT_TRUE(succeeded(ended, "ok       rdma: "));
+}
+
 // With files and cmp, because pipes and SHA-256 are many times slower in the lab.
 TEST(pipe_on_devices, carries_an_archive_intact) {
   ASSERT_FALSE(endpoints().empty());

@@ -4,7 +4,8 @@ set datafile separator tab
 set multiplot layout words(places), 2
 set logscale xy
 set autoscale xfix
-set xtics ('8 B' 8, '64' 64, '512' 512, '4 KiB' 2**12, '32' 2**15, '256' 2**18, '2 MiB' 2**21, '16' 2**24, '64' 2**26) nomirror
+set xtics ('8 B' 8, '128 B' 128, '4 KiB' 2**12, '128 KiB' 2**17, '4 MiB' 2**22, '64 MiB' 2**26) nomirror
+set rmargin 5
 set ytics nomirror
 unset mytics
 set border 3

@@ -1,0 +1,105 @@
+#include <sys/resource.h>
+#include <unistd.h>
+#include <rdmio/verbs/process.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/doctor/diagnosis.hpp"
+#include "cli/doctor/trials.hpp"
+#include "connection/settings.hpp"
+#include "transport/rdma/rdma_transport.hpp"
+
+namespace rdmio::cli {
+namespace {
+
+using namespace detail;
+
+/// Prints findings as they come, since a trial can take seconds.
+class checkup {
+ public:
+  explicit checkup(const doctor_settings& settings) : settings_(settings) {}
+
+  void examine_host() {
+    say("This host");
+    locked_limits locked{.soft = verbs::locked_memory_limit(), .hard = std::nullopt};
+    if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_max != RLIM_INFINITY)
+      locked.hard = limit.rlim_max;
+    tell(diagnose_host(host_, locked));
+    loop_back("shm://rdmio-doctor-" + std::to_string(::getpid()));
+    loop_back("tcp://127.0.0.1:0");
+  }
+
+  void examine_devices() {
+    // Without a list, each device's own findings say what is in the way.
+    const auto usable = inspect_devices().value_or(std::vector<device_report>());
+    for (const kernel_device& device : host_.devices) {
+      say("\n{}", printable(device.name));
+      const auto addresses = rdma_addresses(device.name);
+      tell(diagnose_device(host_, device, usable, addresses.has_value()));
+
+      const auto report = std::ranges::find(usable, device.name, &device_report::name);
+      if (report == usable.end() || std::ranges::none_of(report->ports, is_active)) continue;
+      const std::string query = "?device=" + device.name;
+      if (addresses) loop_back(addresses->front().to_url(url_scheme::rdma), query);
+      if (report->ports.front().link_type != "iWARP") loop_back("verbs://127.0.0.1:0", query);
+    }
+  }
+
+  result<void> examine_server(const std::string& url) {
+    const auto found = try_server(url, settings_.timeout);
+    if (!found) return failure(found.error());
+    say("\n{}", printable(url));
+    tell(*found);
+    return {};
+  }
+
+  result<void> conclude() const {
+    if (problems_ > 0) {
+      return failure(errc::io_error,
+                     fmt::format("found {} problem{}", problems_, problems_ == 1 ? "" : "s"));
+    }
+    say("\nno problem found");
+    return {};
+  }
+
+ private:
+  void loop_back(const std::string& url, const std::string& query = {}) {
+    tell({try_loopback(url, query, settings_.timeout)});
+  }
+
+  void tell(const findings& found) {
+    constexpr std::array labels{"ok", "advice", "warning", "PROBLEM"};
+    for (const auto& [level, text, fix] : found) {
+      say("  {:<9}{}", labels.at(static_cast<std::size_t>(level)), printable(text));
+      if (!fix.empty()) say("           fix: {}", printable(fix));
+      if (level == severity::problem) ++problems_;
+    }
+  }
+
+  const doctor_settings& settings_;
+  const host_facts host_ = gather_host_facts("/");
+  unsigned problems_ = 0;
+};
+
+}  // namespace
+
+result<void> run(const doctor_settings& settings) {
+  if (settings.url) {
+    if (const auto valid = detail::settle(*settings.url, connect_options()); !valid)
+      return failure(valid.error());
+  }
+  checkup visit(settings);
+  visit.examine_host();
+  visit.examine_devices();
+  if (settings.url) {
+    if (auto examined = visit.examine_server(*settings.url); !examined) return examined;
+  }
+  return visit.conclude();
+}
+
+}  // namespace rdmio::cli
