@@ -2,8 +2,11 @@ cmake_minimum_required(VERSION 3.25)
 project(rdmio VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as sockets"
         LANGUAGES CXX)
 
-option(BUILD_TESTING "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL) # a project that contains this one has its own use for the name
+  option(BUILD_TESTING "Build the tests and examples" ON)
+endif()
 option(RDMIO_BUILD_COMMAND "Build the rdmio command" ${PROJECT_IS_TOP_LEVEL})
+option(RDMIO_INSTALL "Add rules that install rdmio" ${PROJECT_IS_TOP_LEVEL})
 option(RDMIO_WERROR "Treat compiler warnings as errors" OFF)
 option(RDMIO_UNITY_BUILD "Compile the sources of each folder together" ON)
 set(RDMIO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -19,7 +22,12 @@ find_package(Threads REQUIRED)
 pkg_check_modules(rdmio_rdma_core REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 
 add_subdirectory(src)
-include(cmake/install.cmake)
+if(RDMIO_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(RDMIO_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/debian.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()

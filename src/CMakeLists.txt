@@ -6,8 +6,9 @@ target_include_directories(rdmio
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads)
-set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON
-                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The headers inline parts of `detail`, so the binary interface lasts only for a minor version.
+set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_options(rdmio PRIVATE -fno-semantic-interposition)
 
 # One folder for each layer, lowest first.

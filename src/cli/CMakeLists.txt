@@ -21,5 +21,3 @@ endif()
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 
 add_subdirectory(doctor)
-
-install(TARGETS rdmio_command)

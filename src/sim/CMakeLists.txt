@@ -21,4 +21,6 @@ target_link_options(rdmio_sim INTERFACE
   "LINKER:--export-dynamic-symbol=ibv_*,--export-dynamic-symbol=_ibv_*"
   "LINKER:--export-dynamic-symbol=rdma_*")
 
-install(TARGETS rdmio_sim EXPORT rdmio)
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT RDMIO_INSTALL)
+  set_target_properties(rdmio_sim PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,6 +1,9 @@
 # A sanitized library would need the same flags in the program that links it.
-if(NOT RDMIO_SANITIZE)
-  add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${CMAKE_COMMAND}
-           ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} $<TARGET_EXISTS:rdmio_command>)
-  set_tests_properties(package PROPERTIES TIMEOUT 240)
+if(RDMIO_SANITIZE OR NOT RDMIO_BUILD_COMMAND OR NOT RDMIO_INSTALL)
+  return()
 endif()
+foreach(way IN ITEMS installed fetched)
+  add_test(NAME package_${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${way}.sh ${CMAKE_COMMAND}
+           ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+  set_tests_properties(package_${way} PROPERTIES TIMEOUT 600 LABELS package)
+endforeach()
