@@ -191,6 +191,8 @@ void describe(CLI::App& command, bench_settings& settings) {
   add_value(
       command, "--timeout", "TIME", settings.timeout, read_time,
       "How long to wait for the last reply (default " + format_duration(settings.timeout) + ")");
+  add_value(command, "--connections", "N", settings.connections, read_positive_count,
+            "Connections that all run the test at once (default 1)");
   add_value(command, "--idle", "N", settings.idle, parse_count,
             "Further connections to hold open, unused (default 0)");
   command.add_flag("--plain", settings.plain,

@@ -111,6 +111,19 @@ TEST(usage, pipelined_echo_finishes_at_sizes_around_the_window) {
   }
 }
 
+TEST(usage, bench_runs_on_several_connections_at_once) {
+  const server host(any_tcp_port);
+  for (const char* test : {"latency", "bandwidth", "echo", "write"}) {
+    // Each connection handles at least one message, however short the time.
+    const outcome ended = run(rdmio({"bench", test, host.url(), "--connections", "40", "--size",
+                                     "4k", "--seconds", "1ms", "--json"}));
+    ASSERT_TRUE(succeeded(ended));
+    EXPECT_GE(json_fields(ended.out).numbers.at("/messages"), 40) << test;
+  }
+  const server small(any_tcp_port, {"--max-clients", "2"});
+  EXPECT_TRUE(failed(run(rdmio({"bench", "rate", small.url(), "--connections", "3"})), "too many"));
+}
+
 TEST(usage, every_wait_mode_gives_a_report) {
   for (const std::string mode : {"spin", "adaptive", "sleep"}) {
     const server host(any_tcp_port, {"--wait", mode});

@@ -1,5 +1,6 @@
 #include <rdmio/rdmio.hpp>
 
+#include <deque>
 #include <vector>
 
 #include "base/failure.hpp"
@@ -25,17 +26,32 @@ task<> set_after(loop& owner, duration delay, bool& flag) {
   flag = true;
 }
 
-/// Runs the test once. A timer ends it, so that no workload reads the clock for that.
-task<result<bench_report>> measure(const bench_settings& settings, const bench_session& session,
-                                   duration length) {
+task<result<void>> all_done(std::vector<task<result<void>>> runs) {
+  const auto outcomes = co_await when_all(std::move(runs));
+  for (const result<void>& outcome : outcomes) {
+    if (!outcome) co_return outcome;
+  }
+  co_return {};
+}
+
+/// Runs the test once, on all sessions at the same time. A timer ends it, so that no workload reads
+/// the clock for that.
+task<result<bench_report>> measure(const bench_settings& settings,
+                                   std::span<const bench_session> sessions, duration length) {
   const workload& test = *settings.test;
-  tally counted;
+  const bench_session& session = sessions.front();
+  histogram times;
+  std::vector<tally> tallies(sessions.size(), {.times = times});
   bool over = false;
+  std::vector<task<result<void>>> runs;
+  runs.reserve(sessions.size());
+  for (const bench_session& each : sessions)
+    runs.push_back(test.run(each, over, tallies[runs.size()]));
   task_group alarm(session.owner);
   alarm.spawn(set_after(session.owner, length, over));
 
   const time_point start = session.owner.now();
-  const auto ran = co_await test.run(session, over, counted).timeout(length + settings.timeout);
+  const auto ran = co_await all_done(std::move(runs)).timeout(length + settings.timeout);
   const std::chrono::duration<double> elapsed = session.owner.now() - start;
   if (!ran) {
     // A connection attempt has a deadline of its own, and a better message for it.
@@ -46,20 +62,29 @@ task<result<bench_report>> measure(const bench_settings& settings, const bench_s
   bench_report report{.test = test.name,
                       .path = session.peer.transport(),
                       .size = session.request.size,
-                      .messages = counted.messages,
                       .seconds = elapsed.count()};
-  if (!counted.times.empty()) {
-    report.times = {.p50_ns = counted.times.quantile(0.5) * test.time_scale,
-                    .p99_ns = counted.times.quantile(0.99) * test.time_scale};
+  for (const tally& counted : tallies) report.messages += counted.messages;
+  if (!times.empty()) {
+    report.times = {.p50_ns = times.quantile(0.5) * test.time_scale,
+                    .p99_ns = times.quantile(0.99) * test.time_scale};
   }
   co_return report;
 }
 
-task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
+/// A connection to the test's service, and the memory that it sends from and receives into.
+struct bench_client {
+  explicit bench_client(std::size_t room) : plain_source(room), plain_destination(room) {}
+
+  connection peer;
+  byte_block plain_source;
+  byte_block plain_destination;
+  buffer source;
+  buffer destination;
+};
+
+task<result<bench_session>> open_session(loop& owner, const bench_settings& settings,
+                                         service_request request, bench_client& client) {
   const workload& test = *settings.test;
-  const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
-  const service_request request{plain_sink ? service_kind::sink : test.service,
-                                settings.size.value_or(test.default_size)};
   const std::string greeting = greeting_for(request);
   auto peer = co_await connect_for(owner, settings.url, greeting, request.size);
   if (!peer) co_return failure(peer.error());
@@ -70,6 +95,41 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
                                   test.name, quote(peer->greeting())));
   }
 
+  const bool buffers = !settings.plain && (test.service == service_kind::buffer_sink ||
+                                           test.service == service_kind::window);
+  auto source = peer->allocate(buffers ? request.room() : 0);
+  auto destination = owner.allocate(buffers ? request.room() : 0);
+  if (!source || !destination) co_return failure(source ? destination.error() : source.error());
+  client.peer = std::move(*peer);
+  client.source = std::move(*source);
+  client.destination = std::move(*destination);
+  const std::span outgoing = buffers ? client.source.bytes() : client.plain_source.span();
+  const std::span incoming = buffers ? client.destination.bytes() : client.plain_destination.span();
+  fill_varied(outgoing, 1);
+  co_return bench_session{.owner = owner,
+                          .url = settings.url,
+                          .request = request,
+                          .peer = client.peer,
+                          .outgoing = outgoing,
+                          .incoming = incoming,
+                          .source = buffers ? client.source.view() : outgoing,
+                          .destination = buffers ? client.destination.view() : incoming};
+}
+
+task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
+  const workload& test = *settings.test;
+  const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
+  const service_request request{plain_sink ? service_kind::sink : test.service,
+                                settings.size.value_or(test.default_size)};
+  std::deque<bench_client> clients;
+  std::vector<bench_session> sessions;
+  while (sessions.size() < settings.connections) {
+    bench_client& client = clients.emplace_back(request.room());
+    const auto session = co_await open_session(owner, settings, request, client);
+    if (!session) co_return failure(session.error());
+    sessions.push_back(*session);
+  }
+
   std::vector<connection> idle;
   while (idle.size() < settings.idle) {
     auto opened = co_await connect_for(owner, settings.url, {}, request.size);
@@ -77,28 +137,11 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     idle.push_back(std::move(*opened));
   }
 
-  const bool buffers = !settings.plain && (test.service == service_kind::buffer_sink ||
-                                           test.service == service_kind::window);
-  const byte_block plain_source(request.room());
-  const byte_block plain_destination(request.room());
-  auto source = peer->allocate(buffers ? request.room() : 0);
-  auto destination = owner.allocate(buffers ? request.room() : 0);
-  if (!source || !destination) co_return failure(source ? destination.error() : source.error());
-  const std::span outgoing = buffers ? source->bytes() : plain_source.span();
-  const std::span incoming = buffers ? destination->bytes() : plain_destination.span();
-  fill_varied(outgoing, 1);
-  const bench_session session{.owner = owner,
-                              .url = settings.url,
-                              .request = request,
-                              .peer = *peer,
-                              .outgoing = outgoing,
-                              .incoming = incoming,
-                              .source = buffers ? source->view() : outgoing,
-                              .destination = buffers ? destination->view() : incoming};
   const duration warm_up = std::min(settings.length / 10, longest_warm_up);
-  auto report = co_await measure(settings, session, warm_up);
-  if (report) report = co_await measure(settings, session, settings.length);
-  if (report) co_await peer->close();
+  auto report = co_await measure(settings, sessions, warm_up);
+  if (report) report = co_await measure(settings, sessions, settings.length);
+  if (!report) co_return report;
+  for (bench_client& client : clients) co_await client.peer.close();
   co_return report;
 }
 

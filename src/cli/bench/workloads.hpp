@@ -36,8 +36,8 @@ struct bench_session {
 struct tally {
   /// Those that the server has confirmed.
   std::uint64_t messages = 0;
-  /// Left empty by a workload that times no single operation.
-  histogram times;
+  /// For all connections together. Left empty by a workload that times no single operation.
+  histogram& times;
 };
 
 /// One test of `rdmio bench`.
