@@ -133,8 +133,8 @@ class port_diagnosis {
     if (port_.link_type == "InfiniBand" && !device_.interfaces.contains(port_.port))
       return {warning, text, "sudo modprobe ib_ipoib  # then give the new interface an address"};
     return {port_.link_type == "InfiniBand" ? warning : problem, text,
-            host_.in_container ? "docker run --network host ..."
-                               : "sudo ip address add ADDRESS/PREFIX dev " + interface_};
+            "sudo ip address add ADDRESS/PREFIX dev " + interface_ +
+                (host_.in_container ? "  # or: docker run --network host ..." : "")};
   }
 
  private:

@@ -40,7 +40,10 @@ class checkup {
     for (const kernel_device& device : host_.devices) {
       say("\n{}", printable(device.name));
       const auto addresses = rdma_addresses(device.name);
+      const unsigned problems_before = problems_;
       tell(diagnose_device(host_, device, usable, addresses.has_value()));
+      // A transfer would only repeat the problem, less clearly.
+      if (problems_ > problems_before) continue;
 
       const auto report = std::ranges::find(usable, device.name, &device_report::name);
       if (report == usable.end() || std::ranges::none_of(report->ports, is_active)) continue;

@@ -82,12 +82,11 @@ std::string what_happened(const trial& done) {
                      format_size(done.size), done.failed->message());
 }
 
-/// For failures that are this host's own, wherever the server is.
-std::optional<std::string> local_fix(const error& cause) {
-  if (cause == errc::no_device || cause == errc::access_denied)
-    return "rdmio doctor  # at both ends, and fix what it finds";
-  if (cause != errc::no_resources) return std::nullopt;
-  return "sudo prlimit --pid $$ --memlock=unlimited --nofile=65536";
+std::optional<std::string> limit_fix(const error& cause) {
+  // A server's lack of it arrives as a refusal.
+  if (cause != errc::no_resources && !cause.message().contains("locked-memory"))
+    return std::nullopt;
+  return "sudo prlimit --pid $$ --memlock=unlimited --nofile=65536  # at both ends";
 }
 
 std::string serve_fix(url server) {
@@ -97,7 +96,9 @@ std::string serve_fix(url server) {
 
 std::string remote_fix(const trial& done, const url& server, bool over_rdma) {
   const error& cause = *done.failed;
-  if (auto fix = local_fix(cause)) return *fix;
+  if (cause == errc::no_device || cause == errc::access_denied)
+    return "rdmio doctor  # at both ends, and fix what it finds";
+  if (auto fix = limit_fix(cause)) return *fix;
   const bool silent = cause == errc::timed_out || cause == errc::peer_lost;
   if (done.step == trial_step::large_message && silent && done.path.kind != transport_kind::shm) {
     return "sudo ip link set INTERFACE mtu 1500  # at both ends: their MTUs or a switch's differ";
@@ -154,7 +155,7 @@ finding try_loopback(const std::string& url, const std::string& query, duration 
   const std::string text = url.substr(0, url.find(':')) + ":// to itself: " + what_happened(done);
   if (!done.failed) return {severity::ok, text};
   std::string fix = "sudo ip link set lo up; sudo dmesg | tail  # or the driver says why";
-  if (*done.failed == errc::no_resources) fix = *local_fix(*done.failed);
+  if (auto raise = limit_fix(*done.failed)) fix = *raise;
   return {severity::problem, text, fix};
 }
 
