@@ -10,19 +10,22 @@ constexpr std::string_view echo_method = "echo";
 /// What a call of that method adds to its payload.
 constexpr std::size_t call_header_size = 16;
 
-/// Starts a call, and reads the clock while that is under way, as the latency test does.
+/// Starts a call, and takes a sample while that is under way, as the latency test does.
 template <operation Call>
 class timed_call : public detail::awaitable<timed_call<Call>> {
  public:
   using result_type = typename Call::result_type;
 
   template <class Make>
-  timed_call(Make make, time_point& started) : call_(make()), started_(started) {}
+  timed_call(Make make, tally& counted, time_point& previous)
+      : call_(make()), counted_(counted), previous_(previous) {}
 
   bool start(const detail::start_context& context) {
     call_.next = {[](void* self) { static_cast<timed_call*>(self)->next(); }, this};
     const bool finished = call_.start(context);
-    started_ = std::chrono::steady_clock::now();
+    const time_point moment = std::chrono::steady_clock::now();
+    if (counted_.messages > 0) counted_.times.record(moment - previous_);
+    previous_ = moment;
     return finished;
   }
   void cancel(errc why) noexcept { call_.cancel(why); }
@@ -30,7 +33,8 @@ class timed_call : public detail::awaitable<timed_call<Call>> {
 
  private:
   Call call_;
-  time_point& started_;
+  tally& counted_;
+  time_point& previous_;
 };
 
 }  // namespace
@@ -45,11 +49,11 @@ task<result<void>> call_in_a_row(const bench_session& session, const bool& over,
   if (!connected) co_return connected;
 
   const auto make_call = [&] { return client.call(echo_method, payload); };
-  for (time_point previous, moment;; previous = moment) {
-    timed_call<decltype(make_call())> call(make_call, moment);
+  for (time_point previous;;) {
+    timed_call<decltype(make_call())> call(make_call, counted, previous);
     const auto reply = co_await call;
     if (!reply) co_return detail::failure(reply.error());
-    if (counted.messages++ > 0) counted.times.record(moment - previous);
+    ++counted.messages;
     if (reply->size() != payload.size() || (over && !counted.times.empty())) [[unlikely]]
       co_return verify_echo(payload, reply->bytes());
   }
