@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tidy.sh BUILD_FOLDER SOURCE...   (from the top of the checkout)
 #
-# clang-tidy spends much of its time in the headers of the standard library and GoogleTest, so this
+# clang-tidy spends much of its time parsing the headers of the standard library and GoogleTest, so this
 # joins the sources of a folder into one translation unit. Their text is pasted, not included,
 # because the static analyzer and several checks look only at the main file. Sources whose names
 # clash go into further units.
@@ -65,8 +65,14 @@ check() {
   flags+=(-std=c++23 -w -iquote "${1%/*}")
   [[ $1 == tests/* ]] && steps=$analyzer_steps_in_tests
 
-  while join_sources "${joined[@]}" && ((${#joined[@]} > 1)) &&
-    ! errors=$(clang++-19 "${flags[@]}" -fsyntax-only -ferror-limit=0 "$unit" 2>&1 | relocate); do
+  # Sources whose names clash are known by the compiler's errors.
+  while true; do
+    join_sources "${joined[@]}"
+    status=0
+    findings=$(clang-tidy-19 --quiet --load="$build/tidy-scope.so" --config-file=.clang-tidy "$unit" -- \
+      "${flags[@]}" -ferror-limit=0 -Xclang -analyzer-config -Xclang "max-nodes=$steps" 2>&1 | relocate) || status=1
+    errors=$(grep -F '[clang-diagnostic-' <<<"$findings")
+    if [[ ! $errors ]] || ((${#joined[@]} == 1)); then break; fi
     kept=("${joined[0]}")
     for source in "${joined[@]:1}"; do
       if grep -q "^$source:[0-9:]* error" <<<"$errors"; then rest+=("$source"); else kept+=("$source"); fi
@@ -76,8 +82,6 @@ check() {
     joined=("${kept[@]}")
   done
 
-  findings=$(clang-tidy-19 --quiet --config-file=.clang-tidy "$unit" -- "${flags[@]}" \
-    -Xclang -analyzer-config -Xclang "max-nodes=$steps" 2>&1 | relocate) || status=1
   printf '%4d s  %s: %d of %d sources\n%s' $((SECONDS - start)) "${1%/*}" ${#joined[@]} $# \
     "${findings:+$findings$'\n'}"
   ((${#rest[@]} == 0)) || check "${rest[@]}" || status=1
@@ -86,11 +90,18 @@ check() {
 
 # Prints the sources of one unit on each line, the largest unit first.
 plan_units() {
-  wc -c "$@" | awk -v most=$most_sources_per_unit '
+  wc -c "$@" | awk -v most=$most_sources_per_unit -v programs=" $(grep -l '^int main(' "$@" | xargs) " '
     $2 == "total" { next }
     { folder = $2; sub("/[^/]*$", "", folder); key = folder ":" int(seen[folder] / most); seen[folder]++
+      if (index(programs, " " $2 " ") && mains[folder]++) key = $2 # two cannot share a unit
       size[key] += $1; names[key] = names[key] " " $2 }
     END { for (key in size) print size[key] names[key] }' | sort -rn | cut -d ' ' -f 2-
+}
+
+build_plug_in() {
+  [[ $build/tidy-scope.so -nt scripts/lib/tidy-scope.cc ]] ||
+    clang++-19 -std=c++17 -shared -fPIC -isystem "$(llvm-config-19 --includedir)" \
+      scripts/lib/tidy-scope.cc -o "$build/tidy-scope.so"
 }
 
 if [[ $1 == --unit ]]; then
@@ -98,6 +109,6 @@ if [[ $1 == --unit ]]; then
   check "${@:3}"
 else
   build=$(realpath "$1")
-  rm -rf "$build/units" && mkdir "$build/units" &&
+  build_plug_in && rm -rf "$build/units" && mkdir "$build/units" &&
     plan_units "${@:2}" | xargs -L 1 -P "$(nproc)" "$0" --unit "$build"
 fi

@@ -18,16 +18,15 @@ target_link_libraries(command_harness PUBLIC rdmio GTest::gtest_main
                       PRIVATE nlohmann_json::nlohmann_json)
 add_dependencies(command_harness rdmio_command)
 
-add_executable(command_tests broker_test.cpp examples_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp)
-target_link_libraries(command_tests PRIVATE command_harness)
+add_executable(command_tests doctor_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp)
+target_link_libraries(command_tests PRIVATE command_harness rdmio_diagnosis)
 target_compile_definitions(command_tests PRIVATE
-  RDMIO_ARCHIVE_MIB=${archive_mib}
-  RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>"
-  RDMIO_VERSION="${PROJECT_VERSION}")
-add_dependencies(command_tests example_broker example_callbacks example_echo_client example_echo_server
-                 example_embedding example_rpc example_stream example_threads)
-target_sources(command_tests PRIVATE doctor_test.cpp)
-target_link_libraries(command_tests PRIVATE rdmio_diagnosis)
+  RDMIO_ARCHIVE_MIB=${archive_mib} RDMIO_VERSION="${PROJECT_VERSION}")
+if(NOT RDMIO_SANITIZE)
+  target_sources(command_tests PRIVATE broker_test.cpp examples_test.cpp)
+  target_compile_definitions(command_tests PRIVATE RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>")
+  add_dependencies(command_tests transport_examples)
+endif()
 add_test(NAME command_tests COMMAND command_tests)
 
 add_executable(command_lab_tests lab_test.cpp)

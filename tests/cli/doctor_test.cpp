@@ -23,25 +23,26 @@ class made_up_host : public testing::Test {
     put("sys/class/net/eth2/flags", "0x1003");
     put("sys/class/net/lo/flags", "0x9");
     put("sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never");
-    usable.emplace_back().name = "mlx5_0";
-    usable[0].ports = {{1, "active", "RoCE", 4096, 4096}};
+    usable_.emplace_back().name = "mlx5_0";
+    usable_[0].ports = {{1, "active", "RoCE", 4096, 4096}};
     port().gids = {{0, "fe80::1", "RoCE v2", "eth2"}, {3, "::ffff:192.0.2.1", "RoCE v2", "eth2"}};
   }
-  ~made_up_host() override { std::filesystem::remove_all(root); }
+  void TearDown() override { std::filesystem::remove_all(root_); }
 
   void put(const std::string& name, const std::string& line = {}) const {
-    create_directories((root / name).parent_path());
-    std::ofstream(root / name) << line << '\n';
+    create_directories((root_ / name).parent_path());
+    std::ofstream(root_ / name) << line << '\n';
   }
-  void take(const std::string& name) const { ASSERT_GT(remove_all(root / name), 0U); }
-  cli::port_report& port() { return usable[0].ports[0]; }
+  void take(const std::string& name) const { ASSERT_GT(remove_all(root_ / name), 0U); }
+  cli::port_report& port() { return usable_[0].ports[0]; }
 
   cli::findings faults() const {
-    cli::host_facts facts = cli::gather_host_facts(root);
-    if (refusal != 0) facts.connection_manager->open_errno = refusal;
-    cli::findings found = diagnose_host(facts, locked);
+    cli::host_facts facts = cli::gather_host_facts(root_);
+    if (refusal_ != 0) facts.connection_manager->open_errno = refusal_;
+    cli::findings found = diagnose_host(facts, locked_);
     for (const cli::kernel_device& device : facts.devices)
-      std::ranges::copy(diagnose_device(facts, device, usable, has_address), back_inserter(found));
+      std::ranges::copy(diagnose_device(facts, device, usable_, has_address_),
+                        back_inserter(found));
     std::erase_if(found, [](const cli::finding& one) { return one.level == severity::ok; });
     return found;
   }
@@ -56,12 +57,12 @@ class made_up_host : public testing::Test {
     return verdict;
   }
 
-  const std::filesystem::path root =
+  const std::filesystem::path root_ =
       testing::TempDir() + "rdmio-doctor-test-" + std::to_string(::getpid());
-  std::vector<cli::device_report> usable;
-  cli::locked_limits locked;
-  bool has_address = true;
-  int refusal = 0;
+  std::vector<cli::device_report> usable_;
+  cli::locked_limits locked_;
+  bool has_address_ = true;
+  int refusal_ = 0;
 };
 
 TEST_F(made_up_host, has_no_fault_at_first) { EXPECT_TRUE(faults().empty()); }
@@ -82,20 +83,20 @@ TEST_F(made_up_host, without_a_device_is_told_of_soft_roce_and_of_its_cards_driv
 
 TEST_F(made_up_host, needs_both_modules) {
   take("sys/class/misc/rdma_cm");
-  has_address = false;
+  has_address_ = false;
   EXPECT_TRUE(finds(severity::problem, "rdma_ucm", "sudo modprobe rdma_ucm"));
   take("sys/class/infiniband_verbs");
   EXPECT_EQ(faults().at(1).fix, "sudo modprobe ib_uverbs");
 }
 
 TEST_F(made_up_host, needs_its_device_files) {
-  refusal = EACCES;
+  refusal_ = EACCES;
   EXPECT_TRUE(finds(severity::problem, "Permission denied", "chmod 666 /dev/infiniband/rdma_cm"));
-  refusal = EPERM;
+  refusal_ = EPERM;
   EXPECT_TRUE(finds(severity::problem, "cgroup", "DeviceAllow='/dev/infiniband/rdma_cm rw'"));
-  refusal = 0;
+  refusal_ = 0;
   take("dev/infiniband/uverbs3");
-  usable.clear();
+  usable_.clear();
   EXPECT_TRUE(
       finds(severity::problem, "uverbs3", "mknod -m 666 /dev/infiniband/uverbs3 c 231 195"));
   put(".dockerenv");
@@ -103,9 +104,9 @@ TEST_F(made_up_host, needs_its_device_files) {
 }
 
 TEST_F(made_up_host, needs_a_provider_that_opens_the_device) {
-  usable[0].problem = "it has failed";
+  usable_[0].problem = "it has failed";
   EXPECT_TRUE(finds(severity::problem, "it has failed", "dmesg"));
-  usable.clear();
+  usable_.clear();
   EXPECT_TRUE(finds(severity::problem, "provider", "ibverbs-providers"));
 }
 
@@ -120,12 +121,12 @@ TEST_F(made_up_host, is_told_why_a_port_is_not_active) {
   EXPECT_TRUE(finds(severity::problem, "cable", "ibstat mlx5_0 1"));
   port().state = "init";
   EXPECT_TRUE(finds(severity::problem, "subnet manager", "opensm"));
-  usable[0].ports.push_back({2, "active", "InfiniBand", 4096, 4096});
+  usable_[0].ports.push_back({2, "active", "InfiniBand", 4096, 4096});
   EXPECT_TRUE(finds(severity::warning, "port 1 is init", "opensm"));
 }
 
 TEST_F(made_up_host, needs_an_address) {
-  has_address = false;
+  has_address_ = false;
   EXPECT_TRUE(finds(severity::problem, "no IP address", "ip address add ADDRESS/PREFIX dev eth2"));
   port().link_type = "InfiniBand";
   take("sys/class/infiniband/mlx5_0/ports/1/gid_attrs");
@@ -146,11 +147,11 @@ TEST_F(made_up_host, is_advised_of_a_larger_mtu) {
 }
 
 TEST_F(made_up_host, is_told_how_to_lock_more_memory) {
-  locked = {64 << 10, 64 << 10};
+  locked_ = {64 << 10, 64 << 10};
   EXPECT_TRUE(finds(severity::warning, "64 KiB", "prlimit"));
-  locked = {8 * mib, std::nullopt};
+  locked_ = {8 * mib, std::nullopt};
   EXPECT_TRUE(finds(severity::advice, "8 MiB", "ulimit -l"));
-  locked = {8 * mib, 8 * mib};
+  locked_ = {8 * mib, 8 * mib};
   put("run/.containerenv");
   EXPECT_TRUE(finds(severity::advice, "8 MiB", "--ulimit memlock=-1"));
 }

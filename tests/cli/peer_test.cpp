@@ -183,7 +183,7 @@ TEST_F(peer, bench_reports_nothing_that_the_server_did_not_confirm) {
 
   // It claims to be the sink, and replies too early with a count that is too high.
   const auto boast = [](std::string_view) { return std::string("999999999"); };
-  EXPECT_TRUE(failed(against({"bench", "bandwidth", "--seconds", "1ms"}, boast,
+  EXPECT_TRUE(failed(against({"bench", "bandwidth", "--plain", "--seconds", "1ms"}, boast,
                              {.greeting = "rdmio-bench/1 sink 1048576"}),
                      "but the server confirmed 999999999"));
 }
