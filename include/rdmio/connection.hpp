@@ -252,8 +252,9 @@ class connection {
   std::unique_ptr<detail::connection_core> core_;
 };
 
-/// Connects to `url`: `shm://name`, or `host:port` behind `rdma://`, `verbs://`, `tcp://`,
-/// `auto://` or nothing, which means auto. It succeeds once the server's library has accepted.
+/// Connects to `url`: `shm://name`, or `host:port` behind `rdma://`, `verbs://`, `qpid://`,
+/// `tcp://`, `auto://` or nothing, which means auto. It succeeds once the server's library has
+/// accepted.
 task<result<connection>> connect(loop& owner, std::string_view url,
                                  const connect_options& options = {});
 

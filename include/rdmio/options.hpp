@@ -81,6 +81,9 @@ struct connection_options {
   /// `verbs://`: their traffic class, 0 to 255. On RoCE v2 it is the IP header's: 4 × DSCP + ECN.
   unsigned traffic_class = 0;
 
+  /// `qpid://`: the version of the wire that a client asks for, 0 or 1. A listener takes both.
+  unsigned qpid_version = 1;
+
   /// shm: the size of the ring towards this end. 16 KiB to 64 MiB, rounded up to a power of two.
   std::size_t ring_size = std::size_t{512} << 10;
   /// shm: whether the peer may run as another user.

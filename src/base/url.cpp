@@ -18,11 +18,12 @@ struct scheme_name {
   std::string_view name;
 };
 
-constexpr std::array<scheme_name, 5> scheme_names{{{url_scheme::automatic, "auto"},
+constexpr std::array<scheme_name, 6> scheme_names{{{url_scheme::automatic, "auto"},
                                                    {url_scheme::rdma, "rdma"},
                                                    {url_scheme::shm, "shm"},
                                                    {url_scheme::tcp, "tcp"},
-                                                   {url_scheme::verbs, "verbs"}}};
+                                                   {url_scheme::verbs, "verbs"},
+                                                   {url_scheme::qpid, "qpid"}}};
 
 std::unexpected<error> wrong(std::string why) {
   return failure(errc::invalid_argument, std::move(why));
@@ -47,7 +48,8 @@ bool is_ipv6_literal(std::string_view text) {
 result<url_scheme> parse_scheme(std::string_view text) {
   const auto* const found = std::ranges::find(scheme_names, lower_case(text), &scheme_name::name);
   if (found != scheme_names.end()) return found->scheme;
-  return wrong("the scheme " + quote(text) + " is unknown (use rdma, verbs, tcp, shm or auto)");
+  return wrong("the scheme " + quote(text) +
+               " is unknown (use rdma, verbs, qpid, tcp, shm or auto)");
 }
 
 result<void> parse_shm_name(std::string_view text, url& parsed) {

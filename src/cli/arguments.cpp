@@ -15,6 +15,8 @@ using namespace detail;
 
 constexpr const char* main_notes = R"(URLs:
   rdma://host:port   RDMA: InfiniBand, RoCE or iWARP
+  verbs://host:port  the same without rdma_cm, set up over TCP
+  qpid://host:port   Apache Qpid's RDMA wire
   shm://name         shared memory on one host
   tcp://host:port    plain TCP
   auto://host:port   the best of these that both ends can use; host:port alone means the same

@@ -7,6 +7,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 
 namespace rdmio::cli {
 
@@ -23,10 +24,17 @@ std::uint64_t scramble(std::uint64_t value) noexcept {
 
 }  // namespace
 
+bool is_qpid(std::string_view url) {
+  const auto parsed = parse_url(url);
+  return parsed && parsed->scheme == url_scheme::qpid;
+}
+
 task<result<connection>> connect_for(loop& owner, std::string_view url, std::string_view greeting,
                                      std::size_t size) {
   connect_options options{.greeting = greeting};
   options.connection.max_message_size = std::max(options.connection.max_message_size, size);
+  // Such a server rejects a client that asks for more than it has. A marker takes two bytes.
+  if (is_qpid(url)) options.connection.max_message_size = std::max<std::size_t>(size, 2);
   auto peer = co_await connect(owner, url, options);
   if (!peer || size <= peer->max_message_size()) co_return peer;
 

@@ -12,6 +12,9 @@
 
 namespace rdmio::cli {
 
+/// Qpid's wire has no greetings and no empty messages, so all that it reaches is a plain echo.
+bool is_qpid(std::string_view url);
+
 /// Connects, and makes sure that both ends allow messages of `size` bytes.
 task<result<connection>> connect_for(loop& owner, std::string_view url, std::string_view greeting,
                                      std::size_t size);

@@ -28,9 +28,14 @@ struct service_request {
   service_kind kind = service_kind::echo;
   /// Of every message but markers.
   std::size_t size = 0;
+  /// On a wire without empty messages.
+  bool markers_have_bytes = false;
 
   /// A marker ends a run of messages, and is known by having another size.
-  std::size_t marker_size() const noexcept { return size == 0 ? 1 : 0; }
+  std::size_t marker_size() const noexcept {
+    if (markers_have_bytes) return size == 1 ? 2 : 1;
+    return size == 0 ? 1 : 0;
+  }
   /// Enough for a message or a marker.
   std::size_t room() const noexcept { return size + marker_size(); }
   /// How many transfers to keep going at once. Small messages are copied, so one task keeps up with

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "transport/frame.hpp"
+
 // The upper level of flow control, without any I/O.
 //
 // A message may start while any of the window is left, even if it overdraws it. So a sender never
@@ -11,9 +13,6 @@
 // bytes stay below twice the window.
 
 namespace rdmio::detail {
-
-/// Queueing a message costs memory even if it is empty.
-inline constexpr std::size_t least_charge = 64;
 
 /// A message larger than the window moves only into a pending receive, and so counts as the least.
 constexpr std::uint32_t charge_for(std::size_t size, std::size_t window) noexcept {

@@ -10,7 +10,7 @@ namespace rdmio::detail {
 namespace {
 
 /// The flags of a `confirm` frame.
-constexpr std::uint8_t saw_end = 1;
+constexpr std::uint8_t saw_end = confirm_saw_end;
 constexpr std::uint8_t closing_too = 2;
 
 }  // namespace

@@ -52,6 +52,15 @@ std::vector<std::byte> handshake::our_hello(std::string greeting) const {
   return encode(hello{settings_.max_message_size, settings_.window, std::move(greeting), atomics});
 }
 
+std::optional<hello> handshake::implied_hello() const {
+  const auto& terms = link_->foreign();
+  if (!terms) return std::nullopt;
+  hello implied;
+  implied.max_message_size = terms->max_message_size;
+  implied.window = terms->window;
+  return implied;
+}
+
 task<result<routes>> handshake::survey() {
   // As long as a frame can be here, so that an answer also proves that full packets get through.
   send(frame_type::survey, std::vector<std::byte>(max_setup_payload));
@@ -66,6 +75,8 @@ task<result<connection>> handshake::greet(std::string greeting, std::string why_
   if (!ready) co_return failure(ready.error());
   why_this_path_ = std::move(why_this_path);
   send(frame_type::hello, our_hello(std::move(greeting)));
+  if (const auto server = implied_hello())
+    co_return connection_core::open(std::move(link_), settings_, *server);
   const auto reply = co_await next();
   if (!reply) co_return failure(reply.error());
   if (link_) co_return failure(unexpected_answer(*reply));

@@ -42,6 +42,8 @@ class handshake final : public link_events {
   /// Takes the link that was opened with this as its events.
   result<void> attach(result<link_ptr> opened);
   const link_description& description() const noexcept { return link_->description(); }
+  /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
+  std::optional<hello> implied_hello() const;
   bool broken() const noexcept { return failure_.has_value(); }
 
   /// A fresh link has room. For a later frame, wait for `room` first.

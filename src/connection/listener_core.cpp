@@ -37,6 +37,8 @@ routes routes_for(routes offered, const link_description& meeting) {
 verdict judge(const listen_settings& settings, const link_description& path, const hello& client) {
   if (!settings.filter) return verdict::accept(settings.greeting);
   verdict answer = settings.filter({path.peer_address, client.greeting, path.transport.kind});
+  if (answer.accepted && !answer.reply.empty() && settings.address.scheme == url_scheme::qpid)
+    return verdict::reject("Qpid's wire cannot carry the reply of the server's filter");
   if (answer.reply.size() <= max_greeting_size) return answer;
   return verdict::reject("the server's reply has " + format_size(answer.reply.size()) +
                          ", and the limit is " + format_size(max_greeting_size));
@@ -160,6 +162,7 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   handshake talk(*home(), settings);
   auto opened = co_await client.open(*loop_, settings, talk);
   if (auto attached = talk.attach(std::move(opened)); !attached) co_return attached;
+  if (const auto implied = talk.implied_hello()) co_return decide(talk, *implied);
 
   auto frame = co_await talk.next();
   if (frame && frame->header.type == frame_type::survey) {

@@ -17,7 +17,7 @@ result<std::vector<ip_address>> addresses_for(const url& address) {
   if (!address.host.empty()) return ip_address::look_up(address.host, address.port);
   std::vector<ip_address> wildcards;
   // A TCP socket on :: takes IPv4 clients too. On iWARP it does not.
-  if (address.scheme != url_scheme::rdma)
+  if (address.scheme != url_scheme::rdma && address.scheme != url_scheme::qpid)
     wildcards.push_back(*ip_address::from_literal("::", address.port));
   wildcards.push_back(*ip_address::from_literal("0.0.0.0", address.port));
   return wildcards;
@@ -87,7 +87,9 @@ class builder {
   }
 
   result<void> add_rdma(ip_address& address, url_scheme scheme = url_scheme::rdma) {
-    const auto listen = scheme == url_scheme::verbs ? listen_verbs : listen_rdma;
+    const auto listen = scheme == url_scheme::verbs  ? listen_verbs
+                        : scheme == url_scheme::qpid ? listen_qpid
+                                                     : listen_rdma;
     auto started = keep(listen(loop_, address, settings_.link, events_));
     if (started) offer(transport_kind::rdma, address.to_url(scheme));
     return started;

@@ -143,6 +143,7 @@ task<result<path>> open_path(loop& owner, url_scheme scheme, ip_address server,
     case url_scheme::automatic: return choose_path(owner, server, settings, deadline);
     case url_scheme::rdma: return open_with(dial_rdma, owner, server, settings);
     case url_scheme::verbs: return open_with(dial_verbs, owner, server, settings);
+    case url_scheme::qpid: return open_with(dial_qpid, owner, server, settings);
     default: return open_with(dial_tcp, owner, server, settings);
   }
 }

@@ -44,6 +44,12 @@ std::optional<error> sender::refusal(const request& added) noexcept {
   }
   if (end_ != end_state::open && !waits_for_peer(added))
     return error(errc::closed, "this end has been shut down for sending");
+  if (link_.foreign()) [[unlikely]] {
+    if (added.what == kind::shutdown)
+      return error(errc::unsupported, "Qpid's wire has no half-close (use close)");
+    if (carries_bytes(added) && added.what != kind::stream_bytes && added.number == 0)
+      return error(errc::unsupported, "Qpid's wire cannot carry an empty message");
+  }
   if (carries_bytes(added) && added.what != kind::stream_bytes &&
       added.number > max_message_size_) {
     ++stats_.errors;
@@ -170,7 +176,8 @@ void sender::pump() noexcept {
 void sender::settle_waiters() noexcept {
   const bool open = end_ == end_state::open;
   // A `withdraw` frame in the outbox must precede the next message.
-  const bool clear = open && queue_.empty() && control_.empty();
+  // The fast path would also let an empty message onto a wire that has none.
+  const bool clear = open && queue_.empty() && control_.empty() && !link_.foreign();
   const std::size_t largest = std::min(
       {max_message_size_, window_.size(), max_frame_payload, link_.direct_threshold() - 1});
   fast_path_limit_ = clear ? largest + 1 : 0;

@@ -5,6 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "transport/rdma/rdma_transport.hpp"
 #include "transport/shm/shm_mapping.hpp"
 
 namespace rdmio {
@@ -136,6 +137,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.count("service_level", link.service_level, 0, 15);
   reader.count("traffic_class", link.traffic_class, 0, 255);
   reader.read("card_atomics", link.card_atomics, parse_switch);
+  reader.count("qpid_version", link.qpid_version, 0, 1);
   reader.size("ring_size", link.ring_size, smallest_ring, largest_ring);
   reader.read("allow_other_users", link.allow_other_users, parse_switch);
   if (!link.transports.shm && !link.transports.rdma && !link.transports.tcp)
@@ -152,6 +154,16 @@ result<void> check_greeting(std::string_view greeting) {
   if (greeting.size() <= max_greeting_size) return {};
   return failure(errc::too_large, "the greeting has " + format_size(greeting.size()) +
                                       ", and the limit is " + format_size(max_greeting_size));
+}
+
+/// The last step, for a wire that cannot do all that the others can.
+template <class Settings>
+result<Settings> fitted_to(url_scheme scheme, Settings settings) {
+  if (scheme != url_scheme::qpid) return settings;
+  if (!settings.greeting.empty())
+    return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
+  if (const auto fitted = fit_to_qpid(settings.link); !fitted) return failure(fitted.error());
+  return settings;
 }
 
 }  // namespace
@@ -173,7 +185,7 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
   reader.read("retry", settings.retry, parse_switch);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, server->scheme);
-  return settings;
+  return fitted_to(server->scheme, std::move(settings));
 }
 
 result<listen_settings> settle(std::string_view url_text, const listen_options& options) {
@@ -192,7 +204,7 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
   reader.time("handshake_timeout", settings.handshake_timeout, 1ms);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, address->scheme);
-  return settings;
+  return fitted_to(address->scheme, std::move(settings));
 }
 
 bool allows(const transport_set& allowed, transport_kind kind) noexcept {

@@ -44,6 +44,15 @@ struct link_description {
   std::string peer_address;
 };
 
+/// What a wire that is not ours has agreed in its own handshake. Its link takes `hello`, `welcome`
+/// and `rejection` as the owner's decisions, and sends none of them. It carries no greeting, no
+/// empty message and no half-close.
+struct foreign_terms {
+  std::size_t max_message_size;
+  /// In place of the peer's.
+  std::size_t window;
+};
+
 /// A reliable, ordered carrier of frames: the one interface that each transport implements.
 ///
 /// Frames are written straight into the transport's memory: check `room()`, write at `cursor()`,
@@ -107,6 +116,8 @@ class link : private flusher {
 
   loop_core& loop() const noexcept { return loop_; }
   const link_description& description() const noexcept { return description_; }
+  /// Nothing if the peer speaks rdmio.
+  const std::optional<foreign_terms>& foreign() const noexcept { return foreign_; }
   /// Only the transport's own counters are set.
   const connection_stats& stats() const noexcept { return stats_; }
 
@@ -135,6 +146,7 @@ class link : private flusher {
   direct_path* direct_ = nullptr;
   connection_stats stats_;
   link_description description_;
+  std::optional<foreign_terms> foreign_;
 
  private:
   void flush_turn() final;

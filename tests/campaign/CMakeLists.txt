@@ -1,5 +1,5 @@
 add_test_program(conformance_sim_tests TIMEOUT 240 SOURCES sim_subjects.cpp
-  LIBRARIES conformance_cases rdmio::sim)
+  LIBRARIES conformance_cases conformance_card_cases rdmio::sim)
 
 add_library(campaign STATIC delivery.cpp locked_limit.cpp party.cpp party_checks.cpp stage.cpp
   workload.cpp)

@@ -12,7 +12,9 @@ result<> live_once(rig& ends, bool sharing) {
       {.window = 4 * kib, .queue_depth = 8, .buffer_size = 4 * kib, .shared_receives = sharing});
   if (step) step = ends.exchange();
   // Past the window, and enough for the receive buffers to grow.
-  if (step) step = ends.transfer(ends.client, ends.server, 24 * kib);
+  if (step)
+    step =
+        ends.transfer(ends.client, ends.server, std::min(24 * kib, ends.client.max_message_size()));
   // Long enough for a probe.
   if (step) ends.scene.run_for(4s);
   if (step) step = ends.transfer(ends.server, ends.client, 100, 4);
@@ -50,7 +52,11 @@ void fail_each_call(const sim::profile& card, int number, std::string_view url =
     }
     SCOPED_TRACE("call " + std::to_string(nth) + ", " + std::string(name));
     failed.insert(name);
-    if (!outcome) {
+    // On Qpid's wire an end that has failed looks like one that has closed.
+    const bool looks_closed =
+        url.starts_with("qpid") && !outcome &&
+        (outcome.error() == errc::end_of_stream || outcome.error() == errc::peer_closed);
+    if (!outcome && !looks_closed) {
       EXPECT_TRUE(is_clear(outcome.error()));
     }
     // Two idle spells of 4 s, and no timeout.
@@ -89,6 +95,10 @@ TEST(each_failing_call, of_verbs_urls_gives_a_clear_error_and_leaks_nothing) {
 
 TEST(each_failing_call, with_shared_receives_gives_a_clear_error_and_leaks_nothing) {
   fail_each_call(sim::profile::connectx(), ENOMEM, server_url, true);
+}
+
+TEST(each_failing_call, of_qpid_urls_gives_a_clear_error_and_leaks_nothing) {
+  fail_each_call(sim::profile::connectx(), EIO, "qpid://192.0.2.1:7471");
 }
 
 }  // namespace

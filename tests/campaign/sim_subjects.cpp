@@ -27,6 +27,7 @@ class simulated_card final : public environment {
   bool slow() const override { return true; }
   void expect_trespass() override { fabric_.allow(sim::rule::bad_remote_key); }
   std::uint64_t receiver_not_ready_count() override { return fabric_.work().rnr_events; }
+  void allow_receiver_not_ready() override { fabric_.allow(sim::rule::no_receive); }
 
   std::unique_ptr<loop> make_loop(const loop_options& options) override {
     loop_options simulated = options;

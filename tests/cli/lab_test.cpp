@@ -71,6 +71,18 @@ TEST(pipe_on_devices, carries_an_archive_intact) {
   }
 }
 
+TEST(qpid_urls, serve_echoes_for_ping_bench_and_the_example) {
+  ASSERT_FALSE(devices().empty());
+  for (const test_device& device : devices()) {
+    SCOPED_TRACE(device.name);
+    const server host(url_of(device, "0").replace(0, 4, "qpid"));
+    EXPECT_TRUE(succeeded(run(rdmio({"ping", host.url(), "--size", "16k"})), "verified"));
+    EXPECT_TRUE(succeeded(run(rdmio({"bench", "echo", host.url(), "--seconds", "0.1"})), "echoes"));
+    EXPECT_TRUE(failed(run(rdmio({"bench", "rate", host.url()})), "needs more than an echo"));
+    EXPECT_TRUE(succeeded(run({RDMIO_QPID_CLIENT, host.url()}), "1000 echoes"));
+  }
+}
+
 class rping : public testing::TestWithParam<test_device> {};
 
 TEST_P(rping, is_turned_away_and_the_server_goes_on) {

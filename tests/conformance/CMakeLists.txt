@@ -9,6 +9,11 @@ add_library(conformance_cases OBJECT
   messages_test.cpp observing_test.cpp one_sided_test.cpp stream_test.cpp zero_copy_test.cpp)
 target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 
+# These need a card, real or simulated.
+add_library(conformance_card_cases OBJECT qpid_peer.cpp qpid_test.cpp sharing_test.cpp)
+target_include_directories(conformance_card_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(conformance_card_cases PUBLIC conformance_fixture)
+
 # These need the real system: other processes, descriptors and the heap.
 add_executable(conformance_peer peer.cpp)
 target_link_libraries(conformance_peer PRIVATE rdmio)
@@ -35,13 +40,15 @@ foreach(transport tcp shm auto)
 endforeach()
 
 add_test_program(conformance_rdma_tests TIMEOUT 600 LABEL lab SOURCES rdma_subjects.cpp
-  LIBRARIES conformance_cases conformance_system_cases conformance_thread_cases test_devices)
+  LIBRARIES conformance_cases conformance_system_cases conformance_thread_cases
+            conformance_card_cases test_devices)
 add_dependencies(conformance_rdma_tests conformance_peer)
 # The simulator runs every case on every subject. Emulation is slow, so here the variants of rdma://
 # leave out what they do not change. Run the program by hand for all of it.
-set(left_out messages.of_64_mib* costs.steady* *five_seconds *paused_for* streams.*)
+set(left_out messages.of_64_mib* costs.steady* *five_seconds *paused_for* streams.* rpc_*
+             threads.* windows.windows_come_and_go*)
 list(TRANSFORM left_out APPEND /verbs_* OUTPUT_VARIABLE left_out_for_verbs)
-list(APPEND left_out connecting.*)
+list(APPEND left_out cancelling.* connecting.* observing.*)
 list(TRANSFORM left_out APPEND /shared_*)
 string(JOIN : left_out ${left_out} ${left_out_for_verbs})
 set_tests_properties(conformance_rdma_tests PROPERTIES ENVIRONMENT

@@ -37,6 +37,8 @@ class environment {
   virtual void expect_trespass() {}
   /// How many packets have found no receive waiting. No case may change it.
   virtual std::uint64_t receiver_not_ready_count() { return 0; }
+  /// For the case whose peer posts its receives late.
+  virtual void allow_receiver_not_ready() {}
 };
 
 struct subject {

@@ -6,6 +6,7 @@
 #include "connection/handshake_codec.hpp"
 #include "connection/settings.hpp"
 #include "transport/rdma/credits.hpp"
+#include "transport/rdma/qpid_wire.hpp"
 #include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
 
@@ -43,6 +44,17 @@ void check_packet_headers(const rdma_offer& offer, byte_reader words) {
     require(credits.count() <= offer.receive_depth,
             "a peer gave more credits than it has receives");
     if (credits.allow_packet(true)) credits.spend();
+  }
+}
+
+void check_qpid_packet(const qpid_terms& terms, byte_view bytes) {
+  for (const auto immediate :
+       {std::optional<std::uint32_t>(), {byte_reader(bytes).get<std::uint32_t>()}}) {
+    const auto packet = decode_qpid_packet(terms, bytes, immediate);
+    require(!packet || (packet->payload.size() <=
+                            std::min<std::size_t>(terms.message_size, bytes.size()) &&
+                        packet->credit < 1U << 28),
+            "a packet of Qpid's is out of range");
   }
 }
 
@@ -87,6 +99,8 @@ void check_handshakes(std::string_view input) {
                 offer->pair_number > 1 && offer->pair_number < largest_pair_number,
             "a queue pair's description is out of range");
   }
+  if (const auto terms = require_round_trip(bytes, decode_qpid_terms))
+    check_qpid_packet(*terms, bytes.subspan(8));
   if (const auto refusal = decode_rdma_refusal(bytes)) require_safe_to_print(*refusal);
   if (!bytes.empty())
     require_safe_to_print(

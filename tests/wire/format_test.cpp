@@ -5,6 +5,7 @@
 #include "connection/handshake_codec.hpp"
 #include "connection/settings.hpp"
 #include "support/checks.hpp"
+#include "transport/rdma/qpid_wire.hpp"
 #include "transport/rdma/rdma_wire.hpp"
 #include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
@@ -166,6 +167,11 @@ TEST(wire, the_records_of_verbs_urls_keep_their_bytes) {
   later.insert(later.begin() + 32, 8, std::byte{0xee});
   later.resize(100, std::byte{0xee});
   EXPECT_EQ(decode_verbs_offer(later).value(), offer);
+}
+
+TEST(wire, qpids_private_data_keeps_its_bytes) {
+  EXPECT_EQ(hex(encode(qpid_terms{200, 64, 1})), "000000c800400001");
+  EXPECT_EQ(hex(encode(qpid_terms{200, 64, 0})), "c800000040000000");
 }
 
 TEST(wire, a_later_version_with_more_fields_is_understood) {

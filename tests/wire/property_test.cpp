@@ -7,6 +7,7 @@
 #include "connection/handshake_codec.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"
+#include "transport/rdma/qpid_wire.hpp"
 #include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
@@ -65,6 +66,8 @@ TEST(decoders, survive_any_handshake) {
   for_damaged(
       text(encode(verbs_offer{.port = {.lid = 1}, .pair_number = 2, .link = {.max_packet = 4096}})),
       check_handshakes);
+  for (const std::uint16_t version : std::vector<std::uint16_t>{0, 1})
+    for_damaged(text(encode(qpid_terms{8, 64, version})) + "a packet", check_handshakes);
   for_damaged(text(encode_rdma_refusal(errc::no_resources)), check_handshakes);
 }
 

@@ -85,7 +85,7 @@ struct bench_client {
 task<result<bench_session>> open_session(loop& owner, const bench_settings& settings,
                                          service_request request, bench_client& client) {
   const workload& test = *settings.test;
-  const std::string greeting = greeting_for(request);
+  const std::string greeting = is_qpid(settings.url) ? "" : greeting_for(request);
   auto peer = co_await connect_for(owner, settings.url, greeting, request.size);
   if (!peer) co_return failure(peer.error());
   // Any program that echoes will do for an echo.
@@ -119,8 +119,15 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
 task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   const workload& test = *settings.test;
   const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
+  const bool qpid = is_qpid(settings.url);
+  if (qpid && test.service != service_kind::echo) {
+    co_return failure(errc::unsupported,
+                      fmt::format("bench {} needs more than an echo, which is all that qpid:// "
+                                  "reaches (use echo, latency or connect)",
+                                  test.name));
+  }
   const service_request request{plain_sink ? service_kind::sink : test.service,
-                                settings.size.value_or(test.default_size)};
+                                settings.size.value_or(test.default_size), qpid};
   std::deque<bench_client> clients;
   std::vector<bench_session> sessions;
   while (sessions.size() < settings.connections) {

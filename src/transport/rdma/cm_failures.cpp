@@ -66,6 +66,12 @@ std::optional<error> dial_failure(const verbs::cm_event& event) {
   }
 }
 
+bool is_bare_rejection(const verbs::cm_event& event) {
+  return (event.status == verbs::reject_by_peer || event.status == -ECONNRESET ||
+          event.status == -ECONNREFUSED) &&
+         !decode_rdma_refusal(event.private_data);
+}
+
 error dial_failure(const error& cause) {
   switch (cause.system_errno()) {
     case ECONNREFUSED: return nobody_listens();

@@ -12,6 +12,9 @@ namespace rdmio::detail {
 
 /// For an event that is not the one that a connecting id waits for. Nothing if it does no harm.
 std::optional<error> dial_failure(const verbs::cm_event& event);
+/// Whether a server may have rejected the request without one of our reasons. On iWARP that can
+/// look the same as nobody listening.
+bool is_bare_rejection(const verbs::cm_event& event);
 /// For a call of a connecting id that failed by itself.
 error dial_failure(const error& cause);
 /// For an event of an id that has been accepted or connected. Nothing if it does no harm.

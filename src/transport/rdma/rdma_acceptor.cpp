@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/cm_steps.hpp"
 #include "transport/rdma/rdma_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
@@ -12,10 +13,6 @@ constexpr int requests_per_turn = 32;
 /// The listener enforces its own backlog with a clear refusal. The kernel lowers this to its
 /// maximum.
 constexpr int kernel_backlog = 4096;
-
-void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0) {
-  static_cast<void>(id.reject(encode_rdma_refusal(cause, mtu)));
-}
 
 /// On RoCE the client's MTU becomes the path's, and a smaller one here would drop only long
 /// packets. The refusal names this end's, so that the client can ask again.
@@ -68,10 +65,22 @@ class rdma_arrival final : public arrival {
   verbs::connection_parameters asked_;
 };
 
+result<std::unique_ptr<arrival>> read_rdma_request(verbs::cm_event& request) {
+  const auto offer = decode_rdma_offer(request.private_data);
+  if (!offer) return failure(errc::protocol, "this server speaks only rdmio");
+  auto cm = take_endpoint(request);
+  if (!cm) return failure(cm.error());
+  return std::make_unique<rdma_arrival>(std::move(*cm), *offer, request.parameters);
+}
+
 class rdma_acceptor final : public acceptor {
  public:
-  rdma_acceptor(cm_endpoint cm, std::string device_name, acceptor_events& events) noexcept
-      : cm_(std::move(cm)), device_name_(std::move(device_name)), events_(events) {}
+  rdma_acceptor(cm_endpoint cm, std::string device_name, acceptor_events& events,
+                request_reader read) noexcept
+      : cm_(std::move(cm)),
+        device_name_(std::move(device_name)),
+        events_(events),
+        read_(std::move(read)) {}
 
   result<void> start(loop_core& loop) {
     return watch_.start(loop.io(), cm_.channel.fd(), EPOLLIN,
@@ -93,22 +102,11 @@ class rdma_acceptor final : public acceptor {
   }
 
   void on_request(verbs::cm_event& request) {
-    auto client = vet(request);
+    const auto right = check_device(request.new_id, device_name_);
+    auto client = right ? read_(request) : failure(right.error());
     if (client) return events_.on_arrival(std::move(*client));
     refuse(request.new_id, client.error());
     if (client.error() == errc::no_resources) events_.on_exhausted();
-  }
-
-  result<std::unique_ptr<arrival>> vet(verbs::cm_event& request) const {
-    const auto offer = decode_rdma_offer(request.private_data);
-    if (!offer) return failure(errc::protocol, "this server speaks only rdmio");
-    if (const auto right = check_device(request.new_id, device_name_); !right)
-      return failure(right.error());
-    auto channel = verbs::cm_channel::create();
-    if (!channel) return failure(channel.error());
-    if (const auto moved = request.new_id.migrate(*channel); !moved) return failure(moved.error());
-    return std::make_unique<rdma_arrival>(
-        cm_endpoint{std::move(*channel), std::move(request.new_id)}, *offer, request.parameters);
   }
 
   void stop(const error& cause) {
@@ -121,34 +119,53 @@ class rdma_acceptor final : public acceptor {
   cm_endpoint cm_;
   std::string device_name_;
   acceptor_events& events_;
+  request_reader read_;
   watch watch_;
 };
 
 }  // namespace
 
+void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu) {
+  static_cast<void>(id.reject(encode_rdma_refusal(cause, mtu)));
+}
+
+result<cm_endpoint> take_endpoint(verbs::cm_event& request) {
+  auto channel = verbs::cm_channel::create();
+  if (!channel) return failure(channel.error());
+  if (const auto moved = request.new_id.migrate(*channel); !moved) return failure(moved.error());
+  return cm_endpoint{std::move(*channel), std::move(request.new_id)};
+}
+
 result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
                                               const link_settings& settings,
                                               acceptor_events& events) {
+  return listen_for_requests(loop, address, settings.device_name, events, read_rdma_request);
+}
+
+result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
+                                                      const std::string& device_name,
+                                                      acceptor_events& events,
+                                                      request_reader read) {
   auto channel = verbs::cm_channel::create();
   auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
   if (!id) return failure(id.error());
   // So that a server can restart while its old connections wind down. A second listener is still
   // refused.
   static_cast<void>(id->set_reuse_address(true));
-  auto step = check_device_exists(settings.device_name);
+  auto step = check_device_exists(device_name);
   if (step) step = id->bind(address.get());
   const bool unserved =
       step ? !address.is_wildcard() && id->device_context() == nullptr
            : step.error().system_errno() == ENODEV || step.error().system_errno() == EADDRNOTAVAIL;
   if (unserved)
     return failure(errc::no_device, "no RDMA device has that address (see `rdmio devices`)");
-  if (step) step = check_device(*id, settings.device_name);
+  if (step) step = check_device(*id, device_name);
   if (step) step = id->listen(kernel_backlog);
   if (!step) return failure(step.error());
 
   const std::uint16_t port = ip_address(id->local_address()).port();
   auto made = std::make_unique<rdma_acceptor>(cm_endpoint{std::move(*channel), std::move(*id)},
-                                              settings.device_name, events);
+                                              device_name, events, std::move(read));
   if (const auto started = made->start(loop); !started) return failure(started.error());
   address = address.with_port(port);
   return made;

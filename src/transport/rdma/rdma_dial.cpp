@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "loop/workers.hpp"
 #include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/cm_steps.hpp"
 #include "transport/rdma/rdma_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
@@ -12,10 +13,10 @@ namespace {
 /// For the kernel's own look-ups. The caller's deadline may end the wait sooner.
 constexpr std::chrono::milliseconds resolve_timeout(10'000);
 
-/// Waits for the event that ends a step, given how the call that began it went. If the server
-/// refuses and names its MTU, that goes to `server_mtu`.
-task<result<verbs::cm_event>> step(loop& owner, const cm_endpoint& cm, result<void> begun,
-                                   rdma_cm_event_type wanted, std::uint8_t* server_mtu = nullptr) {
+/// Waits for the event that ends a step, given how the call that began it went. That event,
+/// good or bad, goes to `last`.
+task<result<void>> await_step(loop& owner, const cm_endpoint& cm, result<void> begun,
+                              rdma_cm_event_type wanted, verbs::cm_event* last = nullptr) {
   if (!begun) co_return failure(dial_failure(begun.error()));
   for (;;) {
     auto event = cm.channel.next_event();
@@ -23,12 +24,13 @@ task<result<verbs::cm_event>> step(loop& owner, const cm_endpoint& cm, result<vo
     if (!*event) {
       const auto waited = co_await owner.readable(cm.channel.fd());
       if (!waited) co_return failure(waited.error());
-    } else if ((*event)->type == wanted) {
-      co_return std::move(**event);
-    } else if (const auto cause = dial_failure(**event)) {
-      if (server_mtu != nullptr) *server_mtu = mtu_in_rdma_refusal((*event)->private_data);
-      co_return failure(*cause);
+      continue;
     }
+    const auto cause = dial_failure(**event);
+    if (!cause && (*event)->type != wanted) continue;
+    if (last != nullptr) *last = std::move(**event);
+    if (cause) co_return failure(*cause);
+    co_return {};
   }
 }
 
@@ -38,8 +40,9 @@ task<result<cm_endpoint>> resolve_address(loop& owner, const ip_address& server,
   auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
   if (!id) co_return failure(id.error());
   cm_endpoint cm{std::move(*channel), std::move(*id)};
-  auto resolving = step(owner, cm, cm.id.resolve_address(server.get(), resolve_timeout, source),
-                        RDMA_CM_EVENT_ADDR_RESOLVED);
+  auto resolving =
+      await_step(owner, cm, cm.id.resolve_address(server.get(), resolve_timeout, source),
+                 RDMA_CM_EVENT_ADDR_RESOLVED);
   const auto resolved = co_await resolving;
   if (!resolved) co_return failure(resolved.error());
   co_return cm;
@@ -70,15 +73,18 @@ ip_address as_rdma_target(const ip_address& server, const std::string& device_na
   return found != own.end() ? found->with_port(server.port()) : server;
 }
 
-task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bool blocks) {
-  auto call = [parts = link.parts(), parameters = link.parameters(), data = encode(link.offer()),
+task<result<void>> call_connect(const pair_link& link, std::vector<std::byte> private_data) {
+  // Soft-iWARP connects its TCP socket inside the call.
+  const bool blocks =
+      link.parts()->line.cm.id.device_context()->device->transport_type == IBV_TRANSPORT_IWARP;
+  auto call = [parts = link.parts(), parameters = link.parameters(), data = std::move(private_data),
                blocks] {
     auto begun = parts->line.cm.id.connect(parameters, data);
     parts->answer_due = blocks && begun;
     return begun;
   };
   if (!blocks) co_return call();
-  auto waiting = run_blocking(loop, std::move(call));
+  auto waiting = run_blocking(link.loop(), std::move(call));
   co_return co_await waiting;
 }
 
@@ -86,16 +92,9 @@ task<result<void>> request_connection(loop_core& loop, const rdma_link& link, bo
 task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
                                  const link_settings& settings, link_events& events,
                                  std::optional<ibv_sa_path_rec>& narrow_path) {
-  auto cm = co_await resolve_through(owner, server, settings.device_name);
-  if (!cm) co_return failure(cm.error());
-  auto routing =
-      step(owner, *cm,
-           narrow_path ? cm->id.set_path(*narrow_path) : cm->id.resolve_route(resolve_timeout),
-           RDMA_CM_EVENT_ROUTE_RESOLVED);
-  const auto routed = co_await routing;
-  if (!routed) co_return failure(routed.error());
-
-  const auto home = domain::of(owner, cm->id);
+  const ibv_sa_path_rec* const path = narrow_path ? &*narrow_path : nullptr;
+  auto cm = co_await find_route(owner, server, settings.device_name, path);
+  const auto home = cm ? domain::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
   link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
   auto& link = static_cast<rdma_link&>(*owned);
@@ -103,34 +102,54 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
   if (const auto prepared = link.prepare(line, settings); !prepared)
     co_return failure(prepared.error());
 
-  // Soft-iWARP connects its TCP socket inside the call.
-  const auto requested =
-      co_await request_connection(core_of(owner), link, (*home)->device().device().is_iwarp());
-  const cm_endpoint& endpoint = link.parts()->line.cm;
-  std::uint8_t server_mtu = 0;
-  auto connecting = step(owner, endpoint, requested, RDMA_CM_EVENT_ESTABLISHED, &server_mtu);
+  verbs::cm_event answer;
+  auto connecting = request_connection(owner, link, encode(link.offer()), answer);
   const auto established = co_await connecting;
-  const bool given_up = !established && (established.error() == errc::timed_out ||
-                                         established.error() == errc::cancelled);
-  if (!given_up) link.parts()->answer_due = false;
+  const std::uint8_t server_mtu = mtu_in_rdma_refusal(answer.private_data);
   if (server_mtu != 0 && server_mtu < link.offer().mtu) {
-    narrow_path = endpoint.id.path();
+    narrow_path = link.parts()->line.cm.id.path();
     if (narrow_path) narrow_path->mtu = server_mtu;
   }
   if (!established) co_return failure(established.error());
-  const auto peer = decode_rdma_offer(established->private_data);
+  const auto peer = decode_rdma_offer(answer.private_data);
   const auto watching = peer ? link.watch_lifeline(url_scheme::rdma) : failure(peer.error());
   if (!watching) co_return failure(watching.error());
-  link.agree_with(established->parameters);
+  link.agree_with(answer.parameters);
   link.start(*peer, true);
   co_return owned;
 }
 
 }  // namespace
 
+task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const std::string& device_name,
+                                     const ibv_sa_path_rec* path) {
+  server = as_rdma_target(server, device_name);
+  auto cm = co_await resolve_through(owner, server, device_name);
+  if (!cm) co_return cm;
+  auto routing = await_step(
+      owner, *cm, path != nullptr ? cm->id.set_path(*path) : cm->id.resolve_route(resolve_timeout),
+      RDMA_CM_EVENT_ROUTE_RESOLVED);
+  const auto routed = co_await routing;
+  if (!routed) co_return failure(routed.error());
+  co_return cm;
+}
+
+task<result<void>> request_connection(loop& owner, pair_link& link,
+                                      std::vector<std::byte> private_data,
+                                      verbs::cm_event& answer) {
+  auto calling = call_connect(link, std::move(private_data));
+  const auto begun = co_await calling;
+  auto connecting =
+      await_step(owner, link.parts()->line.cm, begun, RDMA_CM_EVENT_ESTABLISHED, &answer);
+  auto established = co_await connecting;
+  const bool given_up = !established && (established.error() == errc::timed_out ||
+                                         established.error() == errc::cancelled);
+  if (!given_up) link.parts()->answer_due = false;
+  co_return established;
+}
+
 task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
-  server = as_rdma_target(server, settings.device_name);
   std::optional<ibv_sa_path_rec> narrow_path;
   auto first = co_await dial_once(owner, server, settings, events, narrow_path);
   if (first || !narrow_path) co_return first;

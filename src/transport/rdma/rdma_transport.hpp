@@ -23,6 +23,15 @@ result<std::unique_ptr<acceptor>> listen_verbs(loop_core& loop, ip_address& addr
                                                const link_settings& settings,
                                                acceptor_events& events);
 
+/// The same two for Qpid's wire, with settings that have been through `fit_to_qpid`.
+task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
+                                 link_events& events);
+result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address,
+                                              const link_settings& settings,
+                                              acceptor_events& events);
+/// Sets the message size and the window to what that wire allows and needs.
+result<void> fit_to_qpid(link_settings& settings);
+
 /// An empty name passes.
 result<void> check_device_exists(const std::string& device_name);
 

@@ -2,6 +2,8 @@
 
 #include <rdmio/verbs/cm_id.hpp>
 
+#include <array>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 
@@ -14,6 +16,9 @@ constexpr std::uint8_t version = 1;
 /// InfiniBand pads private data and loses its length, so it carries its own.
 constexpr std::uint8_t offer_size = 26;
 constexpr std::size_t refusal_fields_size = 7;
+/// By their number on the wire.
+constexpr std::array refusal_kinds{errc::no_resources, errc::unsupported, errc::too_large,
+                                   errc::rejected};
 
 }  // namespace
 
@@ -56,10 +61,11 @@ result<rdma_offer> decode_rdma_offer(byte_view private_data) {
 std::vector<std::byte> encode_rdma_refusal(const error& cause, std::uint8_t mtu) {
   const std::string text = cause.message().substr(0, verbs::max_reject_data - refusal_fields_size);
   // A lack of resources may pass. Anything else takes a change of set-up.
-  const bool lasting = cause != errc::no_resources;
+  const auto* kind = std::ranges::find(refusal_kinds, cause.kind());
+  if (kind == refusal_kinds.end()) kind = &refusal_kinds[1];
   byte_writer fields;
   fields.put_text(refusal_magic)
-      .put(static_cast<std::uint8_t>(lasting))
+      .put(static_cast<std::uint8_t>(kind - refusal_kinds.begin()))
       .put(static_cast<std::uint8_t>(text.size()))
       .put_text(text);
   if (mtu != 0) fields.put(mtu);
@@ -78,11 +84,13 @@ std::uint8_t mtu_in_rdma_refusal(byte_view private_data) noexcept {
 std::optional<error> decode_rdma_refusal(byte_view private_data) {
   byte_reader fields(private_data);
   const bool ours = fields.get_text(refusal_magic.size()) == refusal_magic;
-  const bool lasting = fields.get<std::uint8_t>() != 0;
+  const std::size_t number = fields.get<std::uint8_t>();
   const std::string_view text = fields.get_text(fields.get<std::uint8_t>());
   if (!ours || !fields.good()) return std::nullopt;
-  return error(lasting ? errc::unsupported : errc::refused,
-               "the server refused: " + printable(text));
+  const errc kind = number < refusal_kinds.size() ? refusal_kinds[number] : errc::unsupported;
+  return error(kind == errc::no_resources ? errc::refused : kind,
+               "the server refused: " + printable(text), 0,
+               kind == errc::rejected ? std::string(text) : std::string());
 }
 
 }  // namespace rdmio::detail

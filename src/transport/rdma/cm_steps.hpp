@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+
+#include "base/ip_address.hpp"
+#include "transport/rdma/pair_link.hpp"
+
+// Connecting and listening through the connection manager, whatever the private data says.
+// rdma_dial.cpp and rdma_acceptor.cpp define these.
+
+namespace rdmio::detail {
+
+/// An id with a route to the server: `path` if there is one, else the one that the kernel finds.
+task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const std::string& device_name,
+                                     const ibv_sa_path_rec* path);
+
+/// Connects a link that has its queue pair. `answer` gets the event that ends the attempt, if one
+/// does.
+task<result<void>> request_connection(loop& owner, pair_link& link,
+                                      std::vector<std::byte> private_data, verbs::cm_event& answer);
+
+/// Makes a client of a connection request. A failure is sent to it as the reason for its refusal.
+using request_reader = std::function<result<std::unique_ptr<arrival>>(verbs::cm_event& request)>;
+
+/// Sets the port of `address` to the one that it got.
+result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
+                                                      const std::string& device_name,
+                                                      acceptor_events& events, request_reader read);
+
+/// Moves the request's id to a channel of its own.
+result<cm_endpoint> take_endpoint(verbs::cm_event& request);
+/// See `encode_rdma_refusal`.
+void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0);
+
+}  // namespace rdmio::detail
