@@ -189,9 +189,9 @@ class connection {
   /// may go on sending. Cancelling it only stops the wait.
   detail::control_operation shutdown() noexcept { return {core_.get(), request_kind::shutdown}; }
 
-  /// Discards unread and future input, shuts down, waits for this end's one-sided operations and
-  /// ends the connection. It succeeds only if the peer's library holds everything sent. After
-  /// `close_timeout`, or if cancelled, it aborts.
+  /// Discards unread and future input, shuts down, waits for this end's one-sided operations,
+  /// revokes its windows and ends the connection. It succeeds only if the peer's library holds
+  /// everything sent. After `close_timeout`, or if cancelled, it aborts.
   detail::control_operation close() noexcept { return {core_.get(), request_kind::close}; }
 
   /// Waits for the connection to end. Succeeds if either end closed it in good order.

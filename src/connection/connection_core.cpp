@@ -122,7 +122,8 @@ void connection_core::start_grace(timer& limit) noexcept {
 }
 
 void connection_core::grace_expired() noexcept {
-  fail({errc::timed_out,
+  // Not `timed_out`, which every later receive would give too, and which invites a retry.
+  fail({errc::closed,
         "it was aborted, because a cancelled transfer did not end within grace_period (" +
             format_duration(tuning_.grace_period) + ")"});
 }
@@ -182,6 +183,7 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes, bl
 void connection_core::on_transfer_frame(frame_header header, byte_view payload) {
   if (header.type == frame_type::offer) return check_input(receiver_.on_offer(payload));
   if (const auto taken = transfers().on_frame(header, payload); !taken) fail(taken.error());
+  if (header.type == frame_type::released) continue_closing();
 }
 
 void connection_core::on_number_frame(frame_header header, std::uint64_t number) {
@@ -269,6 +271,8 @@ void connection_core::continue_closing() {
   if (!is_open() || !closing_ || !sender_.end_confirmed() ||
       (peer_closing_ && !receiver_.peer_ended()))
     return;
+  // A transfer that met a closed window would fail the link, and take the goodbye with it.
+  if (transfers_) transfers_->ours.revoke_all();
   if (!leaving_ && (!transfers_idle() || !control_.empty())) return;
   if (!std::exchange(leaving_, true)) control_.post(frame_type::goodbye, stats_.messages_received);
   if (control_.empty()) finish(errc::closed, ending::orderly);

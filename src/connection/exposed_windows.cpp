@@ -73,6 +73,8 @@ result<void> exposed_windows::enqueue(window_state& added) {
     }
   }
   added.table = this;
+  added.home = core_.loop();
+  core_.loop()->attach(added);
   windows_.emplace(added.id, &added);
   queued_.push_back(added);
   ++unreleased_;
@@ -109,8 +111,8 @@ void exposed_windows::submit(expose_request& added) {
 
 void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
   window_state& offered = *window_access::state(*pending.outcome);
-  // A card that has been told to open it is about to finish.
-  if (offered.reached != window_stage::queued) return;
+  // A card that has been told to open it finishes as soon as the transfers before it have.
+  if (offered.reached == window_stage::opening) return core_.start_grace(offered.deadline);
   offered.creator = nullptr;
   pending.fail(loop(), why);
 }
@@ -152,7 +154,9 @@ void exposed_windows::settle(window_state& offered) noexcept {
     forget(offered);
   } else {
     offered.reached = window_stage::open;
+    offered.deadline.stop();
     if (offered.creator != nullptr) std::exchange(offered.creator, nullptr)->complete(loop());
+    if (all_revoked_ && offered.id != test_window_id) revoke(offered);
   }
 }
 
@@ -173,6 +177,13 @@ void exposed_windows::revoke(window_state& offered) noexcept {
                           &offered});
   revocations_.push_back(offered.id);
   pump();
+}
+
+void exposed_windows::revoke_all() noexcept {
+  if (std::exchange(all_revoked_, true)) return;
+  for (const auto& [id, offered] : windows_) {
+    if (id != test_window_id) revoke(*offered);
+  }
 }
 
 bool exposed_windows::on_released(std::uint64_t id) noexcept {
@@ -208,7 +219,7 @@ void exposed_windows::cut(window_state& offered) noexcept {
 void exposed_windows::forget(window_state& offered) noexcept {
   if (offered.reached == window_stage::closing) --closing_;
   offered.table = nullptr;
-  offered.unlink();
+  offered.list_hook<window_state>::unlink();
   offered.deadline.stop();
   offered.on_card.reset();
   offered.atomics = {};

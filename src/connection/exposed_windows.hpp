@@ -6,19 +6,24 @@
 
 #include "connection/atomic_claim.hpp"
 #include "connection/transfer_codec.hpp"
+#include "loop/sources.hpp"
 
 namespace rdmio::detail {
 
 class exposed_windows;
 
 /// Behind a `window`.
-struct window_state : list_hook<window_state> {
+struct window_state final : list_hook<window_state>, dependent {
   enum class stage { queued, opening, open, revoking, closing };
 
   window_state() = default;
   window_state(const window_state&) = delete;
-  ~window_state();
+  virtual ~window_state();
 
+  void loop_ending() noexcept override { home = nullptr; }
+
+  /// Kept after its connection has ended, for the callback of a late `revoke`.
+  scheduler* home = nullptr;
   /// Null once access is cut.
   exposed_windows* table = nullptr;
   stage reached = stage::queued;
@@ -50,6 +55,8 @@ class exposed_windows {
   void submit(expose_request& added);
   void withdraw(expose_request& pending, errc why) noexcept;
   void revoke(window_state& offered) noexcept;
+  /// Also those that have yet to open.
+  void revoke_all() noexcept;
   /// Cuts access now.
   void cut(window_state& offered) noexcept;
 
@@ -60,8 +67,10 @@ class exposed_windows {
   bool on_released(std::uint64_t id) noexcept;
 
   void pump() noexcept;
-  /// Whether the card is not working on any of them.
-  bool settled() const noexcept { return settling_ == 0; }
+  /// Whether no window of the user's is left, and the card is working on none.
+  bool settled() const noexcept {
+    return settling_ == 0 && windows_.size() == windows_.count(test_window_id);
+  }
   void stop(const error& cause) noexcept;
   scheduler& loop() const noexcept;
 
@@ -87,6 +96,7 @@ class exposed_windows {
   /// Those of `windows_` that the peer has released.
   std::size_t closing_ = 0;
   std::size_t settling_ = 0;
+  bool all_revoked_ = false;
   std::uint64_t test_word_ = test_word;
   std::unique_ptr<window_state> test_window_;
 };

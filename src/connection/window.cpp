@@ -59,11 +59,11 @@ void expose_request::abandon() noexcept {
 }
 
 scheduler* revoke_request::home() const noexcept {
-  return window != nullptr && window->table != nullptr ? &window->table->loop() : nullptr;
+  return window != nullptr ? window->home : nullptr;
 }
 
 bool revoke_request::start(const start_context& context) {
-  if (home() == nullptr) return true;
+  if (window == nullptr || window->table == nullptr) return true;
   if (context.stopped()) {
     window->table->cut(*window);
     return true;

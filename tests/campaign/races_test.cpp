@@ -28,6 +28,53 @@ TEST(races, a_goodbye_that_waits_for_credit_counts_what_arrives_meanwhile) {
   }
 }
 
+TEST(races, a_close_is_in_good_order_for_a_peer_that_is_using_a_window) {
+  for (std::uint64_t seed = 1; seed <= seeds / 5 && !HasFailure(); ++seed) {
+    std::array<std::byte, 64> owned{};
+    std::array<std::byte, 64> copy{};
+    rig ends(all_profiles()[seed % 3].card, seed);
+    ASSERT_OK(ends.open());
+    const window offered = ends.finish(ends.server.expose(owned, rights::read)).value();
+    ASSERT_OK(ends.exchange());
+    ends.server.close().then([](const result<>& outcome) { EXPECT_OK(outcome); });
+    std::function<void(const result<>&)> read_on = [&](const result<>& last) {
+      if (last) ends.client.read(copy, offered.remote()).then(read_on);
+    };
+    for (int reader = 0; reader < 4; ++reader) read_on({});
+    EXPECT_OK(ends.run(ends.client.closed())) << "seed " << seed;
+    ends.scene.run_for(1ms);
+  }
+}
+
+TEST(races, a_transfer_that_outlasts_its_grace_leaves_no_timeout_to_retry_for_ever) {
+  rig ends(sim::profile::connectx(), 1, 2);
+  ASSERT_OK(ends.open({.grace_period = 10ms}));
+  const buffer large = ends.scene.loop_at(0).allocate(256 * kib).value();
+  ends.scene.pause_second_loop(1s);
+  EXPECT_FAILS(ends.finish(ends.client.send(large).timeout(1ms)), errc::closed, "grace_period");
+  EXPECT_FAILS(ends.finish(ends.client.receive()), errc::closed, "grace_period");
+  ends.drop();
+}
+
+TEST(races, a_cancelled_expose_does_not_wait_for_a_card_that_is_stuck) {
+  std::array<std::byte, 64> owned{};
+  rig ends;
+  ASSERT_OK(ends.open({.grace_period = 10ms}));
+  ends.fabric().cut_link("sim0");
+  ends.client.send("goes unanswered").then([](auto) {});
+  EXPECT_FAILS(ends.finish(ends.client.expose(owned, rights::read).timeout(1ms)), errc::closed,
+               "grace_period");
+}
+
+TEST(races, a_window_whose_connection_has_just_gone_can_be_revoked_with_a_callback) {
+  std::array<std::byte, 64> owned{};
+  rig ends;
+  ASSERT_OK(ends.open());
+  window offered = ends.finish(ends.server.expose(owned, rights::read)).value();
+  ends.drop();
+  EXPECT_OK(ends.finish(offered.revoke()));
+}
+
 TEST(races, an_ended_connection_may_be_kept_for_long) {
   rig ends;
   ASSERT_OK(ends.open());
