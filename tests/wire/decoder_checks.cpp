@@ -5,6 +5,7 @@
 
 #include "connection/handshake_codec.hpp"
 #include "connection/settings.hpp"
+#include "connection/transfer_codec.hpp"
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/qpid_wire.hpp"
 #include "transport/rdma/verbs_wire.hpp"
@@ -58,6 +59,35 @@ void check_qpid_packet(const qpid_terms& terms, byte_view bytes) {
   }
 }
 
+void check_transfer_payloads(byte_view bytes) {
+  if (const auto named = remote_window::decode(bytes)) {
+    require(remote_window::decode(named->encode()).value() == *named &&
+                named->subwindow(0, named->size()).value() == *named &&
+                !named->subwindow(1, named->size()),
+            "a remote_window does not survive a round trip, or has a part that is larger");
+  } else {
+    require(named.error() == errc::invalid_argument, "a bad remote_window has the wrong error");
+    require_safe_to_print(named.error());
+  }
+  if (const auto said = window_notice::decode(bytes)) {
+    require(said->size > 0 && said->place.address + said->size > said->place.address &&
+                grants(all_rights, said->allowed),
+            "an exposed window is out of range");
+  }
+  const byte_view fields = bytes.first(std::min(bytes.size(), served_request::wire_size));
+  std::array<std::byte, served_request::wire_size> again{};
+  served_request::decode(fields).encode(again.data(), again.size());
+  require(as_text(again).starts_with(as_text(fields)), "a request does not survive a round trip");
+  if (const auto offer = message_offer::decode(bytes)) {
+    std::size_t gaps = 0;
+    for (const auto& piece : offer->pieces) gaps += piece.gap;
+    require(offer->count <= message_offer::most_pieces && gaps <= offer->enclosed &&
+                offer->table_size() + offer->enclosed == bytes.size() &&
+                offer->message_size() >= offer->enclosed + offer->count,
+            "an offer names bytes that its frame does not have");
+  }
+}
+
 }  // namespace
 
 void check_url(std::string_view input) {
@@ -101,6 +131,7 @@ void check_handshakes(std::string_view input) {
   }
   if (const auto terms = require_round_trip(bytes, decode_qpid_terms))
     check_qpid_packet(*terms, bytes.subspan(8));
+  check_transfer_payloads(bytes);
   if (const auto refusal = decode_rdma_refusal(bytes)) require_safe_to_print(*refusal);
   if (!bytes.empty())
     require_safe_to_print(

@@ -9,7 +9,7 @@ namespace rdmio::test {
 // Each gives any bytes to a decoder, and throws `std::logic_error` if what must hold does not.
 
 void check_url(std::string_view input);
-/// Hellos, routes, rejections, and the private data of rdma_cm.
+/// Hellos, routes, rejections, the private data of rdma_cm, windows, requests and offers.
 void check_handshakes(std::string_view input);
 /// Takes the input as a script of frames from a peer and of operations on the connection.
 void check_frames(std::string_view input);

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "connection/exposed_windows.hpp"
 #include "connection/handshake_codec.hpp"
 #include "connection/settings.hpp"
 #include "support/checks.hpp"
@@ -140,6 +141,50 @@ TEST(wire, has_the_documented_bytes) {
             0x0000'0005'0000'0203U);
   EXPECT_EQ(record_header(3 * ring_line, 72), 0x0000'0003'0000'0048U);
   EXPECT_EQ(capacity_of(small_class), 2112U);
+}
+
+TEST(wire, the_frames_of_windows_and_offers_keep_their_bytes) {
+  const auto bytes = [](const std::string& whole) { return hex(view_of(whole)); };
+  const std::array<message_offer::piece, 1> piece{{{1, 0x2000, {0x0304, 5}}}};
+  const std::string one = "0100000000000000";
+  const std::string two = "0200000000000000";
+  const std::string operands =
+      "0300000000000000"
+      "0400000000000000";
+  EXPECT_EQ(bytes(number_frame(frame_type::fetched, 1)), "080000000b000000" + one);
+  EXPECT_EQ(bytes(offer_frame(piece, 2)), "220000000c000000" + one +
+                                              "01000000"
+                                              "00200000"
+                                              "0403000000000000"
+                                              "0500000000000000"
+                                              "7878000000000000");
+  EXPECT_EQ(bytes(expose_frame({1, 2, {0x0304, 5}, rights::read | rights::atomic, true})),
+            "200000000d000000" + one + two +
+                "0403000000000000"
+                "05000000"
+                "05010000");
+  EXPECT_EQ(bytes(number_frame(frame_type::revoke, 1)), "080000000e000000" + one);
+  EXPECT_EQ(bytes(number_frame(frame_type::released, 1)), "080000000f000000" + one);
+  EXPECT_EQ(bytes(request_frame(frame_type::write, {1, 2}, served_request::last_of_write, "hi")),
+            "1200000010010000" + one + two + "6869000000000000");
+  EXPECT_EQ(bytes(request_frame(frame_type::read, {1, 2, 3, 4}, served_request::of_offer)),
+            "2000000011010000" + one + two + operands);
+  EXPECT_EQ(bytes(request_frame(frame_type::fetch_add, {1, 2, 3, 4})),
+            "2000000012000000" + one + two + operands);
+  EXPECT_EQ(bytes(request_frame(frame_type::compare_swap, {1, 2, 3, 4})),
+            "2000000013000000" + one + two + operands);
+  EXPECT_EQ(bytes(frame(frame_type::answer, "hi")),
+            "0200000014000000"
+            "6869000000000000");
+  EXPECT_EQ(message_offer::piece_id(2, 3), 19U);
+  EXPECT_EQ(test_word, 0x0102'0304'0506'0708U);
+
+  EXPECT_EQ(hex(window_access::name(1, 2, 0x0304, rights::read_write).encode()),
+            "5257"
+            "01"
+            "03"
+            "00000000" +
+                one + two + "0403000000000000");
 }
 
 TEST(wire, the_records_of_verbs_urls_keep_their_bytes) {

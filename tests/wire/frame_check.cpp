@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <deque>
 #include <stop_token>
 
+#include "connection/exposed_windows.hpp"
 #include "wire/decoder_checks.hpp"
 #include "wire/scripted_peer.hpp"
 
@@ -9,6 +11,46 @@ namespace rdmio::test {
 using namespace detail;
 
 namespace {
+
+/// Fills all that the peer may not see. No script writes it, except with raw bytes.
+constexpr char secret = '\xa7';
+
+/// Bytes that an operation or a window uses, with secret ones around them.
+class guarded {
+ public:
+  guarded(loop& owner, std::size_t size, char content, bool may_change)
+      : all_(std::string(guard, secret) + std::string(size, content) + std::string(guard, secret)),
+        pinned_(owner.pin(all_).value()),
+        expected_(all_),
+        may_change_(may_change) {}
+
+  memory_view view() const { return pinned_.view(guard, all_.size() - 2 * guard); }
+
+  /// The peer has no more right to any of it.
+  void withdraw() {
+    intact_ = intact();
+    std::ranges::fill(all_, secret);
+    expected_ = all_;
+    may_change_ = false;
+  }
+
+  bool intact() const {
+    if (!may_change_) return intact_ && all_ == expected_;
+    return all_.starts_with(expected_.substr(0, guard)) &&
+           all_.ends_with(expected_.substr(0, guard));
+  }
+
+  window exposed;
+
+ private:
+  static constexpr std::size_t guard = 16;
+
+  std::string all_;
+  memory pinned_;
+  std::string expected_;
+  bool may_change_;
+  bool intact_ = true;
+};
 
 class frame_script {
  public:
@@ -22,6 +64,8 @@ class frame_script {
     require(pending_ == 0, "an operation did not complete exactly once");
     require(!misbehaved_,
             "a receive gave a message that is too large, misaligned or not the peer's");
+    require(std::ranges::all_of(lent_, &guarded::intact),
+            "the peer has changed bytes that were not offered to it");
     require_whole_frames(peer_.heard());
   }
 
@@ -36,6 +80,8 @@ class frame_script {
   void step() {
     const std::uint8_t choice = next_byte();
     const bool lend = (choice & 0x80) != 0;
+    if (choice % 32 >= 16)
+      return choice % 32 < 24 ? say_one_sided(choice % 8, lend) : do_one_sided(choice % 8, lend);
     switch (choice % 16) {
       case 0:
         // From here on a payload may hold anything.
@@ -45,7 +91,7 @@ class frame_script {
       case 2: return say_in_two(frame(frame_type::fragment, std::string(next_size(), 'x')), lend);
       case 3:
       case 4: {
-        const auto type = static_cast<frame_type>(3 + next_byte() % 8);
+        const auto type = static_cast<frame_type>(3 + next_byte() % 9);
         const std::uint8_t flags = next_byte();
         return peer_.say(number_frame(type, next_size(), flags), lend);
       }
@@ -71,6 +117,101 @@ class frame_script {
     }
   }
 
+  /// Mostly small, and now and then where a sum overflows.
+  std::uint64_t next_offset() {
+    const std::uint8_t choice = next_byte();
+    return choice < 224 ? choice % 72 : std::uint64_t{0} - choice % 32;
+  }
+
+  guarded* next_window() {
+    return windows_.empty() ? nullptr : windows_[next_byte() % windows_.size()];
+  }
+
+  /// Of a window that is or was open, or else a small number.
+  std::uint64_t next_id() {
+    return ids_.empty() || next_byte() >= 240 ? next_byte() % 24 : ids_[next_byte() % ids_.size()];
+  }
+
+  void say_one_sided(unsigned choice, bool flag) {
+    const std::uint8_t flags = flag ? 1 : 0;
+    switch (choice) {
+      case 0:
+        return peer_.say(expose_frame(
+            {next_byte() % 4U, next_size(), {}, static_cast<rights>(next_byte() % 9)}));
+      case 1:
+        return peer_.say(flag ? number_frame(frame_type::revoke, next_byte() % 4)
+                              : number_frame(frame_type::released, next_id()));
+      case 2: {
+        const served_request asked{next_id(), next_offset()};
+        return say_in_two(
+            request_frame(frame_type::write, asked, flags, std::string(next_byte() % 72, 'x')),
+            flag);
+      }
+      case 3:
+        return peer_.say(request_frame(frame_type::read,
+                                       {flag ? next_byte() % 24 : next_id(), next_offset(),
+                                        flag ? next_size() : next_offset()},
+                                       flags));
+      case 4: {
+        constexpr std::uint64_t each_byte = 0x0101'0101'0101'0101;
+        return peer_.say(
+            request_frame(flag ? frame_type::fetch_add : frame_type::compare_swap,
+                          {next_id(), next_offset(), flag ? 0 : 'w' * each_byte, 'x' * each_byte}));
+      }
+      case 5:
+        return say_in_two(
+            frame(frame_type::answer, std::string(flag ? next_byte() % 9 : next_size(), 'x')),
+            flag);
+      case 6: return say_offer();
+      default: return peer_.finish_fetch();
+    }
+  }
+
+  void say_offer() {
+    std::vector<message_offer::piece> pieces(1 + next_byte() % 3);
+    for (auto& each : pieces)
+      each = {next_byte() % 4U, static_cast<std::uint32_t>(next_size()), {0, next_byte()}};
+    peer_.say(offer_frame(pieces, next_byte() % 16));
+  }
+
+  void do_one_sided(unsigned choice, bool flag) {
+    if (choice == 0) return expose();
+    if (choice == 1) return take_back(next_window(), flag);
+    const std::uint8_t id = next_byte() % 4;
+    const remote_window there = window_access::name(id, 0, next_size(), all_rights);
+    if (choice == 2) return start(subject().fetch_add(there, next_offset(), 1));
+    if (choice == 3) return start(subject().compare_swap(there, next_offset(), 1, 2));
+    guarded& local = lent_.emplace_back(loop_, next_size(), 'y', choice == 4 || choice == 7);
+    const auto done = [&local](const auto& /*outcome*/) { local.withdraw(); };
+    if (choice == 4) return start(subject().read(local.view(), there, next_offset()), done);
+    if (choice == 5) return start(subject().write(local.view(), there, next_offset()), done);
+    if (choice == 6) return start(subject().send("y", local.view()), done);
+    start(subject().receive_into(local.view()), done);
+  }
+
+  void expose() {
+    const auto allowed = static_cast<rights>(1 + next_byte() % 7);
+    guarded& bytes =
+        lent_.emplace_back(loop_, 1 + next_byte() % 64, allowed == rights::write ? secret : 'w',
+                           allowed != rights::read);
+    start(subject().expose(bytes.view(), allowed), [this, &bytes](result<window>& opened) {
+      if (!opened) return bytes.withdraw();
+      ids_.push_back(window_access::id(opened->remote()));
+      bytes.exposed = std::move(*opened);
+      windows_.push_back(&bytes);
+    });
+    loop_.poll();
+  }
+
+  void take_back(guarded* bytes, bool at_once) {
+    if (bytes == nullptr || !bytes->exposed.is_open()) return;
+    if (!at_once)
+      return start(bytes->exposed.revoke(),
+                   [bytes](const auto& /*outcome*/) { bytes->withdraw(); });
+    bytes->exposed = {};
+    bytes->withdraw();
+  }
+
   connection_core* core() { return &connection_core::of(subject()); }
   std::span<std::byte> new_buffer() { return buffers_.emplace_back(next_size()); }
 
@@ -82,10 +223,15 @@ class frame_script {
 
   template <class Operation>
   void start(Operation work) {
+    start(std::move(work), [this](const auto& outcome) { inspect(outcome); });
+  }
+
+  template <class Operation, class Callback>
+  void start(Operation work, Callback done) {
     ++pending_;
-    std::move(work).stop_on(stops_.emplace_back().get_token()).then([this](const auto& outcome) {
+    std::move(work).stop_on(stops_.emplace_back().get_token()).then([this, done](auto outcome) {
       --pending_;
-      inspect(outcome);
+      done(outcome);
     });
   }
 
@@ -100,22 +246,28 @@ class frame_script {
   }
   void inspect(const auto& /*other*/) {}
 
-  static void require_whole_frames(std::string_view output) {
+  void require_whole_frames(std::string_view output) const {
     for (byte_reader frames(view_of(output)); !output.empty();) {
       const auto header = frame_header::decode(frames.get<std::uint64_t>());
       frames.get_bytes(frame_size(header.length) - frame_header_size);
-      require(frames.good() && header.type <= frame_type::goodbye,
+      require(frames.good() && header.type <= frame_type::answer,
               "the connection wrote a broken frame");
+      const std::string_view payload = output.substr(frame_header_size, header.length);
+      require(raw_ || header.type != frame_type::answer || !payload.contains(secret),
+              "the peer has been answered with bytes that were not offered to it");
       output.remove_prefix(frame_size(header.length));
     }
   }
 
   byte_reader script_;
   std::deque<std::vector<std::byte>> buffers_;
+  std::deque<guarded> lent_;
+  std::vector<guarded*> windows_;
+  std::vector<std::uint64_t> ids_;
   std::vector<std::stop_source> stops_;
   manual_clock clock_;
   loop loop_{{.clock = &clock_}};
-  scripted_peer peer_{loop_};
+  scripted_peer peer_{loop_, true};
   int pending_ = 0;
   bool raw_ = false;
   bool misbehaved_ = false;

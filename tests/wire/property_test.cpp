@@ -11,6 +11,7 @@
 #include "transport/rdma/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
+#include "wire/scripted_peer.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -69,6 +70,11 @@ TEST(decoders, survive_any_handshake) {
   for (const std::uint16_t version : std::vector<std::uint16_t>{0, 1})
     for_damaged(text(encode(qpid_terms{8, 64, version})) + "a packet", check_handshakes);
   for_damaged(text(encode_rdma_refusal(errc::no_resources)), check_handshakes);
+  const std::array<message_offer::piece, 2> pieces{{{3, 5000, {64, 1}}, {0, 1, {}}}};
+  for (const std::string& whole :
+       {offer_frame(pieces, 8), expose_frame({1, 64, {8, 2}, rights::read})})
+    for_damaged(whole.substr(frame_header_size), check_handshakes);
+  for_damaged(std::string(as_text(remote_window().encode())), check_handshakes);
 }
 
 TEST(decoders, survive_any_frames) {

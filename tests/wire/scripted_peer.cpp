@@ -1,6 +1,7 @@
 #include "wire/scripted_peer.hpp"
 
 #include <array>
+#include <deque>
 
 namespace rdmio::test {
 
@@ -17,9 +18,42 @@ std::string number_frame(frame_type type, std::uint64_t number, std::uint8_t fla
   return frame(type, as_text(byte_writer().put(number).take()), flags);
 }
 
-class scripted_peer::script final : public link, private link_events {
+std::string expose_frame(const window_notice& said) {
+  std::array<std::byte, window_notice::wire_size> payload{};
+  said.encode(payload.data());
+  return frame(frame_type::expose, as_text(payload));
+}
+
+std::string request_frame(frame_type type, const served_request& asked, std::uint8_t flags,
+                          std::string_view bytes) {
+  std::vector<std::byte> fields(type == frame_type::write ? served_request::write_header_size
+                                                          : served_request::wire_size);
+  asked.encode(fields.data(), fields.size());
+  return frame(type, std::string(as_text(fields)).append(bytes), flags);
+}
+
+std::string offer_frame(std::span<const message_offer::piece> pieces, std::size_t enclosed) {
+  message_offer table{.count = pieces.size()};
+  std::ranges::copy(pieces, table.pieces.begin());
+  std::vector<std::byte> payload(table.table_size() + enclosed, std::byte{'x'});
+  table.encode(payload.data());
+  return frame(frame_type::offer, as_text(payload));
+}
+
+class scripted_peer::script final : public link, private link_events, private direct_path {
  public:
-  explicit script(loop_core& loop) : link(loop, *this, {}, true) {}
+  script(loop_core& loop, bool direct) : link(loop, *this, {}, true) {
+    if (direct) direct_ = this;
+  }
+
+  void finish_fetch() {
+    if (fetches_.empty()) return;
+    direct_job& job = *fetches_.front();
+    fetches_.pop_front();
+    const transfer all = job.next_piece(SIZE_MAX);
+    std::memset(job.local.data + all.local_offset, 'x', all.size);
+    job.piece_done();
+  }
 
   void say(std::string_view bytes, bool lend) {
     if (closed()) return;
@@ -54,6 +88,28 @@ class scripted_peer::script final : public link, private link_events {
   void drain_input() noexcept override {}
   void disconnect() noexcept override {}
 
+  bool is_card() const noexcept override { return false; }
+  bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
+  std::size_t most_exposures() const noexcept override { return SIZE_MAX; }
+  bool may_expose(std::size_t /*count*/) noexcept override { return true; }
+  void cut() noexcept override { fetches_.clear(); }
+
+  result<std::unique_ptr<exposure>> prepare(const memory_part& /*bytes*/,
+                                            rights /*allowed*/) override {
+    return std::make_unique<exposure>();
+  }
+
+  result<void> prepare(direct_job& job) override {
+    return job.remote.key % 2 == 0 ? result<void>() : std::unexpected(errc::no_resources);
+  }
+
+  bool issue(direct_job& job) noexcept override {
+    job.started = true;
+    job.in_flight = 1;
+    fetches_.push_back(&job);
+    return true;
+  }
+
   // Only until the connection takes the link over.
   std::size_t on_input(byte_view /*bytes*/, block* /*lender*/) override { return 0; }
   void on_room() override {}
@@ -61,14 +117,16 @@ class scripted_peer::script final : public link, private link_events {
 
   std::array<std::byte, assured_room> area_{};
   std::string leftover_;
+  std::deque<direct_job*> fetches_;
   bool blocked_ = false;
 };
 
-scripted_peer::scripted_peer(loop& owner) {
-  auto made = std::make_unique<script>(core_of(owner));
+scripted_peer::scripted_peer(loop& owner, bool direct) {
+  auto made = std::make_unique<script>(core_of(owner), direct);
   link_ = made.get();
   link_settings settings;
   settings.window = window;
+  settings.zero_copy_threshold = zero_copy_threshold;
   subject_ =
       connection_core::open(link_ptr(made.release()), settings, {max_message_size, window, {}});
 }
@@ -77,6 +135,7 @@ scripted_peer::~scripted_peer() = default;
 
 void scripted_peer::say(std::string_view bytes, bool lend) { link_->say(bytes, lend); }
 void scripted_peer::set_blocked(bool blocked) { link_->set_blocked(blocked); }
+void scripted_peer::finish_fetch() { link_->finish_fetch(); }
 const std::string& scripted_peer::heard() const noexcept { return link_->heard; }
 
 }  // namespace rdmio::test

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "connection/exposed_windows.hpp"
 #include "support/checks.hpp"
 #include "wire/scripted_peer.hpp"
 
@@ -78,6 +79,122 @@ TEST(frames, that_ask_for_answers_do_not_pile_them_up_behind_a_blocked_link) {
   for (int i = 0; i < 1000; ++i) peer.say(says(type::flush, 0));
   peer.set_blocked(false);
   EXPECT_EQ(peer.heard(), says(type::confirm, 0));
+}
+
+std::string offers(std::uint32_t size, std::uint32_t gap = 0, std::size_t enclosed = 0) {
+  const detail::message_offer::piece only{gap, size, {}};
+  return offer_frame({&only, 1}, enclosed);
+}
+
+std::string times(std::size_t count, const std::string& bytes) {
+  std::string all;
+  while (count-- > 0) all += bytes;
+  return all;
+}
+
+TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
+  const std::string exposes = expose_frame({1, 8, {}, rights::read});
+  std::string too_many;
+  for (std::uint64_t id = 0; id < max_windows + 2; ++id)
+    too_many += expose_frame({id, 8, {}, rights::read});
+  const std::vector<std::pair<std::string, std::string>> violations{
+      {frame(type::expose, "short"), "malformed window"},
+      {expose_frame({1, 0, {}, rights::read}), "malformed window"},
+      {expose_frame({1, 8, {}, static_cast<rights>(8)}), "malformed window"},
+      {expose_frame({1, 8, {~0ULL - 3, 0}, rights::read}), "malformed window"},
+      {exposes + exposes, "malformed window"},
+      {too_many, "too many"},
+      {says(type::revoke, 1), "had not exposed"},
+      {exposes + says(type::revoke, 1) + says(type::revoke, 1), "had not exposed"},
+      {exposes + frame(type::revoke, "\1"), "had not exposed"},
+      {says(type::released, 1), "not revoked"},
+      {frame(type::answer, ""), "not asked"},
+      {frame(type::read, "short"), "malformed one-sided"},
+      {frame(type::fetch_add, std::string(40, '\0')), "malformed one-sided"},
+      {request_frame(type::read, {1, 0, 0}), "malformed one-sided"},
+      {request_frame(type::write, {1, 0}), "malformed one-sided"},
+      {says(type::fetched, 1), "not offered"},
+      {offer_frame({}), "may not"},
+      {says(type::offer, 1), "may not"},
+      {frame(type::offer, "\x09" + std::string(300, '\0')), "may not"},
+      {offers(0), "may not"},
+      {offers(8, 5, 4), "may not"},
+      {offers(8, 0, detail::message_offer::most_enclosed + 1), "may not"},
+      {times(detail::message_offer::most_open + 1, offers(1)), "may not"},
+      {offers(~0U), "past max_message_size"},
+      {offers(scripted_peer::window + 1), "large message unasked"},
+      {offers(scripted_peer::window) + offers(1), "overran the window"},
+      {says(type::begin, 16) + offers(8), "inside another"},
+      {offers(8) + says(type::end, 0), "wrong count"},
+      {says(type::end, 0) + offers(8), "after its end"}};
+  loop owner;
+  for (const auto& [bytes, cause] : violations) {
+    scripted_peer peer(owner, true);
+    peer.say(bytes);
+    ASSERT_FALSE(peer.subject().is_open()) << cause;
+    EXPECT_FAILS(owner.run(peer.subject().closed()), errc::protocol, cause);
+  }
+  scripted_peer without_a_direct_path(owner);
+  without_a_direct_path.say(offers(8));
+  EXPECT_FAILS(owner.run(without_a_direct_path.subject().closed()), errc::protocol, "may not");
+}
+
+TEST(violations, of_a_window_are_never_served) {
+  struct trespass {
+    rights allowed;
+    type what;
+    std::uint64_t offset;
+    std::uint64_t size = 8;
+  };
+  constexpr rights all = detail::all_rights;
+  loop owner;
+  for (const auto [allowed, what, offset, size] :
+       std::initializer_list<trespass>{{all, type::read, 9},
+                                       {all, type::read, ~0ULL - 3},
+                                       {all, type::read, 8, ~0ULL - 3},
+                                       {all, type::write, 9},
+                                       {all, type::write, ~0ULL - 3},
+                                       {all, type::fetch_add, 16},
+                                       {all, type::fetch_add, 4},
+                                       {all, type::compare_swap, ~0ULL - 7},
+                                       {rights::write | rights::atomic, type::read, 0},
+                                       {rights::read | rights::atomic, type::write, 0},
+                                       {rights::read_write, type::fetch_add, 0}}) {
+    std::array<std::uint64_t, 4> words{};
+    scripted_peer peer(owner);
+    const window offered =
+        owner.run(peer.subject().expose(std::span(words).subspan(1, 2), allowed)).value();
+    const std::string before = peer.heard();
+    peer.say(request_frame(what, {detail::window_access::id(offered.remote()), offset, size, 1},
+                           what == type::write ? 1 : 0, what == type::write ? "8 bytes." : ""));
+    ASSERT_FALSE(peer.subject().is_open());
+    EXPECT_FAILS(owner.run(peer.subject().closed()), errc::access_denied, "not offered");
+    EXPECT_EQ(words, (std::array<std::uint64_t, 4>{}));
+    EXPECT_EQ(peer.heard(), before);
+  }
+}
+
+TEST(violations, include_too_many_requests_and_too_long_an_answer) {
+  loop owner;
+  std::array<std::byte, 16> bytes{};
+  scripted_peer greedy(owner);
+  const window offered = owner.run(greedy.subject().expose(bytes, rights::read)).value();
+  const std::string reads =
+      request_frame(type::read, {detail::window_access::id(offered.remote()), 0, 1});
+  greedy.set_blocked(true);
+  greedy.say(times(2 * detail::most_unanswered, reads));
+  ASSERT_FALSE(greedy.subject().is_open());
+  EXPECT_FAILS(owner.run(greedy.subject().closed()), errc::protocol, "more one-sided requests");
+
+  scripted_peer wordy(owner);
+  wordy.say(expose_frame({1, 8, {}, rights::read}));
+  wordy.subject()
+      .read(std::span(bytes).first(8), detail::window_access::name(1, 0, 8, rights::read))
+      .then([](const result<>&) {});
+  wordy.say(frame(type::answer, "nine byte"));
+  ASSERT_FALSE(wordy.subject().is_open());
+  EXPECT_FAILS(owner.run(wordy.subject().closed()), errc::protocol, "not asked");
+  EXPECT_EQ(bytes, (std::array<std::byte, 16>{}));
 }
 
 }  // namespace
