@@ -9,8 +9,6 @@
 namespace rdmio::campaign {
 namespace {
 
-using verdict = std::optional<std::string>;
-
 constexpr std::size_t payload_variants = 65521;
 
 std::string blame(const record& entry, const char* what) {
@@ -26,25 +24,34 @@ class expectation {
       // Its loop was destroyed first, so nobody knows how it ended.
       open_ended_ = !entry.done;
       if (open_ended_) break;
-      if (!entry.succeeded()) {
+      if (entry.may_arrive) {
+        sent_.push_back({entry.content, true});
+      } else if (!entry.succeeded()) {
         failed_since_.push_back(entry.content);
       } else if (!as_stream || !entry.content.empty()) {
-        sent_.push_back(entry.content);
+        sent_.push_back({entry.content, false});
         failed_since_.clear();
       }
     }
   }
 
   bool take(std::string_view got) { return as_stream_ ? take_bytes(got) : take_message(got); }
-  bool exhausted() const { return sent_.empty(); }
+  bool exhausted() const { return std::ranges::all_of(sent_, &sent::optional); }
   const amount& taken() const { return taken_; }
 
  private:
+  struct sent {
+    std::string_view bytes;
+    bool optional;
+  };
+
   bool take_message(std::string_view got) {
     ++taken_.messages;
     taken_.bytes += got.size();
+    while (!sent_.empty() && sent_.front().optional && got != sent_.front().bytes)
+      sent_.pop_front();
     if (sent_.empty()) return open_ended_;
-    const bool same = got == sent_.front();
+    const bool same = got == sent_.front().bytes;
     sent_.pop_front();
     return same;
   }
@@ -52,11 +59,11 @@ class expectation {
   bool take_bytes(std::string_view got) {
     taken_.bytes += got.size();
     while (!got.empty() && !sent_.empty()) {
-      const std::size_t size = std::min(got.size(), sent_.front().size());
-      if (!sent_.front().starts_with(got.substr(0, size))) return false;
+      const std::size_t size = std::min(got.size(), sent_.front().bytes.size());
+      if (!sent_.front().bytes.starts_with(got.substr(0, size))) return false;
       got.remove_prefix(size);
-      sent_.front().remove_prefix(size);
-      if (sent_.front().empty()) sent_.pop_front();
+      sent_.front().bytes.remove_prefix(size);
+      if (sent_.front().bytes.empty()) sent_.pop_front();
     }
     if (got.empty() || open_ended_) return true;
     // The write that was under way when the connection ended may have arrived in part.
@@ -67,7 +74,7 @@ class expectation {
 
   bool as_stream_;
   bool open_ended_ = false;
-  std::deque<std::string_view> sent_;
+  std::deque<sent> sent_;
   std::vector<std::string_view> failed_since_;
   amount taken_;
 };
@@ -77,7 +84,7 @@ bool covers(const amount& have, const amount& owed) {
 }
 
 /// Also works out how much the sender has been told is with the peer.
-verdict check_confirmations(const history& sender, bool as_stream, amount& confirmed) {
+finding check_confirmations(const history& sender, bool as_stream, amount& confirmed) {
   amount sent;
   bool lost = false;
   bool ended = false;
@@ -85,7 +92,7 @@ verdict check_confirmations(const history& sender, bool as_stream, amount& confi
     if (entry.what == job::send && entry.succeeded()) {
       sent.messages += as_stream ? 0 : 1;
       sent.bytes += entry.content.size();
-    } else if (entry.what == job::send && entry.done) {
+    } else if (entry.what == job::send && entry.done && entry.write == nullptr) {
       lost |= !ended && !entry.withdrawn() && entry.failure != errc::too_large &&
               entry.failure != errc::would_block;
     } else if (confirms(entry.what) && entry.succeeded()) {
@@ -99,11 +106,10 @@ verdict check_confirmations(const history& sender, bool as_stream, amount& confi
   return {};
 }
 
-verdict check_memory(const record& entry) {
+finding check_memory(const record& entry) {
   if (entry.kept && entry.kept->text() != entry.received)
     return blame(entry, "gave a message that changed while it was kept");
-  if (entry.buffer.find_first_not_of(poison) != std::string::npos)
-    return blame(entry, "had its buffer written after it completed");
+  if (!entry.memory.is_poison()) return blame(entry, "had its buffer written after it completed");
   return {};
 }
 
@@ -116,9 +122,10 @@ bool finds_the_end(const record& entry) {
 }  // namespace
 
 const char* name_of(job what) {
-  static constexpr std::array names = {"send",      "writable",    "flush",   "shutdown",
-                                       "close",     "closed",      "receive", "receive_into",
-                                       "read_some", "read_exactly"};
+  static constexpr std::array names = {"send",    "writable",     "flush",     "shutdown",
+                                       "close",   "closed",       "expose",    "revoke",
+                                       "read",    "write",        "fetch_add", "compare_swap",
+                                       "receive", "receive_into", "read_some", "read_exactly"};
   return names[static_cast<std::size_t>(what)];
 }
 
@@ -132,15 +139,18 @@ std::string_view payload(std::size_t size, std::uint64_t choice) {
   return std::string_view(noise).substr(choice % payload_variants, size);
 }
 
-verdict check_delivery(const history& sender, const history& receiver, bool as_stream) {
+finding check_delivery(const history& sender, const history& receiver, bool as_stream) {
   amount confirmed;
   if (auto wrong = check_confirmations(sender, as_stream, confirmed)) return wrong;
+
+  for (const record& entry : receiver) {
+    if (auto wrong = entry.done ? check_memory(entry) : finding()) return wrong;
+  }
 
   expectation expected(sender, as_stream);
   for (const record& entry : receiver) {
     if (!is_receive(entry.what)) continue;
     if (!entry.done) break;
-    if (auto wrong = check_memory(entry)) return wrong;
     if (entry.succeeded() && !expected.take(entry.received))
       return blame(entry, "gave something other than what was sent next");
     if (!finds_the_end(entry)) continue;

@@ -1,20 +1,58 @@
 #include <cerrno>
 #include <set>
 
+#include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
 
 namespace rdmio::campaign {
 namespace {
 
+/// A window is offered, used in every way and revoked, and a message is fetched.
+result<> use_memory(rig& ends) {
+  const std::string_view bytes = payload(6 * kib, 1);
+  loop& home = ends.scene.loop_at(0);
+  buffer owned = home.allocate(bytes.size()).value();
+  buffer back = home.allocate(bytes.size()).value();
+  const memory source = home.pin(bytes).value();
+  const auto same = [&] {
+    if (std::ranges::equal(back.bytes(), source.bytes())) return result<>();
+    return result<>(std::unexpect, errc::protocol, "bytes have changed on their way");
+  };
+  const auto status = [](const result<std::uint64_t>& got) {
+    return got ? result<>() : std::unexpected(got.error());
+  };
+
+  auto offered = ends.finish(ends.server.expose(owned, rights::read_write | rights::atomic));
+  if (!offered) return std::unexpected(offered.error());
+  const remote_window there = offered->remote();
+  auto step = ends.transfer(ends.server, ends.client, 16);
+  if (step) step = status(ends.finish(ends.client.fetch_add(there, 0, 1)));
+  if (step) step = ends.finish(ends.client.write(source, there));
+  if (step) step = ends.finish(ends.client.read(back, there));
+  if (step) step = same();
+  if (step) step = ends.finish(offered->revoke());
+  std::ranges::fill(back.bytes(), std::byte{});
+  if (step) ends.client.send(source).then([](const result<>&) {});
+  if (step) step = status(ends.finish(ends.server.receive_into(back)));
+  if (step) step = ends.run(ends.client.flush());
+  // Nothing may use the memory once it is gone.
+  if (!step) ends.drop();
+  return step ? same() : step;
+}
+
 /// A connection's whole life. It stops at the first failure.
 result<> live_once(rig& ends, bool sharing) {
-  auto step = ends.open(
-      {.window = 4 * kib, .queue_depth = 8, .buffer_size = 4 * kib, .shared_receives = sharing});
+  auto step = ends.open({.window = 4 * kib,
+                         .zero_copy_threshold = 4 * kib,
+                         .queue_depth = 8,
+                         .buffer_size = 4 * kib,
+                         .shared_receives = sharing});
   if (step) step = ends.exchange();
   // Past the window, and enough for the receive buffers to grow.
   if (step)
     step =
         ends.transfer(ends.client, ends.server, std::min(24 * kib, ends.client.max_message_size()));
+  if (step && !ends.url.starts_with("qpid")) step = use_memory(ends);
   // Long enough for a probe.
   if (step) ends.scene.run_for(4s);
   if (step) step = ends.transfer(ends.server, ends.client, 100, 4);
@@ -44,6 +82,8 @@ void fail_each_call(const sim::profile& card, int number, std::string_view url =
     rig ends(card);
     ends.url = url;
     ends.fabric().fail_call(nth, number);
+    // An end that has failed takes its keys with it.
+    ends.scene.excuses_trespass = [&ends] { return !ends.fabric().failed_call().empty(); };
     const auto outcome = live_once(ends, sharing);
     const std::string_view name = ends.fabric().failed_call();
     if (name.empty()) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "campaign/party_launch.hpp"
+
 namespace rdmio::campaign {
 namespace {
 
@@ -10,27 +12,6 @@ std::span<const std::byte> bytes_of(std::string_view text) {
 }
 
 }  // namespace
-
-struct party::callback {
-  void operator()(const result<>& outcome) const {
-    owner->complete(*entry, outcome ? nullptr : &outcome.error());
-  }
-
-  void operator()(const result<std::size_t>& size) const {
-    if (size) entry->received = entry->buffer.substr(0, *size);
-    owner->complete(*entry, size ? nullptr : &size.error());
-  }
-
-  void operator()(result<message> got) const {
-    if (!got) return owner->complete(*entry, &got.error());
-    entry->received = got->text();
-    if (owner->random_.one_in(3)) entry->kept = std::move(*got);
-    owner->complete(*entry, nullptr);
-  }
-
-  party* owner;
-  record* entry;
-};
 
 party::party(circumstances& shared, std::string name, const connection_options& options,
              bool as_stream, party& peer)
@@ -42,9 +23,10 @@ party::party(circumstances& shared, std::string name, const connection_options& 
       peer_(peer),
       eager_(random_.one_in(2)) {}
 
-void party::attach(connection opened) {
+void party::attach(connection opened, loop& home) {
   shared_.scene.trace("%s is connected", name_.c_str());
   if (std::exchange(attached_, true)) return fail("was connected twice");
+  home_ = &home;
   carrier_ = stream(std::move(opened));
   device_ = link().transport().device;
   max_message_size_ = link().max_message_size();
@@ -52,12 +34,14 @@ void party::attach(connection opened) {
   must_end_by_ = std::max(must_end_by_, shared_.scene.now() + 1ms);
   control(job::closed, true);
   if (eager_) receive(true);
+  if (shared_.uses_memory && random_.one_in(2)) expose();
   if (random_.one_in(2)) act();
 }
 
 void party::act() {
   if (!attached_ || destroyed_) return;
   if (random_.one_in(shared_.ending_odds)) return end_somehow();
+  if (shared_.uses_memory && random_.one_in(2)) return act_on_windows();
   const std::size_t choice = random_.below(32);
   if (choice < 14) {
     send(pick_size());
@@ -95,6 +79,10 @@ void party::destroy() {
   last_held_ = held();
   destroyed_ = true;
   carrier_ = {};
+}
+
+void party::destroy_frames() {
+  for (record& entry : history_) entry.frame.reset();
 }
 
 void party::note_abort() {
@@ -141,33 +129,41 @@ record& party::begin(job what) {
   return entry;
 }
 
-template <class Operation>
-void party::launch(record& entry, Operation work, bool plain) {
-  shared_.scene.trace("%s starts %s #%zu (%zu)", name_.c_str(), name_of(entry.what), entry.number,
-                      std::max(entry.content.size(), entry.buffer.size()));
-  starting_ = true;
-  if (plain || !random_.one_in(3)) {
-    std::move(work).then(callback{this, &entry});
-  } else {
-    duration limit = duration::max();
-    if (random_.one_in(2)) {
-      limit = random_.up_to(random_.among<duration>({0us, 20us, 200us, 5ms}));
-      entry.deadline = shared_.scene.now() + limit;
-    }
-    entry.stop = {};
-    std::move(work).timeout(limit).stop_on(entry.stop.get_token()).then(callback{this, &entry});
-  }
-  starting_ = false;
+user_memory::kind party::pick_memory(std::size_t size) {
+  using enum user_memory::kind;
+  if (!shared_.uses_memory) return ordinary;
+  // Whole, once more for a window, and at the peer.
+  shared_.lockable_bytes += 3 * (size + 8192);
+  return random_.among({ordinary, pinned, pooled});
+}
+
+record& party::begin_send(std::size_t size) {
+  record& entry = begin(job::send);
+  entry.content = payload(size, random_.next());
+  entry.memory.fill(entry.content, pick_memory(size), *home_);
+  largest_send_ = std::max(largest_send_, size);
+  return entry;
+}
+
+void party::send_registered(record& entry) {
+  const memory_view all = entry.memory.view();
+  if (entry.memory.is_pooled() && random_.one_in(4))
+    return launch(entry, link().send(entry.memory.take_buffer()));
+  if (random_.one_in(2)) return launch(entry, link().send(all));
+  // Two parts that may be fetched, around one that is not.
+  const std::size_t start = random_.below(all.size() + 1);
+  const std::size_t end =
+      start + random_.below(std::min<std::size_t>(all.size() - start, 2000) + 1);
+  launch(entry,
+         link().send(all.view(0, start), all.bytes().subspan(start, end - start), all.view(end)));
 }
 
 void party::send(std::size_t size) {
-  record& entry = begin(job::send);
-  entry.content = payload(size, random_.next());
-  entry.buffer = entry.content;
-  largest_send_ = std::max(largest_send_, size);
+  record& entry = begin_send(size);
   if (as_stream_) return write(entry);
+  if (shared_.uses_memory && !random_.one_in(4)) return send_registered(entry);
 
-  const std::string_view bytes = entry.buffer;
+  const std::string_view bytes = entry.memory.text();
   const std::size_t cut = random_.below(size + 1);
   switch (random_.below(8)) {
     case 0: return try_send(entry);
@@ -183,7 +179,7 @@ void party::send(std::size_t size) {
 }
 
 void party::write(record& entry) {
-  const std::string_view bytes = entry.buffer;
+  const std::string_view bytes = entry.memory.text();
   const std::size_t cut = random_.below(bytes.size() + 1);
   // Most are plain, since cancelling one can end the connection.
   const bool plain = !random_.one_in(4);
@@ -192,8 +188,8 @@ void party::write(record& entry) {
 }
 
 void party::try_send(record& entry) {
-  shared_.scene.trace("%s tries send #%zu (%zu)", name_.c_str(), entry.number, entry.buffer.size());
-  const auto outcome = link().try_send(entry.buffer);
+  shared_.scene.trace("%s tries send #%zu (%zu)", name_.c_str(), entry.number, entry.memory.size());
+  const auto outcome = link().try_send(entry.memory.text());
   judge(entry, outcome ? nullptr : &outcome.error());
 }
 
@@ -205,11 +201,12 @@ void party::receive(bool plain) {
                         : simple    ? job::read_some
                                     : job::read_exactly);
   const std::size_t size = random_.one_in(2) ? pick_size() : shared_.largest_size;
-  entry.buffer.resize(plain ? std::min<std::size_t>(shared_.largest_size, 8192) : size);
-  largest_read_ = std::max(largest_read_, entry.buffer.size());
-  const auto into = std::as_writable_bytes(std::span(entry.buffer));
+  const std::size_t room = plain ? std::min<std::size_t>(shared_.largest_size, 8192) : size;
+  entry.memory.fill(payload(room, 0), pick_memory(room), *home_);
+  largest_read_ = std::max(largest_read_, entry.memory.size());
+  const auto into = entry.memory.bytes();
   launch(entry,
-         !as_stream_ ? link().receive_into(into)
+         !as_stream_ ? link().receive_into(entry.memory.view())
          : simple    ? carrier_.read_some(into)
                      : carrier_.read_exactly(into),
          plain);
@@ -235,9 +232,21 @@ void party::cancel_one() {
   const std::size_t first = random_.below(history_.size());
   for (std::size_t step = 0; step < history_.size(); ++step) {
     record& entry = history_[(first + step) % history_.size()];
+    if (entry.frame && entry.frame->waiting()) return destroy_operation(entry);
     if (entry.done || !entry.stop.request_stop()) continue;
     return shared_.scene.trace("%s cancels #%zu", name_.c_str(), entry.number);
   }
+}
+
+void party::destroy_operation(record& entry) {
+  shared_.scene.trace("%s destroys #%zu", name_.c_str(), entry.number);
+  const bool was_open = link().is_open();
+  entry.destroyed = true;
+  entry.frame.reset();
+  if (was_open && !link().is_open()) aborted_ = lost_operation_ = true;
+  const error cause(errc::cancelled);
+  judge(entry, &cause);
+  if (eager_ && is_receive(entry.what) && pending_receives_ == 0) receive(true);
 }
 
 void party::complete(record& entry, const error* failure) {

@@ -4,6 +4,7 @@
 
 #include "campaign/chance.hpp"
 #include "campaign/delivery.hpp"
+#include "campaign/offer.hpp"
 #include "campaign/stage.hpp"
 
 namespace rdmio::campaign {
@@ -23,19 +24,27 @@ struct circumstances {
   bool struck = false;
   /// A fault has hit that tells the peer nothing.
   bool silenced = false;
+  /// Whether parties use buffers, pins and windows.
+  bool uses_memory = false;
+  /// Whether a registration may be refused for want of locked memory.
+  bool memory_is_short = false;
+  /// An upper bound on what the parties' own memory can have locked.
+  std::size_t lockable_bytes = 0;
 };
 
 /// One end of a connection: it does random things, and judges how each of them ends.
 ///
-/// party.cpp has what it does, and party_checks.cpp what it expects.
+/// party.cpp has what it does, and party_checks.cpp what it expects. party_windows.cpp has both
+/// for one-sided operations.
 class party {
  public:
   party(circumstances& shared, std::string name, const connection_options& options, bool as_stream,
         party& peer);
 
-  void attach(connection opened);
+  void attach(connection opened, loop& home);
   const std::string& device() const { return device_; }
   bool attached() const { return attached_; }
+  bool aborted() const { return aborted_; }
   /// The connection may have been given up on this end's behalf before it was attached.
   void forfeit() { aborted_ = true; }
 
@@ -44,6 +53,10 @@ class party {
   void drain();
   void close();
   void destroy();
+  /// Destroys the operations that no loop owns.
+  void destroy_frames();
+  /// Whether its peer's card may be using a key that this end has taken back.
+  bool may_be_trespassed() const;
 
   /// It must have ended within `span` from now.
   void doom(duration span);
@@ -55,33 +68,58 @@ class party {
   bool finished() const { return pending_ == 0; }
 
   void check_while_quiet();
-  /// Judges what this end sent, and lets go of the messages that the peer has kept.
+  /// Judges what this end sent, and lets go of the messages and the memory that the peer has kept.
   void check_afterwards();
 
  private:
   struct callback;
+  template <class Operation>
+  class framed;
 
   record& begin(job what);
   template <class Operation>
   void launch(record& entry, Operation work, bool plain = false);
   std::size_t pick_size();
+  user_memory::kind pick_memory(std::size_t size);
+  record& begin_send(std::size_t size);
   void send(std::size_t size);
+  void send_registered(record& entry);
   void write(record& entry);
   void try_send(record& entry);
   void receive(bool plain);
   void control(job what, bool plain = false);
   void cancel_one();
+  void destroy_operation(record& entry);
   void end_somehow();
   void note_abort();
   void complete(record& entry, const error* failure);
   void follow_up(const record& entry);
   connection& link() { return carrier_.underlying(); }
 
+  void act_on_windows();
+  void expose();
+  void take_back(offer& mine);
+  record& begin_transfer(job what, offer& target, rights needed);
+  void pick_ranges(record& entry);
+  void read_from(offer& target);
+  void write_to(offer& target);
+  void add_to(offer& target);
+  /// Whether it has cut a window without waiting for the peer, which may cost the connection.
+  bool hasty() const;
+  void judge_window_work(record& entry);
+  void check_windows_on(std::string_view received);
+  void retire_windows();
+
   void judge(record& entry, const error* failure);
-  bool explains(const record& entry, errc failure) const;
+  void judge_failure(record& entry, const error& failure);
+  bool explains(const record& entry, const error& failure) const;
+  bool may_abort_for_grace() const;
   void check_progress();
   amount held() const;
   void fail(const std::string& what) const { shared_.scene.fail(name_ + ": " + what); }
+  void expect(const finding& wrong) const {
+    if (wrong) fail(*wrong);
+  }
 
   circumstances& shared_;
   chance& random_;
@@ -91,6 +129,8 @@ class party {
   party& peer_;
   /// Whether it always has a receive pending.
   bool eager_;
+  loop* home_ = nullptr;
+  std::deque<offer> offers_;
   history history_;
   stream carrier_;
   std::string device_;
@@ -116,6 +156,11 @@ class party {
   bool discarded_ = false;
   bool destroyed_ = false;
   bool ended_ = false;
+  bool cut_hastily_ = false;
+  /// It has destroyed an operation whose memory was in use, which aborts the connection.
+  bool lost_operation_ = false;
+  /// A send has failed that may have left all the same.
+  bool count_is_unsure_ = false;
 };
 
 }  // namespace rdmio::campaign

@@ -39,17 +39,12 @@ void party::judge(record& entry, const error* failure) {
   if (std::exchange(entry.done, true)) return fail(label(entry) + " completed twice");
   --pending_;
   pending_receives_ -= is_receive(entry.what) ? 1 : 0;
-  // A library that still reads it would now deliver the wrong bytes.
-  std::ranges::fill(entry.buffer, poison);
 
-  if (scene.now() - slack - scene.paused_time() > entry.deadline)
+  const duration grace = shared_.uses_memory ? options_.grace_period : 0s;
+  if (scene.now() - slack - scene.paused_time() - grace > entry.deadline)
     fail(label(entry) + " outlived its deadline");
   if (failure != nullptr) {
-    entry.failure = failure->kind();
-    const bool breaks = entry.what == job::close || (as_stream_ && entry.what == job::send);
-    if (entry.withdrawn() && breaks && !link().is_open()) aborted_ = discarded_ = true;
-    if (!explains(entry, failure->kind()))
-      fail(label(entry) + " failed for no reason: " + failure->message());
+    judge_failure(entry, *failure);
   } else if (entry.what == job::send) {
     ++sent_.messages;
     sent_.bytes += entry.content.size();
@@ -58,39 +53,82 @@ void party::judge(record& entry, const error* failure) {
   } else if (is_receive(entry.what)) {
     ++received_.messages;
     received_.bytes += entry.received.size();
-    if (entry.what == job::read_exactly && entry.received.size() != entry.buffer.size())
+    check_windows_on(entry.received);
+    if (entry.what == job::read_exactly && entry.received.size() != entry.memory.size())
       fail(label(entry) + " did not fill its buffer");
   } else if (confirms(entry.what) && peer_.attached_) {
     entry.peer_held = peer_.held();
   }
+  if (uses_window(entry.what)) judge_window_work(entry);
+  // A library that still reads it would now deliver the wrong bytes.
+  entry.memory.retire(shared_.uses_memory && random_.one_in(2));
+  if (entry.write != nullptr) judge(*entry.write, failure);
 
   if (entry.what != job::closed) return;
   ended_ = true;
+  retire_windows();
   if (failure == nullptr && !closing_ && !peer_.closing_)
     fail("ended in good order, though nobody closed");
   if (scene.now() - scene.paused_time() > must_end_by_) fail("noticed its end too late");
   peer_.doom(notice_time + (shared_.silenced ? peer_.peer_timeout() : 0s));
 }
 
+void party::judge_failure(record& entry, const error& failure) {
+  entry.failure = failure.kind();
+  entry.refused = failure == errc::access_denied && failure.message().starts_with("cannot ");
+  if (entry.with_message) return;
+  const bool breaks = entry.what == job::close || (as_stream_ && entry.what == job::send);
+  if (entry.withdrawn() && breaks && !link().is_open()) aborted_ = discarded_ = true;
+  if (!explains(entry, failure)) fail(label(entry) + " failed for no reason: " + failure.message());
+  if (entry.what == job::closed)
+    aborted_ |= hasty() || peer_.hasty() || failure.message().contains("grace_period");
+  if (entry.what != job::send || as_stream_ || entry.refused || failure == errc::too_large) return;
+  // The peer may have fetched it just before the connection ended.
+  const bool offered = entry.content.size() >= options_.zero_copy_threshold && !link().is_open();
+  entry.may_arrive = offered || entry.write != nullptr;
+  count_is_unsure_ |= entry.may_arrive;
+}
+
+bool party::may_be_trespassed() const {
+  const bool gone = attached_ && !carrier_.underlying().is_open();
+  // It may have been aborted a moment ago, and not have been told yet.
+  return hasty() || (gone && (!ended_ || aborted_ || shared_.faulted()));
+}
+
+/// Only a cancelled operation starts the grace period, and a long one outlasts every pause.
+bool party::may_abort_for_grace() const {
+  const duration since = shared_.scene.now() - options_.grace_period;
+  return (options_.grace_period < options_.close_timeout || shared_.faulted()) &&
+         std::ranges::any_of(history_, [since](const record& entry) {
+           return entry.stop.stop_requested() || entry.deadline <= since;
+         });
+}
+
 /// No operation may fail without a cause that the model knows of.
-bool party::explains(const record& entry, errc failure) const {
+bool party::explains(const record& entry, const error& failure) const {
   const bool sends = entry.what == job::send || entry.what == job::writable;
-  switch (failure) {
-    case errc::cancelled: return entry.stop.stop_requested();
+  switch (failure.kind()) {
+    case errc::cancelled: return entry.stop.stop_requested() || entry.destroyed;
     case errc::timed_out:
       // close_timeout fails all that is pending. `check_progress` judges whether it had to wait.
       return shared_.scene.now() >= std::min(entry.deadline, close_deadline_);
-    case errc::closed: return discarded_ || (shut_down_ && sends);
+    case errc::closed:
+      if (failure.message().contains("grace_period")) return may_abort_for_grace();
+      return discarded_ || (shut_down_ && sends) || lost_operation_ || hasty();
+    case errc::access_denied:
+      if (!entry.refused) return hasty() || peer_.hasty();
+      return !(entry.write != nullptr ? *entry.write : entry).must_be_taken;
     case errc::end_of_stream: return is_receive(entry.what) && (peer_.shut_down_ || peer_.closing_);
     case errc::peer_closed: return peer_.closing_;
-    case errc::peer_lost: return peer_.aborted_ || shared_.faulted();
+    case errc::peer_lost: return peer_.aborted_ || shared_.faulted() || hasty() || peer_.hasty();
     case errc::would_block: return entry.what == job::send;
     case errc::too_large:
       return entry.what == job::send
                  ? !as_stream_ && entry.content.size() > max_message_size_
-                 : entry.what == job::receive_into && peer_.largest_send_ > entry.buffer.size();
-    case errc::no_device:
+                 : entry.what == job::receive_into && peer_.largest_send_ > entry.memory.size();
     case errc::no_resources:
+      return shared_.faulted() || (entry.what == job::expose && shared_.memory_is_short);
+    case errc::no_device:
     case errc::io_error: return shared_.faulted();
     default: return false;
   }
@@ -115,15 +153,19 @@ void party::check_progress() {
   const connection_stats left = link().stats();
   const bool peer_takes_all = peer_.pending_receives_ > 0 || peer_.closing_;
   // `try_send` succeeds with a message that may have to wait for a receive.
-  const bool copy_waits = !as_stream_ && left.messages_sent + 1 == sent_.messages;
+  const bool copy_waits = count_is_unsure_
+                              ? link().queued_bytes() > 0
+                              : !as_stream_ && left.messages_sent + 1 == sent_.messages;
   if (arrived.messages < left.messages_sent || (copy_waits && peer_takes_all) ||
       (!copy_waits && arrived.bytes < sent_.bytes)) {
     return fail("has completed sends that are stuck on their way");
   }
 
+  for (offer& mine : offers_) mine.known |= mine.name.has_value();
   bool needs_window = false;
   for (const record& entry : history_) {
-    if (entry.done || entry.what == job::closed) continue;
+    if (entry.done || entry.what == job::closed || entry.with_message) continue;
+    if (uses_window(entry.what)) return fail(label(entry) + " is stuck");
     if (is_receive(entry.what)) {
       const bool unread =
           as_stream_ ? held().bytes > received_.bytes : held().messages > received_.messages;
@@ -140,7 +182,12 @@ void party::check_progress() {
 void party::check_afterwards() {
   if (const auto wrong = check_delivery(history_, peer_.history_, as_stream_))
     shared_.scene.fail("from " + name_ + " to " + peer_.name_ + ": " + *wrong);
-  for (record& entry : peer_.history_) entry.kept.reset();
+  for (record& entry : peer_.history_) {
+    entry.kept.reset();
+    entry.memory.retire(true);
+  }
+  retire_windows();
+  for (const offer& mine : offers_) expect(mine.check_untouched());
 }
 
 }  // namespace rdmio::campaign

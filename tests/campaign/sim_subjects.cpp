@@ -53,9 +53,13 @@ std::vector<subject> subjects() {
   // As Soft-iWARP, which never says that a queue pair has taken its last shared receive.
   sim::profile sharing_iwarp = sim::profile::iwarp();
   sharing_iwarp.shared_receive_queues = true;
+  // As Soft-RoCE, where a window's key opens all of the region that it is bound to.
+  sim::profile loose = sim::profile::connectx();
+  loose.enforces_window_bounds = false;
   return {card("connectx", sim::profile::connectx()),
           card("iwarp", sim::profile::iwarp()),
           card("minimal", sim::profile::minimal()),
+          card("loose_windows", loose),
           card("verbs_connectx", sim::profile::connectx(), "verbs"),
           card("verbs_minimal", sim::profile::minimal(), "verbs"),
           card("shared_connectx", sim::profile::connectx(), "rdma", true),

@@ -12,7 +12,10 @@ namespace rdmio::campaign {
 stage::stage(const sim::fabric_options& cards, loop_options options, std::size_t loop_count,
              bool tracing)
     : tracing_(tracing), fabric_(cards) {
-  fabric_.on_violation([this](const sim::violation& found) { fail(found.message); });
+  fabric_.on_violation([this](const sim::violation& found) {
+    if (found.rule == sim::rule::bad_remote_key && excuses_trespass && excuses_trespass()) return;
+    fail(found.message);
+  });
   options.worker_threads = 0;
   for (std::size_t index = 0; index < loop_count; ++index) {
     options.clock = &clocks_[index];

@@ -37,6 +37,8 @@ class stage {
   /// Called when every loop has slept for a millisecond, which is far longer than a card's steps.
   /// Whatever has not happened by then waits for a timer or for the program.
   std::function<void()> on_quiet;
+  /// Whether a card may be given a key that has been taken back.
+  std::function<bool()> excuses_trespass;
 
   [[gnu::format(printf, 2, 3)]] void trace(const char* format, ...) const;
   bool tracing() const { return tracing_; }

@@ -32,6 +32,15 @@ struct setting {
     peer_timeout = random.among<duration>({100ms, 1s, 10s});
     sharing = seed % 4 == 3;
     for (auto& device : cards.devices) device.profile.shared_receive_queues |= seed % 8 == 7;
+    uses_memory = !random.one_in(3);
+    if (uses_memory && random.one_in(4)) loops.buffer_limit = 64 * kib << random.below(5);
+    if (uses_memory && random.one_in(4)) loops.registration_cache = 16 * kib << random.below(6);
+    const bool loose_windows = random.one_in(3);
+    const bool big_endian = random.one_in(3);
+    for (sim::device& each : cards.devices) {
+      each.profile.enforces_window_bounds = !loose_windows;
+      each.profile.big_endian_atomics |= big_endian;
+    }
   }
 
   static void vary(sim::profile& card, chance& random) {
@@ -55,6 +64,7 @@ struct setting {
   bool one_device;
   /// Whether most connections ask for a shared receive queue.
   bool sharing;
+  bool uses_memory;
   duration peer_timeout;
 };
 
@@ -78,6 +88,13 @@ class workload {
     shared_.largest_size = random_.one_in(24)
                                ? 160 * kib
                                : random_.among<std::size_t>({300, 3 * kib, 9 * kib, 20 * kib});
+    shared_.uses_memory = setting_.uses_memory;
+    shared_.memory_is_short = setting_.memory_is_short();
+    if (setting_.uses_memory && random_.one_in(2))
+      shared_.largest_size = std::max(shared_.largest_size, 20 * kib);
+    scene_.excuses_trespass = [this] {
+      return !all_parties(std::not_fn(&party::may_be_trespassed));
+    };
     shared_.ending_odds = random_.among<std::size_t>({12, 60, 1000});
     shared_.follow_ups = random_.below(24);
     if (setting_.one_device) scene_.fabric().connect_from("sim0");
@@ -91,14 +108,14 @@ class workload {
                  setting_.loops.pool_limit);
   }
 
-  ~workload() { scene_.end_loops(); }
+  ~workload() { end_loops(); }
 
   std::optional<std::string> run() {
     serve();
     play();
     if (!scene_.problem() && !random_.one_in(8)) wind_down();
     scene_.trace("the loops are destroyed");
-    scene_.end_loops();
+    end_loops();
     for_each_party(&party::check_afterwards);
     if (scene_.fabric().live() != sim::object_counts{}) scene_.fail("objects outlive the loops");
     if (scene_.fabric().work().rnr_events != 0) scene_.fail("a packet found no receive");
@@ -106,6 +123,12 @@ class workload {
   }
 
  private:
+  void end_loops() {
+    scene_.excuses_trespass = [] { return true; };
+    for_each_party(&party::destroy_frames);
+    scene_.end_loops();
+  }
+
   void for_each_party(void (party::*visit)()) {
     for (couple& each : couples_) {
       (each.client.*visit)();
@@ -126,11 +149,15 @@ class workload {
         .window = random_.among({kib, 3000 + kib, 32 * kib, 4 * mib}),
         .peer_timeout = setting_.peer_timeout * (random_.one_in(4) ? 2 : 1),
         .close_timeout = setting_.long_timeout(),
+        .grace_period =
+            random_.one_in(4) ? random_.among<duration>({1ms, 50ms}) : setting_.long_timeout(),
+        .zero_copy_threshold = random_.among({4 * kib, 4 * kib, 6000 + kib, 128 * kib}),
         .packing = !random_.one_in(4),
         .queue_depth = random_.among({4U, 4U, 5U, 7U, 16U, 64U, 200U}),
         .buffer_size = random_.among({2 * kib, 4 * kib, 16 * kib, 64 * kib}),
         .retry_count = random_.among({0U, 3U, 6U, 6U}),
         .read_depth = random_.among({1U, 16U, 255U}),
+        .card_atomics = !random_.one_in(4),
         .shared_receives = setting_.sharing && !random_.one_in(4)};
     scene_.trace("options: largest %zu, window %zu, packing %d, depth %u, buffers %zu, retries %u",
                  options.max_message_size, options.window, options.packing ? 1 : 0,
@@ -156,7 +183,7 @@ class workload {
       --accepts_;
       if (client) {
         party& server = couples_.at(std::stoul(std::string(client->greeting()))).server;
-        server.attach(std::move(*client));
+        server.attach(std::move(*client), scene_.loop_at(&source == listeners_.data() ? 0 : 1));
         accept(source);
       } else if (client.error() == errc::closed ? listening_ : !shared_.faulted()) {
         scene_.fail("accept failed for no reason: " + client.error().message());
@@ -186,12 +213,14 @@ class workload {
     connect(home, "rdma://192.0.2.1:7471",
             {.greeting = number, .timeout = setting_.long_timeout(), .connection = options})
         .timeout(hasty ? random_.up_to(400us) : duration::max())
-        .then([this, &added, hasty](result<connection> opened) {
+        .then([this, &added, &home, hasty](result<connection> opened) {
           --dials_;
-          if (opened) return added.client.attach(std::move(*opened));
+          if (opened) return added.client.attach(std::move(*opened), home);
           scene_.trace("%s", opened.error().message().c_str());
           added.client.forfeit();
           dial_timed_out_ |= opened.error() == errc::timed_out;
+          // An abort with the card busy can take the server's welcome with it.
+          if (added.server.attached() && added.server.aborted()) return;
           if (!explains_dial(opened.error(), hasty))
             scene_.fail("connect failed for no reason: " + opened.error().message());
         });
@@ -200,12 +229,12 @@ class workload {
   bool explains_dial(const error& failure, bool hasty) const {
     if (shared_.faulted()) return failure != errc::protocol;
     if (failure == errc::timed_out) return hasty;
-    if (failure == errc::refused) return !listening_ || setting_.memory_is_short();
-    return failure == errc::no_resources && setting_.memory_is_short();
+    if (failure == errc::refused) return !listening_ || shared_.memory_is_short;
+    return failure == errc::no_resources && shared_.memory_is_short;
   }
 
   void play() {
-    const std::size_t steps = 4 + random_.below(36);
+    const std::size_t steps = 4 + random_.below(setting_.uses_memory ? 60 : 36);
     const std::size_t fault_step = random_.one_in(2) ? random_.below(steps) : steps;
     dial();
     if (!random_.one_in(8)) scene_.run_until([this] { return dials_ == 0; }, 10ms);
@@ -255,9 +284,10 @@ class workload {
   void fail_a_call(bool any) {
     const int number = random_.among({EIO, ENOMEM});
     if (any) return scene_.fabric().fail_call(1 + random_.below(300), number);
-    const char* const name = random_.among(
-        {"ibv_post_send", "ibv_post_send", "ibv_post_recv", "ibv_reg_mr", "ibv_req_notify_cq",
-         "ibv_get_cq_event", "ibv_modify_qp", "rdma_get_cm_event", "rdma_disconnect"});
+    const char* const name =
+        random_.among({"ibv_post_send", "ibv_post_send", "ibv_post_recv", "ibv_reg_mr",
+                       "ibv_reg_mr", "ibv_alloc_mw", "ibv_req_notify_cq", "ibv_get_cq_event",
+                       "ibv_modify_qp", "rdma_get_cm_event", "rdma_disconnect"});
     scene_.trace("%s will fail", name);
     scene_.fabric().fail_call(name, number, 1 + random_.below(6));
   }
@@ -287,14 +317,17 @@ class workload {
     // A loop has a channel and a pool for each device. Messages can make a pool outlast that.
     pools_made_ += live.completion_channels - std::min(live.completion_channels, channels_);
     channels_ = live.completion_channels;
+    // Pins that the parties keep can use up the usual limit too.
+    shared_.memory_is_short |= live.locked_bytes > usual_locked_limit / 4 * 3;
     const std::size_t pools =
-        std::min(setting_.cards.locked_memory_limit / 2, setting_.loops.pool_limit * pools_made_);
+        std::min(setting_.cards.locked_memory_limit / 2,
+                 setting_.uses_memory ? SIZE_MAX : setting_.loops.pool_limit * pools_made_);
     // Each device also has its two probe bytes.
     const std::size_t rest = live.queue_pairs * queue_pair_charge +
                              live.completion_queues * completion_queue_charge +
                              (live.completion_queues >= 3 ? third_completion_queue_charge : 0) +
                              live.protection_domains * 8 * kib;
-    if (live.locked_bytes > pools + rest)
+    if (live.locked_bytes > pools + rest + shared_.lockable_bytes)
       scene_.fail(std::to_string(live.locked_bytes) + " locked bytes are past the pools' limits");
   }
 

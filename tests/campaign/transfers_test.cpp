@@ -1,0 +1,199 @@
+// Transfers without a copy, on cards with limits and quirks.
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "base/descriptor.hpp"
+#include "campaign/delivery.hpp"
+#include "campaign/rig.hpp"
+
+namespace rdmio::campaign {
+namespace {
+
+buffer buffer_of(rig& ends, std::string_view content) {
+  buffer made = ends.scene.loop_at(0).allocate(content.size()).value();
+  std::ranges::copy(std::as_bytes(std::span(content)), made.data());
+  return made;
+}
+
+bool holds(memory_view bytes, std::string_view content) {
+  return std::ranges::equal(bytes.bytes(), std::as_bytes(std::span(content)));
+}
+
+/// The server exposes `bytes`, and the client hears of it.
+window offered_by(rig& ends, memory_view bytes, rights allowed) {
+  window made = ends.finish(ends.server.expose(bytes, allowed)).value();
+  ends.transfer(ends.server, ends.client, 16).value();
+  return made;
+}
+
+void expect_success(const result<>& outcome) { EXPECT_OK(outcome); }
+
+/// A memfd stands in for a GPU's memory.
+struct device_memory {
+  static constexpr std::size_t offset = 5000;
+  static constexpr std::size_t size = 20'000;
+
+  explicit device_memory(loop& home) {
+    EXPECT_EQ(::ftruncate(file.get(), 2 * offset + size), 0);
+    pinned = home.pin(dmabuf{file.get(), offset, size}).value();
+  }
+
+  std::string all() const {
+    std::string bytes(2 * offset + size, '?');
+    EXPECT_EQ(::pread(file.get(), bytes.data(), bytes.size(), 0), std::ssize(bytes));
+    return bytes;
+  }
+
+  detail::descriptor file{::memfd_create("gpu", MFD_CLOEXEC)};
+  memory pinned;
+};
+
+TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
+  rig ends;
+  ASSERT_OK(ends.open());
+  const device_memory near(ends.scene.loop_at(0));
+  const device_memory far(ends.scene.loop_at(0));
+  std::string host(payload(device_memory::size, 1));
+  const window on_host = offered_by(ends, host, rights::read);
+  window on_device = offered_by(ends, far.pinned.view(100), rights::read_write);
+  const std::string beside(device_memory::offset, '\0');
+
+  ASSERT_OK(ends.finish(ends.client.read(near.pinned, on_host.remote())));
+  EXPECT_TRUE(near.all() == beside + host + beside);
+  // The first would go inline, if the processor could reach it.
+  ASSERT_OK(ends.finish(ends.client.write(near.pinned.view(100, 8), on_device.remote())));
+  ASSERT_OK(ends.finish(ends.client.write(near.pinned.view(108), on_device.remote(), 8)));
+  EXPECT_TRUE(far.all() == beside + std::string(100, '\0') + host.substr(100) + beside);
+  std::string back(device_memory::size - 100, '.');
+  ASSERT_OK(ends.finish(ends.client.read(back, on_device.remote())));
+  EXPECT_TRUE(back == host.substr(100));
+  EXPECT_OK(ends.finish(on_device.revoke()));
+
+  EXPECT_FAILS(ends.finish(ends.server.expose(far.pinned, rights::atomic)), errc::unsupported);
+  EXPECT_FAILS(ends.finish(ends.client.receive_into(near.pinned)), errc::invalid_argument,
+               "dma-buf");
+  EXPECT_FAILS(ends.scene.loop_at(0).pin(dmabuf{.size = 1}), errc::invalid_argument);
+  EXPECT_OK(ends.exchange());
+}
+
+TEST(transfers, are_split_at_the_smaller_of_both_cards_largest_messages) {
+  for (const auto& [name, card] : all_profiles()) {
+    for (const std::size_t limited : {0, 1}) {
+      SCOPED_TRACE(name);
+      sim::fabric_options cards{.devices = sim::two_devices(card)};
+      cards.devices[limited].profile.max_message_size = 4000;
+      rig ends(cards);
+      ASSERT_OK(ends.open());
+      const std::string_view content = payload(200'000, 1);
+      const buffer source = buffer_of(ends, content);
+      buffer owned = buffer_of(ends, payload(content.size(), 2));
+      buffer back = buffer_of(ends, payload(content.size(), 3));
+      const window offered = offered_by(ends, owned, rights::read_write);
+      ASSERT_OK(ends.finish(ends.client.write(source, offered.remote())));
+      const std::uint64_t before = ends.client.stats().work_requests;
+      ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
+      EXPECT_EQ(ends.client.stats().work_requests - before, 50U);
+      EXPECT_TRUE(holds(owned, content) && holds(back, content));
+      ASSERT_OK(ends.finish(ends.client.send(source)));
+      EXPECT_TRUE(ends.finish(ends.server.receive()).value().text() == content);
+      EXPECT_EQ(ends.server.stats().zero_copy_receives, 1U);
+    }
+  }
+}
+
+TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_order) {
+  for (const auto& [name, card] : all_profiles()) {
+    // The limit has room for these bytes once at most, and the sender asks first.
+    for (const std::size_t limit : {384 * kib, 768 * kib}) {
+      SCOPED_TRACE(std::string(name) + ", " + std::to_string(limit));
+      rig ends({.devices = sim::two_devices(card), .locked_memory_limit = limit});
+      ASSERT_OK(
+          ends.open({.zero_copy_threshold = 4 * kib, .queue_depth = 4, .buffer_size = 2 * kib}));
+      const std::array contents{payload(16, 1), payload(400 * kib, 2), payload(4 * kib, 3),
+                                payload(16, 4)};
+      std::vector<memory> pins;
+      for (const std::string_view content : contents)
+        ends.client.send(pins.emplace_back(ends.scene.loop_at(0).pin(content).value()).view())
+            .then(expect_success);
+      for (const std::string_view content : contents)
+        EXPECT_TRUE(ends.finish(ends.server.receive()).value().text() == content);
+      ASSERT_OK(ends.run(ends.client.flush()));
+      EXPECT_EQ(ends.client.stats().copy_fallbacks, limit < 400 * kib ? 1U : 0U);
+      EXPECT_EQ(ends.server.stats().copy_fallbacks, limit < 400 * kib ? 0U : 1U);
+      EXPECT_EQ(ends.server.stats().zero_copy_receives, 1U);
+    }
+  }
+}
+
+TEST(fallbacks, carry_reads_and_writes_in_frames_and_keep_the_order) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(name);
+    rig ends(card);
+    ASSERT_OK(ends.open());
+    std::string owned(100 * kib, '.');
+    std::string back = owned;
+    const window offered = offered_by(ends, owned, rights::read_write);
+    const std::string_view first = payload(owned.size(), 1);
+    const std::string_view second = payload(owned.size() / 2, 2);
+    const std::string both = std::string(second).append(first.substr(second.size()));
+
+    ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
+    ends.client.write(first, offered.remote()).then(expect_success);
+    ends.client.write_then_send(second, offered.remote(), 0, "written").then(expect_success);
+    EXPECT_EQ(ends.client.stats().copy_fallbacks, 1U);
+    ASSERT_OK(ends.finish(ends.server.receive()));
+    EXPECT_TRUE(owned == both);
+
+    ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
+    ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
+    EXPECT_TRUE(back == both);
+    EXPECT_EQ(ends.client.stats().copy_fallbacks, 2U);
+  }
+}
+
+TEST(defaults, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is_too_large) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(name);
+    rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
+    ASSERT_OK(ends.open());
+    loop& home = ends.scene.loop_at(0);
+    buffer local = home.allocate(mib).value();
+    buffer owned = home.allocate(mib).value();
+    const window offered = offered_by(ends, owned, rights::read_write);
+    for (int round = 0; round < 4; ++round) {
+      ASSERT_OK(ends.finish(ends.client.write(local, offered.remote())));
+      ASSERT_OK(ends.finish(ends.client.read(local, offered.remote())));
+      ASSERT_OK(ends.finish(ends.client.send(local)));
+      ASSERT_OK(ends.finish(ends.server.receive()));
+    }
+    EXPECT_EQ(home.stats().traffic.copy_fallbacks, 0U);
+    EXPECT_EQ(home.stats().traffic.zero_copy_receives, 4U);
+
+    buffer huge = home.allocate(16 * mib).value();
+    EXPECT_FAILS(ends.finish(ends.server.expose(huge, rights::read)), errc::no_resources,
+                 "ulimit -l");
+    EXPECT_OK(ends.finish(connect(home, ends.door.address())));
+    EXPECT_OK(ends.exchange());
+  }
+}
+
+TEST(atomics, give_the_hosts_byte_order_from_a_card_that_does_not) {
+  sim::profile card = sim::profile::connectx();
+  card.big_endian_atomics = true;
+  rig ends(card);
+  ASSERT_OK(ends.open());
+  std::array<std::uint64_t, 1> word{0x0102'0304'0506'07ff};
+  const window offered = offered_by(ends, word, rights::atomic);
+  const std::uint64_t packets = ends.client.stats().packets_sent;
+  EXPECT_EQ(ends.finish(ends.client.fetch_add(offered.remote(), 0, 2)).value(),
+            0x0102'0304'0506'07ffU);
+  EXPECT_EQ(
+      ends.finish(ends.client.compare_swap(offered.remote(), 0, 0x0102'0304'0506'0801, 7)).value(),
+      0x0102'0304'0506'0801U);
+  EXPECT_EQ(word[0], 7U);
+  EXPECT_EQ(ends.client.stats().packets_sent, packets) << "the owner's loop has served them";
+}
+
+}  // namespace
+}  // namespace rdmio::campaign
