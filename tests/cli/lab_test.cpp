@@ -104,6 +104,32 @@ TEST_P(rping, as_a_server_is_named_as_foreign) {
 INSTANTIATE_TEST_SUITE_P(, rping, testing::ValuesIn(devices()),
                          [](const auto& instance) { return instance.param.name; });
 
+using unprivileged = testing::TestWithParam<test_device>;
+
+/// As an ordinary user has it: Linux's default limit, and no capability to pass it.
+words under_8_mib(const words& command) {
+  words limited{"prlimit", "--memlock=8388608", "setpriv", "--bounding-set=-all",
+                "--inh-caps=-all"};
+  if (::geteuid() != 0) limited.resize(2);
+  limited.insert(limited.end(), command.begin(), command.end());
+  return limited;
+}
+
+TEST_P(unprivileged, the_default_benches_of_large_transfers_work) {
+  const process host(under_8_mib(rdmio({"serve", url_of(GetParam(), "0")})));
+  const std::string url = host.address();
+  for (const char* test : {"write", "read", "bandwidth"}) {
+    const outcome ended =
+        run(under_8_mib(rdmio({"bench", test, url, "--seconds", "0.1", "--json"})));
+    ASSERT_TRUE(succeeded(ended)) << test;
+    EXPECT_EQ(json_fields(ended.out).numbers.at("/size"), mib);
+    EXPECT_GE(json_fields(ended.out).numbers.at("/messages"), 1);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, unprivileged, testing::ValuesIn(devices()),
+                         [](const auto& instance) { return instance.param.name; });
+
 }  // namespace
 
 std::vector<endpoint> endpoints() {

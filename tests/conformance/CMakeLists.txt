@@ -6,7 +6,9 @@ target_link_libraries(conformance_fixture PUBLIC test_support)
 # These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
 add_library(conformance_cases OBJECT
   cancelling_test.cpp connecting_test.cpp ending_test.cpp flow_test.cpp lifetimes_test.cpp
-  messages_test.cpp observing_test.cpp one_sided_test.cpp stream_test.cpp zero_copy_test.cpp)
+  messages_test.cpp observing_test.cpp one_sided_test.cpp stream_test.cpp trespass_test.cpp
+  zero_copy_test.cpp)
+target_include_directories(conformance_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 
 # These need a card, real or simulated.
@@ -17,9 +19,10 @@ target_link_libraries(conformance_card_cases PUBLIC conformance_fixture)
 # These need the real system: other processes, descriptors and the heap.
 add_executable(conformance_peer peer.cpp)
 target_link_libraries(conformance_peer PRIVATE rdmio)
-add_library(conformance_system_cases OBJECT costs_test.cpp processes_test.cpp)
+add_library(conformance_system_cases OBJECT costs_test.cpp memory_processes_test.cpp
+  processes_test.cpp)
 target_link_libraries(conformance_system_cases PUBLIC conformance_fixture)
-set_source_files_properties(processes_test.cpp PROPERTIES
+set_source_files_properties(memory_processes_test.cpp processes_test.cpp PROPERTIES
   COMPILE_DEFINITIONS RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
 
 add_library(conformance_thread_cases OBJECT threads_test.cpp)

@@ -1,4 +1,6 @@
-// The other process of the cases that need one. It echoes, unless the greeting is "deaf".
+// The other process of the cases that need one. It echoes, unless the greeting is "deaf". If that
+// is "window", it first exposes 1 MiB of zeros, and if it is "writer", it writes to the window that
+// it is sent, for ever.
 //   conformance_peer listen URL    prints its address, then serves
 //   conformance_peer connect URL   does as the server's reply says
 
@@ -6,13 +8,35 @@
 
 #include <rdmio/rdmio.hpp>
 
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 #include <string_view>
+#include <vector>
 
 namespace {
 
+constexpr std::size_t window_size = std::size_t{1} << 20;
+
+rdmio::task<> keep_writing(rdmio::connection& peer) {
+  const auto said = co_await peer.receive();
+  const auto there = rdmio::remote_window::decode(said.value().bytes()).value();
+  std::string bytes(there.size(), 'a');
+  while (co_await peer.write_then_send(bytes, there, 0, "written"))
+    std::ranges::fill(bytes, bytes.front() == 'a' ? 'b' : 'a');
+  co_await peer.close();
+}
+
 rdmio::task<> answer(rdmio::connection peer) {
+  std::vector<std::byte> owned(peer.greeting() == "window" ? window_size : 0);
+  rdmio::window offered;
+  if (!owned.empty()) {
+    offered =
+        (co_await peer.expose(owned, rdmio::rights::read_write | rdmio::rights::atomic)).value();
+    const auto name = offered.remote().encode();
+    co_await peer.send(name);
+  }
+  if (peer.greeting() == "writer") co_await keep_writing(peer);
   if (peer.greeting() == "deaf") co_await peer.closed();
   while (auto message = co_await peer.receive()) {
     if (!co_await peer.send(std::move(*message))) break;

@@ -5,7 +5,7 @@
 #include <map>
 #include <thread>
 
-#include "conformance/fixture.hpp"
+#include "conformance/memory_fixture.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -182,6 +182,43 @@ TEST_P(threads, what_a_turn_has_packed_leaves_before_run_returns) {
   ASSERT_OK(run(send_series(server_, series(3, 8))));
   // This thread's loop does not run again.
   EXPECT_OK(outcome.get_future().get());
+}
+
+TEST_P(threads, memory_that_has_been_sent_may_end_on_another_thread_during_and_after_its_loop) {
+  const std::uint64_t registrations = loop_->stats().process_registrations;
+  open({.zero_copy_threshold = 4 * kib});
+  const std::string own = pattern(8 * kib);
+  struct used {
+    buffer pooled;
+    shared_buffer shared;
+    memory pinned;
+    message fetched;
+  };
+  const auto use = [&] {
+    used all{holding(client_.allocate(own.size()), own),
+             shared_buffer(holding(loop_->allocate(own.size()), own)),
+             loop_->pin(own).value(),
+             {}};
+    run(client_.send(all.pooled, all.shared, all.pinned)).value();
+    all.fetched = run(server_.receive()).value();
+    return all;
+  };
+  const auto drop_elsewhere = [&own](used all) {
+    return std::jthread([&own, given = std::move(all)]() mutable {
+      const used last = std::move(given);
+      EXPECT_TRUE(last.fetched.text() == own + own + own);
+      EXPECT_TRUE(text_of(last.pooled) == own && text_of(last.shared) == own);
+    });
+  };
+  {
+    std::vector<std::jthread> droppers;
+    while (droppers.size() < 10) droppers.push_back(drop_elsewhere(use()));
+    used outliving = use();
+    droppers.push_back(drop_elsewhere(use()));
+    loop_.reset();
+    droppers.push_back(drop_elsewhere(std::move(outliving)));
+  }
+  EXPECT_EQ(loop().stats().process_registrations, registrations);
 }
 
 }  // namespace

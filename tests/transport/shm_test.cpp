@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
@@ -197,6 +198,24 @@ TEST_F(shm, a_reply_that_came_during_a_pause_beats_its_deadline) {
   ASSERT_OK(run(server.send("in time")));
   std::this_thread::sleep_for(60ms);
   EXPECT_OK(reply.wait());
+}
+
+TEST(shm_arena, cannot_be_changed_through_the_file_that_the_peer_gets) {
+  const std::size_t page = page_size();
+  const own_arena own = create_arena(page).value();
+  const int file = own.file.get();
+  const pages theirs = map_peer_arena(own.file).value();
+  own.memory.bytes()[0] = std::byte{7};
+
+  EXPECT_EQ(::mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), MAP_FAILED);
+  EXPECT_NE(::mprotect(theirs.bytes().data(), page, PROT_READ | PROT_WRITE), 0);
+  EXPECT_LT(::pwrite(file, "x", 1, 0), 0);
+  EXPECT_NE(::ftruncate(file, 0), 0);
+  EXPECT_NE(
+      ::fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(page)),
+      0);
+  EXPECT_NE(::madvise(theirs.bytes().data(), page, MADV_REMOVE), 0);
+  EXPECT_EQ(theirs.bytes()[0], std::byte{7});
 }
 
 }  // namespace
