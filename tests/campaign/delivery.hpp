@@ -75,7 +75,7 @@ class held_operation {
 struct record {
   bool succeeded() const { return done && !failure; }
   bool withdrawn() const { return failure == errc::cancelled || failure == errc::timed_out; }
-  /// Whether a revoke has lost patience with the peer.
+  /// Whether it has been cancelled in any way, or is a revoke that has lost patience.
   bool ran_out_by(duration now) const {
     return destroyed || stop.stop_requested() || now >= std::min(deadline, patient_until);
   }

@@ -114,6 +114,7 @@ class party {
   void judge_failure(record& entry, const error& failure);
   bool explains(const record& entry, const error& failure) const;
   bool may_abort_for_grace() const;
+  bool follows_withdrawn_write(const record& send) const;
   void check_progress();
   amount held() const;
   void fail(const std::string& what) const { shared_.scene.fail(name_ + ": " + what); }

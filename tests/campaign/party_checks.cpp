@@ -104,9 +104,22 @@ bool party::may_abort_for_grace() const {
          });
 }
 
+bool party::follows_withdrawn_write(const record& send) const {
+  const duration now = shared_.scene.now();
+  return std::ranges::any_of(history_, [&](const record& entry) {
+    return entry.number < send.number && (entry.what == job::write || entry.write != nullptr) &&
+           entry.ran_out_by(now);
+  });
+}
+
 /// No operation may fail without a cause that the model knows of.
 bool party::explains(const record& entry, const error& failure) const {
   const bool sends = entry.what == job::send || entry.what == job::writable;
+  // Reads and writes fall back to frames.
+  const bool registers =
+      uses_window(entry.what) && entry.what != job::read && entry.what != job::write;
+  if (failure.message().contains("dropped with a cancelled write"))
+    return follows_withdrawn_write(entry);
   switch (failure.kind()) {
     case errc::cancelled: return entry.stop.stop_requested() || entry.destroyed;
     case errc::timed_out:
@@ -126,8 +139,7 @@ bool party::explains(const record& entry, const error& failure) const {
       return entry.what == job::send
                  ? !as_stream_ && entry.content.size() > max_message_size_
                  : entry.what == job::receive_into && peer_.largest_send_ > entry.memory.size();
-    case errc::no_resources:
-      return shared_.faulted() || (entry.what == job::expose && shared_.memory_is_short);
+    case errc::no_resources: return shared_.faulted() || (registers && shared_.memory_is_short);
     case errc::no_device:
     case errc::io_error: return shared_.faulted();
     default: return false;

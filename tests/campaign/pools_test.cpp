@@ -118,7 +118,10 @@ class registrations : public testing::Test {
         std::ranges::equal(bytes.bytes(), memory_view(target_).bytes().first(bytes.size())));
     return calls() - before;
   }
-  std::uint64_t cost_of_pinning(memory_view bytes) { return cost_of(home().pin(bytes).value()); }
+  std::uint64_t cost_of_pinning(memory_view bytes) {
+    const memory pinned = home().pin(bytes).value();
+    return cost_of(pinned);
+  }
   memory_view piece(std::size_t number) {
     return memory_view(own_).view(number * 16 * kib, 16 * kib);
   }

@@ -1,9 +1,8 @@
 // Transfers without a copy, on cards with limits and quirks.
 #include <sys/mman.h>
 
-#include <cerrno>
-
 #include "base/descriptor.hpp"
+#include "campaign/ballast.hpp"
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
 
@@ -104,24 +103,25 @@ TEST(transfers, are_split_at_the_smaller_of_both_cards_largest_messages) {
 
 TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_order) {
   for (const auto& [name, card] : all_profiles()) {
-    // The limit has room for these bytes once at most, and the sender asks first.
-    for (const std::size_t limit : {384 * kib, 768 * kib}) {
-      SCOPED_TRACE(std::string(name) + ", " + std::to_string(limit));
-      rig ends({.devices = sim::two_devices(card), .locked_memory_limit = limit});
-      ASSERT_OK(
-          ends.open({.zero_copy_threshold = 4 * kib, .queue_depth = 4, .buffer_size = 2 * kib}));
-      const std::array contents{payload(16, 1), payload(400 * kib, 2), payload(4 * kib, 3),
+    for (const bool at_sender : {true, false}) {
+      SCOPED_TRACE(std::string(name) + (at_sender ? ", at the sender" : ", at the receiver"));
+      rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
+      ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib}));
+      std::optional<ballast> full;
+      if (at_sender) full.emplace();
+      const std::array contents{payload(16, 1), payload(100 * kib, 2), payload(4 * kib, 3),
                                 payload(16, 4)};
       std::vector<memory> pins;
       for (const std::string_view content : contents)
         ends.client.send(pins.emplace_back(ends.scene.loop_at(0).pin(content).value()).view())
             .then(expect_success);
+      if (!at_sender) full.emplace();
       for (const std::string_view content : contents)
         EXPECT_TRUE(ends.finish(ends.server.receive()).value().text() == content);
       ASSERT_OK(ends.run(ends.client.flush()));
-      EXPECT_EQ(ends.client.stats().copy_fallbacks, limit < 400 * kib ? 1U : 0U);
-      EXPECT_EQ(ends.server.stats().copy_fallbacks, limit < 400 * kib ? 0U : 1U);
-      EXPECT_EQ(ends.server.stats().zero_copy_receives, 1U);
+      EXPECT_EQ(ends.client.stats().copy_fallbacks, at_sender ? 2U : 0U);
+      EXPECT_EQ(ends.server.stats().copy_fallbacks, at_sender ? 0U : 2U);
+      EXPECT_EQ(ends.server.stats().zero_copy_receives, 0U);
     }
   }
 }
@@ -129,7 +129,7 @@ TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_orde
 TEST(fallbacks, carry_reads_and_writes_in_frames_and_keep_the_order) {
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
-    rig ends(card);
+    rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
     ASSERT_OK(ends.open());
     std::string owned(100 * kib, '.');
     std::string back = owned;
@@ -138,17 +138,35 @@ TEST(fallbacks, carry_reads_and_writes_in_frames_and_keep_the_order) {
     const std::string_view second = payload(owned.size() / 2, 2);
     const std::string both = std::string(second).append(first.substr(second.size()));
 
-    ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
+    std::optional<ballast> full(std::in_place);
     ends.client.write(first, offered.remote()).then(expect_success);
+    // So the second goes by the card, which must not pass the frames of the first.
+    full.reset();
     ends.client.write_then_send(second, offered.remote(), 0, "written").then(expect_success);
     EXPECT_EQ(ends.client.stats().copy_fallbacks, 1U);
     ASSERT_OK(ends.finish(ends.server.receive()));
     EXPECT_TRUE(owned == both);
 
-    ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
+    full.emplace();
     ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
     EXPECT_TRUE(back == both);
     EXPECT_EQ(ends.client.stats().copy_fallbacks, 2U);
+  }
+}
+
+TEST(fallbacks, are_not_needed_for_memory_that_can_be_registered_a_part_at_a_time) {
+  for (const auto& [name, card] : all_profiles()) {
+    SCOPED_TRACE(name);
+    rig ends({.devices = sim::two_devices(card), .locked_memory_limit = 768 * kib});
+    ASSERT_OK(ends.open({.queue_depth = 4, .buffer_size = 2 * kib}));
+    std::string owned(400 * kib, '.');
+    std::string back = owned;
+    const window offered = offered_by(ends, owned, rights::read_write);
+    const std::string_view content = payload(owned.size(), 1);
+    ASSERT_OK(ends.finish(ends.client.write(content, offered.remote())));
+    ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
+    EXPECT_TRUE(owned == content && back == content);
+    EXPECT_EQ(ends.client.stats().copy_fallbacks, 0U);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "campaign/ballast.hpp"
 #include "campaign/locked_limit.hpp"
 #include "campaign/party.hpp"
 
@@ -35,6 +36,7 @@ struct setting {
     uses_memory = !random.one_in(3);
     if (uses_memory && random.one_in(4)) loops.buffer_limit = 64 * kib << random.below(5);
     if (uses_memory && random.one_in(4)) loops.registration_cache = 16 * kib << random.below(6);
+    squeezed = uses_memory && random.one_in(2);
     const bool loose_windows = random.one_in(3);
     const bool big_endian = random.one_in(3);
     for (sim::device& each : cards.devices) {
@@ -65,6 +67,8 @@ struct setting {
   /// Whether most connections ask for a shared receive queue.
   bool sharing;
   bool uses_memory;
+  /// Whether something else takes all locked memory now and then.
+  bool squeezed;
   duration peer_timeout;
 };
 
@@ -245,11 +249,20 @@ class workload {
       if (scene_.paused_time() <= 2 * setting_.peer_timeout && random_.one_in(30))
         scene_.pause_second_loop(
             random_.up_to(random_.one_in(2) ? 2 * setting_.peer_timeout : 1ms));
+      if (setting_.squeezed && fault_step == steps && random_.one_in(8)) toggle_ballast();
       couple& chosen = couples_[random_.below(couples_.size())];
       (random_.one_in(2) ? chosen.client : chosen.server).act();
       if (random_.one_in(2)) scene_.run_for(pick_gap());
       check_locked_memory();
     }
+    ballast_.reset();
+  }
+
+  /// Transfers that cannot register a single page go as frames.
+  void toggle_ballast() {
+    scene_.trace(ballast_ ? "locked memory comes free" : "all locked memory is taken");
+    shared_.memory_is_short = true;
+    ballast_ ? ballast_.reset() : void(ballast_.emplace());
   }
 
   duration pick_gap() {
@@ -313,6 +326,7 @@ class workload {
   }
 
   void check_locked_memory() {
+    if (ballast_) return;
     const sim::object_counts live = scene_.fabric().live();
     // A loop has a channel and a pool for each device. Messages can make a pool outlast that.
     pools_made_ += live.completion_channels - std::min(live.completion_channels, channels_);
@@ -375,6 +389,7 @@ class workload {
   connection_options server_options_;
   std::array<listener, 2> listeners_;
   std::deque<couple> couples_;
+  std::optional<ballast> ballast_;
   std::size_t dials_ = 0;
   std::size_t accepts_ = 0;
   std::size_t channels_ = 0;

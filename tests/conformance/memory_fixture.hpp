@@ -15,6 +15,14 @@ inline buffer holding(result<buffer> made, std::string_view text) {
   return std::move(*made);
 }
 
+/// For cases that are slow in the lab, and to which these variants of a transport add nothing.
+inline std::vector<subject> subjects_but(std::initializer_list<std::string_view> prefixes) {
+  std::vector<subject> kept = subjects();
+  for (const std::string_view prefix : prefixes)
+    std::erase_if(kept, [prefix](const subject& each) { return each.name.starts_with(prefix); });
+  return kept;
+}
+
 /// For the cases with buffers and windows.
 class memory_case : public conformance_case {
  protected:

@@ -26,7 +26,8 @@ class memory_processes : public memory_case {
   std::optional<child_process> peer_;
 };
 
-INSTANTIATE_TEST_SUITE_P(, memory_processes, testing::ValuesIn(subjects()), subject_name);
+INSTANTIATE_TEST_SUITE_P(, memory_processes, testing::ValuesIn(subjects_but({"shared_", "verbs_"})),
+                         subject_name);
 
 TEST_P(memory_processes, a_card_serves_a_stopped_owner_and_other_transports_wait_for_it) {
   const remote_window there = meet_owner();

@@ -85,7 +85,7 @@ class trespasses : public memory_case {
   std::string scratch_ = std::string(size_of_all, '-');
 };
 
-INSTANTIATE_TEST_SUITE_P(, trespasses, testing::ValuesIn(subjects()), subject_name);
+INSTANTIATE_TEST_SUITE_P(, trespasses, testing::ValuesIn(subjects_but({"shared_"})), subject_name);
 
 TEST_P(trespasses, past_the_end_of_a_window_fail) {
   expect_no_reach(detail::all_rights, size_of_offer, [this](offer& shared, memory_view) {
@@ -135,7 +135,7 @@ TEST_P(trespasses, beyond_its_rights_fail) {
 }
 
 using dma_bufs = memory_case;
-INSTANTIATE_TEST_SUITE_P(, dma_bufs, testing::ValuesIn(subjects()), subject_name);
+INSTANTIATE_TEST_SUITE_P(, dma_bufs, testing::ValuesIn(subjects_but({"shared_"})), subject_name);
 
 TEST_P(dma_bufs, are_never_sent_and_are_unsupported_without_a_driver_for_them) {
   open();

@@ -36,16 +36,20 @@ std::size_t kernel_objects(const std::string& kind) {
   return lines;
 }
 
-task<result<>> echo_once(couple& ends, std::string text) {
-  for (auto [from, to] :
-       {std::pair(&ends.client, &ends.server), std::pair(&ends.server, &ends.client)}) {
-    const auto sent = co_await from->send(text);
-    const auto got = sent ? co_await to->receive() : std::unexpected(sent.error());
-    if (!got) co_return std::unexpected(got.error());
-    if (got->text() != text)
-      co_return std::unexpected(error(errc::protocol, "a message has changed"));
-  }
+task<result<>> pass(connection& from, connection& to, const std::string& text) {
+  const auto sent = co_await from.send(text);
+  if (!sent) co_return sent;
+  const auto got = co_await to.receive();
+  if (!got) co_return std::unexpected(got.error());
+  if (got->text() != text)
+    co_return std::unexpected(error(errc::protocol, "a message has changed"));
   co_return result<>();
+}
+
+task<result<>> echo_once(couple& ends, std::string text) {
+  const auto forth = co_await pass(ends.client, ends.server, text);
+  if (!forth) co_return forth;
+  co_return co_await pass(ends.server, ends.client, text);
 }
 
 class scale : public testing::Test {

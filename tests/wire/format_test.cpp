@@ -230,7 +230,7 @@ TEST(wire, a_later_version_with_more_fields_is_understood) {
                                .put(std::uint64_t{7})
                                .put_text("hi")
                                .take();
-  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi"}));
+  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi", true}));
 
   const rdma_offer offer{.max_packet = 4096};
   auto later_offer = encode(offer);

@@ -92,18 +92,17 @@ class scripted_peer::script final : public link, private link_events, private di
   bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
   std::size_t most_exposures() const noexcept override { return SIZE_MAX; }
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
-  void cut() noexcept override { fetches_.clear(); }
+  void cut(bool /*orderly*/) noexcept override { fetches_.clear(); }
 
   result<std::unique_ptr<exposure>> prepare(const memory_part& /*bytes*/,
                                             rights /*allowed*/) override {
     return std::make_unique<exposure>();
   }
 
-  result<void> prepare(direct_job& job) override {
-    return job.remote.key % 2 == 0 ? result<void>() : std::unexpected(errc::no_resources);
-  }
+  result<void> prepare(direct_job& /*job*/) override { return {}; }
 
-  bool issue(direct_job& job) noexcept override {
+  result<bool> issue(direct_job& job) noexcept override {
+    if (job.remote.key % 2 != 0) return std::unexpected(errc::no_resources);
     job.started = true;
     job.in_flight = 1;
     fetches_.push_back(&job);
