@@ -31,9 +31,11 @@ add_test(NAME command_tests COMMAND command_tests)
 
 add_executable(command_lab_tests lab_test.cpp)
 target_link_libraries(command_lab_tests PRIVATE command_harness test_devices)
-target_compile_definitions(command_lab_tests PRIVATE
-  RDMIO_QPID_CLIENT="$<TARGET_FILE:example_qpid_client>")
-add_dependencies(command_lab_tests example_qpid_client)
+if(NOT RDMIO_SANITIZE) # there, neither the example is built nor its case run
+  set(qpid_client $<TARGET_FILE:example_qpid_client>)
+  add_dependencies(command_lab_tests example_qpid_client)
+endif()
+target_compile_definitions(command_lab_tests PRIVATE RDMIO_QPID_CLIENT="${qpid_client}")
 add_test(NAME command_lab_tests COMMAND command_lab_tests --gtest_filter=${lab_cases})
 set_tests_properties(command_lab_tests PROPERTIES
   LABELS lab TIMEOUT 600 FAIL_REGULAR_EXPRESSION "Running 0 tests")
