@@ -61,12 +61,12 @@ class connection {
     requires(sizeof...(Parts) > 0)
   auto send(Parts&&... parts) {
     return detail::send_operation<detail::kept<Parts>...>(
-        core_.get(), request_kind::message, detail::keep(std::forward<Parts>(parts))...);
+        *sending_, request_kind::message, detail::keep(std::forward<Parts>(parts))...);
   }
 
   /// The same for a list of parts, which is borrowed too.
   detail::gather_operation send(std::span<const std::span<const std::byte>> parts) noexcept {
-    return {core_.get(), request_kind::message, parts};
+    return {*sending_, request_kind::message, parts};
   }
 
   /// Takes a copy of the message now, or fails with `errc::would_block` while earlier sends wait or
@@ -77,7 +77,7 @@ class connection {
       if (detail::part_of(part).on_device) return std::unexpected(errc::unsupported);
     }
     const auto bytes = detail::view_of(part);
-    if (detail::send_at_once(core_.get(), bytes)) [[likely]]
+    if (sending_->send_at_once(bytes)) [[likely]]
       return {};
     return send_copy(bytes);
   }
@@ -91,13 +91,13 @@ class connection {
   /// Yields `result<message>`. Messages that arrived before the connection ended come first; then
   /// `errc::end_of_stream` if the peer finished in good order, and another error if not.
   /// A receive that is cancelled loses no message.
-  detail::receive_operation receive() noexcept { return {core_.get(), receive_kind::message}; }
+  detail::receive_operation receive() noexcept { return detail::receive_operation(*receiving_); }
 
   /// Copies the next message into `into`, and yields its size as `result<std::size_t>`. If it does
   /// not fit, this fails with `errc::too_large` and the message stays next in line.
   /// After a failure, `into` may hold anything.
   detail::read_operation receive_into(std::span<std::byte> into) noexcept {
-    return {core_.get(), receive_kind::message_into, into};
+    return {*receiving_, receive_kind::message_into, into};
   }
 
   /// The same for a `buffer`, a `memory` or a view, into which a card can fetch the message. Once
@@ -107,7 +107,7 @@ class connection {
   detail::read_operation receive_into(Memory&& into) noexcept {
     static_assert(std::is_lvalue_reference_v<Memory> || std::same_as<Memory, memory_view>,
                   "the memory must outlive the operation");
-    return {core_.get(), detail::part_of(into)};
+    return {*receiving_, detail::part_of(into)};
   }
 
   /// As `loop::allocate`. On shm the buffer lies in memory that this connection's peer has mapped,
@@ -250,6 +250,9 @@ class connection {
   }
 
   std::unique_ptr<detail::connection_core> core_;
+  /// Parts of the core, and never null.
+  detail::send_lane* sending_ = &detail::send_lane::none;
+  detail::receive_lane* receiving_ = &detail::receive_lane::none;
 };
 
 /// Connects to `url`: `shm://name`, or `host:port` behind `rdma://`, `verbs://`, `qpid://`,

@@ -38,8 +38,7 @@ struct memory_part {
 /// Nothing smaller is ever moved without a copy.
 inline constexpr std::size_t least_zero_copy = 4096;
 
-void share(block& held) noexcept;
-region* region_of(const block& held) noexcept;
+region* region_of(const shared_block& held) noexcept;
 
 template <class T>
 concept memory_owner = std::same_as<T, buffer> || std::same_as<T, shared_buffer> ||
@@ -63,7 +62,7 @@ class memory_view {
   memory_view(const memory& whole) noexcept;
   memory_view(const message& whole) noexcept
       : part_{
-            const_cast<std::byte*>(whole.bytes_.data()), whole.size(),
+            const_cast<std::byte*>(whole.data_), whole.size(),
             whole.size() >= detail::least_zero_copy ? detail::region_of(*whole.block_) : nullptr} {}
 
   /// It would outlive its bytes.
@@ -142,7 +141,7 @@ class buffer {
   friend memory_view;
   friend shared_buffer;
 
-  detail::block* block_ = nullptr;
+  detail::shared_block* block_ = nullptr;
   detail::memory_part part_;
   std::size_t capacity_ = 0;
 };
@@ -156,7 +155,7 @@ class shared_buffer {
   shared_buffer(const shared_buffer& other) noexcept {
     held_.block_ = other.held_.block_;
     held_.part_ = other.held_.part_;
-    if (held_.block_ != nullptr) detail::share(*held_.block_);
+    if (held_.block_ != nullptr) held_.block_->holders.fetch_add(1, std::memory_order_relaxed);
   }
   shared_buffer(shared_buffer&&) noexcept = default;
   shared_buffer& operator=(shared_buffer other) noexcept {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -8,11 +10,32 @@
 namespace rdmio {
 
 class memory_view;
+class message;
 
 namespace detail {
-struct block;
+
+class receive_lane;
 class receiver;
-void release(block& held) noexcept;
+
+/// A pooled buffer, as far as its holders know it. The messages of one packet share one.
+struct shared_block {
+  std::atomic<std::uint32_t> holders = 0;
+};
+
+/// Moves a message that nobody will look at again, and so need not be emptied.
+struct taken_from {
+  message& source;
+};
+
+void give_back(shared_block& unheld) noexcept;
+
+inline void release(shared_block& held) noexcept {
+  // A sole holder has nobody to race with, and saves the locked instruction.
+  if (held.holders.load(std::memory_order_acquire) == 1 ||
+      held.holders.fetch_sub(1, std::memory_order_acq_rel) == 1)
+    give_back(held);
+}
+
 }  // namespace detail
 
 /// Owns the bytes of one received message, which start on an 8-byte boundary.
@@ -23,30 +46,45 @@ class message {
  public:
   message() = default;
   message(message&& other) noexcept
-      : block_(std::exchange(other.block_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
+      : data_(std::exchange(other.data_, nullptr)),
+        size_(std::exchange(other.size_, 0)),
+        block_(std::exchange(other.block_, nullptr)) {}
+  explicit message(detail::taken_from other) noexcept
+      : data_(other.source.data_),
+        size_(other.source.size_),
+        block_(std::exchange(other.source.block_, nullptr)) {}
   message& operator=(message&& other) noexcept {
     message taken(std::move(other));
     std::swap(block_, taken.block_);
-    std::swap(bytes_, taken.bytes_);
+    std::swap(data_, taken.data_);
+    std::swap(size_, taken.size_);
     return *this;
   }
   ~message() {
     if (block_ != nullptr) detail::release(*block_);
   }
 
-  std::span<const std::byte> bytes() const noexcept { return bytes_; }
-  std::string_view text() const noexcept {
-    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
-  }
-  std::size_t size() const noexcept { return bytes_.size(); }
-  bool empty() const noexcept { return bytes_.empty(); }
+  std::span<const std::byte> bytes() const noexcept { return {data_, size_}; }
+  std::string_view text() const noexcept { return {reinterpret_cast<const char*>(data_), size_}; }
+  std::size_t size() const noexcept { return size_; }
+  bool empty() const noexcept { return size_ == 0; }
 
  private:
+  friend detail::receive_lane;
   friend detail::receiver;
   friend memory_view;
 
-  detail::block* block_ = nullptr;
-  std::span<const std::byte> bytes_;
+  /// Takes over a share of `holder`. It must be empty.
+  void hold(detail::shared_block* holder, const std::byte* data, std::uint32_t size) noexcept {
+    data_ = data;
+    size_ = size;
+    block_ = holder;
+  }
+
+  // No two neighbours are alike, or a move would load both at once and stall on their stores.
+  const std::byte* data_ = nullptr;
+  std::uint32_t size_ = 0;
+  detail::shared_block* block_ = nullptr;
 };
 
 }  // namespace rdmio

@@ -128,21 +128,21 @@ class awaitable : public Node {
   bool await_ready() const noexcept { return false; }
 
   template <std::derived_from<task_state> Promise>
-  bool await_suspend(std::coroutine_handle<Promise> awaiting) {
+  RDMIO_INLINE bool await_suspend(std::coroutine_handle<Promise> awaiting) {
     task_state& task = promise_mark::find(awaiting);
     const start_context& context = task.context();
     if (self().start(context)) {
       if (context.loop->may_continue()) [[likely]]
         return false;
       context.loop->make_ready(*this);
-    } else if (context.stopped()) {
+    } else if (context.stopped()) [[unlikely]] {
       self().cancel(context.stop);
     }
     task.wait_for(self());
     return true;
   }
 
-  auto await_resume() { return self().finish(); }
+  RDMIO_INLINE auto await_resume() { return self().finish(); }
 
  private:
   Derived& self() noexcept { return static_cast<Derived&>(*this); }

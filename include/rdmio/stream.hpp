@@ -18,12 +18,12 @@ class stream {
   /// Reads what is there, at least one byte unless `into` is empty. Yields `result<std::size_t>`.
   /// It fails with `errc::end_of_stream` only if the peer finished in good order.
   detail::read_operation read_some(std::span<std::byte> into) noexcept {
-    return {core(), connection::receive_kind::some_bytes, into};
+    return {*connection_.receiving_, connection::receive_kind::some_bytes, into};
   }
 
   /// Fills `into`. If it fails or is cancelled, the bytes that it had gathered can be read again.
   detail::read_operation read_exactly(std::span<std::byte> into) noexcept {
-    return {core(), connection::receive_kind::all_bytes, into};
+    return {*connection_.receiving_, connection::receive_kind::all_bytes, into};
   }
 
   /// Writes all the parts, which are as for `connection::send`. Yields `result<void>`.
@@ -32,12 +32,12 @@ class stream {
     requires(sizeof...(Parts) > 0)
   auto write(Parts&&... parts) {
     return detail::send_operation<detail::kept<Parts>...>(
-        core(), connection::request_kind::stream_bytes,
+        *connection_.sending_, connection::request_kind::stream_bytes,
         detail::keep(std::forward<Parts>(parts))...);
   }
 
   detail::gather_operation write(std::span<const std::span<const std::byte>> parts) noexcept {
-    return {core(), connection::request_kind::stream_bytes, parts};
+    return {*connection_.sending_, connection::request_kind::stream_bytes, parts};
   }
 
   detail::control_operation flush() noexcept { return connection_.flush(); }
@@ -51,8 +51,6 @@ class stream {
   const connection& underlying() const noexcept { return connection_; }
 
  private:
-  detail::connection_core* core() const noexcept { return connection_.core_.get(); }
-
   connection connection_;
 };
 

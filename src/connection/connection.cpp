@@ -11,9 +11,8 @@ scheduler* home_of(const connection_core* connection) noexcept {
   return connection != nullptr ? connection->loop() : nullptr;
 }
 
-bool send_at_once(connection_core* connection, byte_view bytes) noexcept {
-  return connection != nullptr && connection->send_at_once(bytes);
-}
+constinit send_lane send_lane::none(nullptr, nullptr, 0);
+constinit receive_lane receive_lane::none(nullptr, 0);
 
 bool request::submit(errc stop) {
   if (stop != errc{} && what == kind::close && connection != nullptr) connection->abort();
@@ -21,8 +20,14 @@ bool request::submit(errc stop) {
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
 }
 
-bool request::submit_bytes(std::span<const byte_view> views, errc stop) {
-  parts = views;
+bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
+                           std::span<region* const> regions, errc stop) {
+  const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
+  if (copied && stop == errc{} && lane.send_with_more_room(views.front())) return true;
+  connection = lane.owner();
+  std::construct_at(&parts, views);
+  std::construct_at(&homes, regions);
+  number = 0;
   for (const byte_view part : parts) number += part.size();
   for (const region* const each : homes) {
     if (each != nullptr && each->on_device())
@@ -38,27 +43,38 @@ void request::abandon() noexcept {
   if (waiting) connection->lose_operation();
 }
 
-bool receive_request::submit() {
+bool receive_request::submit(errc stop) {
+  if (stop != errc{}) return refuse(stop);
+  connection_core* const connection = lane->owner();
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
 }
 
-void receive_request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+void receive_request::withdraw(errc why) noexcept { lane->owner()->withdraw(*this, why); }
 
 void receive_request::abandon() noexcept {
   withdraw(errc::cancelled);
-  if (waiting) connection->lose_operation();
+  if (waiting) lane->owner()->lose_operation();
 }
 
 }  // namespace detail
 
 connection::connection() noexcept = default;
 connection::connection(std::unique_ptr<detail::connection_core> core) noexcept
-    : core_(std::move(core)) {}
-connection::connection(connection&& other) noexcept = default;
-connection& connection::operator=(connection&& other) noexcept = default;
+    : core_(std::move(core)), sending_(&core_->output()), receiving_(&core_->input()) {}
+connection::connection(connection&& other) noexcept { *this = std::move(other); }
+
+connection& connection::operator=(connection&& other) noexcept {
+  if (this == &other) return *this;
+  sending_ = std::exchange(other.sending_, &detail::send_lane::none);
+  receiving_ = std::exchange(other.receiving_, &detail::receive_lane::none);
+  core_ = std::move(other.core_);
+  return *this;
+}
+
 connection::~connection() = default;
 
 result<void> connection::send_copy(std::span<const std::byte> bytes) {
+  if (sending_->send_with_more_room(bytes)) return {};
   return core_ ? core_->send_copy(bytes) : detail::failure(errc::closed);
 }
 

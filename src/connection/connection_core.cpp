@@ -43,8 +43,10 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
 connection_core::~connection_core() { abort(); }
 
 connection_stats connection_core::stats() const noexcept {
-  if (!link_) return stats_;
   connection_stats all = stats_;
+  all.messages_sent = sender_.messages_sent();
+  all.bytes_sent = sender_.bytes_sent();
+  if (!link_) return all;
   add_to(all, link_->stats());
   if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
   return all;
@@ -131,7 +133,13 @@ void connection_core::grace_expired() noexcept {
 // Input
 
 std::size_t connection_core::on_input(byte_view bytes, block* lender) {
+  return receiver_.serve_lone_message(bytes) ? bytes.size() : take_frames(bytes, lender);
+}
+
+[[gnu::noinline]] std::size_t connection_core::take_frames(byte_view bytes, block* lender) {
   const std::size_t offered = bytes.size();
+  const block_ptr copy = lender == nullptr ? receiver_.copy_if_packed(bytes) : nullptr;
+  if (copy) lender = copy.get();
   bool going = !receiver_.inside_fragment() || take_fragment_bytes(bytes, lender);
   while (going && bytes.size() >= frame_header_size) {
     const std::uint64_t word = load_frame_header(bytes.data());
@@ -139,6 +147,7 @@ std::size_t connection_core::on_input(byte_view bytes, block* lender) {
       going = take_other_frame(frame_header::decode(word), bytes, lender);
       continue;
     }
+    if (lender != nullptr && receiver_.queue_run(bytes, *lender)) continue;
     // The header of a message is its length.
     const std::size_t size = frame_size(word);
     if (size > bytes.size()) break;

@@ -40,14 +40,11 @@ class connection_core final : public link_events, public list_hook<census>, priv
                   std::string why_this_path);
   virtual ~connection_core();
 
-  bool send_at_once(byte_view bytes) noexcept { return sender_.send_at_once(bytes); }
   result<void> send_copy(byte_view bytes) { return sender_.send_copy(bytes); }
 
   /// These two return whether the request has finished.
   bool submit(request& added);
-  bool submit(receive_request& added) noexcept {
-    return receiver_.receive_at_once(added) || receiver_.submit(added);
-  }
+  bool submit(receive_request& added) noexcept { return receiver_.submit(added); }
   void withdraw(request& pending, errc why) noexcept;
   void withdraw(receive_request& pending, errc why) noexcept;
   void abort() noexcept;
@@ -70,6 +67,7 @@ class connection_core final : public link_events, public list_hook<census>, priv
   /// The direct path, if that serves windows.
   direct_path* card() const noexcept { return card_; }
   sender& output() noexcept { return sender_; }
+  receiver& input() noexcept { return receiver_; }
   one_sided& transfers();
   connection_stats& counters() noexcept { return stats_; }
   const connection_tuning& tuning() const noexcept { return tuning_; }
@@ -91,6 +89,7 @@ class connection_core final : public link_events, public list_hook<census>, priv
 
   void loop_ending() noexcept override;
 
+  std::size_t take_frames(byte_view bytes, block* lender);
   bool take_fragment_bytes(byte_view& bytes, block*& lender);
   bool take_other_frame(frame_header header, byte_view& bytes, block*& lender);
   void on_transfer_frame(frame_header header, byte_view payload);

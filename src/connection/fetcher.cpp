@@ -18,7 +18,7 @@ bool brings_memory(const receive_request* asking) noexcept {
 }  // namespace
 
 fetcher::fetcher(connection_core& owner, receiver& input)
-    : core_(owner), input_(input), behind_(heap_pool::of(*owner.loop())) {
+    : core_(owner), input_(input), behind_(behind_ends_, heap_pool::of(*owner.loop())) {
   hand_on_later_.next = {[](void* self) { static_cast<fetcher*>(self)->hand_on(); }, this};
 }
 

@@ -80,6 +80,7 @@ class fetcher {
   list<parcel> parcels_;
   std::size_t count_ = 0;
   std::uint64_t offers_ = 0;
+  queue_ends behind_ends_;
   message_queue behind_;
   timer patience_;
   timer grace_;

@@ -19,14 +19,14 @@ bool message_queue::add_page() noexcept {
   block_ptr holder = pool_.take(sizeof(page));
   if (!holder) return false;
   page* const added = new (holder->data) page;
-  tail_ = added->entries.begin();
-  tail_end_ = added->entries.end();
+  ends_.tail = added->entries.begin();
+  ends_.tail_end = added->entries.end();
   if (first_page_) {
     last_page_->next = std::move(holder);
   } else {
     first_page_ = std::move(holder);
-    head_ = tail_;
-    head_end_ = tail_end_;
+    ends_.head = ends_.tail;
+    ends_.head_end = ends_.tail_end;
   }
   last_page_ = added;
   return true;
@@ -37,10 +37,10 @@ void message_queue::leave_page() noexcept {
     first_page_ = std::move(next);
   } else {
     // The only page is used again.
-    tail_ = last_page_->entries.begin();
+    ends_.tail = last_page_->entries.begin();
   }
-  head_ = page_in(*first_page_).entries.begin();
-  head_end_ = page_in(*first_page_).entries.end();
+  ends_.head = page_in(*first_page_).entries.begin();
+  ends_.head_end = page_in(*first_page_).entries.end();
 }
 
 void message_queue::clear() noexcept {
@@ -48,7 +48,7 @@ void message_queue::clear() noexcept {
     if (front().holder != nullptr) release(*front().holder);
   }
   first_page_.reset();
-  head_ = head_end_ = tail_ = tail_end_ = nullptr;
+  ends_.head = ends_.head_end = ends_.tail = ends_.tail_end = nullptr;
 }
 
 }  // namespace rdmio::detail

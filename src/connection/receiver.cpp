@@ -19,9 +19,9 @@ error too_small(const receive_request& asking, std::size_t size) {
 
 receiver::receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
                    std::size_t window, std::size_t max_message_size)
-    : window_(window),
+    : receive_lane(&owner, window),
       pool_(heap_pool::of(*owner.loop())),
-      queue_(pool_),
+      queue_(ends_, pool_),
       stats_(stats),
       core_(owner),
       loop_(*owner.loop()),
@@ -35,6 +35,26 @@ receiver::~receiver() = default;
 bool receiver::fetching() const noexcept { return offers_ && !offers_->empty(); }
 
 // Receives
+
+void receive_lane::after_taking() noexcept {
+  auto& whole = static_cast<receiver&>(*this);
+  if (ends_.head == ends_.head_end) whole.queue_.leave_page();
+  if (window_.report_is_due()) whole.report_window();
+}
+
+bool receive_lane::copy_at_once(receive_request& asking) noexcept {
+  const queued_message entry = *ends_.head;
+  if (entry.size > asking.into.size()) [[unlikely]]
+    return false;
+  receives_into_ = true;
+  asking.filled = entry.size;
+  ++ends_.head;
+  copy_short(asking.into.data(), entry.data, entry.size);
+  release(*entry.holder);
+  if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
+    after_taking();
+  return true;
+}
 
 bool receiver::submit(receive_request& added) noexcept {
   if (added.unusable) [[unlikely]] {
@@ -72,7 +92,10 @@ void receiver::serve_pending() noexcept {
 
 bool receiver::satisfy(receive_request& asking) noexcept {
   if (asking.what == receive_kind::message) [[likely]] {
-    if (receive_at_once(asking)) return true;
+    if (has_message()) {
+      hand_over(*asking.outcome);
+      return true;
+    }
   } else if (asking.what == receive_kind::message_into ? copy_message(asking)
                                                        : copy_stream_bytes(asking)) {
     return true;
@@ -111,6 +134,7 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
 
 /// A read that gives up has drained the queue, so what it had gathered becomes the queue's start.
 bool receiver::put_back(receive_request& asking) noexcept {
+  if (asking.what == receive_kind::message) return true;
   byte_view gathered = asking.into.first(discarding_ ? 0 : std::exchange(asking.filled, 0));
   while (!gathered.empty()) {
     const std::size_t size = std::min(gathered.size(), link::max_direct_size);
@@ -136,6 +160,54 @@ void receiver::report_window() noexcept {
 }
 
 // Whole messages
+
+block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
+  constexpr std::size_t worth_sharing = 512;
+  constexpr std::size_t most_shared = std::size_t{16} << 10;
+  const std::size_t size = input.size();
+  if (size < worth_sharing || size > most_shared || !is_plain() ||
+      load_frame_header(input.data()) > size / 4 || !pool_.may_lend(size_class_for(size)))
+    return nullptr;
+  block_ptr copy = pool_.take(size);
+  if (!copy) return nullptr;
+  pool_.lend(*copy);
+  copy_bytes(copy->data, input);
+  input = {copy->data, size};
+  return copy;
+}
+
+bool receiver::queue_run(byte_view& input, block& lender) noexcept {
+  const std::byte* at = input.data();
+  const std::byte* const last = at + input.size() - frame_header_size;
+  const std::size_t limit = fast_path_limit_;
+  queued_message* entry = ends_.tail;
+  // No message is charged more than 64 beyond its size, so the window need not be asked for each.
+  const auto most = static_cast<std::size_t>(ends_.tail_end - entry);
+  if (window_.left() <= static_cast<std::int64_t>(input.size() + most * least_charge)) return false;
+  std::uint64_t bytes = 0;
+  std::int64_t left = window_.left();
+  for (const queued_message* const end = ends_.tail_end; entry != end && at <= last; ++entry) {
+    const std::uint64_t size = load_frame_header(at);
+    const std::byte* const payload = at + frame_header_size;
+    if (size >= limit || at + round_up(size, 8) > last) [[unlikely]]
+      break;
+    const std::uint64_t charge = std::max(size, least_charge);
+    entry->holder = &lender;
+    entry->size = static_cast<std::uint32_t>(size);
+    entry->data = payload;
+    entry->charge = static_cast<std::uint32_t>(charge);
+    at = payload + round_up(size, 8);
+    bytes += size;
+    left -= static_cast<std::int64_t>(charge);
+  }
+  const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
+  lender.share(count);
+  window_.admit_all(left);
+  stats_.messages_received += count;
+  stats_.bytes_received += bytes;
+  input = input.subspan(static_cast<std::size_t>(at - input.data()));
+  return count > 0;
+}
 
 bool receiver::copy_out(queued_message& entry) noexcept {
   block_ptr copy = pool_.take(entry.size);
@@ -191,7 +263,7 @@ bool receiver::take_whole(block_ptr storage, std::size_t size, receive_request* 
 }
 
 bool receiver::enqueue(const queued_message& whole) noexcept {
-  block_ptr storage(whole.holder);
+  block_ptr storage(static_cast<block*>(whole.holder));
   if (storage && !discarding_) {
     queued_message* const entry = queue_.push();
     if (entry == nullptr) return lack_memory(whole.size);
@@ -299,6 +371,7 @@ bool receiver::take_fragment_bytes(byte_view& bytes) noexcept {
   const std::size_t padding = std::min(bytes.size() - payload.size(), padding_left_);
   bytes = bytes.subspan(payload.size() + padding);
   padding_left_ -= padding;
+  if (padding > 0) update_fast_path();
   if (payload.empty()) return true;
   if (incoming_.data != nullptr) copy_bytes(sink().data(), payload);
   return on_sink_filled(payload.size());
@@ -374,8 +447,10 @@ void receiver::drop_queue() noexcept {
 }
 
 void receiver::update_fast_path() noexcept {
-  const bool plain = incoming_.reached == stage::none && !ending_ && !fetching();
-  fast_path_limit_ = plain ? std::min(max_message_size_, window_.size()) + 1 : 0;
+  const bool plain =
+      incoming_.reached == stage::none && !ending_ && !fetching() && padding_left_ == 0;
+  fast_path_limit_ =
+      plain ? std::min({max_message_size_, window_.size(), max_frame_payload}) + 1 : 0;
 }
 
 bool receiver::violation(const char* what) noexcept {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "connection/byte_window.hpp"
+#include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
 #include "connection/message_queue.hpp"
 #include "connection/reassembly_budget.hpp"
@@ -18,19 +18,55 @@ class fetcher;
 ///
 /// The functions that take frames return false if the connection must fail, and `problem()` says
 /// why.
-class receiver {
+class receiver final : public receive_lane {
  public:
   receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
            std::size_t window, std::size_t max_message_size);
   receiver(const receiver&) = delete;
   ~receiver();
 
-  /// The fast path. Pending receives imply an empty queue, so this cannot pass one.
-  bool receive_at_once(receive_request& asking) noexcept {
-    if (queue_.empty() || asking.what != receive_request::kind::message) return false;
-    hand_over(asking);
+  /// The fast path for input that is one small message, which a receive waits for. False if it is
+  /// anything else.
+  RDMIO_INLINE bool serve_lone_message(byte_view input) noexcept {
+    if (input.size() < frame_header_size || pending_.empty() || window_.left() <= 0) [[unlikely]]
+      return false;
+    const std::uint64_t size = load_frame_header(input.data());
+    if (size >= fast_path_limit_ || frame_size(size) != input.size()) [[unlikely]]
+      return false;
+    receive_request& asking = pending_.front();
+    std::byte* to = nullptr;
+    if (asking.what == receive_request::kind::message) {
+      block* const copy = size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
+      if (copy == nullptr) [[unlikely]]
+        return false;
+      to = copy->data;
+      asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
+    } else if (asking.what == receive_request::kind::message_into && size <= asking.into.size())
+        [[likely]] {
+      to = asking.into.data();
+      asking.filled = size;
+    } else {
+      return false;
+    }
+    const std::size_t charge = std::max(size, least_charge);
+    window_.admit(charge);
+    const bool report = window_.release(charge);
+    ++stats_.messages_received;
+    stats_.bytes_received += size;
+    pending_.pop_front().waiting = false;
+    loop_.make_ready(asking);
+    copy_short(to, input.data() + frame_header_size, size);
+    if (report) [[unlikely]]
+      report_window();
     return true;
   }
+
+  /// If `input` starts with several small messages, copies it to one block that they can share, and
+  /// points it there.
+  block_ptr copy_if_packed(byte_view& input) noexcept;
+  /// The fast path for many: queues the plain messages at the start of `input`, which lies in
+  /// `lender`, and takes them off it. False if it has found none to take.
+  bool queue_run(byte_view& input, block& lender) noexcept;
 
   /// Returns whether the request has finished.
   bool submit(receive_request& added) noexcept;
@@ -87,6 +123,7 @@ class receiver {
 
  private:
   friend fetcher;
+  friend receive_lane;
 
   enum class stage { none, announced, granted, assembling };
 
@@ -102,14 +139,6 @@ class receiver {
     receive_request* borrower = nullptr;
   };
 
-  void hand_over(receive_request& asking) noexcept {
-    const queued_message entry = queue_.front();
-    queue_.pop();
-    asking.outcome->block_ = entry.holder;
-    asking.outcome->bytes_ = {entry.data, entry.size};
-    open_window(entry.charge);
-  }
-
   void open_window(std::size_t charge) noexcept {
     if (window_.release(charge)) [[unlikely]]
       report_window();
@@ -123,7 +152,7 @@ class receiver {
   bool take_whole(block_ptr storage, std::size_t size, receive_request* borrower) noexcept;
   bool hold_back(block_ptr storage, std::size_t size) noexcept;
   bool may_start(std::uint64_t size) noexcept;
-  void report_window() noexcept;
+  [[gnu::noinline]] void report_window() noexcept;
   void serve_pending() noexcept;
   bool satisfy(receive_request& asking) noexcept;
   bool copy_message(receive_request& asking) noexcept;
@@ -139,13 +168,10 @@ class receiver {
   bool violation(const char* what) noexcept;
   bool lack_memory(std::size_t size) noexcept;
 
-  /// Messages below this size are simply queued. 0 while none are.
-  std::size_t fast_path_limit_ = 0;
-  receive_window window_;
   heap_pool& pool_;
   message_queue queue_;
   connection_stats& stats_;
-  list<receive_request, operation_node> pending_;
+
   std::size_t fragment_left_ = 0;
   std::size_t padding_left_ = 0;
 
@@ -157,8 +183,6 @@ class receiver {
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
   std::unique_ptr<fetcher> offers_;
-  /// Whether the program is likely to bring memory for the next large message.
-  bool receives_into_ = true;
 
   bool discarding_ = false;
   bool peer_ended_ = false;

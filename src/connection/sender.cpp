@@ -23,8 +23,8 @@ bool waits_for_peer(const request& entry) noexcept {
 
 sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
                std::size_t peer_window, std::size_t max_message_size) noexcept
-    : link_(owner.carrier()),
-      window_(peer_window),
+    : send_lane(&owner, &owner.carrier(), peer_window),
+      link_(owner.carrier()),
       stats_(stats),
       control_(control),
       max_message_size_(max_message_size),
@@ -33,8 +33,9 @@ sender::sender(connection_core& owner, control_outbox& control, connection_stats
   settle_waiters();
 }
 
-bool sender::find_room(std::size_t size) noexcept {
-  return link_.reserve(size) && link_.room() >= size;
+bool send_lane::send_with_more_room(byte_view bytes) noexcept {
+  return bytes.size() < fast_path_limit_ && window_.open() &&
+         static_cast<sender*>(this)->link_.reserve(frame_size(bytes.size())) && send_at_once(bytes);
 }
 
 std::optional<error> sender::refusal(const request& added) noexcept {
@@ -165,7 +166,7 @@ void sender::pump() noexcept {
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
     if (end_ == end_state::wanted && queue_.empty() && loans_.all_fetched() &&
         link_.reserve(number_frame_size)) {
-      write_number_frame(link_, frame_type::end, stats_.messages_sent);
+      write_number_frame(link_, frame_type::end, messages_sent_);
       link_.commit(number_frame_size);
       end_ = end_state::sent;
     }
@@ -213,12 +214,12 @@ void sender::finish(request& front) noexcept {
 
 bool sender::advance_flush(request& front) noexcept {
   // An `end` frame that has left asks for a confirmation too.
-  if (confirmed_ < stats_.messages_sent && end_ < end_state::sent) {
+  if (confirmed_ < messages_sent_ && end_ < end_state::sent) {
     if (!link_.reserve(number_frame_size)) return false;
-    write_number_frame(link_, frame_type::flush, stats_.messages_sent);
+    write_number_frame(link_, frame_type::flush, messages_sent_);
     link_.commit(number_frame_size);
   }
-  front.number = stats_.messages_sent;
+  front.number = messages_sent_;
   return true;
 }
 
@@ -371,8 +372,8 @@ bool sender::on_grant(std::uint64_t announcement) noexcept {
 }
 
 bool sender::on_confirm(std::uint64_t messages, bool has_end) noexcept {
-  if (messages < confirmed_ || messages > stats_.messages_sent) return false;
-  if (has_end && (end_ < end_state::sent || messages != stats_.messages_sent)) return false;
+  if (messages < confirmed_ || messages > messages_sent_) return false;
+  if (has_end && (end_ < end_state::sent || messages != messages_sent_)) return false;
   confirmed_ = messages;
   if (has_end) end_ = end_state::confirmed;
   settle_waiters();

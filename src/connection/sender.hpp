@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "connection/byte_window.hpp"
+#include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
 #include "connection/lender.hpp"
 
@@ -14,25 +14,10 @@ using request_queue = list<request, operation_node>;
 
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and
 /// the link allow, and keeps track of what the peer has confirmed.
-class sender {
+class sender final : public send_lane {
  public:
   sender(connection_core& owner, control_outbox& control, connection_stats& stats,
          std::size_t peer_window, std::size_t max_message_size) noexcept;
-
-  bool send_at_once(byte_view bytes) noexcept {
-    // One comparison also covers "nothing is queued" and "still open".
-    if (bytes.size() >= fast_path_limit_ || !window_.open()) return false;
-    const std::size_t size = frame_size(bytes.size());
-    if (link_.room() < size && !find_room(size)) [[unlikely]]
-      return false;
-    std::byte* const payload =
-        start_frame(link_.cursor(), {static_cast<std::uint32_t>(bytes.size())});
-    window_.spend(std::max(bytes.size(), least_charge));
-    count_message(bytes.size());
-    copy_bytes(payload, bytes);
-    link_.commit(size);
-    return true;
-  }
 
   /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
   void submit(request& added) noexcept;
@@ -59,15 +44,15 @@ class sender {
 
   bool end_confirmed() const noexcept { return end_ == end_state::confirmed; }
   /// Whether the peer has confirmed every send that was not taken back.
-  bool all_delivered() const noexcept {
-    return !dropped_any_ && confirmed_ == stats_.messages_sent;
-  }
+  bool all_delivered() const noexcept { return !dropped_any_ && confirmed_ == messages_sent_; }
   const lender& loans() const noexcept { return loans_; }
   const std::optional<error>& stop_cause() const noexcept { return stopped_; }
   std::size_t queued_bytes() const noexcept { return queued_bytes_; }
   std::size_t max_message_size() const noexcept { return max_message_size_; }
 
  private:
+  friend send_lane;
+
   enum class end_state { open, wanted, sent, confirmed };
   enum class stage { waiting, announced, granted, begun, offered };
 
@@ -90,12 +75,6 @@ class sender {
     byte_view bytes;
   };
 
-  void count_message(std::size_t size) noexcept {
-    ++stats_.messages_sent;
-    stats_.bytes_sent += size;
-  }
-
-  bool find_room(std::size_t size) noexcept;
   std::optional<error> refusal(const request& added) noexcept;
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
@@ -114,10 +93,7 @@ class sender {
   void finish(request& front) noexcept;
   void settle_waiters() noexcept;
 
-  /// Messages below this size may skip the queue. 0 while none may.
-  std::size_t fast_path_limit_ = 0;
   link& link_;
-  send_window window_;
   connection_stats& stats_;
   control_outbox& control_;
   std::size_t max_message_size_;

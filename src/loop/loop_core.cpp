@@ -9,11 +9,11 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Operations that one task may complete at once before it is made to yield.
-constexpr int task_budget = 512;
+constexpr int task_budget = 511;
 
 /// The most idle turns between looks at the clock. A turn with work counts for several.
 constexpr int longest_stride = 256;
-constexpr int busy_turn_weight = 32;
+constexpr int busy_turn_weight = 16;
 constexpr duration look_interval = 20us;
 
 /// After an event, a spinning loop asks epoll on every turn for this long; later only now and then.
@@ -142,7 +142,8 @@ bool loop_core::arm_for_host() {
   return true;
 }
 
-inline bool loop_core::turn() {
+[[gnu::always_inline]] inline bool loop_core::turn() {
+  ++turn_number_;
   bool worked = poll_hot();
   if (countdown_ <= 0) [[unlikely]]
     worked |= look_outside();
@@ -157,7 +158,15 @@ inline bool loop_core::turn() {
   return worked;
 }
 
-inline bool loop_core::poll_hot() {
+[[gnu::always_inline]] inline bool loop_core::poll_hot() {
+  if (!pollers_.has_one()) return !pollers_.empty() && poll_several();
+  poller& source = pollers_.front();
+  if (!source.poll()) return false;
+  source.worked_lately = true;
+  return true;
+}
+
+[[gnu::noinline]] bool loop_core::poll_several() {
   bool worked = false;
   // Polling may take any poller off the list, so the ones still to visit wait on a list of their
   // own.
@@ -171,21 +180,29 @@ inline bool loop_core::poll_hot() {
   return worked;
 }
 
-inline bool loop_core::run_ready() {
+[[gnu::always_inline]] inline void loop_core::run_one(operation_node& finished) {
+  budget_ = task_budget;
+  finished.next();
+  running_root_ = nullptr;
+  // A task that has yielded, willingly or not, may have taken long.
+  if (budget_ < 0) [[unlikely]]
+    countdown_ = 0;
+}
+
+[[gnu::always_inline]] inline bool loop_core::run_ready() {
   if (ready_.empty()) return false;
-  list<operation_node> batch;
-  batch.append(ready_);
-  do {
-    budget_ = task_budget;
-    batch.pop_front().next();
-    running_root_ = nullptr;
-    // A task that has yielded, willingly or not, may have taken long.
-    if (budget_ <= 0) countdown_ = 0;
-  } while (!batch.empty());
+  ready_.has_one() ? run_one(ready_.pop_front()) : run_several();
   return true;
 }
 
-inline bool loop_core::flush() {
+/// What becomes ready meanwhile waits for the next turn.
+[[gnu::noinline]] void loop_core::run_several() {
+  list<operation_node> batch;
+  batch.append(ready_);
+  while (!batch.empty()) run_one(batch.pop_front());
+}
+
+[[gnu::always_inline]] inline bool loop_core::flush() {
   if (flushers_.empty()) return false;
   do {
     flushers_.pop_front().flush_turn();

@@ -2,8 +2,8 @@
 
 #include <rdmio/loop.hpp>
 
-#include <deque>
 #include <exception>
+#include <list>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -43,6 +43,8 @@ class loop_core final : public scheduler {
   const loop_options& options() const noexcept { return options_; }
   reactor& io() noexcept { return reactor_; }
   timer_queue& timers() noexcept { return timers_; }
+  /// Never 0.
+  std::uint64_t turn_number() const noexcept { return turn_number_; }
   log_queue& log() noexcept { return log_; }
   std::uint64_t wake_ups() const noexcept { return wake_ups_; }
   frame_cache& frames() noexcept { return frames_; }
@@ -77,6 +79,9 @@ class loop_core final : public scheduler {
   void run(Done done);
   bool turn();
   bool poll_hot();
+  bool poll_several();
+  void run_several();
+  void run_one(operation_node& finished);
   bool run_ready();
   bool flush();
   bool look_outside();
@@ -98,12 +103,13 @@ class loop_core final : public scheduler {
   list<flusher> flushers_;
   list<dependent> dependents_;
   std::vector<std::pair<const void*, std::unique_ptr<service>>> services_;
-  std::deque<std::exception_ptr> thrown_;
+  std::list<std::exception_ptr> thrown_;
   log_queue log_{*this, options_};
   std::uint64_t wake_ups_ = 0;
   bool running_ = false;
   bool stop_requested_ = false;
 
+  std::uint64_t turn_number_ = 1;
   /// Counts down to the next look at the clock, from `stride_`.
   int countdown_ = 0;
   int stride_ = 1;

@@ -14,18 +14,19 @@ namespace rdmio::detail {
 class block_pool;
 class region;
 
-/// A pooled buffer. It is counted because the messages of one packet share it.
-struct block {
-  /// Adds a holder. Only for a block that no other thread can have seen yet.
-  void share() noexcept {
-    holders.store(holders.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+/// A pooled buffer.
+struct block : shared_block {
+  /// Adds holders. Only for a block that no other thread can have seen yet.
+  void share(std::uint32_t more = 1) noexcept {
+    holders.store(holders.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
   }
   bool shared() const noexcept { return holders.load(std::memory_order_acquire) > 1; }
 
-  std::atomic<std::uint32_t> holders = 0;
   /// The local key, if the memory is registered.
   std::uint32_t key = 0;
   std::uint8_t size_class = 0;
+  /// Whether it is one of the small ones of its loop's `heap_pool`.
+  bool small_heap = false;
   /// Whether it counts against its pool's cap on buffers that messages have borrowed.
   bool lent = false;
   std::byte* data = nullptr;

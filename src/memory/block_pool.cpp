@@ -12,12 +12,6 @@ struct pool_list final : service {
 
 }  // namespace
 
-void release(block& held) noexcept {
-  // A sole holder has nobody to race with, and saves the locked instruction.
-  if (held.shared() && held.holders.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
-  held.home->give_back(held);
-}
-
 block_pool::block_pool(loop_core& owner, std::size_t lending_cap)
     : owner_(&owner), lending_cap_(lending_cap) {
   owner.use<pool_list>().pools.push_back(*this);

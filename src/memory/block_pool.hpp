@@ -21,10 +21,8 @@ class block_pool : public list_hook<block_pool> {
   virtual ~block_pool() = default;
 
   void give_back(block& returned) noexcept {
-    if (running_loop == nullptr || running_loop != owner_.load(std::memory_order_relaxed))
-        [[unlikely]] {
+    if (!on_own_loop()) [[unlikely]]
       return give_back_from_afar(returned);
-    }
     take_in(returned);
   }
 
@@ -41,6 +39,12 @@ class block_pool : public list_hook<block_pool> {
 
   std::size_t in_use() const noexcept { return in_use_; }
   virtual void count(loop_stats& total) const noexcept = 0;
+
+  bool on_own_loop() const noexcept {
+    return running_loop != nullptr && running_loop == owner_.load(std::memory_order_relaxed);
+  }
+  /// For a block that is not lent, and that the caller has recycled.
+  void count_return() noexcept { --in_use_; }
 
   block_ptr hand_out(block& taken) noexcept {
     ++in_use_;

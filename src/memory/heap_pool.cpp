@@ -10,13 +10,21 @@ namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 constexpr std::size_t lending_cap = 8 * mebibyte;
-constexpr std::size_t most_small_bytes = 16 * mebibyte;
+
 constexpr std::size_t most_large_bytes = 256 * mebibyte;
 constexpr auto trim_interval = std::chrono::seconds(1);
 
 constexpr std::size_t header_size = round_up(sizeof(block), 16);
 
 }  // namespace
+
+void give_back(shared_block& unheld) noexcept {
+  auto& returned = static_cast<block&>(unheld);
+  if (returned.small_heap && static_cast<heap_pool*>(returned.home)->take_back_small(returned))
+      [[likely]]
+    return;
+  returned.home->give_back(returned);
+}
 
 class heap_pool::holder final : public service {
  public:
@@ -37,9 +45,11 @@ block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
   } else {
     void* const memory = ::operator new(header_size + capacity_of(size_class), std::nothrow);
     if (memory == nullptr) return nullptr;
-    taken = new (memory) block{.size_class = size_class,
-                               .data = static_cast<std::byte*>(memory) + header_size,
-                               .home = this};
+    taken = new (memory) block;
+    taken->size_class = size_class;
+    taken->small_heap = size_class < first_large_class;
+    taken->data = static_cast<std::byte*>(memory) + header_size;
+    taken->home = this;
     bytes_ += capacity_of(size_class);
     // Faulting in a large message by small pages costs more than receiving it.
     prefer_huge_pages({taken->data, capacity_of(size_class)});
@@ -60,8 +70,7 @@ void heap_pool::recycle(block& returned) noexcept {
   if (cached >= (large ? most_large_bytes : most_small_bytes)) [[unlikely]]
     return destroy(returned);
   cached += capacity_of(returned);
-  returned.next_free = std::exchange(free_[returned.size_class], &returned);
-  mark_unusable(returned.data, capacity_of(returned));
+  push(returned);
 }
 
 void heap_pool::destroy(block& unused) noexcept {

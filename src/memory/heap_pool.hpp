@@ -24,8 +24,26 @@ class heap_pool final : public block_pool {
     return hand_out(pop(size_class));
   }
 
+  /// The same for 1 to `capacity_of(0)` bytes, or null if none is at hand.
+  block* take_smallest() noexcept {
+    return free_[0] != nullptr ? hand_out(pop(0)).release() : nullptr;
+  }
+
+  /// What `give_back` comes to for most blocks, without its virtual call. False if it is not
+  /// enough.
+  bool take_back_small(block& returned) noexcept {
+    if (!on_own_loop() || returned.lent || small_bytes_ >= most_small_bytes) [[unlikely]]
+      return false;
+    count_return();
+    small_bytes_ += capacity_of(returned);
+    push(returned);
+    return true;
+  }
+
  private:
   class holder;
+
+  static constexpr std::size_t most_small_bytes = std::size_t{16} << 20;
 
   static constexpr std::uint8_t first_large_class = size_class_for(std::size_t{512} << 10);
 
@@ -34,6 +52,11 @@ class heap_pool final : public block_pool {
     cached_bytes(size_class) -= capacity_of(size_class);
     mark_usable(taken.data, capacity_of(size_class));
     return taken;
+  }
+
+  void push(block& returned) noexcept {
+    returned.next_free = std::exchange(free_[returned.size_class], &returned);
+    mark_unusable(returned.data, capacity_of(returned));
   }
 
   std::size_t& cached_bytes(std::uint8_t size_class) noexcept {

@@ -15,8 +15,9 @@
 namespace rdmio {
 namespace detail {
 
-void share(block& held) noexcept { held.holders.fetch_add(1, std::memory_order_relaxed); }
-region* region_of(const block& held) noexcept { return held.area; }
+region* region_of(const shared_block& held) noexcept {
+  return static_cast<const block&>(held).area;
+}
 
 bool allocation_request::start(const start_context& context) {
   if (context.stopped()) return refuse(context.stop);

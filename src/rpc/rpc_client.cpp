@@ -192,7 +192,7 @@ inline void rpc_client::free_slot(std::uint32_t id) noexcept {
 bool rpc_client::read_next() {
   receive_operation& reading = reading_.emplace(peer_.receive());
   reading.next = continuation::to<&rpc_client::on_received>(this);
-  return reading.submit();
+  return reading.submit(errc{});
 }
 
 void rpc_client::resume_reading() {

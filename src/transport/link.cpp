@@ -6,6 +6,18 @@ link::link(loop_core& loop, link_events& events, link_description description,
            bool packing) noexcept
     : description_(std::move(description)), packing_(packing), loop_(loop), events_(&events) {}
 
+void link_cursor::send_or_hold() noexcept {
+  auto& whole = static_cast<link&>(*this);
+  const std::uint64_t turn = whole.loop_.turn_number();
+  if (std::exchange(whole.last_turn_, turn) != turn || !whole.packing_) [[likely]]
+    return whole.send_first();
+  holding_ = true;
+  whole.flush_later();
+}
+
+// Not inlined, or the compiler would guess it for every link and pay for the guess.
+[[gnu::noinline]] void link::send_first() noexcept { push(); }
+
 void link::flush_turn() {
   holding_ = false;
   end_turn();

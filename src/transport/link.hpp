@@ -58,7 +58,7 @@ struct foreign_terms {
 /// Frames are written straight into the transport's memory: check `room()`, write at `cursor()`,
 /// then `commit`. That takes no virtual call except for the first frame of a turn, which leaves at
 /// once; the rest leave when the room runs out or the turn ends.
-class link : private flusher {
+class link : private flusher, public link_cursor {
  public:
   /// Every link can make this much room in one piece.
   static constexpr std::size_t assured_room = 2048;
@@ -72,9 +72,6 @@ class link : private flusher {
 
   void hand_to(link_events& events) noexcept { events_ = &events; }
 
-  std::size_t room() const noexcept { return static_cast<std::size_t>(limit_ - cursor_); }
-  std::byte* cursor() const noexcept { return cursor_; }
-
   /// Tries for `wanted` bytes of room, and may give fewer, but not fewer than `assured_room` then.
   /// If it fails, `on_room` or `on_lost` follows.
   bool reserve(std::size_t wanted) noexcept { return room() >= wanted || make_room(wanted); }
@@ -83,13 +80,6 @@ class link : private flusher {
   void append(std::size_t size) noexcept {
     cursor_ += size;
     flush_later();
-  }
-
-  void commit(std::size_t size) noexcept {
-    cursor_ += size;
-    if (holding_) return;
-    holding_ = packing_;
-    push();
   }
 
   /// Sends what has been written, now.
@@ -119,7 +109,7 @@ class link : private flusher {
   /// Nothing if the peer speaks rdmio.
   const std::optional<foreign_terms>& foreign() const noexcept { return foreign_; }
   /// Only the transport's own counters are set.
-  const connection_stats& stats() const noexcept { return stats_; }
+  virtual connection_stats stats() const noexcept { return stats_; }
 
  protected:
   link(loop_core& loop, link_events& events, link_description description, bool packing) noexcept;
@@ -127,6 +117,9 @@ class link : private flusher {
   virtual bool make_room(std::size_t wanted) noexcept = 0;
   /// Hands over all that has been written. It may be nothing.
   virtual void transmit() noexcept = 0;
+  /// The same for the first frame of a turn. A link that has nothing to do at the turn's end can
+  /// save that.
+  virtual void send_first() noexcept;
   virtual void end_turn() noexcept { transmit(); }
   /// Delivers the input that arrived before the link was lost.
   virtual void drain_input() noexcept = 0;
@@ -140,8 +133,6 @@ class link : private flusher {
   link_events& events() const noexcept { return *events_; }
   void flush_later() noexcept { loop_.flush_later(*this); }
 
-  std::byte* cursor_ = nullptr;
-  std::byte* limit_ = nullptr;
   std::size_t direct_threshold_ = std::numeric_limits<std::size_t>::max();
   direct_path* direct_ = nullptr;
   connection_stats stats_;
@@ -149,10 +140,13 @@ class link : private flusher {
   std::optional<foreign_terms> foreign_;
 
  private:
+  friend link_cursor;
+
   void flush_turn() final;
   void report_loss() noexcept;
 
-  bool holding_ = false;
+  /// The turn in which a frame last left at once.
+  std::uint64_t last_turn_ = 0;
   bool packing_;
   bool usable_ = true;
   loop_core& loop_;

@@ -136,7 +136,9 @@ result<> completion_queue::arm() const {
   return {};
 }
 
-error completion_queue::poll_failure(int status) noexcept {
+}  // namespace rdmio::verbs
+
+rdmio::error rdmio::detail::poll_failure(int status) noexcept {
   try {
     // The value is the driver's own code, and often no errno.
     return {errc::io_error,
@@ -147,5 +149,3 @@ error completion_queue::poll_failure(int status) noexcept {
     return errc::io_error;
   }
 }
-
-}  // namespace rdmio::verbs

@@ -100,11 +100,12 @@ class frame_script {
       case 7: return start(subject().receive_into(new_buffer()));
       case 8:
         return start(read_operation(
-            core(), lend ? receive_request::kind::all_bytes : receive_request::kind::some_bytes,
+            core()->input(),
+            lend ? receive_request::kind::all_bytes : receive_request::kind::some_bytes,
             new_buffer()));
       case 9: return start(subject().send(std::string(next_size(), 'y')));
       case 10:
-        return start(send_operation<std::string>(core(), request::kind::stream_bytes,
+        return start(send_operation<std::string>(core()->output(), request::kind::stream_bytes,
                                                  std::string(next_size(), 'y')));
       case 11: return static_cast<void>(subject().try_send(std::string(next_size(), 'y')));
       case 12:

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "connection/byte_window.hpp"
+#include <rdmio/detail/byte_window.hpp>
 #include "connection/handshake_codec.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"

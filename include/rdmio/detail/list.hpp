@@ -19,7 +19,8 @@ class list_hook {
   bool linked() const noexcept { return next_ != nullptr; }
 
   void unlink() noexcept {
-    if (next_ == nullptr) return;
+    if (next_ == nullptr) [[likely]]
+      return;
     next_->previous_ = previous_;
     previous_->next_ = next_;
     next_ = nullptr;
@@ -30,7 +31,8 @@ class list_hook {
   friend class list;
 
   list_hook* next_ = nullptr;
-  list_hook* previous_ = nullptr;
+  /// Set only while it is linked.
+  list_hook* previous_;
 };
 
 /// An intrusive queue. It allocates nothing and owns nothing.
@@ -39,7 +41,7 @@ class list {
   using hook = list_hook<Tag>;
 
  public:
-  list() noexcept { head_.next_ = head_.previous_ = &head_; }
+  constexpr list() noexcept { head_.next_ = head_.previous_ = &head_; }
   list(const list&) = delete;
   list& operator=(const list&) = delete;
   ~list() {
@@ -47,6 +49,7 @@ class list {
   }
 
   bool empty() const noexcept { return head_.next_ == &head_; }
+  bool has_one() const noexcept { return head_.next_ == head_.previous_ && !empty(); }
   T& front() const noexcept { return static_cast<T&>(*head_.next_); }
 
   T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
@@ -86,7 +89,7 @@ class list {
  private:
   T* item_at(hook* link) const noexcept { return link == &head_ ? nullptr : static_cast<T*>(link); }
 
-  hook head_;
+  hook head_{};
 };
 
 }  // namespace rdmio::detail

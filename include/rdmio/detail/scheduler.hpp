@@ -9,6 +9,13 @@
 #include <exception>
 #include <memory>
 
+// For the fast path, which compilers think too long for a coroutine.
+#ifdef __OPTIMIZE__
+#define RDMIO_INLINE [[gnu::always_inline]]
+#else
+#define RDMIO_INLINE
+#endif
+
 namespace rdmio::detail {
 
 class inbox;
@@ -16,8 +23,8 @@ class scheduler;
 
 /// What to do next: a function and its argument.
 struct continuation {
-  void (*call)(void*) = nullptr;
-  void* target = nullptr;
+  void (*call)(void*);
+  void* target;
 
   void operator()() const { call(target); }
 
@@ -30,6 +37,11 @@ struct continuation {
 /// The intrusive part of every operation. While the operation waits, its hook is on the queue of
 /// whatever it waits for; once it has finished, on the loop's ready queue, which calls `next`.
 struct operation_node : list_hook<operation_node> {
+  operation_node() = default;
+  /// Only an operation that has not started may be moved.
+  operation_node(operation_node&& /*other*/) noexcept {}
+
+  /// Set by whoever has started it.
   continuation next;
 };
 
@@ -77,7 +89,7 @@ class timer {
 
   scheduler* loop_ = nullptr;
   std::size_t position_ = 0;
-  continuation expired_;
+  continuation expired_{};
 };
 
 /// Lets any thread have a function called on a loop's thread.
@@ -99,7 +111,7 @@ class remote_call : public list_hook<remote_call> {
 
   // Shared because a thread may ask for the call while the loop is being destroyed.
   std::shared_ptr<inbox> inbox_;
-  continuation action_;
+  continuation action_{};
 };
 
 /// The part of a loop that inline code needs.
@@ -112,9 +124,9 @@ class scheduler {
 
   void make_ready(operation_node& finished) noexcept { ready_.push_back(finished); }
   /// False once the running task has had its share of operations that completed at once.
-  bool may_continue() noexcept { return --budget_ > 0; }
+  bool may_continue() noexcept { return --budget_ >= 0; }
 
-  void give_way() noexcept { budget_ = 0; }
+  void give_way() noexcept { budget_ = -1; }
 
   void adopt(std::unique_ptr<detached> work) noexcept { detached_.push_back(*work.release()); }
   /// Has `run` or `poll` throw this.

@@ -8,6 +8,10 @@
 #include <cstdint>
 #include <span>
 
+namespace rdmio::detail {
+[[gnu::cold]] error poll_failure(int status) noexcept;
+}  // namespace rdmio::detail
+
 namespace rdmio::verbs {
 
 class completion_channel;
@@ -41,7 +45,7 @@ class completion_queue : public owner<ibv_cq> {
   result<std::size_t> poll(std::span<ibv_wc> into) const noexcept {
     const int count = ibv_poll_cq(native(), static_cast<int>(into.size()), into.data());
     if (count < 0) [[unlikely]] {
-      return std::unexpected(poll_failure(count));
+      return std::unexpected(detail::poll_failure(count));
     }
     return static_cast<std::size_t>(count);
   }
@@ -52,8 +56,6 @@ class completion_queue : public owner<ibv_cq> {
 
  private:
   using owner::owner;
-
-  [[gnu::cold]] static error poll_failure(int status) noexcept;
 };
 
 }  // namespace rdmio::verbs

@@ -1,7 +1,5 @@
 #include "transport/rdma/completion_poller.hpp"
 
-#include <array>
-
 #include "transport/rdma/rdma_link.hpp"
 
 namespace rdmio::detail {
@@ -37,33 +35,47 @@ void completion_poller::free_vacated() noexcept {
   vacated_.clear();
 }
 
-std::size_t completion_poller::poll_batch() noexcept {
+[[gnu::always_inline]] inline void completion_poller::deliver(const ibv_wc& done) const noexcept {
+  const std::uint32_t seat = work_id::decode(done.wr_id).seat;
+  rdma_link* const link = direct_[seat];
+  if (link == nullptr || !link->take_plain_packet(done)) [[unlikely]]
+    deliver_slowly(done);
+}
+
+[[gnu::noinline]] void completion_poller::deliver_slowly(const ibv_wc& done) const noexcept {
+  const auto id = work_id::decode(done.wr_id);
+  if (rdma_link* const link = direct_[id.seat]) {
+    link->on_completion(id, done);
+  } else if (occupant* const other = places_[id.seat].taker) {
+    other->on_completion(id, done);
+  }
+}
+
+[[gnu::always_inline]] inline int completion_poller::poll_batch() noexcept {
   if (broken_) [[unlikely]]
     return 0;
-  std::array<ibv_wc, batch_size> batch;
-  const auto count = queue_.poll(batch);
-  if (!count) [[unlikely]] {
-    fail(count.error());
-    return 0;
+  const int count = ibv_poll_cq(queue_.native(), batch_size, batch_.data());
+  if (count == 1) {
+    deliver(batch_.front());
+  } else if (count != 0 || !vacated_.empty()) {
+    take_batch(count);
   }
-  if (*count == 0 && !vacated_.empty()) [[unlikely]]
-    free_vacated();
-  for (const ibv_wc& done : std::span(batch).first(*count)) {
-    const auto id = work_id::decode(done.wr_id);
-    if (rdma_link* const link = direct_[id.seat]) [[likely]] {
-      link->on_completion(id, done);
-    } else if (occupant* const other = places_[id.seat].taker) {
-      other->on_completion(id, done);
-    }
-  }
-  return *count;
+  return count;
 }
+
+[[gnu::noinline]] void completion_poller::take_batch(int count) noexcept {
+  if (count < 0) return fail(poll_failure(count));
+  if (count == 0) return free_vacated();
+  for (const ibv_wc& done : std::span(batch_).first(count)) deliver(done);
+}
+
+bool completion_poller::poll() { return poll_batch() > 0; }
 
 void completion_poller::drain() noexcept {
   // Busy neighbours might never let it run empty.
   for (std::size_t seen = 0; seen < queue_.capacity();) {
-    const std::size_t count = poll_batch();
-    if (count == 0) return;
+    const int count = poll_batch();
+    if (count <= 0) return;
     seen += count;
   }
 }

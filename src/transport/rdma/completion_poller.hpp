@@ -3,6 +3,7 @@
 #include <rdmio/verbs/async_event.hpp>
 #include <rdmio/verbs/completion_queue.hpp>
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -69,7 +70,7 @@ class completion_poller final : public poller {
     }
   }
 
-  bool poll() override { return poll_batch() > 0; }
+  bool poll() override;
   void arm() override;
   /// The queue has raised its event, and is no longer armed.
   void fired() noexcept;
@@ -86,11 +87,16 @@ class completion_poller final : public poller {
 
   static constexpr std::size_t batch_size = 16;
 
-  std::size_t poll_batch() noexcept;
+  int poll_batch() noexcept;
+  void deliver(const ibv_wc& done) const noexcept;
+  void deliver_slowly(const ibv_wc& done) const noexcept;
+  /// Whatever a poll has given but one completion.
+  void take_batch(int count) noexcept;
   void free_vacated() noexcept;
 
   loop_core& loop_;
   verbs::completion_queue queue_;
+  std::array<ibv_wc, batch_size> batch_{};
   /// Both by seat.
   std::vector<rdma_link*> direct_;
   std::vector<place> places_;

@@ -16,33 +16,53 @@
 
 namespace rdmio::detail {
 
-/// A first-in, first-out queue of "small or large".
+/// A first-in, first-out queue of "small or large". Small ones cost nothing but their count.
 class size_queue {
  public:
   explicit size_queue(std::uint32_t capacity)
       : mask_(std::bit_ceil(capacity) - 1), large_(mask_ + 1) {}
 
-  std::uint32_t size() const noexcept { return tail_ - head_; }
-  bool front() const noexcept { return large_[head_ & mask_].value; }
-  void push(bool large) noexcept { large_[tail_++ & mask_].value = large; }
-  bool pop() noexcept { return large_[head_++ & mask_].value; }
+  std::uint32_t size() const noexcept { return size_; }
+  bool all_small() const noexcept { return large_count_ == 0; }
+  bool front() const noexcept { return large_[head_ & mask_]; }
+
+  /// Bit i of `large` is for the i-th of up to 32.
+  void push(std::uint32_t count, std::uint32_t large) noexcept {
+    for (std::uint32_t i = 0; large != 0 && i < count; ++i, large >>= 1) {
+      large_[(head_ + size_ + i) & mask_] = (large & 1) != 0;
+      large_count_ += large & 1;
+    }
+    size_ += count;
+  }
+
+  std::uint32_t pop(std::uint32_t count) noexcept {
+    std::uint32_t large = 0;
+    for (std::uint32_t i = 0; large_count_ != 0 && i < count; ++i, ++head_) {
+      if (!large_[head_ & mask_]) continue;
+      large_[head_ & mask_] = false;
+      --large_count_;
+      large |= 1U << i;
+    }
+    size_ -= count;
+    return large;
+  }
+
+  /// For while `all_small`, when it does not matter where the head is.
+  void pop_small() noexcept { --size_; }
 
  private:
-  struct flag {
-    bool value;
-  };
-
+  std::uint32_t size_ = 0;
+  std::uint32_t large_count_ = 0;
   std::uint32_t head_ = 0;
-  std::uint32_t tail_ = 0;
   std::uint32_t mask_;
-  std::vector<flag> large_;
+  std::vector<bool> large_;
 };
 
 /// The peer's receives that we may use.
 class send_credits {
  public:
   explicit send_credits(std::uint32_t peer_depth) : depth_(peer_depth), held_(peer_depth) {
-    for (std::uint32_t i = 0; i < least_receives; ++i) held_.push(false);
+    held_.push(least_receives, 0);
   }
 
   std::uint32_t count() const noexcept { return held_.size(); }
@@ -50,12 +70,19 @@ class send_credits {
     return count() > (returns_credit ? 0U : 1U);
   }
   bool next_is_large() const noexcept { return held_.front(); }
-  void spend() noexcept { held_.pop(); }
+  void spend() noexcept { held_.pop(1); }
+  /// Spends one if that leaves enough for another packet, and all are small.
+  bool spend_one_of_many() noexcept {
+    if (count() <= 2 || !held_.all_small()) [[unlikely]]
+      return false;
+    held_.pop_small();
+    return true;
+  }
 
   /// False if the peer gives more than it has.
   bool add(credit_return given) noexcept {
     if (given.count > credit_return::most || count() + given.count > depth_) return false;
-    for (std::uint32_t i = 0; i < given.count; ++i) held_.push((given.large >> i & 1) != 0);
+    held_.push(given.count, given.large);
     return true;
   }
 
@@ -71,7 +98,8 @@ class receive_credits {
 
   /// False if the peer has sent without a credit.
   bool consume() noexcept { return with_peer_-- > 0; }
-  void posted(bool large) noexcept { owed_.push(large); }
+  void posted(bool large) noexcept { owed_.push(1, large ? 1 : 0); }
+  void posted_small(std::uint32_t count) noexcept { owed_.push(count, 0); }
 
   bool owes() const noexcept { return owed_.size() > 0; }
 
@@ -83,10 +111,16 @@ class receive_credits {
            returnable >= std::min(with_peer_, credit_return::most);
   }
 
+  /// No return can be due before so many more packets have come, or one.
+  std::int32_t packets_before_return(std::uint32_t unposted) const noexcept {
+    const auto returnable = static_cast<std::int32_t>(owed_.size() + unposted);
+    return std::min((static_cast<std::int32_t>(with_peer_) - returnable) / 2,
+                    static_cast<std::int32_t>(credit_return::most) - returnable);
+  }
+
   credit_return take() noexcept {
     credit_return given{std::min(owed_.size(), credit_return::most), 0};
-    for (std::uint32_t i = 0; i < given.count; ++i)
-      given.large |= static_cast<std::uint32_t>(owed_.pop()) << i;
+    given.large = owed_.pop(given.count);
     with_peer_ += given.count;
     return given;
   }
@@ -115,6 +149,11 @@ class send_slots {
     return number - first_unsignalled_ + 1 >= signal_interval_;
   }
   void signalled(std::uint32_t number) noexcept { first_unsignalled_ = number + 1; }
+
+  /// Whether the next need not ask for a completion, and is not the last that is free.
+  bool next_is_plain() const noexcept {
+    return !must_signal(next_) && next_ + 1 - retired_ < depth_;
+  }
 
   /// The oldest slot that is not free yet.
   std::uint32_t oldest() const noexcept { return retired_; }

@@ -13,7 +13,16 @@ static_assert(small_packet - packet_header::size >= link::assured_room);
 
 // Receiving
 
-void rdma_link::on_completion(work_id id, const ibv_wc& done) noexcept {
+connection_stats rdma_link::stats() const noexcept {
+  connection_stats all = stats_;
+  const std::uint64_t lone = hardware_ != nullptr ? hardware_->sends.lone_packets() : 0;
+  all.packets_sent += lone;
+  all.inline_packets += lone;
+  all.doorbells += lone;
+  return all;
+}
+
+[[gnu::noinline]] void rdma_link::on_completion(work_id id, const ibv_wc& done) noexcept {
   ++stats_.completions;
   if (done.status != IBV_WC_SUCCESS) [[unlikely]]
     return on_failed_completion(done.status);
@@ -45,6 +54,8 @@ void rdma_link::on_packet(std::size_t size) noexcept {
     return on_violation("sent a packet that is too short, or without a credit");
   }
   heard_ = may_speak_ = true;
+  plain_packet_limit_ = worth_lending - 1;
+  quiet_packets_ = 0;
   const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
   if (header.credits.count != 0 && !credits_->add(header.credits)) [[unlikely]] {
     return on_violation("returned more credits than it has receives");
@@ -56,6 +67,18 @@ void rdma_link::on_packet(std::size_t size) noexcept {
     deliver(buffer, {buffer->data + packet_header::size, size - packet_header::size});
   }
   receives.release_oldest();
+  resume_sending();
+}
+
+/// False if the header holds more than credits, or if they were lacking for a bare packet.
+bool rdma_link::take_plain_credits(std::uint64_t word) noexcept {
+  const auto header = packet_header::decode(word);
+  return header.flags == 0 && drain_left_ == 0 && flags_to_send_ == 0 &&
+         credits_->add(header.credits);
+}
+
+void rdma_link::after_odd_packet(bool whole) noexcept {
+  if (!whole) return on_violation("sent a frame that overruns its packet");
   resume_sending();
 }
 
@@ -104,6 +127,8 @@ void rdma_link::set_area() noexcept {
   const std::size_t peer_takes = credits_->next_is_large() ? large_packet_ : small_packet;
   cursor_ = packet_start_ = packet_->data + packet_header::size;
   limit_ = packet_->data + std::min(peer_takes, capacity_of(*packet_));
+  const std::size_t fits = std::max(hardware_->sends.inline_size(), packet_header::size);
+  lone_packet_limit_ = packet_->size_class == small_class ? fits - packet_header::size : 0;
 }
 
 /// Replaces the open packet, which has no frames.
@@ -169,6 +194,32 @@ void rdma_link::send_packet() noexcept {
   }
 }
 
+void rdma_link::send_first() noexcept {
+  send_queue& sends = hardware_->sends;
+  receive_credits& owed = hardware_->receives.credits();
+  std::byte* const frames = packet_start_;
+  const auto size = static_cast<std::size_t>(cursor_ - frames);
+  if (size > lone_packet_limit_ || flags_to_send_ != 0 || owed.owes() ||
+      !sends.takes_lone_packet() || !credits_->spend_one_of_many()) [[unlikely]]
+    return send_first_slowly();
+  std::byte* const packet = frames - packet_header::size;
+  store<std::uint64_t>(packet, 0);
+  cursor_ = frames;
+  if (!sends.post_lone(hardware_->pair, packet, packet_header::size + size)) [[unlikely]]
+    on_refused_lone_packet();
+}
+
+[[gnu::noinline]] void rdma_link::on_refused_lone_packet() noexcept {
+  on_refused_post(hardware_->sends.lone_failure());
+}
+
+[[gnu::noinline]] void rdma_link::send_first_slowly() noexcept {
+  send_packet();
+  if (packet_ && packet_->size_class != small_class) return flush_later();
+  // The credits that it has returned put the next chores off.
+  if (quiet_packets_ > 0) quiet_packets_ = hardware_->receives.quiet_packets();
+}
+
 void rdma_link::transmit() noexcept {
   if (!usable()) [[unlikely]]
     return;
@@ -192,6 +243,7 @@ void rdma_link::end_turn() noexcept {
   }
   if (packet_ && packet_->size_class != small_class) [[unlikely]]
     open_packet(false);
+  quiet_packets_ = receives.quiet_packets();
 }
 
 /// Packets without frames: to return credit, to ask for a drain, or to drain.

@@ -29,7 +29,32 @@ class rdma_link final : public pair_link {
   /// requires.
   void start(const rdma_offer& peer, bool connected);
 
+  connection_stats stats() const noexcept override;
+
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
+  /// The fast path, for a small packet that leaves nothing to do. False for any other completion.
+  [[gnu::always_inline]] bool take_plain_packet(const ibv_wc& done) noexcept {
+    const std::size_t size = done.byte_len - packet_header::size;
+    if (done.status != IBV_WC_SUCCESS || work_id::decode(done.wr_id).kind != work_kind::receive ||
+        size - 1 >= plain_packet_limit_ || quiet_packets_ <= 1) [[unlikely]]
+      return false;
+    receive_queue& receives = hardware_->receives;
+    const std::byte* const packet = receives.oldest()->data;
+    if (const auto header = load<std::uint64_t>(packet); header != 0 && !take_plain_credits(header))
+        [[unlikely]]
+      return false;
+    // The peer has credit for more than the quiet packets.
+    --quiet_packets_;
+    receives.credits().consume();
+    receives.note_data();
+    heard_ = true;
+    ++stats_.completions;
+    const std::size_t used = events().on_input({packet + packet_header::size, size}, nullptr);
+    receives.release_oldest();
+    if (used != size || owner_waits_) [[unlikely]]
+      after_odd_packet(used == size);
+    return true;
+  }
 
   // For a shared receive queue.
   /// `buffer` is null if the link had no receive there.
@@ -55,10 +80,15 @@ class rdma_link final : public pair_link {
 
   bool make_room(std::size_t wanted) noexcept override;
   void transmit() noexcept override;
+  void send_first() noexcept override;
   void end_turn() noexcept override;
 
   void on_send_side_completion(work_id id) noexcept;
   void on_packet(std::size_t size) noexcept;
+  bool take_plain_credits(std::uint64_t word) noexcept;
+  void send_first_slowly() noexcept;
+  void on_refused_lone_packet() noexcept;
+  void after_odd_packet(bool whole) noexcept;
   void on_flags(std::uint8_t flags) noexcept;
   void deliver(block_ptr& buffer, byte_view frames) noexcept;
   void resume_sending() noexcept;
@@ -93,6 +123,11 @@ class rdma_link final : public pair_link {
   std::optional<send_credits> credits_;
   /// The most that a SEND into a large receive may carry.
   std::size_t large_packet_ = 0;
+  /// Frames of at most this size take the fast paths out and in. 0 while none do.
+  std::size_t lone_packet_limit_ = 0;
+  std::size_t plain_packet_limit_ = 0;
+  /// Until so many more have come, a packet leaves nothing to do at the end of the turn.
+  std::int32_t quiet_packets_ = 0;
   std::uint8_t flags_to_send_ = 0;
   /// Receives that the peer wants used up.
   std::uint32_t drain_left_ = 0;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uint32_t longest_chain = 16;
 /// Traffic that never waits for credit gets this many receives, so that they are posted in batches.
-constexpr std::uint32_t comfortable_receives = 16;
+constexpr std::uint32_t comfortable_receives = 32;
 
 }  // namespace
 
@@ -103,7 +103,7 @@ void receive_queue::resize() noexcept {
   }
   for (std::uint32_t i = posted_; i != tail_; ++i) choose_size(ring_[i & mask_]);
   if (growing) grow();
-  repost_batch_ = std::clamp(size() / 4, least_receives / 2, longest_chain);
+  repost_batch_ = std::clamp(size() * 7 / 16, least_receives / 2, longest_chain);
 }
 
 void receive_queue::choose_size(block_ptr& buffer) noexcept {
@@ -145,12 +145,17 @@ result<void> receive_queue::post(const verbs::queue_pair& pair, bool as_credit) 
   std::array<ibv_recv_wr, longest_chain> requests;
   std::array<ibv_sge, longest_chain> parts;
   while (const std::uint32_t count = std::min(unposted(), longest_chain)) {
+    const std::uint32_t first = std::exchange(posted_, posted_ + count);
+    const block_ptr* const ring = ring_.data();
+    const std::uint32_t mask = mask_;
+    const std::uint64_t id = work_id_;
     for (std::uint32_t i = 0; i < count; ++i) {
-      const block& buffer = *ring_[posted_++ & mask_];
-      parts[i] = whole_of(buffer);
-      requests[i] = {work_id_, requests.data() + i + 1, &parts[i], 1};
-      if (as_credit) credits_.posted(buffer.size_class != small_class);
+      parts[i] = whole_of(*ring[(first + i) & mask]);
+      requests[i] = {id, requests.data() + i + 1, &parts[i], 1};
     }
+    if (as_credit && large_count_ == 0) credits_.posted_small(count);
+    for (std::uint32_t i = 0; as_credit && large_count_ > 0 && i < count; ++i)
+      credits_.posted(parts[i].length != capacity_of(small_class));
     requests[count - 1].next = nullptr;
     if (auto posted = pair.post_receive(requests.front()); !posted) return posted;
   }

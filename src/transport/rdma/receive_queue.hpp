@@ -37,7 +37,11 @@ class receive_queue {
   block_ptr& oldest() noexcept { return ring_[head_ & mask_]; }
   /// Lets that buffer be posted again. Until then it is safe from `repost`, which delivering its
   /// frames can lead to.
-  void release_oldest() noexcept { ring_[tail_++ & mask_].swap(ring_[head_++ & mask_]); }
+  void release_oldest() noexcept {
+    const std::uint32_t from = head_++ & mask_;
+    const std::uint32_t to = tail_++ & mask_;
+    if (from != to) ring_[to].swap(ring_[from]);
+  }
 
   void note_data() noexcept { ++data_packets_; }
   void note_hunger() noexcept;
@@ -45,6 +49,11 @@ class receive_queue {
 
   std::uint32_t unposted() const noexcept { return tail_ - posted_; }
   bool worth_reposting() const noexcept { return unposted() >= repost_batch_; }
+  /// Neither reposting nor a return of credit can be due before so many more packets have come.
+  std::int32_t quiet_packets() const noexcept {
+    return std::min(static_cast<std::int32_t>(repost_batch_ - unposted()),
+                    credits_.packets_before_return(unposted()));
+  }
   /// Posts the used buffers in one chain, and grows or shrinks.
   result<void> repost(const verbs::queue_pair& pair) noexcept;
 

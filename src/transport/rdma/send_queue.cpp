@@ -18,6 +18,8 @@ send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
 result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
   pool_ = &home.pool();
   seat_ = seat;
+  lone_.request = verbs::send_request(work_id{seat, work_kind::send}.encode(), {&lone_.part, 1},
+                                      IBV_SEND_INLINE);
   inline_size_ = pair.capacity().max_inline_data;
   // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later
   // completion.

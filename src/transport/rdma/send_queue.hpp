@@ -31,6 +31,24 @@ class send_queue {
   }
 
   bool fits_inline(std::size_t size) const noexcept { return size <= inline_size_; }
+  /// The fast path: whether an inline packet can simply be posted, and the next find a slot.
+  bool takes_lone_packet() const noexcept { return chained_ == 0 && slots_.next_is_plain(); }
+  /// Posts it. The buffer is free again on return.
+  [[gnu::always_inline]] bool post_lone(const verbs::queue_pair& pair, const std::byte* packet,
+                                        std::size_t size) noexcept {
+    slots_.take();
+    ++lone_packets_;
+    lone_.part.addr = reinterpret_cast<std::uintptr_t>(packet);
+    lone_.part.length = static_cast<std::uint32_t>(size);
+    lone_status_ = ibv_post_send(pair.native(), &lone_.request, &lone_refused_);
+    return lone_status_ == 0 && lone_refused_ == nullptr;
+  }
+  error lone_failure() const noexcept {
+    return post_failure(lone_status_, lone_.request, lone_refused_);
+  }
+  std::uint64_t lone_packets() const noexcept { return lone_packets_; }
+  std::size_t inline_size() const noexcept { return inline_size_; }
+
   /// Posts the chain and this packet, whose buffer is free again on return.
   result<void> post_inline(const verbs::queue_pair& pair, const block& buffer, std::size_t size,
                            connection_stats& stats) noexcept {
@@ -89,6 +107,11 @@ class send_queue {
   std::uint32_t seat_ = 0;
   std::uint32_t chained_ = 0;
   std::size_t chained_bytes_ = 0;
+  /// Ready for any inline packet that asks for no completion.
+  entry lone_{};
+  ibv_send_wr* lone_refused_ = nullptr;
+  int lone_status_ = 0;
+  std::uint64_t lone_packets_ = 0;
   std::array<entry, 9> chain_{};
 
   /// By slot number. Null for an inline packet.

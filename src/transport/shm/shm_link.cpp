@@ -17,8 +17,6 @@ constexpr std::size_t bulk_record = (std::size_t{32} << 10) + ring_line - record
 /// A turn reads about as much as a task can receive in it. More would only go cold in our own
 /// queue.
 constexpr std::size_t bytes_per_turn = std::size_t{24} << 10;
-/// From this size a packed record is copied out whole, and its messages share the copy.
-constexpr std::size_t worth_sharing = 512;
 
 }  // namespace
 
@@ -40,7 +38,7 @@ shm_link::shm_link(loop_core& loop, parts made, const link_settings& settings, l
       outbound_(std::move(made.outbound)),
       reader_(inbound_.view()),
       writer_(outbound_.view()),
-      pool_(heap_pool::of(loop)),
+
       path_(loop, *this) {
   direct_ = &path_;
   open_record(packed_record);
@@ -141,17 +139,7 @@ std::size_t shm_link::read(std::size_t enough) noexcept {
 }
 
 void shm_link::deliver(byte_view record) noexcept {
-  block_ptr copy;
-  if (record.size() >= worth_sharing && record.size() <= packed_record &&
-      pool_.may_lend(size_class_for(record.size()))) {
-    copy = pool_.take(record.size());
-  }
-  if (copy) {
-    pool_.lend(*copy);
-    copy_bytes(copy->data, record);
-    record = {copy->data, record.size()};
-  }
-  if (events().on_input(record, copy.get()) != record.size() && !closed()) {
+  if (events().on_input(record, nullptr) != record.size() && !closed()) {
     // Nothing behind the damage may be delivered.
     events().on_lost({errc::protocol, "the peer wrote a frame that overruns its record"});
   }

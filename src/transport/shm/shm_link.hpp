@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/descriptor.hpp"
-#include "memory/heap_pool.hpp"
+
 #include "transport/shm/shm_mapping.hpp"
 #include "transport/shm/shm_path.hpp"
 #include "transport/transport.hpp"
@@ -51,7 +51,7 @@ class shm_link final : public link, private poller, private shm_path::host {
   ring_mapping outbound_;
   ring_reader reader_;
   ring_writer writer_;
-  heap_pool& pool_;
+
   shm_path path_;
   watch watch_;
   /// The room that the owner waits for, or 0.

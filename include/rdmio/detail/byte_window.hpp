@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "transport/frame.hpp"
 
@@ -21,7 +22,7 @@ constexpr std::uint32_t charge_for(std::size_t size, std::size_t window) noexcep
 
 class send_window {
  public:
-  explicit send_window(std::size_t size) noexcept
+  constexpr explicit send_window(std::size_t size) noexcept
       : size_(size), left_(static_cast<std::int64_t>(size)) {}
 
   std::size_t size() const noexcept { return size_; }
@@ -45,8 +46,8 @@ class send_window {
 
 class receive_window {
  public:
-  explicit receive_window(std::size_t size) noexcept
-      : size_(size), left_(static_cast<std::int64_t>(size)) {}
+  constexpr explicit receive_window(std::size_t size) noexcept
+      : size_(size), left_(static_cast<std::int64_t>(size)), until_report_(quarter()) {}
 
   std::size_t size() const noexcept { return size_; }
 
@@ -57,24 +58,34 @@ class receive_window {
     return true;
   }
 
-  /// Returns whether the peer should now be told.
-  bool release(std::size_t charge) noexcept {
-    unreported_ += charge;
-    return unreported_ >= size_ / 4;
-  }
+  /// Messages may start while this is above their charges so far. Then `admit_all`.
+  std::int64_t left() const noexcept { return left_; }
+  void admit_all(std::int64_t now_left) noexcept { left_ = now_left; }
 
-  /// The total to tell it.
+  /// Returns `report_is_due()`.
+  bool release(std::size_t charge) noexcept {
+    until_report_ -= static_cast<std::int64_t>(charge);
+    return report_is_due();
+  }
+  bool report_is_due() const noexcept { return until_report_ < 0; }
+
+  /// The total to tell the peer.
   std::uint64_t report() noexcept {
-    left_ += static_cast<std::int64_t>(unreported_);
-    released_ += unreported_;
-    unreported_ = 0;
+    const std::int64_t unreported = quarter() - std::exchange(until_report_, quarter());
+    left_ += unreported;
+    released_ += static_cast<std::uint64_t>(unreported);
     return released_;
   }
 
  private:
+  /// Less one, since a sign is the cheapest thing to test.
+  constexpr std::int64_t quarter() const noexcept {
+    return static_cast<std::int64_t>(size_ / 4) - 1;
+  }
+
   std::size_t size_;
   std::int64_t left_;
-  std::size_t unreported_ = 0;
+  std::int64_t until_report_;
   std::uint64_t released_ = 0;
 };
 

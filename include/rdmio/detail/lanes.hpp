@@ -1,0 +1,166 @@
+#pragma once
+
+#include <rdmio/detail/byte_window.hpp>
+#include <rdmio/detail/payload.hpp>
+#include <rdmio/detail/scheduler.hpp>
+#include <rdmio/message.hpp>
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+// The little of a connection that a small message needs, so that sending or receiving one is
+// compiled into the caller. Calls would cost as much as the work.
+
+namespace rdmio::detail {
+
+class connection_core;
+struct receive_request;
+
+/// Where a link takes its next frame.
+class link_cursor {
+ public:
+  std::size_t room() const noexcept { return static_cast<std::size_t>(limit_ - cursor_); }
+  std::byte* cursor() const noexcept { return cursor_; }
+
+  /// Adds the frame that has been written at the cursor.
+  void commit(std::size_t size) noexcept {
+    cursor_ += size;
+    if (!holding_) send_or_hold();
+  }
+
+ protected:
+  std::byte* cursor_ = nullptr;
+  std::byte* limit_ = nullptr;
+  /// Whether frames wait for the end of the turn.
+  bool holding_ = false;
+
+ private:
+  friend class send_lane;
+
+  void send_or_hold() noexcept;
+};
+
+class send_lane {
+ public:
+  constexpr send_lane(connection_core* owner, link_cursor* out, std::size_t peer_window) noexcept
+      : window_(peer_window), out_(out), owner_(owner) {}
+
+  /// For a `connection` that has none. It lets nothing through.
+  static send_lane none;
+
+  connection_core* owner() const noexcept { return owner_; }
+
+  /// Sends `bytes` as one message if the link has room for it as things are.
+  RDMIO_INLINE bool send_at_once(byte_view bytes) noexcept {
+    const std::size_t size = bytes.size();
+    // One comparison also covers "nothing is queued" and "still open".
+    if (size >= fast_path_limit_ || !window_.open()) [[unlikely]]
+      return false;
+    link_cursor& out = *out_;
+    std::byte* const frame = out.cursor_;
+    const std::size_t whole = (size + 15) & ~std::size_t{7};
+    if (out.room() < whole) [[unlikely]]
+      return false;
+    out.cursor_ = frame + whole;
+    window_.spend(std::max(size, least_charge));
+    count_message(size);
+    // The header of a message is its length, and its padding is zeros.
+    const std::uint64_t header =
+        std::endian::native == std::endian::little ? size : std::byteswap(std::uint64_t{size});
+    std::memset(frame + whole - 8, 0, 8);
+    std::memcpy(frame, &header, 8);
+    if (size > 0) std::memcpy(frame + 8, bytes.data(), size);
+    if (!out.holding_) out.send_or_hold();
+    return true;
+  }
+
+  /// The same, after asking the link for room.
+  bool send_with_more_room(byte_view bytes) noexcept;
+
+  std::uint64_t messages_sent() const noexcept { return messages_sent_; }
+  std::uint64_t bytes_sent() const noexcept { return bytes_sent_; }
+
+ protected:
+  void count_message(std::size_t size) noexcept {
+    ++messages_sent_;
+    bytes_sent_ += size;
+  }
+
+  /// Messages below this size may skip the queue. 0 while none may.
+  std::size_t fast_path_limit_ = 0;
+  // Apart, or the compiler spends more on pairing the two than that saves.
+  std::uint64_t messages_sent_ = 0;
+  send_window window_;
+  std::uint64_t bytes_sent_ = 0;
+
+ private:
+  link_cursor* out_;
+  connection_core* owner_;
+};
+
+struct queued_message {
+  /// Holds one share of the block.
+  shared_block* holder;
+  const std::byte* data;
+  std::uint32_t size;
+  /// What receiving it gives back to the window.
+  std::uint32_t charge;
+};
+
+/// The ends of a queue of messages, which lies in pages.
+struct queue_ends {
+  queued_message* head = nullptr;
+  queued_message* head_end = nullptr;
+  queued_message* tail = nullptr;
+  queued_message* tail_end = nullptr;
+};
+
+class receive_lane {
+ public:
+  constexpr receive_lane(connection_core* owner, std::size_t window) noexcept
+      : window_(window), owner_(owner) {}
+
+  /// For a `connection` that has none.
+  static receive_lane none;
+
+  connection_core* owner() const noexcept { return owner_; }
+
+  /// Pending receives imply an empty queue, so taking a message cannot pass one.
+  bool has_message() const noexcept { return ends_.head != ends_.tail; }
+
+  /// `into` is empty.
+  RDMIO_INLINE void hand_over(message& into) noexcept {
+    const queued_message& entry = *ends_.head++;
+    into.hold(entry.holder, entry.data, entry.size);
+    if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
+      after_taking();
+  }
+
+  /// Copies the next message if it fits.
+  bool copy_at_once(receive_request& asking) noexcept;
+
+  /// Whether a receive that finds no message has nothing to do but wait.
+  bool is_plain() const noexcept { return fast_path_limit_ != 0; }
+  list<receive_request, operation_node>& waiting_line(bool brings_memory) noexcept {
+    receives_into_ = brings_memory;
+    return pending_;
+  }
+
+ protected:
+  /// Reports the window and leaves the queue's page, where that is due.
+  void after_taking() noexcept;
+
+  queue_ends ends_;
+  receive_window window_;
+  /// Messages below this size are simply queued. 0 while none are.
+  std::size_t fast_path_limit_ = 0;
+  list<receive_request, operation_node> pending_;
+  /// Whether the program is likely to bring memory for the next large message.
+  bool receives_into_ = true;
+
+ private:
+  connection_core* owner_;
+};
+
+}  // namespace rdmio::detail
