@@ -23,7 +23,7 @@ bool request::submit(errc stop) {
 bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
                            std::span<region* const> regions, errc stop) {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
-  if (copied && stop == errc{} && lane.send_with_more_room(views.front())) return true;
+  if (copied && stop == errc{} && lane.make_room_for(views.front().size()) && lane.send_at_once(views.front())) return true;
   connection = lane.owner();
   std::construct_at(&parts, views);
   std::construct_at(&homes, regions);
@@ -74,7 +74,7 @@ connection& connection::operator=(connection&& other) noexcept {
 connection::~connection() = default;
 
 result<void> connection::send_copy(std::span<const std::byte> bytes) {
-  if (sending_->send_with_more_room(bytes)) return {};
+  if (sending_->make_room_for(bytes.size()) && sending_->send_at_once(bytes)) return {};
   return core_ ? core_->send_copy(bytes) : detail::failure(errc::closed);
 }
 

@@ -33,10 +33,8 @@ sender::sender(connection_core& owner, control_outbox& control, connection_stats
   settle_waiters();
 }
 
-bool send_lane::send_with_more_room(byte_view bytes) noexcept {
-  return bytes.size() < fast_path_limit_ && window_.open() &&
-         static_cast<sender*>(this)->link_.reserve(frame_size(bytes.size())) && send_at_once(bytes);
-}
+bool send_lane::make_room_for(std::size_t size) noexcept {
+return size < fast_path_limit_ && window_.open() && static_cast<sender*>(this)->link_.reserve(frame_size(size)); }
 
 std::optional<error> sender::refusal(const request& added) noexcept {
   if (stopped_) {

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "loop/loop_core.hpp"
+#include "rpc/small_frames.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -132,15 +133,13 @@ inline bool rpc_client::transmit(rpc_call& call, duration time_left) {
   slots_[call.id] = {&call, size, slot_state::called};
   bytes_in_flight_ += size;
 
-  if (size <= largest_joined_frame) [[likely]] {
-    std::array<std::byte, largest_joined_frame> frame;
-    head.encode(call.id, frame.data());
-    std::byte* to = frame.data() + head.size();
+  const auto fill = [&](std::byte* to) {
+    head.encode(call.id, to);
+    to += head.size();
     for (const byte_view part : call.parts) copy_bytes(std::exchange(to, to + part.size()), part);
-    if (peer_.try_send(byte_view(frame.data(), size))) [[likely]]
-      return true;
-  }
-  send_in_parts(call, head);
+  };
+  if (!send_small_frame(peer_, size, fill)) [[unlikely]]
+    send_in_parts(call, head);
   return true;
 }
 
@@ -192,7 +191,7 @@ inline void rpc_client::free_slot(std::uint32_t id) noexcept {
 bool rpc_client::read_next() {
   receive_operation& reading = reading_.emplace(peer_.receive());
   reading.next = continuation::to<&rpc_client::on_received>(this);
-  return reading.submit(errc{});
+  return reading.start({});
 }
 
 void rpc_client::resume_reading() {

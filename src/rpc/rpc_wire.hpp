@@ -102,9 +102,6 @@ struct rpc_call_head {
   }
 };
 
-/// Up to this size a frame is put together on the stack, which is cheaper than a gathering send.
-inline constexpr std::size_t largest_joined_frame = 1024;
-
 /// The error that a `failure` frame stands for.
 error decode_rpc_failure(const rpc_header& header, byte_view frame, std::string_view method);
 

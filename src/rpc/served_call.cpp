@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "loop/timer_queue.hpp"
 #include "rpc/rpc_session.hpp"
+#include "rpc/small_frames.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -152,14 +153,13 @@ void served_call::send(rpc_header header, rpc::reply&& content) {
   const byte_view head = view_of(content.head_);
   const byte_view body = body_of(content);
   const std::size_t size = rpc_header_size + head.size() + body.size();
-  if (size <= largest_joined_frame) [[likely]] {
-    std::array<std::byte, largest_joined_frame> frame;
-    copy_bytes(frame.data(), header.encode());
-    copy_bytes(frame.data() + rpc_header_size, head);
-    copy_bytes(frame.data() + rpc_header_size + head.size(), body);
-    if (peer.try_send(byte_view(frame.data(), size))) [[likely]]
-      return destroy();
-  }
+  const auto fill = [&](std::byte* to) {
+    copy_bytes(to, header.encode());
+    copy_bytes(to + rpc_header_size, head);
+    copy_bytes(to + rpc_header_size + head.size(), body);
+  };
+  if (send_small_frame(peer, size, fill)) [[likely]]
+    return destroy();
   if (size > peer.max_message_size())
     return answer_failure(too_large_for("reply", size, peer.max_message_size()));
   alarm_.stop();

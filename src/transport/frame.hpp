@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/byte_window.hpp>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -46,8 +48,6 @@ inline constexpr std::size_t frame_header_size = 8;
 /// The largest payload of any frame but a fragment.
 inline constexpr std::size_t max_frame_payload = std::size_t{64} << 10;
 
-/// What a message costs of the window at the least: queueing it takes memory even if it is empty.
-inline constexpr std::size_t least_charge = 64;
 /// A flag of a `confirm` frame.
 inline constexpr std::uint8_t confirm_saw_end = 1;
 

@@ -15,6 +15,6 @@ add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 # Memory, and what sets the other wires apart. They do little work themselves.
-set(wire_cases pools_test.cpp shared_receives_test.cpp transfers_test.cpp verbs_url_test.cpp)
+set(wire_cases fairness_test.cpp pools_test.cpp shared_receives_test.cpp transfers_test.cpp verbs_url_test.cpp)
 target_sources(campaign_tests PRIVATE ${wire_cases})
 set_source_files_properties(${wire_cases} PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")

@@ -11,7 +11,7 @@ RPC_SUITE(rpc_calls);
 
 TEST_P(rpc_calls, carry_any_size_in_any_number_of_parts) {
   start_both({}, "?window=64k");
-  for (const std::size_t size : series{0, 1, 64, 1008, 1009, 1017, 5000, 200 * kib}) {
+  for (const std::size_t size : series{0, 1, 64, 4079, 4080, 4088, 5000, 200 * kib}) {
     const auto got = call("echo", pattern(size)).wait();
     ASSERT_OK(got);
     EXPECT_TRUE(is_pattern(got->text(), size)) << size;

@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "transport/frame.hpp"
-
 // The upper level of flow control, without any I/O.
 //
 // A message may start while any of the window is left, even if it overdraws it. So a sender never
@@ -14,6 +12,9 @@
 // bytes stay below twice the window.
 
 namespace rdmio::detail {
+
+/// Queueing a message costs memory even if it is empty.
+inline constexpr std::size_t least_charge = 64;
 
 /// A message larger than the window moves only into a pending receive, and so counts as the least.
 constexpr std::uint32_t charge_for(std::size_t size, std::size_t window) noexcept {

@@ -94,12 +94,7 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   scheduler* home() const noexcept { return home_of(lane_->owner()); }
 
   RDMIO_INLINE bool start(const start_context& context) {
-    if constexpr (sizeof...(Parts) == 1) {
-      const byte_view bytes = view_of(std::get<0>(held_));
-      if (!context.stopped() && is_plainly_copied<Parts...>(bytes) && lane_->send_at_once(bytes))
-          [[likely]]
-        return true;
-    }
+    if (!context.stopped() && send_at_once(std::index_sequence_for<Parts...>())) [[likely]] return true;
     return start_slowly(context.stop);
   }
 
@@ -113,6 +108,11 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   static constexpr bool any_registered = (registered<Parts> || ...);
   using views = std::array<byte_view, sizeof...(Parts)>;
   using regions = std::array<region*, any_registered ? sizeof...(Parts) : 0>;
+
+  template <std::size_t... Index>
+  RDMIO_INLINE bool send_at_once(std::index_sequence<Index...> /*all*/) noexcept {
+    return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) && lane_->send_at_once(view_of(std::get<Index>(held_))...);
+  }
 
   [[gnu::noinline]] bool start_slowly(errc stop) {
     // Only now, because moving a short string moves its bytes.

@@ -51,9 +51,17 @@ class send_lane {
 
   connection_core* owner() const noexcept { return owner_; }
 
-  /// Sends `bytes` as one message if the link has room for it as things are.
-  RDMIO_INLINE bool send_at_once(byte_view bytes) noexcept {
-    const std::size_t size = bytes.size();
+  /// Sends the parts as one message if the link has room for it as things are.
+  template <std::same_as<byte_view>... Parts>
+  RDMIO_INLINE bool send_at_once(Parts... parts) noexcept {
+    return fill_at_once((parts.size() + ...), [=](std::byte* to) {
+      ((parts.empty() ? to : std::memcpy(std::exchange(to, to + parts.size()), parts.data(), parts.size())), ...);
+    });
+  }
+
+  /// The same for a message that `fill` writes in place.
+  template <class Fill>
+  RDMIO_INLINE bool fill_at_once(std::size_t size, Fill fill) noexcept {
     // One comparison also covers "nothing is queued" and "still open".
     if (size >= fast_path_limit_ || !window_.open()) [[unlikely]]
       return false;
@@ -70,13 +78,13 @@ class send_lane {
         std::endian::native == std::endian::little ? size : std::byteswap(std::uint64_t{size});
     std::memset(frame + whole - 8, 0, 8);
     std::memcpy(frame, &header, 8);
-    if (size > 0) std::memcpy(frame + 8, bytes.data(), size);
+    fill(frame + 8);
     if (!out.holding_) out.send_or_hold();
     return true;
   }
 
-  /// The same, after asking the link for room.
-  bool send_with_more_room(byte_view bytes) noexcept;
+  /// Asks the link for room, if that is all that a message of this size lacks.
+bool make_room_for(std::size_t size) noexcept;
 
   std::uint64_t messages_sent() const noexcept { return messages_sent_; }
   std::uint64_t bytes_sent() const noexcept { return bytes_sent_; }

@@ -20,6 +20,8 @@ inline ibv_sge whole_of(const block& buffer) noexcept {
           static_cast<std::uint32_t>(capacity_of(buffer)), buffer.key};
 }
 
+class send_queue;
+
 /// What one loop has for one RDMA device: a pool, completion queues, and the links that their
 /// owners have let go of. It goes a second or two after its last link, and takes the device's
 /// resources with it.
@@ -46,7 +48,9 @@ class domain final : private card_observer {
   /// Keeps a link until it has wound down and deletes itself.
   void adopt(pair_link& orphan) noexcept;
 
-  /// Links that want large receive buffers share half of what the pool can spare.
+  /// Those that wait for a large buffer.
+list<send_queue>& senders_in_line() noexcept { return senders_in_line_; }
+/// Links that want large receive buffers share half of what the pool can spare.
   void count_hungry(int change) noexcept { hungry_links_ += change; }
   std::size_t share_of_large_buffers() const noexcept {
     return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(hungry_links_, 1));
@@ -76,7 +80,8 @@ class domain final : private card_observer {
   std::weak_ptr<shared_receives> shared_receives_;
   watch completion_watch_;
   watch async_watch_;
-  int hungry_links_ = 0;
+  list<send_queue> senders_in_line_;
+int hungry_links_ = 0;
   std::uint8_t port_down_ = 0;
   bool used_lately_ = true;
   std::optional<error> failure_;

@@ -159,7 +159,7 @@ void rdma_link::give_back_memory() noexcept {
     hardware_->sends.give_back(std::move(packet_));
     cursor_ = limit_ = packet_start_ = nullptr;
   }
-  hardware_->sends.rehome_own_buffer();
+  hardware_->sends.give_back_memory();
 }
 
 /// The peer's card answers a READ by itself, however busy or stopped the peer's process is.
@@ -203,6 +203,7 @@ void rdma_link::retire_receives() noexcept {
 
 void rdma_link::forget_hardware() noexcept {
   stats_ = stats();
+hardware_->sends.unlink();
   packet_.reset();
   retire_receives();
   hardware_ = nullptr;

@@ -17,6 +17,7 @@ send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
 
 result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
   pool_ = &home.pool();
+line_ = &home.senders_in_line();
   seat_ = seat;
   lone_.request = verbs::send_request(work_id{seat, work_kind::send}.encode(), {&lone_.part, 1},
                                       IBV_SEND_INLINE);
@@ -30,10 +31,21 @@ result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std:
   return {};
 }
 
+block_ptr send_queue::take_large() noexcept {
+  if (large_in_flight_ >= most_large_in_flight) return nullptr;
+  block_ptr buffer = handed_down_ ? std::move(handed_down_) : pool_->take_spare(large_class_);
+  if (buffer) {
+    unlink();
+  } else if (!linked()) {
+    line_->push_back(*this);
+  }
+  return buffer;
+}
+
 block_ptr send_queue::take_buffer(bool large) noexcept {
   if (large && large_class_ != small_class) {
     block_ptr buffer =
-        large_in_flight_ < most_large_in_flight ? pool_->take_spare(large_class_) : nullptr;
+        take_large();
     // One of our own will soon be back, and a small packet would waste the peer's large receive.
     if (buffer || large_in_flight_ > 0) return buffer;
   }
@@ -41,7 +53,12 @@ block_ptr send_queue::take_buffer(bool large) noexcept {
 }
 
 void send_queue::give_back(block_ptr buffer) noexcept {
-  if (!own_buffer_ && buffer->size_class == small_class) own_buffer_ = std::move(buffer);
+  if (buffer->size_class == small_class) {
+    if (!own_buffer_) own_buffer_ = std::move(buffer);
+  } else if (!line_->empty()) {
+    send_queue& first = line_->pop_front();
+    if (first.large_class_ == buffer->size_class) first.handed_down_ = std::move(buffer);
+  }
 }
 
 unsigned send_queue::signal(std::uint32_t number, connection_stats& stats) noexcept {

@@ -14,8 +14,9 @@ namespace rdmio::detail {
 /// A link's SENDs from sealing to completion, and the buffers that they use.
 ///
 /// It always has one small buffer of its own, free or in flight, so an empty pool slows it but
-/// cannot stop it.
-class send_queue {
+/// cannot stop it. Queues that the pool has refused a large buffer stand in line, and each that comes back
+/// goes to the first of them.
+class send_queue : public list_hook<send_queue> {
  public:
   send_queue(std::uint32_t depth, std::uint8_t large_class);
 
@@ -26,7 +27,9 @@ class send_queue {
   /// Null if the caller should wait for a completion.
   block_ptr take_buffer(bool large) noexcept;
   void give_back(block_ptr buffer) noexcept;
-  void rehome_own_buffer() noexcept {
+  /// For a link that has been idle for a while.
+void give_back_memory() noexcept {
+handed_down_.reset();
     if (own_buffer_) pool_->rehome(own_buffer_);
   }
 
@@ -95,7 +98,8 @@ class send_queue {
     filled.request.send_flags = flags;
   }
 
-  unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
+  block_ptr take_large() noexcept;
+unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
   void signal_last(connection_stats& stats) noexcept;
   result<void> post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
                                  std::size_t size, std::uint32_t number, unsigned flags,
@@ -119,7 +123,9 @@ class send_queue {
   std::uint32_t buffers_in_flight_ = 0;
   std::uint32_t large_in_flight_ = 0;
   block_ptr own_buffer_;
-  registered_pool* pool_ = nullptr;
+  block_ptr handed_down_;
+list<send_queue>* line_ = nullptr;
+registered_pool* pool_ = nullptr;
   std::uint8_t large_class_;
   bool signal_every_buffer_ = false;
 };

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "connection/connection_core.hpp"
+
+namespace rdmio::detail {
+
+/// Has `fill` write a frame straight into the transport's memory. False if that would have to wait,
+/// or if the frame is large enough for a part of it to move without a copy.
+template <class Fill>
+bool send_small_frame(connection& peer, std::size_t size, Fill fill) noexcept {
+  if (size >= least_zero_copy || !peer.is_open()) return false;
+send_lane& lane = connection_core::of(peer).output();
+return lane.fill_at_once(size, fill) || (lane.make_room_for(size) && lane.fill_at_once(size, fill));
+}
+
+}  // namespace rdmio::detail
