@@ -154,7 +154,11 @@ task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
   loop_core& owner = *home();
   const auto shaken = co_await shake_hands(*client).timeout(group->settings.handshake_timeout);
   if (!shaken) owner.use<census>().handshake_failed(group->address, shaken.error());
-  if (*self != nullptr) attempts_.erase(entry);
+  if (*self == nullptr) co_return;
+  // Slow handshakes may be what holds the pool.
+  const bool exhausted = !shaken && shaken.error() == errc::no_resources;
+  if (exhausted) on_exhausted();
+  attempts_.erase(entry);
 }
 
 task<result<void>> listener_core::shake_hands(arrival& client) {

@@ -60,6 +60,8 @@ class loop_core::running_scope {
   }
   running_scope(const running_scope&) = delete;
   ~running_scope() {
+    // What is sent from outside is the first of a turn again.
+    ++loop_.turn_number_;
     loop_.running_ = false;
     running_loop = outer_;
   }

@@ -134,7 +134,9 @@ void pair_link::on_refused_post(const error& cause) noexcept {
 
 void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
   // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
-  if (status == IBV_WC_WR_FLUSH_ERR && usable()) lifeline_ready();
+  // And a peer that has disconnected no longer answers.
+  if ((status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR) && usable())
+    lifeline_ready();
   if (!usable() && !lingering_) return;
   // On iWARP a disconnect flushes the queue pair before its event comes.
   peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && domain_.device().device().is_iwarp();
@@ -191,12 +193,13 @@ void pair_link::drain_input() noexcept {
 
 void pair_link::linger(duration delay) noexcept {
   lingering_ = delay > duration::zero();
+  lingers_until_ = later(loop().now(), delay);
   wind_down_in(delay);
 }
 
 bool pair_link::still_lingers() noexcept {
   if (lingering_) lifeline_ready();
-  return lingering_;
+  return lingering_ && loop().now() < lingers_until_;
 }
 
 void pair_link::dispose() noexcept {
@@ -219,6 +222,7 @@ void pair_link::wind_down_in(duration delay) noexcept {
 }
 
 void pair_link::wind_down() noexcept {
+  if (parts_) parts_->abandoned = true;
   if (still_connecting()) return wind_down_in(100ms);
   if (const duration left = time_to_settle(); left > duration::zero()) return wind_down_in(left);
   release_hardware();

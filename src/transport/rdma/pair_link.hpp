@@ -51,6 +51,8 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
 
     /// An iWARP connect is out. Until it is answered, destroying the id or the queue pair blocks.
     std::atomic<bool> answer_due = false;
+    /// Nobody waits any more for a call that is queued for another thread.
+    std::atomic<bool> abandoned = false;
     lifeline line;
     verbs::queue_pair pair;
   };
@@ -149,6 +151,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
 
   std::shared_ptr<pair_parts> parts_;
   watch lifeline_watch_;
+  time_point lingers_until_;
   bool peer_hung_up_ = false;
   bool hung_up_ = false;
   operation_node reaper_;

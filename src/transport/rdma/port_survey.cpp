@@ -46,14 +46,19 @@ result<std::vector<surveyed_port>> read_ports(const std::string& device_name) {
 }  // namespace
 
 result<const std::vector<surveyed_port>*> port_survey::ports(const std::string& device_name) {
-  if (ports_.empty() || device_name != device_name_ || loop_.now() - read_at_ > survey_lifetime) {
+  const time_point now = loop_.now();
+  std::erase_if(readings_, [now](const auto& known) { return now > known.second.good_until; });
+  if (!readings_.contains(device_name)) {
     auto fresh = read_ports(device_name);
     if (!fresh) return failure(fresh.error());
-    ports_ = std::move(*fresh);
-    device_name_ = device_name;
-    read_at_ = loop_.now();
+    readings_.emplace(device_name, reading{std::move(*fresh), now, now + survey_lifetime});
   }
-  return &ports_;
+  return &readings_.at(device_name).ports;
+}
+
+void port_survey::doubt(const std::string& device_name) noexcept {
+  if (const auto known = readings_.find(device_name); known != readings_.end())
+    known->second.good_until = known->second.read_at + duration(survey_lifetime) / 10;
 }
 
 }  // namespace rdmio::detail

@@ -2,6 +2,7 @@
 
 #include <rdmio/verbs/device.hpp>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -25,14 +26,20 @@ class port_survey final : public service {
 
   /// Of the named device, or of all that can be opened. At least one. Valid until the next call.
   result<const std::vector<surveyed_port>*> ports(const std::string& device_name);
-  /// For when what it said has not served.
-  void forget() noexcept { ports_.clear(); }
+  /// For when what it said has not served: has it read again soon, but not for each client that
+  /// asks for the impossible.
+  void doubt(const std::string& device_name) noexcept;
 
  private:
+  struct reading {
+    std::vector<surveyed_port> ports;
+    time_point read_at;
+    time_point good_until;
+  };
+
   loop_core& loop_;
-  std::vector<surveyed_port> ports_;
-  std::string device_name_;
-  time_point read_at_;
+  /// By the device name that was asked for.
+  std::map<std::string, reading> readings_;
 };
 
 }  // namespace rdmio::detail

@@ -56,8 +56,9 @@ result<std::unique_ptr<arrival>> read_qpid_request(verbs::cm_event& request,
   const auto terms = decode_qpid_terms(request.private_data);
   if (!terms) return failure(errc::protocol, "this server speaks only qpid://, version 0 or 1");
   if (terms->message_size > limits.message_size || terms->credit > limits.credit) {
-    return failure(errc::too_large, "it takes at most " + describe(limits) +
-                                        " (lower max_message_size or queue_depth)");
+    return failure(errc::too_large,
+                   "it takes at most " + describe(limits) +
+                       " (lower max_message_size, or queue_depth to no less than 34)");
   }
   auto cm = take_endpoint(request);
   if (!cm) return failure(cm.error());
@@ -99,8 +100,9 @@ task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_sett
   step = co_await connecting;
   if (!step && is_bare_rejection(answer)) {
     const std::string doubt = answer.status < 0 ? "nobody is listening there, or " : "";
-    co_return failure(errc::refused, doubt + "the server has turned down " + describe(terms) +
-                                         " (lower max_message_size or queue_depth)");
+    co_return failure(errc::refused,
+                      doubt + "the server has turned down " + describe(terms) +
+                          " (lower max_message_size, or queue_depth to no less than 34)");
   }
   if (!step) co_return failure(step.error());
   const auto granted = decode_qpid_terms(answer.private_data);

@@ -41,6 +41,8 @@ class receive_ledger {
   /// Slots of the queue that are, or may be, gone for good.
   std::uint32_t slots_forfeit() const noexcept { return doubted_ + suspected_ + reclaimed_; }
 
+  std::uint32_t slots_lost() const noexcept { return reclaimed_; }
+
   /// Up to `count` of the buffers that are out now may never complete.
   void doubt(std::uint32_t count);
   bool may_have_lost_some() const noexcept { return suspected_ > 0; }

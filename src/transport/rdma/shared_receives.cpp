@@ -66,7 +66,8 @@ void shared_receives::leave(const member& leaving, std::uint32_t most_lost) noex
   promised_ -= leaving.promised;
   ledger_.doubt(most_lost);
   members_.erase(std::uint32_t{leaving.pair_number});
-  if (members_.empty()) retire();
+  if (members_.empty()) return retire();
+  if (has_surplus()) search_later();
 }
 
 bool shared_receives::widen(member& wider) noexcept {
@@ -138,6 +139,12 @@ void shared_receives::on_completion(work_id id, const ibv_wc& done) noexcept {
   taker.link->on_shared_receive(std::move(buffer), done);
 }
 
+/// A posted receive cannot be taken back, so those of links that have left must be used up.
+bool shared_receives::has_surplus() const noexcept {
+  constexpr std::uint32_t harmless = 64;
+  return ledger_.assured() > promised_ + harmless;
+}
+
 // Losses
 
 void shared_receives::search_later() noexcept {
@@ -152,9 +159,9 @@ void shared_receives::search_for_lost_buffers() noexcept {
   std::uint64_t floor = ledger_.oldest_waiting();
   for (const auto& [number, known] : members_) floor = std::min(floor, known.floor);
   ledger_.reclaim_below(floor);
-  if (!ledger_.may_have_lost_some()) return;
+  if (!ledger_.may_have_lost_some() && !has_surplus()) return;
   for (const auto& [number, known] : members_) {
-    if (known.floor <= ledger_.newest_overtaken()) known.link->ask_for_drain();
+    if (has_surplus() || known.floor <= ledger_.newest_overtaken()) known.link->ask_for_drain();
   }
   search_later();
 }

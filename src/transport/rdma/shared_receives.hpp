@@ -39,7 +39,10 @@ class shared_receives final : public occupant {
   const verbs::shared_receive_queue& queue() const noexcept { return queue_; }
   /// Where the receives complete.
   completion_poller& poller() const noexcept { return *poller_; }
-  bool in_service() const noexcept { return poller_ != nullptr && !failed_; }
+  /// Whether new links may join. One that has lost many slots for good would keep them narrow.
+  bool in_service() const noexcept {
+    return poller_ != nullptr && !failed_ && ledger_.slots_lost() <= depth_ / 4;
+  }
   bool has_room_for_a_link() const noexcept;
 
   /// Sets aside the least receives. Drain the completions first: some cards leave those of a
@@ -63,6 +66,7 @@ class shared_receives final : public occupant {
 
  private:
   std::uint32_t slots_taken() const noexcept { return set_aside_ + ledger_.slots_forfeit(); }
+  bool has_surplus() const noexcept;
   void search_later() noexcept;
   void search_for_lost_buffers() noexcept;
   void retire() noexcept;

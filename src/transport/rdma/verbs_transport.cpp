@@ -81,7 +81,7 @@ result<chosen_port> pick_port(loop_core& loop, const link_settings& settings,
                 .address = address,
                 .interface_index = any_iwarp && address ? address->interface_index() : 0,
                 .peer = peer});
-  if (!chosen) survey.forget();
+  if (!chosen) survey.doubt(settings.device_name);
   return chosen;
 }
 
@@ -161,7 +161,9 @@ class pair_set_up {
 
   /// On RoCE the kernel looks up the peer's Ethernet address in this step, for up to a second.
   task<result<void>> take_path(const verbs::rtr_options& path, const port_address& peer) const {
-    auto call = [parts = link().parts(), path] { return parts->pair.to_rtr(path); };
+    auto call = [parts = link().parts(), path] {
+      return parts->abandoned ? failure(errc::cancelled) : parts->pair.to_rtr(path);
+    };
     if (peer.fabric == fabric_kind::infiniband || peer.gid == port_.address.gid) co_return call();
     auto waiting = run_blocking(link().loop(), std::move(call));
     co_return co_await waiting;
