@@ -27,15 +27,15 @@ struct transport_set {
 };
 
 /// Settings for one end of a connection. Each also works as a URL query of the same name, which
-/// then wins: `rdma://host:7471?window=16M&peer_timeout=2s`. A value out of range is refused with
-/// `errc::invalid_argument`.
+/// then wins: `rdma://host:7471?receive_window=16M&peer_timeout=2s`. A value out of range is
+/// refused with `errc::invalid_argument`.
 struct connection_options {
   /// 1 byte to 1 GiB. The smaller of both ends' values holds in both directions.
   std::size_t max_message_size = std::size_t{64} << 20;
   /// The peer may start a message while fewer bytes than this wait here unread, each message
   /// counting at least 64. A message larger than this moves only once a receive is pending.
   /// 1 KiB to 1 GiB.
-  std::size_t window = std::size_t{4} << 20;
+  std::size_t receive_window = std::size_t{4} << 20;
   /// How soon a cut link fails the connection. 100 ms to 1 hour.
   duration peer_timeout = std::chrono::seconds(10);
   /// How long `close()` tries before it aborts. At least 1 ms.
@@ -55,9 +55,9 @@ struct connection_options {
   std::string_view device = {};
   /// RDMA: the most receive buffers, and so the most credits that the peer holds. 4 to 4096.
   unsigned queue_depth = 64;
-  /// RDMA: the payload of one buffer of a busy connection. 2 KiB to 1 MiB, rounded up to a power
+  /// RDMA: the payload of one packet of a busy connection. 2 KiB to 1 MiB, rounded up to a power
   /// of two. It does not limit the size of messages.
-  std::size_t buffer_size = std::size_t{64} << 10;
+  std::size_t packet_size = std::size_t{64} << 10;
   /// RDMA: how often the card repeats an unanswered packet. 0 to 6, since 7 can mean for ever.
   unsigned retry_count = 6;
   /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
@@ -78,7 +78,8 @@ struct connection_options {
   std::optional<unsigned> gid = std::nullopt;
   /// `verbs://`: the service level of this end's packets, 0 to 15.
   unsigned service_level = 0;
-  /// `verbs://`: their traffic class, 0 to 255. On RoCE v2 it is the IP header's: 4 × DSCP + ECN.
+  /// RDMA: their traffic class, 0 to 255. On RoCE v2 it is the IP header's: 4 × DSCP + ECN. With
+  /// rdma_cm, 0 leaves the host's default.
   unsigned traffic_class = 0;
 
   /// `qpid://`: the version of the wire that a client asks for, 0 or 1. A listener takes both.

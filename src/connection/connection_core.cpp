@@ -27,7 +27,7 @@ connection_core::connection_core(link_ptr carrier, const link_settings& settings
       control_(*link_),
       sender_(*this, control_, stats_, peer.window,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(*this, control_, stats_, settings.window, sender_.max_message_size()),
+      receiver_(*this, control_, stats_, settings.receive_window, sender_.max_message_size()),
       card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
       tuning_{
           settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,

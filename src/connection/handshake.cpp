@@ -49,7 +49,8 @@ void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noe
 
 std::vector<std::byte> handshake::our_hello(std::string greeting) const {
   const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
-  return encode(hello{settings_.max_message_size, settings_.window, std::move(greeting), atomics});
+  return encode(
+      hello{settings_.max_message_size, settings_.receive_window, std::move(greeting), atomics});
 }
 
 std::optional<hello> handshake::implied_hello() const {

@@ -118,7 +118,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   link_settings link{options, std::string(options.device)};
   link.device = {};
   reader.size("max_message_size", link.max_message_size, 1, largest_message_limit);
-  reader.size("window", link.window, smallest_window, largest_window);
+  reader.size("receive_window", link.receive_window, smallest_window, largest_window);
   reader.time("peer_timeout", link.peer_timeout, 100ms, 1h);
   reader.time("close_timeout", link.close_timeout, 1ms);
   reader.time("grace_period", link.grace_period, 1ms);
@@ -128,7 +128,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.read("device", link.device_name,
               [](const std::string& name) { return result<std::string>(name); });
   reader.count("queue_depth", link.queue_depth, 4, 4096);
-  reader.size("buffer_size", link.buffer_size, link::assured_room, std::size_t{1} << 20);
+  reader.size("packet_size", link.packet_size, link::assured_room, std::size_t{1} << 20);
   reader.count("retry_count", link.retry_count, 0, 6);
   reader.count("read_depth", link.read_depth, 1, 255);
   reader.read("shared_receives", link.shared_receives, parse_switch);

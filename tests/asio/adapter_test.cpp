@@ -62,7 +62,7 @@ TEST_P(adapter, an_idle_loop_sleeps_and_a_pending_read_is_work) {
 }
 
 TEST_P(adapter, cancelled_reads_and_writes_lose_and_send_nothing) {
-  open("?window=1k");
+  open("?receive_window=1k");
   const std::string large = pattern(60'000);
   std::string got(100, 0);
   net::cancellation_signal stop_read, stop_write;

@@ -72,7 +72,7 @@ TEST(posting, at_most_one_inline_send_in_16_is_signalled) {
 
 TEST(posting, a_chain_shares_one_doorbell_and_one_completion) {
   rig ends;
-  ASSERT_OK(ends.open({.buffer_size = 2 * kib}));
+  ASSERT_OK(ends.open({.packet_size = 2 * kib}));
   ASSERT_OK(send_in_bulk(ends));
   const auto work = work_of(ends, [&] { EXPECT_OK(send_in_bulk(ends)); });
   EXPECT_GE(work.work_requests, 900U);
@@ -143,7 +143,7 @@ TEST(locked_memory, a_tight_limit_only_slows_a_connection) {
 
 TEST(options, pool_limit_bounds_each_pool) {
   rig ends({}, {.pool_limit = 256 * kib});
-  ASSERT_OK(ends.open({.buffer_size = 16 * kib}));
+  ASSERT_OK(ends.open({.packet_size = 16 * kib}));
   const std::size_t idle = ends.locked_bytes();
   ASSERT_OK(send_in_bulk(ends));
   EXPECT_GT(ends.locked_bytes(), idle);
@@ -174,7 +174,7 @@ TEST(options, queue_depth_is_how_many_packets_a_stopped_peer_takes) {
 TEST(options, buffer_size_is_what_a_packet_of_a_busy_connection_holds) {
   for (const std::size_t size : {2 * kib, 8 * kib, 32 * kib}) {
     rig ends;
-    ASSERT_OK(ends.open({.buffer_size = size}));
+    ASSERT_OK(ends.open({.packet_size = size}));
     ASSERT_OK(send_in_bulk(ends));
     const std::uint64_t before = ends.client.stats().packets_sent;
     ASSERT_OK(send_in_bulk(ends));
@@ -245,6 +245,15 @@ TEST(unequal_mtus, work_if_the_clients_is_the_smaller) {
   ASSERT_OK(ends.open());
   EXPECT_OK(ends.transfer(ends.client, ends.server, 64 * kib));
   EXPECT_OK(ends.transfer(ends.server, ends.client, 64 * kib));
+}
+
+TEST(options, a_traffic_class_reaches_the_connection_manager_at_both_ends) {
+  const auto options_set = [](unsigned traffic_class) {
+    rig ends;
+    ends.open({.traffic_class = traffic_class}).value();
+    return ends.fabric().calls("rdma_set_option");
+  };
+  EXPECT_EQ(options_set(106), options_set(0) + 2);
 }
 
 }  // namespace

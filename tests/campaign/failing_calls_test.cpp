@@ -42,10 +42,10 @@ result<> use_memory(rig& ends) {
 
 /// A connection's whole life. It stops at the first failure.
 result<> live_once(rig& ends, bool sharing) {
-  auto step = ends.open({.window = 4 * kib,
+  auto step = ends.open({.receive_window = 4 * kib,
                          .zero_copy_threshold = 4 * kib,
                          .queue_depth = 8,
-                         .buffer_size = 4 * kib,
+                         .packet_size = 4 * kib,
                          .shared_receives = sharing});
   if (step) step = ends.exchange();
   // Past the window, and enough for the receive buffers to grow.

@@ -151,7 +151,7 @@ void party::check_while_quiet() {
   if (ended_ && !finished()) return fail("has operations pending after its connection ended");
   if (ended_) return;
   // A message may overdraw the window, and a read that gave up may have put its bytes back.
-  const std::size_t most_unread = 2 * options_.window + peer_.largest_send_ + largest_read_;
+  const std::size_t most_unread = 2 * options_.receive_window + peer_.largest_send_ + largest_read_;
   if (!discarded_ && held().bytes - received_.bytes > most_unread)
     fail("holds more unread bytes than its window allows");
   if (!shared_.faulted() && !peer_.aborted_) check_progress();

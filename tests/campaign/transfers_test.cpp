@@ -158,7 +158,7 @@ TEST(fallbacks, are_not_needed_for_memory_that_can_be_registered_a_part_at_a_tim
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
     rig ends({.devices = sim::two_devices(card), .locked_memory_limit = 768 * kib});
-    ASSERT_OK(ends.open({.queue_depth = 4, .buffer_size = 2 * kib}));
+    ASSERT_OK(ends.open({.queue_depth = 4, .packet_size = 2 * kib}));
     std::string owned(400 * kib, '.');
     std::string back = owned;
     const window offered = offered_by(ends, owned, rights::read_write);

@@ -150,7 +150,7 @@ class workload {
     // Braces evaluate in order.
     const connection_options options{
         .max_message_size = random_.one_in(8) ? 1 + random_.below(8 * kib) + 500 : 64 * mib,
-        .window = random_.among({kib, 3000 + kib, 32 * kib, 4 * mib}),
+        .receive_window = random_.among({kib, 3000 + kib, 32 * kib, 4 * mib}),
         .peer_timeout = setting_.peer_timeout * (random_.one_in(4) ? 2 : 1),
         .close_timeout = setting_.long_timeout(),
         .grace_period =
@@ -158,14 +158,14 @@ class workload {
         .zero_copy_threshold = random_.among({4 * kib, 4 * kib, 6000 + kib, 128 * kib}),
         .packing = !random_.one_in(4),
         .queue_depth = random_.among({4U, 4U, 5U, 7U, 16U, 64U, 200U}),
-        .buffer_size = random_.among({2 * kib, 4 * kib, 16 * kib, 64 * kib}),
+        .packet_size = random_.among({2 * kib, 4 * kib, 16 * kib, 64 * kib}),
         .retry_count = random_.among({0U, 3U, 6U, 6U}),
         .read_depth = random_.among({1U, 16U, 255U}),
         .card_atomics = !random_.one_in(4),
         .shared_receives = setting_.sharing && !random_.one_in(4)};
     scene_.trace("options: largest %zu, window %zu, packing %d, depth %u, buffers %zu, retries %u",
-                 options.max_message_size, options.window, options.packing ? 1 : 0,
-                 options.queue_depth, options.buffer_size, options.retry_count);
+                 options.max_message_size, options.receive_window, options.packing ? 1 : 0,
+                 options.queue_depth, options.packet_size, options.retry_count);
     return options;
   }
 

@@ -65,7 +65,7 @@ TEST(usage, a_malformed_url_is_bad_usage) {
       {"rdma://127.0.0.1:http", "port"},
       {"shm://", "name"},
       {"tcp://127.0.0.1:1?colour=red", "colour"},
-      {"tcp://127.0.0.1:1?window=wide", "wide"},
+      {"tcp://127.0.0.1:1?receive_window=wide", "wide"},
       {"\x1b[2J://127.0.0.1:1", "\\x1b"},
   };
   for (const auto& [url, text] : urls) {

@@ -48,9 +48,9 @@ TEST_P(connecting, takes_temporary_arguments_inside_a_task) {
   const auto dialler = [&]() -> task<result<>> {
     auto plain = co_await connect(*loop_, listener_.address());
     client_ = plain ? std::move(*plain) : connection();
-    auto tuned =
-        co_await connect(*loop_, listener_.address(),
-                         {.greeting = std::string(100, 'g'), .connection = {.window = mib}});
+    auto tuned = co_await connect(
+        *loop_, listener_.address(),
+        {.greeting = std::string(100, 'g'), .connection = {.receive_window = mib}});
     if (!tuned) co_return std::unexpected(tuned.error());
     co_await tuned->send(std::string(100, 'a'), "b", std::vector<char>(100, 'c'));
     co_return co_await tuned->close();
@@ -277,7 +277,8 @@ TEST_P(connecting, both_ends_know_their_addresses_and_their_transport) {
 }
 
 TEST_P(connecting, a_query_wins_over_the_options) {
-  serve({.connection = {.window = mib}}, "?window=1k&queue_depth=4&ring_size=16KiB");
+  serve({.connection = {.receive_window = mib}},
+        "?receive_window=1k&queue_depth=4&ring_size=16KiB");
   auto [client, server] = dial_and_accept({.connection = {.max_message_size = 100}},
                                           "?max_message_size=8k&close_timeout=50ms");
   EXPECT_EQ(server.max_message_size(), 8 * kib);
@@ -289,13 +290,13 @@ TEST_P(connecting, an_option_out_of_range_is_named) {
   serve();
   const std::pair<const char*, connection_options> cases[] = {
       {"max_message_size", {.max_message_size = 1024 * mib + 1}},
-      {"window", {.window = kib - 1}},
-      {"window", {.window = 1024 * mib + 1}},
+      {"receive_window", {.receive_window = kib - 1}},
+      {"receive_window", {.receive_window = 1024 * mib + 1}},
       {"peer_timeout", {.peer_timeout = 99ms}},
       {"close_timeout", {.close_timeout = 0s}},
       {"queue_depth", {.queue_depth = 3}},
       {"queue_depth", {.queue_depth = 4097}},
-      {"buffer_size", {.buffer_size = mib + 1}},
+      {"packet_size", {.packet_size = mib + 1}},
       {"retry_count", {.retry_count = 7}},
       {"read_depth", {.read_depth = 0}},
       {"port", {.port = 256}},
@@ -311,7 +312,7 @@ TEST_P(connecting, an_option_out_of_range_is_named) {
   EXPECT_FAILS(listen(*loop_, environment_->listen_url(), {.backlog = 0}), errc::invalid_argument,
                "backlog");
   EXPECT_FAILS(dial({}, "?windoe=4k"), errc::invalid_argument, "windoe");
-  EXPECT_FAILS(dial({}, "?window=lots"), errc::invalid_argument, "lots");
+  EXPECT_FAILS(dial({}, "?receive_window=lots"), errc::invalid_argument, "lots");
 }
 
 TEST_P(connecting, may_have_no_deadline) {

@@ -16,7 +16,7 @@ class costs : public conformance_case {
   void open_spinning() {
     loop_ = environment_->make_loop({.wait = wait_mode::spin});
     // Small, so that returning the window is part of the steady state.
-    open({.window = 8 * kib});
+    open({.receive_window = 8 * kib});
   }
 
   /// Call it after each round. It is false after the last, and has then set `allocated_`.

@@ -23,7 +23,8 @@ inline constexpr std::size_t mib = 1024 * kib;
 
 /// The smallest queues, buffers and rings, so that sending waits for the transport at once.
 constexpr connection_options narrow(std::size_t window = 4 * kib) {
-  return {.window = window, .queue_depth = 4, .buffer_size = 2 * kib, .ring_size = 16 * kib};
+  return {
+      .receive_window = window, .queue_depth = 4, .packet_size = 2 * kib, .ring_size = 16 * kib};
 }
 
 inline std::span<std::byte> room_in(std::string& text) {

@@ -44,7 +44,7 @@ TEST_P(flow, both_ends_flood_with_four_credits_while_a_reader_stops_for_five_sec
   idle(5s);
   EXPECT_LT(memory_footprint(), footprint + 256 * kib);
   EXPECT_FALSE(upstream.done());
-  EXPECT_LE(client_.stats().messages_sent, sizes.size() / 4 + options.window / 64 + 1);
+  EXPECT_LE(client_.stats().messages_sent, sizes.size() / 4 + options.receive_window / 64 + 1);
   EXPECT_GT(client_.stats().window_stalls, 0U);
 
   resume.sender().set();
@@ -65,9 +65,10 @@ TEST_P(flow, both_ends_flood_with_default_options) {
 
 TEST_P(flow, ends_with_unlike_options_understand_each_other) {
   serve({.connection = narrow(kib)});
-  auto [client, server] = dial_and_accept(
-      {.connection = {
-           .window = 64 * mib, .queue_depth = 256, .buffer_size = 100'000, .ring_size = 3 * mib}});
+  auto [client, server] = dial_and_accept({.connection = {.receive_window = 64 * mib,
+                                                          .queue_depth = 256,
+                                                          .packet_size = 100'000,
+                                                          .ring_size = 3 * mib}});
   const series sizes = mixed_sizes(100, 50 * kib);
   EXPECT_TRUE(transfers(client, server, sizes));
   EXPECT_TRUE(transfers(server, client, sizes));
@@ -75,7 +76,7 @@ TEST_P(flow, ends_with_unlike_options_understand_each_other) {
 
 TEST_P(flow, the_window_counts_bytes_and_at_least_64_for_a_message) {
   for (const auto& [size, fitting] : {std::pair{0U, 64U}, {1000U, 5U}, {4096U, 1U}}) {
-    open({.window = 4 * kib});
+    open({.receive_window = 4 * kib});
     const series sizes(100, size);
     auto sending = start(send_series(client_, sizes));
     const std::uint64_t expected = fitting;
@@ -89,7 +90,7 @@ TEST_P(flow, the_window_counts_bytes_and_at_least_64_for_a_message) {
 }
 
 TEST_P(flow, a_message_past_the_window_moves_only_once_a_receive_is_pending) {
-  open({.window = 16 * kib});
+  open({.receive_window = 16 * kib});
   auto sending = start(client_.send(pattern(16 * kib + 1)));
   idle();
   EXPECT_FALSE(sending.done());
@@ -158,7 +159,7 @@ TEST_P(flow, stalled_readers_hold_up_no_other_connection) {
 
 TEST_P(flow, messages_past_the_reassembly_budget_take_turns) {
   loop_ = environment_->make_loop({.reassembly_budget = 64 * kib});
-  serve({.connection = {.window = 4 * kib}});
+  serve({.connection = {.receive_window = 4 * kib}});
   const series sizes{50 * kib, 200 * kib, 10, 50 * kib};
   std::vector<ends> pairs(4);
   std::vector<pending<result<>>> work;
@@ -185,7 +186,7 @@ TEST_P(flow, a_connection_that_dies_gives_its_reassembly_budget_back) {
 }
 
 TEST_P(flow, held_messages_stay_intact_and_starve_nobody) {
-  open({.window = 64 * kib, .queue_depth = 4});
+  open({.receive_window = 64 * kib, .queue_depth = 4});
   const series sizes = mixed_sizes(scaled(20'000, 1500), 20 * kib);
   auto sending = start(send_series(client_, sizes));
   std::vector<message> held;

@@ -121,7 +121,7 @@ TEST_P(lifetimes, a_callback_never_runs_inside_a_call) {
 }
 
 TEST_P(lifetimes, messages_and_handles_outlive_their_loop) {
-  open({.window = 64 * kib});
+  open({.receive_window = 64 * kib});
   const series sizes{0, 10, 3000, 60 * kib, 300 * kib};
   std::vector<message> held;
   start(send_series(client_, sizes));

@@ -51,7 +51,7 @@ TEST_P(messages, of_boundary_sizes_pass_the_smallest_buffers) {
 
 TEST_P(messages, around_the_default_window_arrive) {
   open();
-  const std::size_t window = connection_options().window;
+  const std::size_t window = connection_options().receive_window;
   EXPECT_TRUE(transfers(client_, server_, {window - 1, window, window + 1, 0}));
 }
 
@@ -84,7 +84,7 @@ TEST_P(messages, obey_the_smaller_limit_of_the_two_ends) {
 }
 
 TEST_P(messages, keep_start_order_when_all_are_pending_at_once) {
-  open({.window = 16 * kib});
+  open({.receive_window = 16 * kib});
   const series sizes = mixed_sizes(300, 40 * kib);
   std::vector<pending<result<>>> sends;
   std::vector<pending<result<message>>> receives;
@@ -180,7 +180,7 @@ TEST_P(messages, taken_by_try_send_are_copied_whatever_their_size) {
 }
 
 TEST_P(messages, fill_the_span_of_receive_into_and_nothing_past_their_end) {
-  open({.window = 64 * kib});
+  open({.receive_window = 64 * kib});
   for (const std::size_t size : {0, 1, 5000, 64 * 1024, 200'000}) {
     for (const bool receive_first : {true, false}) {
       std::string room(size + 9, '.');
@@ -198,7 +198,7 @@ TEST_P(messages, fill_the_span_of_receive_into_and_nothing_past_their_end) {
 }
 
 TEST_P(messages, too_large_for_receive_into_stay_next_in_line) {
-  open({.window = 16 * kib});
+  open({.receive_window = 16 * kib});
   for (const std::size_t size : {1, 10'000, 100'000}) {
     std::string room(size - 1, '.');
     auto early = start(server_.receive_into(room_in(room)));
@@ -228,7 +228,7 @@ TEST_P(messages, go_to_receives_of_both_kinds_first_come_first_served) {
 }
 
 TEST_P(messages, are_counted_at_both_ends) {
-  open({.window = 16 * kib});
+  open({.receive_window = 16 * kib});
   EXPECT_EQ(client_.stats().messages_sent + server_.stats().messages_received, 0U);
   ASSERT_TRUE(transfers(client_, server_, {0, 10, 5000, 100'000}));
   ASSERT_OK(run(client_.send("unread")));

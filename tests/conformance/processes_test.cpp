@@ -42,7 +42,7 @@ class processes : public conformance_case {
 INSTANTIATE_TEST_SUITE_P(, processes, testing::ValuesIn(subjects()), subject_name);
 
 TEST_P(processes, a_killed_server_fails_every_operation_within_a_second) {
-  const std::string url = start_server("?window=4k");
+  const std::string url = start_server("?receive_window=4k");
   client_ = run(connect(*loop_, url, {.greeting = "deaf"})).value();
 
   auto busy = run(connect(*loop_, url)).value();
@@ -61,7 +61,7 @@ TEST_P(processes, a_killed_client_fails_every_operation_and_the_server_serves_on
   serve({.greeting = "deaf"});
   auto bystander = dial_and_accept();
   peer_.emplace(
-      std::vector<std::string>{RDMIO_PEER, "connect", listener_.address() + "?window=4k"});
+      std::vector<std::string>{RDMIO_PEER, "connect", listener_.address() + "?receive_window=4k"});
   server_ = run(listener_.accept()).value();
   expect_prompt_failures(server_);
 
@@ -74,7 +74,7 @@ TEST_P(processes, a_peer_paused_for_longer_than_peer_timeout_loses_nothing) {
   const auto limit = scaled(400ms, 1000ms);
   // The window is no limit here, so that the transport itself fills up.
   const std::string query =
-      "?window=64M&queue_depth=8&peer_timeout=" + std::to_string(limit.count()) + "ms";
+      "?receive_window=64M&queue_depth=8&peer_timeout=" + std::to_string(limit.count()) + "ms";
   const std::string url = start_server(query);
   client_ = run(connect(*loop_, url + query)).value();
   auto silent = run(connect(*loop_, url + query)).value();

@@ -69,7 +69,7 @@ class qpid : public conformance_case {
   /// Connects to the peer or accepts it. The client has sent a first message, as iWARP needs.
   connection meet(role ours, const qpid_peer::terms& terms, std::size_t window = 4 * mib) {
     const connection_options options{.max_message_size = terms.size,
-                                     .window = window,
+                                     .receive_window = window,
                                      .queue_depth = std::max<unsigned>(terms.credit, 4),
                                      .qpid_version = terms.version};
     connection made;

@@ -99,7 +99,7 @@ TEST_P(streams, bytes_survive_any_cut_of_writes_and_reads) {
 }
 
 TEST_P(streams, writes_gather_and_may_pass_every_limit_of_a_message) {
-  open({.max_message_size = 100, .window = 16 * kib});
+  open({.max_message_size = 100, .receive_window = 16 * kib});
   const std::string body = pattern(100 * kib);
   const std::span<const std::byte> parts[] = {
       std::as_bytes(std::span(body).first(101)), {}, std::as_bytes(std::span(body).subspan(101))};
@@ -112,7 +112,7 @@ TEST_P(streams, writes_gather_and_may_pass_every_limit_of_a_message) {
 }
 
 TEST_P(streams, a_reader_that_stops_holds_the_writer_back) {
-  open({.window = 16 * kib});
+  open({.receive_window = 16 * kib});
   auto writing = start(writer_.write(pattern(mib)));
   std::string read = read_exactly(reader_, 1).value();
   idle();

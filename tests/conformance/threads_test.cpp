@@ -139,7 +139,7 @@ TEST_P(threads, sleeping_loops_miss_no_wake_up) {
 }
 
 TEST_P(threads, messages_may_be_read_and_destroyed_elsewhere_even_as_their_loop_ends) {
-  open({.window = 64 * kib});
+  open({.receive_window = 64 * kib});
   const series sizes = mixed_sizes(scaled(5000, 400), 100 * kib);
   start(send_series(client_, sizes));
   loop elsewhere;

@@ -65,7 +65,7 @@ TEST_P(zero_copy, a_send_completes_without_a_receive_and_then_its_buffer_is_free
 
 TEST_P(zero_copy, order_with_small_and_copied_messages_is_kept) {
   for (const std::size_t window : {4 * mib, 32 * kib}) {
-    open({.window = window, .zero_copy_threshold = 4 * kib});
+    open({.receive_window = window, .zero_copy_threshold = 4 * kib});
     const series sizes = mixed_sizes(scaled(2000, 160), 100 * kib);
     std::uint64_t lent = 0;
     for (std::size_t number = 0; number < sizes.size(); ++number) {
@@ -134,7 +134,7 @@ TEST_P(zero_copy, any_buffer_pin_or_message_can_be_sent_and_a_card_fetches_them_
 }
 
 TEST_P(zero_copy, a_cancelled_send_is_dropped_unless_it_has_been_offered) {
-  open({.window = 2 * large, .grace_period = 30s});
+  open({.receive_window = 2 * large, .grace_period = 30s});
   const buffer source = lendable(large);
   const buffer past_the_window = lendable(3 * large);
   auto announced = start(client_.send(past_the_window));

@@ -91,7 +91,7 @@ TEST_F(cut_link, fails_both_ends_within_peer_timeout) {
 TEST_F(cut_link, is_told_from_a_stopped_peer_whose_socket_is_full) {
   const fabric iwarp = fabric::iwarp();
   const std::string url =
-      "tcp://" + iwarp.peer_address + new_port() + "?peer_timeout=4s&window=64M";
+      "tcp://" + iwarp.peer_address + new_port() + "?peer_timeout=4s&receive_window=64M";
   const server far = serve(guest::peer, {url});
   connection peer = open(url);
   shell(guest::peer, "kill -STOP " + far.id);

@@ -10,7 +10,7 @@ namespace {
 RPC_SUITE(rpc_calls);
 
 TEST_P(rpc_calls, carry_any_size_in_any_number_of_parts) {
-  start_both({}, "?window=64k");
+  start_both({}, "?receive_window=64k");
   for (const std::size_t size : series{0, 1, 64, 4079, 4080, 4088, 5000, 200 * kib}) {
     const auto got = call("echo", pattern(size)).wait();
     ASSERT_OK(got);
@@ -133,7 +133,7 @@ TEST_P(rpc_calls, pass_on_cancellations_and_deadlines) {
 }
 
 TEST_P(rpc_calls, that_are_given_up_at_any_stage_leak_no_id_and_get_no_other_reply) {
-  start_both({.max_calls_per_client = 2}, "?window=4k");
+  start_both({.max_calls_per_client = 2}, "?receive_window=4k");
   ASSERT_OK(run(caller_->connect()));
   for (std::size_t round = 0; round < 48; ++round) {
     {

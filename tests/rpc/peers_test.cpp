@@ -92,7 +92,7 @@ TEST_P(rpc_peers, that_take_no_replies_hold_up_nobody_and_pile_up_little) {
 }
 
 TEST_P(rpc_peers, that_flood_without_reading_are_not_read) {
-  start_server({.max_calls_per_client = 4}, environment_->listen_url() + "?window=1k");
+  start_server({.max_calls_per_client = 4}, environment_->listen_url() + "?receive_window=1k");
   client_ = dial({.connection = narrow(kib)}).value();
   start(client_.send(rpc_hello));
   for (int count = 0; count < 200; ++count) start(client_.send(header(0, 3)));

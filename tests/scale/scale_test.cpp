@@ -170,13 +170,13 @@ TEST_F(scale, a_thousand_connections_are_small_and_independent_and_leave_nothing
   // More than the reader's window, so that it stays stuck while all others make progress.
   couple& stalled = couples_.front();
   const std::string block = pattern(64 * kib);
-  for (std::size_t sent = 0; sent < options.window; sent += block.size())
+  for (std::size_t sent = 0; sent < options.receive_window; sent += block.size())
     ASSERT_OK(run(stalled.client.send(block)));
   pending stuck(loop_, stalled.client.send(block));
   exchange(1);
   EXPECT_FALSE(stuck.done());
   EXPECT_EQ(loop_.stats().traffic.window_stalls, stalled.client.stats().window_stalls);
-  for (std::size_t got = 0; got <= options.window; got += block.size())
+  for (std::size_t got = 0; got <= options.receive_window; got += block.size())
     ASSERT_TRUE(run(stalled.server.receive()).value().text() == block);
   EXPECT_OK(stuck.wait());
 

@@ -104,7 +104,7 @@ void check_url(std::string_view input) {
     return require_safe_to_print(client.error());
   }
   const link_settings& link = client->link;
-  require(link.window >= smallest_window && link.window <= largest_window &&
+  require(link.receive_window >= smallest_window && link.receive_window <= largest_window &&
               link.queue_depth >= least_receives && link.queue_depth <= most_receives &&
               link.max_message_size <= largest_message_limit && link.retry_count < 7 &&
               client->timeout > duration::zero(),

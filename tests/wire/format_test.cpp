@@ -25,7 +25,7 @@ TEST(url, takes_every_usual_spelling) {
       {"  tcp://192.0.2.1:0\r\n", "tcp://192.0.2.1:0"},
       {"host:65535", "auto://host:65535"},
       {"[::1]:80", "auto://[::1]:80"},
-      {"Tcp://[fe80::1%eth0]:80?window=1M", "tcp://[fe80::1%eth0]:80"},
+      {"Tcp://[fe80::1%eth0]:80?receive_window=1M", "tcp://[fe80::1%eth0]:80"},
       {"tcp://*:80", "tcp://:80"},
       {":80", "auto://:80"},
       {"shm://Broker_1.a-b/?", "shm://Broker_1.a-b"}};
@@ -53,10 +53,10 @@ TEST(url, errors_name_the_cause) {
       {"shm://a/b", "letters, digits"},
       {"shm://" + std::string(101, 'a'), "up to 100"},
       {"host:80?window", "lacks a value"},
-      {"host:80?window=1M&WINDOW=2M", "given twice"},
+      {"host:80?receive_window=1M&RECEIVE_WINDOW=2M", "given twice"},
       {"host:80?windows=1M", "no such option"},
       {"host:80?backlog=1", "no such option"},
-      {"host:80?window=big", "not a size"},
+      {"host:80?receive_window=big", "not a size"},
       {"host:80?queue_depth=4294967300", "more than the most, 4096"},
       {"host:80?transports=udp", "not a transport"},
       {"host:80?transports=", "allows none"},
@@ -68,16 +68,18 @@ TEST(url, errors_name_the_cause) {
 }
 
 TEST(url, a_query_sets_every_option) {
-  const auto client = settle(
-                          "host:1?Max-Message-Size=1g&window=1.5MiB&peer_timeout=2&close_timeout="
-                          "250ms&packing=off&transports=RDMA, tcp&device=mlx5_0"
-                          "&queue_depth=8&buffer_size=4k&retry_count=3&read_depth=2&ring_size=1M&"
-                          "allow_other_users=yes&timeout=1min&retry=1",
-                          connect_options{})
-                          .value();
+  const auto client =
+      settle(
+          "host:1?Max-Message-Size=1g&receive_window=1.5MiB&peer_timeout=2&close_timeout="
+          "250ms&packing=off&transports=RDMA, tcp&device=mlx5_0"
+          "&queue_depth=8&packet_size=4k&retry_count=3&read_depth=2&ring_size=1M&"
+          "allow_other_users=yes&timeout=1min&retry=1",
+          connect_options{})
+          .value();
   const link_settings& link = client.link;
-  EXPECT_EQ(std::tuple(link.max_message_size, link.window, link.buffer_size, link.ring_size),
-            std::tuple(1U << 30, 3U << 19, 4096U, 1U << 20));
+  EXPECT_EQ(
+      std::tuple(link.max_message_size, link.receive_window, link.packet_size, link.ring_size),
+      std::tuple(1U << 30, 3U << 19, 4096U, 1U << 20));
   EXPECT_EQ(std::tuple(link.peer_timeout, link.close_timeout, client.timeout),
             std::tuple(2s, 250ms, 60s));
   EXPECT_EQ(std::tuple(link.queue_depth, link.retry_count, link.read_depth, link.device_name),

@@ -46,7 +46,7 @@ void for_damaged(const std::string& sample, void (*check)(std::string_view)) {
 }
 
 TEST(decoders, survive_any_url) {
-  for_damaged("rdma://[fe80::1%eth0]:7471?window=16M&peer_timeout=2s&transports=shm,tcp",
+  for_damaged("rdma://[fe80::1%eth0]:7471?receive_window=16M&peer_timeout=2s&transports=shm,tcp",
               check_url);
   for_damaged("shm://name?queue_depth=64&retry=on", check_url);
 }

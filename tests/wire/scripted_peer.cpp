@@ -124,7 +124,7 @@ scripted_peer::scripted_peer(loop& owner, bool direct) {
   auto made = std::make_unique<script>(core_of(owner), direct);
   link_ = made.get();
   link_settings settings;
-  settings.window = window;
+  settings.receive_window = window;
   settings.zero_copy_threshold = zero_copy_threshold;
   subject_ =
       connection_core::open(link_ptr(made.release()), settings, {max_message_size, window, {}});

@@ -11,7 +11,7 @@
 namespace rdmio::detail {
 
 /// An id with a route to the server: `path` if there is one, else the one that the kernel finds.
-task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const std::string& device_name,
+task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_settings& settings,
                                      const ibv_sa_path_rec* path);
 
 /// Connects a link that has its queue pair. `answer` gets the event that ends the attempt, if one
@@ -24,12 +24,18 @@ using request_reader = std::function<result<std::unique_ptr<arrival>>(verbs::cm_
 
 /// Sets the port of `address` to the one that it got.
 result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
-                                                      const std::string& device_name,
+                                                      const link_settings& settings,
                                                       acceptor_events& events, request_reader read);
 
 /// Moves the request's id to a channel of its own.
 result<cm_endpoint> take_endpoint(verbs::cm_event& request);
 /// See `encode_rdma_refusal`.
 void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0);
+
+/// Before the route is resolved, or the id listens. 0 leaves the host's default.
+inline result<void> set_traffic_class(const verbs::cm_id& id, const link_settings& settings) {
+  if (settings.traffic_class == 0) return {};
+  return id.set_type_of_service(static_cast<std::uint8_t>(settings.traffic_class));
+}
 
 }  // namespace rdmio::detail

@@ -18,7 +18,7 @@ constexpr duration iwarp_linger = std::chrono::milliseconds(100);
 // Set-up
 
 qpid_link::qpid_link(domain& home, const link_settings& settings, link_events& events)
-    : pair_link(home, settings, events), owners_window_(settings.window) {
+    : pair_link(home, settings, events), owners_window_(settings.receive_window) {
   parameters_.rnr_retry_count = endless_rnr_retries;
   advance_.next = continuation::to<&qpid_link::advance>(this);
 }

@@ -75,13 +75,14 @@ result<void> fit_to_qpid(link_settings& settings) {
                    "bad option max_message_size: " + format_size(settings.max_message_size) +
                        " is more than the most for qpid://, " + format_size(largest_qpid_message));
   }
-  settings.window = std::max(settings.window, qpid_link::least_window(settings.max_message_size));
+  settings.receive_window =
+      std::max(settings.receive_window, qpid_link::least_window(settings.max_message_size));
   return {};
 }
 
 task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
-  auto cm = co_await find_route(owner, server, settings.device_name, nullptr);
+  auto cm = co_await find_route(owner, server, settings, nullptr);
   const auto home = cm ? domain::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
   lifeline line(std::move(*cm));
@@ -114,7 +115,7 @@ task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_sett
 result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address,
                                               const link_settings& settings,
                                               acceptor_events& events) {
-  return listen_for_requests(loop, address, settings.device_name, events,
+  return listen_for_requests(loop, address, settings, events,
                              [limits = limits_of(settings)](verbs::cm_event& request) {
                                return read_qpid_request(request, limits);
                              });

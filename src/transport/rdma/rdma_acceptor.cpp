@@ -139,13 +139,14 @@ result<cm_endpoint> take_endpoint(verbs::cm_event& request) {
 result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
                                               const link_settings& settings,
                                               acceptor_events& events) {
-  return listen_for_requests(loop, address, settings.device_name, events, read_rdma_request);
+  return listen_for_requests(loop, address, settings, events, read_rdma_request);
 }
 
 result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
-                                                      const std::string& device_name,
+                                                      const link_settings& settings,
                                                       acceptor_events& events,
                                                       request_reader read) {
+  const std::string& device_name = settings.device_name;
   auto channel = verbs::cm_channel::create();
   auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
   if (!id) return failure(id.error());
@@ -160,6 +161,7 @@ result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_addres
   if (unserved)
     return failure(errc::no_device, "no RDMA device has that address (see `rdmio devices`)");
   if (step) step = check_device(*id, device_name);
+  if (step) step = set_traffic_class(*id, settings);
   if (step) step = id->listen(kernel_backlog);
   if (!step) return failure(step.error());
 

@@ -93,7 +93,7 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
                                  const link_settings& settings, link_events& events,
                                  std::optional<ibv_sa_path_rec>& narrow_path) {
   const ibv_sa_path_rec* const path = narrow_path ? &*narrow_path : nullptr;
-  auto cm = co_await find_route(owner, server, settings.device_name, path);
+  auto cm = co_await find_route(owner, server, settings, path);
   const auto home = cm ? domain::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
   link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
@@ -121,11 +121,12 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
 
 }  // namespace
 
-task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const std::string& device_name,
+task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_settings& settings,
                                      const ibv_sa_path_rec* path) {
-  server = as_rdma_target(server, device_name);
-  auto cm = co_await resolve_through(owner, server, device_name);
+  server = as_rdma_target(server, settings.device_name);
+  auto cm = co_await resolve_through(owner, server, settings.device_name);
   if (!cm) co_return cm;
+  if (const auto set = set_traffic_class(cm->id, settings); !set) co_return failure(set.error());
   auto routing = await_step(
       owner, *cm, path != nullptr ? cm->id.set_path(*path) : cm->id.resolve_route(resolve_timeout),
       RDMA_CM_EVENT_ROUTE_RESOLVED);

@@ -52,7 +52,7 @@ result<void> rdma_link::prepare(lifeline& line, const link_settings& settings) {
   const std::uint32_t receive_depth = std::min(settings.queue_depth, most_requests);
   offer_ = {.mtu = device.device().is_iwarp() ? std::uint8_t{0} : roce_mtu(line.cm.id, *port),
             .large_class = size_class_for(
-                std::bit_ceil(std::min<std::size_t>(settings.buffer_size, port->max_msg_sz))),
+                std::bit_ceil(std::min<std::size_t>(settings.packet_size, port->max_msg_sz))),
             .receive_depth = static_cast<std::uint16_t>(receive_depth),
             .max_packet = port->max_msg_sz,
             .probe_address = device.probe_target().address,
@@ -203,7 +203,7 @@ void rdma_link::retire_receives() noexcept {
 
 void rdma_link::forget_hardware() noexcept {
   stats_ = stats();
-hardware_->sends.unlink();
+  hardware_->sends.unlink();
   packet_.reset();
   retire_receives();
   hardware_ = nullptr;
