@@ -108,8 +108,8 @@ result<remote_window> remote_window::decode(std::span<const std::byte> bytes) {
   if (bytes.size() < encoded_size)
     return refuse("it takes " + format_size(encoded_size) + ", not " + format_size(bytes.size()));
   if (as_text(bytes.first(2)) != window_magic) return refuse("these bytes are something else");
-  if (const auto version = load<std::uint8_t>(&bytes[2]); version != window_version)
-    return refuse("its format is version " + std::to_string(version) + " (update rdmio)");
+  if (const auto format = load<std::uint8_t>(&bytes[2]); format != window_version)
+    return refuse("its format is version " + std::to_string(format) + " (update rdmio)");
   const remote_window named =
       window_access::name(load<std::uint64_t>(&bytes[8]), load<std::uint64_t>(&bytes[16]),
                           load<std::uint64_t>(&bytes[24]), static_cast<rdmio::rights>(bytes[3]));

@@ -5,7 +5,9 @@
 #include <rdmio/rdmio.hpp>
 
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
+#include <map>
 
 #include "support/checks.hpp"
 #include "support/devices.hpp"
@@ -18,8 +20,12 @@ namespace {
 
 using namespace std::literals;
 
-constexpr std::size_t connection_count = 1000;
 constexpr std::size_t kib = 1024;
+
+std::size_t wanted_connections() {
+  const char* const asked = std::getenv("RDMIO_TEST_CONNECTIONS");
+  return asked != nullptr ? std::stoul(asked) : 1000;
+}
 
 struct couple {
   connection client;
@@ -63,7 +69,7 @@ class scale : public testing::Test {
     door_ = listen(loop_, "rdma://" + (host.contains(':') ? '[' + host + ']' : host) + ":0",
                    {.connection = options})
                 .value();
-    couples_.reserve(connection_count);
+    couples_.reserve(connection_count_);
   }
 
   template <class Operation>
@@ -141,27 +147,28 @@ class scale : public testing::Test {
             {"the kernel's queue pairs", kernel_objects("qp")}};
   }
 
+  const std::size_t connection_count_ = wanted_connections();
   loop loop_;
   listener door_;
   std::vector<couple> couples_;
 };
 
 // One case, since connecting takes most of the time.
-TEST_F(scale, a_thousand_connections_are_small_and_independent_and_leave_nothing_behind) {
+TEST_F(scale, many_connections_are_small_and_independent_and_leave_nothing_behind) {
   // The first use of a device opens descriptors that stay.
   grow_to(1);
   couples_.clear();
   loop_.run(loop_.sleep(3s)).value();
   const auto at_first = counts();
 
-  constexpr std::size_t few = 100;
+  const std::size_t few = connection_count_ / 10;
   grow_to(few);
   exchange();
   const usage before = measure();
-  grow_to(connection_count);
+  grow_to(connection_count_);
   exchange();
   const usage after = measure();
-  constexpr std::size_t further_ends = 2 * (connection_count - few);
+  const std::size_t further_ends = 2 * (connection_count_ - few);
   const std::size_t own = (after.own - before.own) / further_ends;
   std::cout << "each further idle connection, at one end: " << own << " bytes of heap and pools, "
             << (after.resident - before.resident) / further_ends << " bytes resident\n";
@@ -180,7 +187,7 @@ TEST_F(scale, a_thousand_connections_are_small_and_independent_and_leave_nothing
     ASSERT_TRUE(run(stalled.server.receive()).value().text() == block);
   EXPECT_OK(stuck.wait());
 
-  EXPECT_GE(counts()["the kernel's queue pairs"], 2 * connection_count);
+  EXPECT_GE(counts()["the kernel's queue pairs"], 2 * connection_count_);
   load_and_kill();
   const time_point limit = loop_.now() + 1min;
   while (counts() != at_first && loop_.now() < limit) loop_.run(loop_.sleep(1s)).value();

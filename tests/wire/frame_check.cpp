@@ -224,7 +224,7 @@ class frame_script {
 
   template <class Operation>
   void start(Operation work) {
-    start(std::move(work), [this](const auto& outcome) { inspect(outcome); });
+    start(std::move(work), [this](const auto& outcome) { this->inspect(outcome); });
   }
 
   template <class Operation, class Callback>
