@@ -108,6 +108,7 @@ class scale : public testing::Test {
     std::vector<buffer> buffers;
     std::vector<window> windows;
     std::vector<message> kept;
+    kept.reserve(couples_.size());
     for (couple& each : couples_) {
       windows.push_back(
           run(each.server.expose(buffers.emplace_back(loop_.allocate(4 * kib).value()),
