@@ -43,7 +43,7 @@ error unreadable_payload() {
   return {errc::unsupported, "a dma-buf cannot be a payload (expose it, and send its window)"};
 }
 
-scheduler* rpc_call::home() const noexcept { return client != nullptr ? &client->home() : nullptr; }
+scheduler* rpc_call::home() const noexcept { return client != nullptr ? client->home() : nullptr; }
 
 bool rpc_call::submit(const start_context& context) {
   if (context.stopped()) return refuse(context.stop);
@@ -68,7 +68,8 @@ rpc_client::rpc_client(loop& owner, std::string_view url, const rpc::client_opti
       options_(options),
       pauses_(options.first_pause, options.longest_pause,
               options.seed != 0 ? options.seed : std::random_device()()),
-      connector_(owner) {
+      connector_(std::in_place, owner) {
+  core_of(owner).attach(*this);
   transmit_later_.next = continuation::to<&rpc_client::transmit_waiting>(this);
   options_.connect.greeting = greeting_;
   options_.connect.connection.device = device_;
@@ -83,10 +84,16 @@ rpc_client::~rpc_client() { end(); }
 
 connection rpc_client::end() noexcept {
   ended_ = errc::closed;
-  connector_.request_stop();
+  if (connector_) connector_->request_stop();
   fail_sent(*ended_);
   fail_waiting(*ended_);
   return std::move(peer_);
+}
+
+void rpc_client::loop_ending() noexcept {
+  end();
+  transmit_later_.unlink();
+  connector_.reset();
 }
 
 // Sending
@@ -289,7 +296,7 @@ void rpc_client::lose(const error& cause) {
 // Connecting
 
 void rpc_client::start_connecting() {
-  if (!open_ && connector_.size() == 0) connector_.spawn(keep_connecting());
+  if (!open_ && connector_->size() == 0) connector_->spawn(keep_connecting());
 }
 
 task<> rpc_client::keep_connecting() {
@@ -309,7 +316,8 @@ task<> rpc_client::keep_connecting() {
     const error& cause = connected.error();
     next_attempt_ = later(loop_.now(), pauses_.next());
     if (!url_) ended_ = cause;
-    if (ended_ || !options_.wait_for_server || !means_server_is_down(cause)) fail_waiting(cause);
+    if (ended_ || !options_.wait_for_server || !means_server_is_down(cause))
+      fail_waiting(in_context(never_sent_prefix, cause));
   }
 }
 

@@ -8,14 +8,18 @@
 #include <string>
 #include <vector>
 
+#include "loop/sources.hpp"
 #include "rpc/back_off.hpp"
 #include "rpc/rpc_wire.hpp"
 
 namespace rdmio::detail {
 
+/// Begins the message of calls that got no connection. A server's text never comes first in one.
+inline constexpr const char* never_sent_prefix = "no call was sent";
+
 /// Queues calls, sends them as the server's limits allow, matches answers to them, and connects
 /// whenever calls wait.
-class rpc_client {
+class rpc_client final : public dependent {
  public:
   rpc_client(loop& owner, std::string_view url, const rpc::client_options& options);
   rpc_client(loop& owner, connection peer);
@@ -28,7 +32,8 @@ class rpc_client {
   /// Fails all calls for good, and gives up the connection.
   connection end() noexcept;
 
-  scheduler& home() const noexcept { return scheduler_; }
+  /// Null once the loop has ended.
+  scheduler* home() const noexcept { return connector_ ? &scheduler_ : nullptr; }
   connection& peer() noexcept { return peer_; }
 
  private:
@@ -40,6 +45,8 @@ class rpc_client {
     std::size_t size = 0;
     slot_state state = slot_state::free;
   };
+
+  void loop_ending() noexcept override;
 
   /// False if the server's limits hold the call back.
   bool transmit(rpc_call& call, duration time_left);
@@ -86,8 +93,8 @@ class rpc_client {
   rpc::client_options options_;
   back_off pauses_;
   time_point next_attempt_ = time_point::min();
-  /// Last, so that its task goes first.
-  task_group connector_;
+  /// Last, so that its task goes first. Nothing once the loop has ended.
+  std::optional<task_group> connector_;
 };
 
 }  // namespace rdmio::detail

@@ -132,8 +132,10 @@ void served_call::answer(result<rpc::reply>&& outcome) {
   session_.free_id(id_, size_);
   if (session_.ending()) [[unlikely]]
     return destroy();
-  if (released_) [[unlikely]]
+  if (released_) [[unlikely]] {
+    drop_body();
     return send({id_, rpc_type::released}, {});
+  }
   if (!outcome) [[unlikely]]
     return answer_failure(outcome.error());
   if (const auto* const view = std::get_if<memory_view>(&outcome->body_); view && on_device(*view))
@@ -141,7 +143,13 @@ void served_call::answer(result<rpc::reply>&& outcome) {
   send({id_, rpc_type::reply}, std::move(*outcome));
 }
 
+void served_call::drop_body() noexcept {
+  const rpc::payload dropped(std::move(request_.body));
+  size_ = 0;
+}
+
 void served_call::answer_failure(const error& cause) {
+  drop_body();
   // The handshake has shown that a message can be longer than a header.
   const std::size_t room = request_.peer.max_message_size() - rpc_header_size;
   send({id_, rpc_type::failure, static_cast<std::uint8_t>(cause.kind())},

@@ -33,6 +33,8 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   result<rpc::reply> take_outcome() noexcept;
   void handler_finished();
   void answer(result<rpc::reply>&& outcome);
+  /// For an answer that cannot refer to the request. It may wait long, and the id is free already.
+  void drop_body() noexcept;
   void answer_failure(const error& cause);
   void send(rpc_header header, rpc::reply&& content);
   void sent();

@@ -213,5 +213,46 @@ TEST_P(rpc_calls, allocate_nothing) {
   EXPECT_TRUE(simulated || allocations < 10) << allocations;
 }
 
+TEST_P(rpc_calls, leave_a_payload_that_was_moved_from_empty) {
+  start_both();
+  auto first = call("echo", "first").wait().value();
+  auto second = call("echo", "second").wait().value();
+  first = std::move(second);
+  EXPECT_EQ(first.text(), "second");
+  EXPECT_EQ(second.size(), 0);  // NOLINT(bugprone-use-after-move)
+}
+
+TEST_P(rpc_calls, fail_once_the_loop_of_their_client_is_gone) {
+  auto brief = std::make_unique<loop>();
+  rpc::client survivor(*brief, "shm://rdmio-rpc-absent", {.wait_for_server = true});
+  EXPECT_FAILS(brief->run(survivor.call("echo").timeout(1ms)), errc::timed_out);
+  brief.reset();
+  EXPECT_FAILS(run(survivor.call("echo")), errc::closed);
+  EXPECT_FAILS(run(survivor.connect()), errc::closed);
+  EXPECT_OK(run(survivor.close()));
+}
+
+TEST_P(rpc_calls, connect_and_close_may_start_after_their_client_is_gone) {
+  start_both();
+  auto connecting = caller_->connect();
+  auto closing = caller_->close();
+  caller_.reset();
+  EXPECT_FAILS(run(std::move(connecting)), errc::closed);
+  EXPECT_FAILS(run(std::move(closing)), errc::closed);
+}
+
+TEST_P(rpc_calls, tell_a_handlers_refusal_from_one_of_the_connection) {
+  rpc::client lonely(*loop_, vacant_address());
+  const error unsent = call(lonely, "echo", {}).wait().error();
+  EXPECT_FALSE(rpc::may_have_run(unsent));
+
+  start_both();
+  service_->add("relay",
+                [&](rpc::request& /*asked*/) -> answer { co_return std::unexpected(unsent); });
+  const error relayed = call("relay").wait().error();
+  EXPECT_EQ(relayed.kind(), unsent.kind());
+  EXPECT_TRUE(rpc::may_have_run(relayed));
+}
+
 }  // namespace
 }  // namespace rdmio::test

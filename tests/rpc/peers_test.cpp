@@ -103,5 +103,22 @@ TEST_P(rpc_peers, that_flood_without_reading_are_not_read) {
   EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
 }
 
+TEST_P(rpc_peers, that_take_no_failures_pin_none_of_their_calls) {
+  start_server();
+  client_ = dial({.connection = narrow(kib)}).value();
+  run(client_.send(rpc_hello)).value();
+  idle();
+  const std::uint64_t before = loop_->stats().pool_blocks_in_use;
+  for (char id = 0; id < 100; ++id) {
+    const bool cancelled = id % 2 == 0;
+    const std::string call = cancelled ? hold_call(id) : header(id, 1, 4) + "none\0\0\0\0"s;
+    run(client_.send(call + pattern(20 * kib))).value();
+    if (cancelled) run(client_.send(header(id, 3, 3))).value();
+  }
+  run(client_.flush()).value();
+  idle();
+  EXPECT_LT(loop_->stats().pool_blocks_in_use, before + 30);
+}
+
 }  // namespace
 }  // namespace rdmio::test

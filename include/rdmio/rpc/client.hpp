@@ -21,7 +21,8 @@ struct client_options {
   std::uint32_t seed = 0;
 };
 
-/// Calls the methods of one server. It belongs to its loop's thread, and must not outlive the loop.
+/// Calls the methods of one server. It belongs to its loop's thread. It may outlive the loop, which
+/// ends it as destroying it would.
 ///
 /// It connects whenever a call needs it to. A call is sent once at most: if its connection is lost,
 /// it fails, and may or may not have run.
@@ -33,7 +34,8 @@ class client {
   client(loop& owner, connection peer);
   client(client&& other) noexcept;
   client& operator=(client&& other) noexcept;
-  /// Aborts the connection. Pending calls fail with `errc::closed`.
+  /// Aborts the connection. Pending calls fail with `errc::closed`, and so does a `connect` or a
+  /// `close` that starts later. A `close` that has started goes on.
   ~client();
 
   /// Sends the parts, which are as for `connection::send`, to `method`. Yields `result<payload>`.
@@ -58,7 +60,12 @@ class client {
   connection& underlying() noexcept;
 
  private:
-  std::unique_ptr<detail::rpc_client> core_;
+  // The only owner. Tasks that have not started yet watch it.
+  std::shared_ptr<detail::rpc_client> core_;
 };
+
+/// False if a call failed with this because no connection could be made for it, so that trying
+/// again is safe. The kind cannot tell you that, since a handler may return any.
+bool may_have_run(const error& failure);
 
 }  // namespace rdmio::rpc

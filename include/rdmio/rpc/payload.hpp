@@ -24,7 +24,7 @@ class payload {
       : frame_(std::move(other.frame_)), offset_(std::exchange(other.offset_, 0)) {}
   payload& operator=(payload&& other) noexcept {
     frame_ = std::move(other.frame_);
-    std::swap(offset_, other.offset_);
+    offset_ = std::exchange(other.offset_, 0);
     return *this;
   }
   ~payload() = default;

@@ -99,6 +99,7 @@ class server {
 
   /// Serves the listener's clients. Once the listener is closed, it succeeds when the last of them
   /// has left. Cancelling it drops the clients, cancels their handlers and waits for those.
+  /// The listener must outlive the task, and must not be moved meanwhile.
   task<result<>> serve(listener& source);
 
   /// The same for one client. Succeeds if that leaves in good order.
