@@ -115,27 +115,29 @@ class asio_stream {
   /// Half-close, as `stream::shutdown`. `void(error_code)`.
   template <class Token>
   auto async_shutdown(Token&& token) {
-    return detail::initiate<Token>(state_, detail::ending_job{state_.get(), &stream::shutdown},
-                                   token);
+    return detail::initiate<Token>(state_, detail::shutdown_job{state_.get()}, token);
   }
 
   /// As `stream::close`: succeeds only if the peer holds everything written, and aborts the
   /// connection if it is cancelled. `void(error_code)`.
   template <class Token>
   auto async_close(Token&& token) {
-    return detail::initiate<Token>(state_, detail::ending_job{state_.get(), &stream::close}, token);
+    return detail::initiate<Token>(state_, detail::close_job{state_.get()}, token);
   }
 
   /// Has pending operations complete with `operation_aborted`.
   void cancel() noexcept { state_->cancel(); }
 
-  /// Cancels, and like a socket goes on delivering what was written. That counts as the context's
-  /// work, for `close_timeout` at most.
+  /// Cancels all but an `async_close`, and like a socket goes on delivering what was written. That
+  /// counts as the context's work, for `close_timeout` at most.
   void close() noexcept {
     if (state_) state_->close();
   }
 
-  bool is_open() const noexcept { return state_ && underlying().is_open(); }
+  /// True from connecting until this end closes or the loop ends, whatever the peer does.
+  bool is_open() const noexcept {
+    return state_ && state_->open && state_->driver->driven() != nullptr;
+  }
 
   /// For addresses, the greeting, the transport and counters.
   const connection& underlying() const noexcept { return state_->carrier.underlying(); }
@@ -148,7 +150,7 @@ class asio_stream {
 
   asio_stream(std::shared_ptr<detail::asio_driver> driver, connection carrier)
       : state_(std::make_shared<detail::asio_stream_state>(std::move(driver))) {
-    state_->carrier = stream(std::move(carrier));
+    state_->take(std::move(carrier));
   }
 
   std::shared_ptr<detail::asio_stream_state> state_;
@@ -208,3 +210,5 @@ inline result<asio_listener> listen(asio_loop& owner, std::string_view url,
 
 }  // namespace rdmio::inline RDMIO_ASIO_NAMESPACE
 // NOLINTEND(bugprone-exception-escape)
+
+#undef RDMIO_ASIO_NAMESPACE

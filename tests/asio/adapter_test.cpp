@@ -224,5 +224,56 @@ TEST_P(adapter, runs_on_a_strand_of_several_threads) {
   EXPECT_EQ(byte, 'x');
 }
 
+TEST_P(adapter, is_open_until_this_end_closes) {
+  EXPECT_FALSE(client_.is_open());
+  open();
+  char byte = 0;
+  completion written, closed, read;
+  client_.async_write_some(net::buffer("x", 1), written.take());
+  client_.async_close(closed.take());
+  run();
+  while (server_.underlying().is_open()) {
+    loop_->async_run(loop_->underlying().sleep(1ms), [](const result<>& /*slept*/) {});
+    run();
+  }
+  EXPECT_FALSE(client_.is_open());
+  EXPECT_TRUE(server_.is_open());
+  server_.async_read_some(net::buffer(&byte, 1), read.take());
+  run();
+  EXPECT_EQ(byte, 'x');
+  server_.close();
+  EXPECT_FALSE(server_.is_open());
+}
+
+TEST_P(adapter, a_close_outlasts_its_stream_and_all_but_terminal_cancellation) {
+  open();
+  net::cancellation_signal stop;
+  completion closed, read;
+  client_.async_close(bind_cancellation_slot(stop.slot(), closed.take()));
+  stop.emit(net::cancellation_type::total | net::cancellation_type::partial);
+  client_ = asio_stream(*loop_);
+  char byte = 0;
+  server_.async_read_some(net::buffer(&byte, 1), read.take());
+  run();
+  EXPECT_TRUE(closed.succeeded());
+  EXPECT_EQ(read.code, error_code(net::error::eof));
+}
+
+TEST_P(adapter, what_starts_on_a_closed_stream_fails_as_on_a_socket) {
+  char byte = 0;
+  completion shut, written, read;
+  client_.async_read_some(net::buffer(&byte, 1), read.take());
+  client_.async_write_some(net::buffer("x", 1), written.take());
+  run();
+  EXPECT_EQ(read.code, error_code(net::error::bad_descriptor));
+  EXPECT_EQ(written.code, error_code(net::error::bad_descriptor));
+
+  open();
+  client_.async_shutdown(shut.take());
+  client_.async_write_some(net::buffer("x", 1), written.take());
+  run();
+  EXPECT_EQ(written.code, error_code(net::error::broken_pipe));
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -17,6 +17,7 @@ namespace rdmio::detail::inline RDMIO_ASIO_NAMESPACE {
 template <class Operation>
 struct run_job {
   using signature = void(typename Operation::result_type);
+  static constexpr auto cancellations = net::cancellation_type::terminal;
 
   Operation begin(loop& /*driven*/) { return std::move(work); }
   static auto end(typename Operation::result_type outcome) {
@@ -28,6 +29,8 @@ struct run_job {
 
 /// Closes a connection that its stream has let go.
 struct linger_job {
+  static constexpr auto cancellations = net::cancellation_type::terminal;
+
   auto begin(loop& /*driven*/) noexcept { return abandoned.close(); }
   static std::tuple<> end(const result<>& /*outcome*/) noexcept { return {}; }
 
@@ -39,13 +42,24 @@ struct asio_stream_state : asio_object {
 
   void close() noexcept {
     ++generation;
-    cancel();
+    open = false;
+    for (auto* next = pending.first(); next != nullptr; next = pending.after(*next)) {
+      if (!next->outlasts_close()) next->cancel();
+    }
     linger_job rest{std::move(carrier)};
     if (!rest.abandoned.underlying().is_open()) return;
     asio_initiation{std::make_shared<asio_object>(driver)}([] {}, std::move(rest));
   }
 
+  void take(connection given) {
+    // It may have ended already, with bytes still to read.
+    open = !given.peer_address().empty();
+    carrier = stream(std::move(given));
+  }
+
   stream carrier;
+  /// Until this end closes, whatever the peer does.
+  bool open = false;
   /// Counts the closes, so that a connect can tell that it has been overtaken by one.
   unsigned generation = 0;
 };
@@ -53,6 +67,7 @@ struct asio_stream_state : asio_object {
 class connect_job {
  public:
   using signature = void(asio_error);
+  static constexpr auto cancellations = net::cancellation_type::terminal;
 
   connect_job(asio_stream_state& state, std::string_view url, const connect_options& options)
       : state_(&state),
@@ -71,7 +86,7 @@ class connect_job {
 
   std::tuple<asio_error> end(result<connection> outcome) {
     if (outcome && generation_ != state_->generation) outcome = std::unexpected(errc::cancelled);
-    if (outcome) state_->carrier = stream(std::move(*outcome));
+    if (outcome) state_->take(std::move(*outcome));
     return state_->note(outcome);
   }
 
@@ -87,6 +102,7 @@ class connect_job {
 class read_job {
  public:
   using signature = void(asio_error, std::size_t);
+  static constexpr auto cancellations = net::cancellation_type::all;
 
   template <class Buffers>
   read_job(asio_stream_state& state, const Buffers& buffers) : state_(&state) {
@@ -98,6 +114,7 @@ class read_job {
   }
 
   bool empty() const noexcept { return into_.empty(); }
+  static asio_error when_closed() noexcept { return net::error::bad_descriptor; }
   auto begin(loop& /*driven*/) noexcept { return state_->carrier.read_some(into_); }
   std::tuple<asio_error, std::size_t> end(const result<std::size_t>& outcome) {
     return {state_->note(outcome), outcome.value_or(0)};
@@ -112,6 +129,7 @@ class read_job {
 class write_job {
  public:
   using signature = void(asio_error, std::size_t);
+  static constexpr auto cancellations = net::cancellation_type::all;
 
   template <class Buffers>
   write_job(asio_stream_state& state, const Buffers& buffers) : state_(&state) {
@@ -125,6 +143,9 @@ class write_job {
   }
 
   bool empty() const noexcept { return count_ == 0; }
+  asio_error when_closed() const noexcept {
+    return state_->open ? net::error::broken_pipe : net::error::bad_descriptor;
+  }
 
   auto begin(loop& /*driven*/) noexcept {
     connection& carrier = state_->carrier.underlying();
@@ -150,14 +171,32 @@ class write_job {
   std::size_t size_ = 0;
 };
 
-struct ending_job {
+struct shutdown_job {
   using signature = void(asio_error);
+  static constexpr auto cancellations =
+      net::cancellation_type::terminal | net::cancellation_type::partial;
 
-  auto begin(loop& /*driven*/) const noexcept { return (state->carrier.*ending)(); }
+  static asio_error when_closed() noexcept { return net::error::bad_descriptor; }
+  auto begin(loop& /*driven*/) const noexcept { return state->carrier.shutdown(); }
   std::tuple<asio_error> end(const result<>& outcome) const { return state->note(outcome); }
 
   asio_stream_state* state;
-  control_operation (stream::*ending)() noexcept;
+};
+
+struct close_job {
+  using signature = void(asio_error);
+  static constexpr auto cancellations = net::cancellation_type::terminal;
+  /// Cancelling it would abort the connection.
+  static constexpr bool outlasts_close = true;
+
+  static asio_error when_closed() noexcept { return net::error::bad_descriptor; }
+  auto begin(loop& /*driven*/) const noexcept {
+    state->open = false;
+    return state->carrier.close();
+  }
+  std::tuple<asio_error> end(const result<>& outcome) const { return state->note(outcome); }
+
+  asio_stream_state* state;
 };
 
 struct asio_listener_state : asio_object {
@@ -169,7 +208,9 @@ struct asio_listener_state : asio_object {
 template <class Stream>
 struct accept_job {
   using signature = void(asio_error, Stream);
+  static constexpr auto cancellations = net::cancellation_type::all;
 
+  static asio_error when_closed() noexcept { return net::error::bad_descriptor; }
   auto begin(loop& /*driven*/) const noexcept { return state->source.accept(); }
   std::tuple<asio_error, Stream> end(result<connection> outcome) const {
     const asio_error failure = state->note(outcome);

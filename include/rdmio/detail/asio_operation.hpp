@@ -9,8 +9,12 @@
 
 // A job says what one asynchronous operation of Asio's does:
 //   signature       its completion signature
+//   cancellations   the types of cancellation whose guarantees it keeps
 //   begin(loop&)    makes rdmio's operation; the job does not move after this
 //   end(result)     turns that operation's result into a tuple of the handler's arguments
+// and, if it needs them:
+//   when_closed()   its code if it is refused at once with `errc::closed`
+//   outlasts_close  that closing its stream does not cancel it
 
 // NOLINTBEGIN(bugprone-exception-escape): posting a handler throws only for lack of memory
 namespace rdmio::detail::inline RDMIO_ASIO_NAMESPACE {
@@ -50,6 +54,8 @@ class asio_pending : public detached, public list_hook<asio_pending> {
  public:
   ~asio_pending() override { leave_slot(); }
   virtual void cancel() noexcept = 0;
+  virtual bool takes(net::cancellation_type type) const noexcept = 0;
+  virtual bool outlasts_close() const noexcept = 0;
 
  protected:
   template <class Slot>
@@ -71,7 +77,7 @@ class asio_pending : public detached, public list_hook<asio_pending> {
     }
 
     void operator()(net::cancellation_type type) const noexcept {
-      if (target != nullptr && type != net::cancellation_type::none) target->cancel();
+      if (target != nullptr && target->takes(type)) target->cancel();
     }
 
     asio_pending* target;
@@ -124,6 +130,7 @@ class asio_operation final : public asio_pending {
     if (work.start({.loop = &home, .root = self.get()})) {
       self->finish();
     } else {
+      self->waited_ = true;
       work.next = continuation::to<&asio_operation::finished>(self.get());
       self->enter_slot(net::get_associated_cancellation_slot(*self->handler_));
       self->object_->pending.push_back(*self);
@@ -135,6 +142,14 @@ class asio_operation final : public asio_pending {
   void cancel() noexcept override {
     work_->cancel(errc::cancelled);
     object_->driver->wake();
+  }
+
+  bool takes(net::cancellation_type type) const noexcept override {
+    return (type & Job::cancellations) != net::cancellation_type::none;
+  }
+
+  bool outlasts_close() const noexcept override {
+    return requires { Job::outlasts_close; };
   }
 
  private:
@@ -160,7 +175,13 @@ class asio_operation final : public asio_pending {
     work_.reset();
     Handler handler = std::move(*handler_);
     handler_.reset();
-    post_completion(object_->driver->executor(), std::move(handler), job_.end(std::move(outcome)));
+    [[maybe_unused]] const bool was_closed =
+        !waited_ && !outcome && outcome.error() == errc::closed;
+    auto arguments = job_.end(std::move(outcome));
+    if constexpr (requires { job_.when_closed(); }) {
+      if (was_closed) std::get<0>(arguments) = job_.when_closed();
+    }
+    post_completion(object_->driver->executor(), std::move(handler), std::move(arguments));
   }
 
   std::shared_ptr<asio_object> object_;
@@ -170,6 +191,7 @@ class asio_operation final : public asio_pending {
   std::optional<Handler> handler_;
   std::optional<work_type> work_;
   scheduler* home_ = nullptr;
+  bool waited_ = false;
 };
 
 /// The initiation of every job.
