@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "cli/doctor/diagnosis.hpp"
+#include "cli/doctor/remedies.hpp"
 #include "cli/fixture.hpp"
 
 namespace rdmio::test {
@@ -204,6 +205,34 @@ TEST(doctor, refuses_a_wrong_url_before_any_check) {
   EXPECT_TRUE(bad_usage(run(rdmio({"doctor", "tcp://127.0.0.1"})), "port"));
   EXPECT_TRUE(bad_usage(run(rdmio({"doctor", "tcp://127.0.0.1:1?colour=red"})), "colour"));
   EXPECT_TRUE(bad_usage(run(rdmio({"doctor", ""})), "URL"));
+}
+
+TEST(doctor, calls_rdma_that_both_ends_have_and_that_fails_a_problem) {
+  const auto judge = [](const std::string& why, bool has_device) {
+    return cli::judge_passed_over(transport_kind::rdma, "(shm: no; rdma: " + why + "; tcp: no)",
+                                  detail::parse_url("storage-7:7471").value(), has_device);
+  };
+  EXPECT_EQ(judge("the server does not offer it", true).level, severity::warning);
+  EXPECT_EQ(judge("it did not answer", false).level, severity::warning);
+  EXPECT_EQ(judge("it did not answer", true).level, severity::problem);
+  EXPECT_TRUE(judge("it did not answer", true).fix.contains("ip route get storage-7"));
+  EXPECT_TRUE(judge("the locked-memory limit is 8 MiB", true).fix.contains("--memlock"));
+}
+
+TEST(doctor, fits_the_fix_to_the_failure) {
+  const auto fix = [](const char* url, const error& cause, cli::trial_step step = {}) {
+    return cli::remote_fix({step, cause, {}}, detail::parse_url(url).value());
+  };
+  for (const char* url : {"rdma://a:1", "verbs://a:1", "qpid://a:1"})
+    EXPECT_TRUE(fix(url, errc::timed_out).contains("ip route get a")) << url;
+  EXPECT_TRUE(fix("shm://a", {errc::access_denied, "set allow_other_users"})
+                  .contains("shm://a?allow_other_users=true"));
+  EXPECT_TRUE(fix("tcp://a:1", errc::refused).contains("rdmio serve"));
+  EXPECT_TRUE(fix("tcp://a:1", errc::rejected).contains("turns the doctor away"));
+  EXPECT_TRUE(
+      fix("tcp://a:1", errc::protocol, cli::trial_step::small_message).contains("corrupts"));
+  EXPECT_FALSE(fix("tcp://a:1", errc::no_resources).contains("--nofile"));
+  EXPECT_TRUE(fix("tcp://a:1", error::from_errno(EMFILE, "no socket")).contains("--nofile"));
 }
 
 }  // namespace

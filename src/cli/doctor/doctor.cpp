@@ -54,7 +54,7 @@ class checkup {
   }
 
   result<void> examine_server(const std::string& url) {
-    const auto found = try_server(url, settings_.timeout);
+    const auto found = try_server(url, settings_.timeout, !host_.devices.empty());
     if (!found) return failure(found.error());
     say("\n{}", printable(url));
     tell(*found);
