@@ -129,18 +129,22 @@ bool loop_core::poll_once() {
   // The host may have slept, or polls rarely.
   countdown_ = 0;
   last_check_ = {};
+  if (std::exchange(host_may_sleep_, false)) ++wake_ups_;
   const bool worked = turn();
   rethrow_reported();
   return worked;
 }
 
 bool loop_core::arm_for_host() {
+  host_may_sleep_ = false;
   if (running_ || !thrown_.empty() || !arm()) return false;
   const time_point deadline = timers_.next_deadline();
-  if (deadline == time_point::max()) return true;
-  const duration left = deadline - now();
-  if (left <= duration::zero()) return false;
-  reactor_.wake_within(left);
+  if (deadline != time_point::max()) {
+    const duration left = deadline - now();
+    if (left <= duration::zero()) return false;
+    reactor_.wake_within(left);
+  }
+  host_may_sleep_ = true;
   return true;
 }
 

@@ -106,6 +106,7 @@ class loop_core final : public scheduler {
   std::list<std::exception_ptr> thrown_;
   log_queue log_{*this, options_};
   std::uint64_t wake_ups_ = 0;
+  bool host_may_sleep_ = false;
   bool running_ = false;
   bool stop_requested_ = false;
 

@@ -236,6 +236,15 @@ TEST_F(embedding, a_timer_started_after_arming_needs_only_another_arm) {
   EXPECT_FALSE(distant.done());
 }
 
+TEST_F(embedding, the_first_poll_after_arming_counts_as_a_wake_up) {
+  loop_.poll();
+  ASSERT_TRUE(loop_.arm());
+  EXPECT_EQ(loop_.stats().wake_ups, 0);
+  loop_.poll();
+  loop_.poll();
+  EXPECT_EQ(loop_.stats().wake_ups, 1);
+}
+
 TEST_F(embedding, arm_refuses_while_there_is_work) {
   loop_.spawn(as_task(loop_.yield()));
   EXPECT_FALSE(loop_.arm());
