@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace rdmio {
 
@@ -58,7 +58,8 @@ struct loop_stats {
   /// Calls of `connect` that failed, and clients of its listeners that did not get through.
   std::uint64_t connects_failed = 0;
   std::uint64_t handshakes_failed = 0;
-  /// Times that it went to sleep and was woken.
+  /// Times that it went to sleep and was woken. Under another event loop: each first `poll` after
+  /// an `arm` that returned true.
   std::uint64_t wake_ups = 0;
 
   /// The library's own pools: their size, and the blocks that connections and messages hold.
@@ -84,11 +85,11 @@ class prometheus_text {
  public:
   /// Names and values. A value may be any bytes. A name that Prometheus does not allow throws
   /// `std::invalid_argument`.
-  using labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+  using labels = std::vector<std::pair<std::string, std::string>>;
 
   /// Give each loop and each connection labels that tell it from the others.
-  prometheus_text& add(const loop_stats& counted, labels about = {});
-  prometheus_text& add(const connection_stats& counted, labels about = {});
+  prometheus_text& add(const loop_stats& counted, const labels& about = {});
+  prometheus_text& add(const connection_stats& counted, const labels& about = {});
 
   std::string str() const;
 

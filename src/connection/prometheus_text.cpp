@@ -18,14 +18,14 @@ bool is_label_name(std::string_view name) noexcept {
          std::ranges::all_of(name, allowed);
 }
 
-std::string format_labels(prometheus_text::labels about) {
+std::string format_labels(const prometheus_text::labels& about) {
   std::string text;
   for (const auto& [name, value] : about) {
     if (!is_label_name(name)) {
       throw std::invalid_argument("rdmio: " + quote(name) +
                                   " is no Prometheus label: use letters, digits and _");
     }
-    text += (text.empty() ? "{" : ",") + std::string(name) + "=\"";
+    text += (text.empty() ? "{" : ",") + name + "=\"";
     for (const char each : printable(value)) {
       if (each == '\\' || each == '"') text += '\\';
       text += each;
@@ -53,7 +53,7 @@ void add_samples(std::map<std::string, std::string>& metrics, std::string_view p
 }  // namespace
 }  // namespace detail
 
-prometheus_text& prometheus_text::add(const loop_stats& counted, labels about) {
+prometheus_text& prometheus_text::add(const loop_stats& counted, const labels& about) {
   using namespace detail;
   const std::string text = format_labels(about);
   add_samples(metrics_, "rdmio_", counted.traffic, connection_fields, text);
@@ -61,7 +61,7 @@ prometheus_text& prometheus_text::add(const loop_stats& counted, labels about) {
   return *this;
 }
 
-prometheus_text& prometheus_text::add(const connection_stats& counted, labels about) {
+prometheus_text& prometheus_text::add(const connection_stats& counted, const labels& about) {
   using namespace detail;
   add_samples(metrics_, "rdmio_connection_", counted, connection_fields, format_labels(about));
   return *this;

@@ -34,5 +34,12 @@ TEST(prometheus_text, refuses_a_label_name_that_prometheus_would) {
     EXPECT_THROW(prometheus_text().add(loop_stats{}, {{name, "x"}}), std::invalid_argument);
 }
 
+TEST(prometheus_text, takes_labels_that_are_built_at_run_time) {
+  prometheus_text::labels about;
+  for (const int shard : {1, 2}) about.emplace_back("shard" + std::to_string(shard), "x");
+  EXPECT_TRUE(
+      prometheus_text().add(loop_stats{}, about).str().contains(R"({shard1="x",shard2="x"})"));
+}
+
 }  // namespace
 }  // namespace rdmio
