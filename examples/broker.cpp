@@ -5,7 +5,7 @@
 //
 // A client's greeting says what it is. A subscriber first gets one empty message, and then all that
 // is published to its topic, in each publisher's order. Nobody ever waits for a subscriber: one
-// that falls too far behind is disconnected, so it never sees a gap.
+// that falls too far behind, or stalls for too long, is disconnected, so it never sees a gap.
 
 #include <rdmio/rdmio.hpp>
 
@@ -20,6 +20,8 @@ constexpr std::size_t worker_count = 3;
 constexpr std::size_t largest_message = std::size_t{1} << 20;
 /// How far a subscriber may fall behind, beyond what its own window holds.
 constexpr std::size_t largest_backlog = std::size_t{8} << 20;
+/// On a quiet topic the backlog never fills, and a stalled subscriber would keep its buffers.
+constexpr std::chrono::seconds longest_stall{10};
 /// A pending send takes memory too, so each counts this much more than its size.
 constexpr std::size_t cost_of_a_send = 512;
 /// How many of a publisher's messages may be on their way to the workers.
@@ -118,10 +120,12 @@ class worker {
     const std::size_t cost = content.size() + cost_of_a_send;
     if (to->backlog + cost > largest_backlog) return to->peer.abort();
     to->backlog += cost;
-    to->peer.send(std::move(content)).then([to, cost](const rdmio::result<>& sent) {
-      to->backlog -= cost;
-      if (!sent) to->peer.abort();
-    });
+    to->peer.send(std::move(content))
+        .timeout(longest_stall)
+        .then([to, cost](const rdmio::result<>& sent) {
+          to->backlog -= cost;
+          if (!sent) to->peer.abort();
+        });
   }
 
   std::span<worker* const> all_;
@@ -169,7 +173,10 @@ void run_client(const char* url, const std::string& greeting) {
   if (greeting.starts_with(subscribe_word)) {
     loop.run(broker.receive()).value();
     std::cerr << "subscribed\n";
-    for (;;) std::cout << loop.run(broker.receive()).value().text() << '\n' << std::flush;
+    for (;;) {
+      const auto article = loop.run(broker.receive()).value();
+      std::cout << rdmio::printable(article.text()) << '\n' << std::flush;
+    }
   }
   for (std::string line; std::getline(std::cin, line);) loop.run(broker.send(line)).value();
   loop.run(broker.close()).value();

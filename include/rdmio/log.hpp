@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace rdmio {
@@ -15,5 +16,9 @@ struct log_record {
   /// One line of printable ASCII, whatever a peer has sent. It lasts for the call.
   std::string_view text;
 };
+
+/// Makes text from a peer safe to print or log. A backslash, and each byte that is not printable
+/// ASCII, becomes `\xNN`.
+std::string printable(std::string_view text);
 
 }  // namespace rdmio

@@ -121,20 +121,6 @@ result<bool> parse_switch(std::string_view text) {
   return failure(errc::invalid_argument, quote(text) + " is neither true nor false");
 }
 
-std::string printable(std::string_view text) {
-  constexpr std::string_view hex = "0123456789abcdef";
-  std::string safe;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (code >= ' ' && code <= '~' && letter != '\\') {
-      safe += letter;
-    } else {
-      safe += {'\\', 'x', hex[code >> 4], hex[code & 15]};
-    }
-  }
-  return safe;
-}
-
 std::string quote(std::string_view text) {
   constexpr std::size_t longest = 120;
   return '"' + printable(text.substr(0, longest)) + (text.size() > longest ? "...\"" : "\"");
@@ -156,3 +142,17 @@ std::string_view trim(std::string_view text) {
 }
 
 }  // namespace rdmio::detail
+
+std::string rdmio::printable(std::string_view text) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  std::string safe;
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (code >= ' ' && code <= '~' && letter != '\\') {
+      safe += letter;
+    } else {
+      safe += {'\\', 'x', hex[code >> 4], hex[code & 15]};
+    }
+  }
+  return safe;
+}

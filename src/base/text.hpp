@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdmio/error.hpp>
+#include <rdmio/log.hpp>
 
 #include <chrono>
 #include <cstdint>
@@ -23,8 +24,6 @@ result<std::uint64_t> parse_count(std::string_view text);
 /// Reads true, false, on, off, yes, no, 1 or 0.
 result<bool> parse_switch(std::string_view text);
 
-/// Makes text from a peer or a user safe to print: all but printable ASCII becomes \xNN.
-std::string printable(std::string_view text);
 /// `printable`, in quotes, and cut short if it is very long.
 std::string quote(std::string_view text);
 

@@ -70,6 +70,16 @@ TEST_P(broker, passes_a_burst_on_in_order_from_its_own_publisher) {
     ASSERT_EQ(reader.await(reader.peer.receive()).value().text(), std::to_string(number));
 }
 
+TEST_P(broker, prints_what_a_publisher_says_escaped) {
+  const process reader({RDMIO_EXAMPLES "/broker", address_, "subscribe", "news"});
+  wait_until("the subscription", [&] { return reader.err().contains("subscribed"); });
+  broker_client publisher(address_, "publish news");
+  publisher.await(publisher.peer.send("\x1b[2J")).value();
+  publisher.await(publisher.peer.flush()).value();
+  wait_until("the article", [&] { return reader.out().ends_with("\n"); });
+  EXPECT_EQ(reader.out(), "\\x1b[2J\n");
+}
+
 INSTANTIATE_ON_ENDPOINTS(broker);
 
 }  // namespace
