@@ -50,7 +50,14 @@ bool receive_lane::copy_at_once(receive_request& asking) noexcept {
   asking.filled = entry.size;
   ++ends_.head;
   copy_short(asking.into.data(), entry.data, entry.size);
-  release(*entry.holder);
+  auto& holders = entry.holder->holders;
+  if (const std::uint32_t count = holders.load(std::memory_order_relaxed);
+      count > 1 && !shares_have_left_) [[likely]] {
+    // Saves the locked instruction, which would wait for the copy.
+    holders.store(count - 1, std::memory_order_relaxed);
+  } else {
+    release(*entry.holder);
+  }
   if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
     after_taking();
   return true;

@@ -90,7 +90,7 @@ class link : private flusher, public link_cursor {
 
   /// Contiguous bytes from this size up are better sent with `send_directly`.
   std::size_t direct_threshold() const noexcept { return direct_threshold_; }
-  static constexpr std::size_t max_direct_size = std::size_t{256} << 10;
+  static constexpr std::size_t max_direct_size = std::size_t{1} << 20;
   /// Sends a fragment frame from the caller's memory, and is done with that on return.
   /// If it fails, it has taken nothing, and `on_room` or `on_lost` follows.
   virtual bool send_directly(byte_view /*fragment*/) noexcept { return false; }

@@ -36,7 +36,7 @@ struct request : waiting_node<void> {
   request(connection_core* target, kind job) noexcept
       : what(job), connection(target), parts(), homes(), number(0) {}
   request(request&&) noexcept = default;
-  ~request() {
+  RDMIO_INLINE ~request() {
     if (waiting) [[unlikely]]
       abandon();
   }
@@ -94,7 +94,8 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   scheduler* home() const noexcept { return home_of(lane_->owner()); }
 
   RDMIO_INLINE bool start(const start_context& context) {
-    if (!context.stopped() && send_at_once(std::index_sequence_for<Parts...>())) [[likely]] return true;
+    if (!context.stopped() && send_at_once(std::index_sequence_for<Parts...>())) [[likely]]
+      return true;
     return start_slowly(context.stop);
   }
 
@@ -111,7 +112,8 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
 
   template <std::size_t... Index>
   RDMIO_INLINE bool send_at_once(std::index_sequence<Index...> /*all*/) noexcept {
-    return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) && lane_->send_at_once(view_of(std::get<Index>(held_))...);
+    return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
+           lane_->send_at_once(view_of(std::get<Index>(held_))...);
   }
 
   [[gnu::noinline]] bool start_slowly(errc stop) {
@@ -162,7 +164,7 @@ struct receive_request : waiting_node<message> {
         home_region(destination.home),
         filled(0) {}
   receive_request(receive_request&&) noexcept = default;
-  ~receive_request() {
+  RDMIO_INLINE ~receive_request() {
     if (waiting) [[unlikely]]
       abandon();
   }

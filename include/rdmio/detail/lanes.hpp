@@ -55,7 +55,10 @@ class send_lane {
   template <std::same_as<byte_view>... Parts>
   RDMIO_INLINE bool send_at_once(Parts... parts) noexcept {
     return fill_at_once((parts.size() + ...), [=](std::byte* to) {
-      ((parts.empty() ? to : std::memcpy(std::exchange(to, to + parts.size()), parts.data(), parts.size())), ...);
+      ((parts.empty()
+            ? to
+            : std::memcpy(std::exchange(to, to + parts.size()), parts.data(), parts.size())),
+       ...);
     });
   }
 
@@ -84,7 +87,7 @@ class send_lane {
   }
 
   /// Asks the link for room, if that is all that a message of this size lacks.
-bool make_room_for(std::size_t size) noexcept;
+  bool make_room_for(std::size_t size) noexcept;
 
   std::uint64_t messages_sent() const noexcept { return messages_sent_; }
   std::uint64_t bytes_sent() const noexcept { return bytes_sent_; }
@@ -140,6 +143,7 @@ class receive_lane {
   /// `into` is empty.
   RDMIO_INLINE void hand_over(message& into) noexcept {
     const queued_message& entry = *ends_.head++;
+    shares_have_left_ = true;
     into.hold(entry.holder, entry.data, entry.size);
     if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
       after_taking();
@@ -166,6 +170,8 @@ class receive_lane {
   list<receive_request, operation_node> pending_;
   /// Whether the program is likely to bring memory for the next large message.
   bool receives_into_ = true;
+  /// Whether a `message` has ever been handed out, which another thread might release.
+  bool shares_have_left_ = false;
 
  private:
   connection_core* owner_;

@@ -21,6 +21,17 @@ using namespace detail;
 
 constexpr duration longest_warm_up = std::chrono::milliseconds(250);
 
+/// From the first start of counting to the last end, if the workload has noted those.
+std::optional<std::chrono::duration<double>> counted_time(std::span<const tally> tallies) {
+  if (!tallies.front().span) return std::nullopt;
+  auto [first, last] = *tallies.front().span;
+  for (const tally& counted : tallies) {
+    first = std::min(first, counted.span->first);
+    last = std::max(last, counted.span->second);
+  }
+  return last - first;
+}
+
 task<> set_after(loop& owner, duration delay, bool& flag) {
   co_await owner.sleep(delay);
   flag = true;
@@ -62,7 +73,7 @@ task<result<bench_report>> measure(const bench_settings& settings,
   bench_report report{.test = test.name,
                       .path = session.peer.transport(),
                       .size = session.request.size,
-                      .seconds = elapsed.count()};
+                      .seconds = counted_time(tallies).value_or(elapsed).count()};
   for (const tally& counted : tallies) report.messages += counted.messages;
   if (!times.empty()) {
     report.times = {.p50_ns = times.quantile(0.5) * test.time_scale,

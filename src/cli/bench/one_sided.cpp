@@ -58,7 +58,9 @@ task<result<void>> move_many(const bench_session& session, direction way, const 
   std::vector<task<result<void>>> lanes;
   while (lanes.size() < session.request.lanes())
     lanes.push_back(move_until(session, *far, way, over, counted));
+  const time_point start = session.owner.now();
   const auto outcomes = co_await when_all(std::move(lanes));
+  counted.span = {start, session.owner.now()};
   for (const result<void>& outcome : outcomes) {
     if (!outcome) co_return outcome;
   }

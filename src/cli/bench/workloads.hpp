@@ -4,6 +4,7 @@
 #include <rdmio/loop.hpp>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -38,6 +39,9 @@ struct tally {
   std::uint64_t messages = 0;
   /// For all connections together. Left empty by a workload that times no single operation.
   histogram& times;
+  /// Set by a workload that also spends time on checking the bytes: when it began and ended
+  /// counting.
+  std::optional<std::pair<time_point, time_point>> span = std::nullopt;
 };
 
 /// One test of `rdmio bench`.

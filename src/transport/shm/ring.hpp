@@ -19,6 +19,7 @@
 namespace rdmio::detail {
 
 inline constexpr std::size_t ring_line = 64;
+
 inline constexpr std::size_t record_header_size = 8;
 
 /// Apart by two lines each, because processors fetch lines in pairs.
@@ -110,6 +111,8 @@ class ring_reader {
 
   /// If one is ready, sets `record` to the next record, whose bytes the peer can still change.
   state peek(byte_view& record) const noexcept {
+    // A 64-byte message reaches into a second line, which should travel beside the first.
+    __builtin_prefetch(ring_.at(position_) + ring_line);
     const std::uint64_t header = ring_.word_at(position_).load(std::memory_order_acquire);
     if (header == 0) return state::empty;
     const auto length = static_cast<std::uint32_t>(header);

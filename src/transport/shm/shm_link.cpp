@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "memory/heap_pool.hpp"
 #include "transport/shm/shm_setup.hpp"
 
 namespace rdmio::detail {
@@ -12,8 +13,11 @@ namespace {
 
 /// Small frames are published in records of this size, so that the reader works beside the writer.
 constexpr std::size_t packed_record = (std::size_t{8} << 10) - record_header_size;
+/// Frames up to this size are packed in private memory first. One long copy into lines that the
+/// peer has read is several times faster than many short ones.
+constexpr std::size_t small_frame = 1024;
 /// The same for the fragments of a large message.
-constexpr std::size_t bulk_record = (std::size_t{32} << 10) + ring_line - record_header_size;
+constexpr std::size_t bulk_record = (std::size_t{64} << 10) + ring_line - record_header_size;
 /// A turn reads about as much as a task can receive in it. More would only go cold in our own
 /// queue.
 constexpr std::size_t bytes_per_turn = std::size_t{24} << 10;
@@ -41,11 +45,11 @@ shm_link::shm_link(loop_core& loop, parts made, const link_settings& settings, l
 
       path_(loop, *this) {
   direct_ = &path_;
-  open_record(packed_record);
+  open_record(small_frame);
 }
 
 void shm_link::open_record(std::size_t wanted) noexcept {
-  cursor_ = writer_.payload();
+  cursor_ = record_ = writer_.payload();
   limit_ = cursor_ + std::min(writer_.room(), wanted);
 }
 
@@ -58,9 +62,11 @@ bool shm_link::has_room_for(std::size_t wanted) noexcept {
 bool shm_link::make_room(std::size_t wanted) noexcept {
   push();
   if (!usable()) return false;
+  const bool packs = holding_ && wanted <= small_frame;
   wanted = std::clamp(wanted, packed_record, bulk_record);
   if (has_room_for(wanted)) {
     open_record(wanted);
+    if (packs) pack_aside();
     return true;
   }
   if (std::exchange(awaited_room_, wanted) == 0) ++stats_.credit_stalls;
@@ -68,17 +74,30 @@ bool shm_link::make_room(std::size_t wanted) noexcept {
   return false;
 }
 
+void shm_link::pack_aside() noexcept {
+  if (!aside_) aside_ = heap_pool::of(loop()).take(packed_record);
+  if (!aside_) return;
+  limit_ = aside_->data + room();
+  cursor_ = record_ = aside_->data;
+}
+
 void shm_link::transmit() noexcept {
-  if (!usable() || cursor_ == writer_.payload()) return;
-  writer_.publish(static_cast<std::size_t>(cursor_ - writer_.payload()));
+  if (!usable() || cursor_ == record_) return;
+  const auto length = static_cast<std::size_t>(cursor_ - record_);
+  if (record_ != writer_.payload()) std::memcpy(writer_.payload(), record_, length);
+  writer_.publish(length);
   ++stats_.packets_sent;
   published_ = true;
-  open_record(packed_record);
+  open_record(small_frame);
   wake_peer_if(writer_.ring().control->reader_sleeps);
 }
 
 void shm_link::end_turn() noexcept {
   transmit();
+  if (aside_) [[unlikely]] {
+    aside_.reset();
+    if (usable()) open_record(small_frame);
+  }
   if (!std::exchange(published_, false)) return;
   // Without the fence, `transmit` can miss a reader that is just falling asleep. It is slow, so
   // there is one for the whole turn.
@@ -99,7 +118,10 @@ void shm_link::wake_peer_if(std::atomic<std::uint32_t>& sleeps) noexcept {
 
 bool shm_link::poll() {
   if (!usable()) return false;
-  bool worked = read(bytes_per_turn) > 0;
+  // Looking for a second record means waiting for another line from the peer's cache. After a pause
+  // there is hardly ever one, and the first should be answered meanwhile.
+  bool worked = read(was_empty_ ? 1 : bytes_per_turn) > 0;
+  was_empty_ = !worked;
   if (awaited_room_ != 0 && usable() && has_room_for(awaited_room_)) [[unlikely]] {
     awaited_room_ = 0;
     events().on_room();

@@ -35,6 +35,7 @@ class shm_link final : public link, private poller, private shm_path::host {
   void arm() override;
 
   void open_record(std::size_t wanted) noexcept;
+  void pack_aside() noexcept;
   bool has_room_for(std::size_t wanted) noexcept;
   std::size_t read(std::size_t enough) noexcept;
   void deliver(byte_view record) noexcept;
@@ -52,12 +53,16 @@ class shm_link final : public link, private poller, private shm_path::host {
   ring_reader reader_;
   ring_writer writer_;
 
+  /// Where the open record starts: in the ring, or in `aside_`.
+  std::byte* record_ = nullptr;
+  block_ptr aside_;
   shm_path path_;
   watch watch_;
   /// The room that the owner waits for, or 0.
   std::size_t awaited_room_ = 0;
   bool published_ = false;
   bool armed_ = false;
+  bool was_empty_ = true;
   /// The rings stay mapped while their bytes are being delivered.
   bool reading_ = false;
 };
