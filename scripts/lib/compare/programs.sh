@@ -57,14 +57,16 @@ read_json() {
 }
 
 # run_rdmio SIZE TEST [?QUERY] OPTION...
+# Both ends spin, except in long transfers that a card makes: there a software card needs the processor.
 run_rdmio() {
-  local size=$1 test=$2 url query='' messages=1
+  local size=$1 test=$2 url query='' messages=1 wait=spin
   shift 2
   if [[ ${1-} == \?* ]]; then query=$1 && shift; fi
   [[ $test != latency ]] || messages=2
+  if [[ $transport == rdma && $test != latency ]] && ((size >= 1 << 17)); then wait=adaptive; fi
   url=$(rdmio_url)
-  start_server output "$PWD/$bin/rdmio" serve "$url" --wait spin &&
-    client "$bin/rdmio" bench "$test" "$url$query" --size "$size" --seconds "$seconds" --wait spin \
+  start_server output "$PWD/$bin/rdmio" serve "$url" --wait $wait &&
+    client "$bin/rdmio" bench "$test" "$url$query" --size "$size" --seconds "$seconds" --wait $wait \
       --json "$@" &&
     read_json $messages <<<"$printed"
 }
