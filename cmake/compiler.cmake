@@ -6,7 +6,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Parsing the standard headers once for each folder builds about three times faster, and lets the
-# compiler inline across a layer. So names in unnamed namespaces must be unique within a folder.
+# compiler inline across a layer. So names in unnamed namespaces must be unique within a folder
+# and those below it.
 set(CMAKE_UNITY_BUILD ${RDMIO_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 

@@ -20,14 +20,14 @@ add_subdirectory(transport)
 add_subdirectory(connection)
 add_subdirectory(rpc)
 
+# One translation unit for each layer, and one for each transport.
 set_target_properties(rdmio PROPERTIES UNITY_BUILD_MODE GROUP)
 get_target_property(sources rdmio SOURCES)
 foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME name)
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE path)
+  string(REGEX MATCH "^(transport/)?([a-z]+)/" folders ${path})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_2})
 endforeach()
-
 
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)

@@ -25,6 +25,8 @@ inline error protocol_violation(std::string_view deed) {
   return {errc::protocol, "the peer broke the protocol: it " + std::string(deed)};
 }
 
+inline error not_rdmio() { return {errc::protocol, "the peer does not speak rdmio"}; }
+
 /// The same failure, told as "`context`: cause".
 inline error in_context(const std::string& context, const error& cause) {
   return {cause.kind(), context + ": " + cause.message(), cause.system_errno(),

@@ -1,10 +1,11 @@
 target_sources(rdmio PRIVATE
-  connect.cpp connection.cpp connection_core.cpp control_outbox.cpp handshake.cpp
-  handshake_codec.cpp listener.cpp listener_core.cpp listener_group.cpp listening.cpp
-  message_queue.cpp path_choice.cpp reassembly_budget.cpp receiver.cpp sender.cpp settings.cpp)
-
-target_sources(rdmio PRIVATE
-  atomic_claim.cpp exposed_windows.cpp fetcher.cpp lender.cpp one_sided.cpp peer_windows.cpp requester.cpp
-  responder.cpp transfer_codec.cpp user_transfer.cpp window.cpp)
-
-target_sources(rdmio PRIVATE census.cpp prometheus_text.cpp)
+  connection.cpp connection_core.cpp control_outbox.cpp message_queue.cpp reassembly_budget.cpp
+  receiver.cpp sender.cpp
+  opening/connect.cpp opening/handshake.cpp opening/handshake_codec.cpp opening/listener.cpp
+  opening/listener_core.cpp opening/listener_group.cpp opening/listening.cpp
+  opening/path_choice.cpp opening/settings.cpp
+  stats/census.cpp stats/prometheus_text.cpp
+  transfers/atomic_claim.cpp transfers/exposed_windows.cpp transfers/fetcher.cpp
+  transfers/lender.cpp transfers/one_sided.cpp transfers/peer_windows.cpp transfers/requester.cpp
+  transfers/responder.cpp transfers/transfer_codec.cpp transfers/user_transfer.cpp
+  transfers/window.cpp)

@@ -2,8 +2,8 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "connection/one_sided.hpp"
-#include "connection/stats_fields.hpp"
+#include "connection/stats/stats_fields.hpp"
+#include "connection/transfers/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {

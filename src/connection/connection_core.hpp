@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "connection/census.hpp"
-#include "connection/handshake_codec.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "connection/receiver.hpp"
 #include "connection/sender.hpp"
+#include "connection/stats/census.hpp"
 #include "transport/transport.hpp"
 
 namespace rdmio::detail {

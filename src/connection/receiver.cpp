@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/fetcher.hpp"
+#include "connection/transfers/fetcher.hpp"
 
 namespace rdmio::detail {
 namespace {

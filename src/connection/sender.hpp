@@ -6,7 +6,7 @@
 
 #include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
-#include "connection/lender.hpp"
+#include "connection/transfers/lender.hpp"
 
 namespace rdmio::detail {
 

@@ -4,11 +4,11 @@
 #include <netinet/tcp.h>
 
 #include "campaign/rig.hpp"
-#include "connection/handshake.hpp"
+#include "connection/opening/handshake.hpp"
 #include "transport/ip_socket.hpp"
 #include "transport/rdma/pair_link.hpp"
-#include "transport/rdma/port_choice.hpp"
 #include "transport/rdma/rdma_transport.hpp"
+#include "transport/rdma/verbs_url/port_choice.hpp"
 
 namespace rdmio::campaign {
 namespace {

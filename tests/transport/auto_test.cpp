@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "connection/handshake_codec.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "transport/fixture.hpp"
 #include "wire/scripted_peer.hpp"
 

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "connection/handshake_codec.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "support/child_process.hpp"
 #include "transport/fixture.hpp"
 #include "transport/shm/shm_mapping.hpp"

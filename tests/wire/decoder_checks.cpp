@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "connection/handshake_codec.hpp"
-#include "connection/settings.hpp"
-#include "connection/transfer_codec.hpp"
+#include "connection/opening/handshake_codec.hpp"
+#include "connection/opening/settings.hpp"
+#include "connection/transfers/transfer_codec.hpp"
 #include "transport/rdma/credits.hpp"
-#include "transport/rdma/qpid_wire.hpp"
-#include "transport/rdma/verbs_wire.hpp"
+#include "transport/rdma/qpid/qpid_wire.hpp"
+#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
 
 namespace rdmio::test {

@@ -2,13 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "connection/exposed_windows.hpp"
-#include "connection/handshake_codec.hpp"
-#include "connection/settings.hpp"
+#include "connection/opening/handshake_codec.hpp"
+#include "connection/opening/settings.hpp"
+#include "connection/transfers/exposed_windows.hpp"
 #include "support/checks.hpp"
-#include "transport/rdma/qpid_wire.hpp"
+#include "transport/rdma/qpid/qpid_wire.hpp"
 #include "transport/rdma/rdma_wire.hpp"
-#include "transport/rdma/verbs_wire.hpp"
+#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
 #include "wire/scripted_peer.hpp"
 

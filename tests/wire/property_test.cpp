@@ -4,11 +4,11 @@
 #include <deque>
 
 #include <rdmio/detail/byte_window.hpp>
-#include "connection/handshake_codec.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"
-#include "transport/rdma/qpid_wire.hpp"
-#include "transport/rdma/verbs_wire.hpp"
+#include "transport/rdma/qpid/qpid_wire.hpp"
+#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
 #include "wire/scripted_peer.hpp"

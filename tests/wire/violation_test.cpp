@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "connection/exposed_windows.hpp"
+#include "connection/transfers/exposed_windows.hpp"
 #include "support/checks.hpp"
 #include "wire/scripted_peer.hpp"
 

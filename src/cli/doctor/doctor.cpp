@@ -11,7 +11,7 @@
 #include "cli/console.hpp"
 #include "cli/doctor/diagnosis.hpp"
 #include "cli/doctor/trials.hpp"
-#include "connection/settings.hpp"
+#include "connection/opening/settings.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::cli {

@@ -39,7 +39,7 @@ std::vector<std::byte> encode(const rdma_offer& offer) {
 result<rdma_offer> decode_rdma_offer(byte_view private_data) {
   byte_reader fields(private_data);
   if (fields.get_text(offer_magic.size()) != offer_magic || fields.get<std::uint8_t>() == 0) {
-    return failure(errc::protocol, "the peer does not speak rdmio");
+    return failure(not_rdmio());
   }
   const std::size_t size = fields.get<std::uint8_t>();
   rdma_offer offer;

@@ -86,7 +86,7 @@ result<descriptor> receive_shm_setup(int socket) {
   const bool ours =
       fields.get_text(magic.size()) == magic && fields.get<std::uint16_t>() >= version;
   const auto answer = static_cast<shm_answer>(fields.get<std::uint16_t>());
-  if (!ours || size != setup_size) return failure(errc::protocol, "the peer does not speak rdmio");
+  if (!ours || size != setup_size) return failure(not_rdmio());
   if (answer == shm_answer::other_user) {
     return failure(
         errc::access_denied,

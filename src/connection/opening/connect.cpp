@@ -1,0 +1,136 @@
+#include <rdmio/connection.hpp>
+#include <rdmio/loop.hpp>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "connection/opening/path_choice.hpp"
+#include "connection/opening/settings.hpp"
+#include "connection/stats/census.hpp"
+#include "loop/workers.hpp"
+
+namespace rdmio {
+namespace detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+static_assert(std::is_trivially_copyable_v<connect_options>);
+
+constexpr duration first_pause = 5ms;
+constexpr duration longest_pause = 250ms;
+
+/// One call of `connect`, from the name to the connection.
+class connector {
+ public:
+  connector(loop& owner, const connect_settings& settings)
+      : loop_(owner), settings_(settings), deadline_(later(owner.now(), settings.timeout)) {}
+
+  task<result<connection>> run() {
+    for (duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
+      auto made = co_await try_once();
+      if (made || !settings_.retry || !may_pass(made.error())) co_return made;
+      last_failure_ = made.error();
+      const auto waited = co_await loop_.sleep(pause);
+      if (!waited) co_return failure(waited.error());
+    }
+  }
+
+  error explain(const error& cause) const {
+    std::string context = "cannot connect to " + to_string(settings_.server);
+    // The option overrides routing, so it may well be why the server cannot be reached.
+    if (is_rdma_only(settings_.server.scheme) && !settings_.link.device_name.empty())
+      context += " through " + quote(settings_.link.device_name);
+    if (cause != errc::timed_out || loop_.now() < deadline_) return in_context(context, cause);
+    const std::string detail = last_failure_ ? "; the last try gave: " + last_failure_->message()
+                                             : std::string(" while ") + step_;
+    return {errc::timed_out,
+            context + ": timed out after " + format_duration(settings_.timeout) + detail};
+  }
+
+ private:
+  static bool may_pass(const error& cause) noexcept {
+    return cause == errc::refused || cause == errc::unreachable || cause == errc::peer_lost;
+  }
+
+  /// Of several addresses' failures: what the server said, then what may pass, then the rest.
+  static int weight(const error& cause) noexcept {
+    if (cause == errc::timed_out || cause == errc::no_device) return 0;
+    if (cause == errc::unreachable) return 1;
+    return may_pass(cause) ? 2 : 3;
+  }
+
+  task<result<connection>> try_once() {
+    auto found = co_await find_path();
+    if (!found) co_return failure(found.error());
+    step_ = "waiting for the server's reply";
+    auto greeting = found->talk->greet(settings_.greeting, found->reason);
+    co_return co_await greeting;
+  }
+
+  task<result<std::vector<ip_address>>> look_up() {
+    const url& server = settings_.server;
+    if (const auto literal = ip_address::from_literal(server.host, server.port))
+      co_return std::vector(1, *literal);
+    step_ = "looking up the host name";
+    auto looking = run_blocking(core_of(loop_),
+                                [server] { return ip_address::look_up(server.host, server.port); });
+    co_return co_await looking;
+  }
+
+  task<result<path>> find_path() {
+    const url& server = settings_.server;
+    if (server.scheme == url_scheme::shm) {
+      auto opening = open_shm_path(loop_, server.host, settings_.link);
+      co_return co_await opening;
+    }
+    const auto addresses = co_await look_up();
+    if (!addresses) co_return failure(addresses.error());
+    step_ = "waiting for the server to answer";
+
+    std::optional<error> best_failure;
+    for (std::size_t i = 0; i < addresses->size(); ++i) {
+      // A silent address must leave time for the others.
+      const auto left = static_cast<duration::rep>(addresses->size() - i);
+      const duration share = (deadline_ - loop_.now()) / left;
+      auto found = co_await open_path(loop_, server.scheme, (*addresses)[i], settings_.link,
+                                      later(loop_.now(), share))
+                       .timeout(left == 1 ? duration::max() : share);
+      if (found) co_return found;
+      // Fails if it was the caller who gave up.
+      const auto going = co_await loop_.yield();
+      if (!going) co_return failure(going.error());
+      if (!best_failure || weight(found.error()) > weight(*best_failure))
+        best_failure = found.error();
+    }
+    co_return failure(*best_failure);
+  }
+
+  loop& loop_;
+  const connect_settings& settings_;
+  time_point deadline_;
+  const char* step_ = "waiting for the server to answer";
+  std::optional<error> last_failure_;
+};
+
+task<result<connection>> connect_with(loop& owner, result<connect_settings> settings) {
+  if (!settings) co_return failure(settings.error());
+  connector attempt(owner, *settings);
+  auto made = co_await attempt.run().timeout(settings->timeout);
+  if (made) co_return made;
+  const error cause = attempt.explain(made.error());
+  core_of(owner).use<census>().connect_failed(cause);
+  co_return failure(cause);
+}
+
+}  // namespace
+}  // namespace detail
+
+task<result<connection>> connect(loop& owner, std::string_view url,
+                                 const connect_options& options) {
+  // Not a coroutine itself, so that the caller's text is copied before this returns.
+  auto connecting = detail::connect_with(owner, detail::settle(url, options));
+  connecting.set_home(detail::core_of(owner));
+  return connecting;
+}
+
+}  // namespace rdmio

@@ -1,0 +1,155 @@
+#include "connection/opening/handshake.hpp"
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
+
+bool is_setup(frame_type type) noexcept {
+  return type >= frame_type::hello && type <= frame_type::routes;
+}
+
+/// What a client makes of a frame that is not the one it waited for.
+error unexpected_answer(const setup_frame& frame) {
+  return frame.header.type == frame_type::rejection
+             ? decode_rejection(frame.header.flags, frame.payload)
+             : not_rdmio();
+}
+
+}  // namespace
+
+bool handshake::next_operation::start(const start_context& context) {
+  if (context.stopped()) return refuse(context.stop);
+  return source_.answer(*this) || wait_on(source_.waiting_, *this);
+}
+
+void handshake::next_operation::cancel(errc why) noexcept {
+  if (waiting) fail(source_.loop_, why);
+}
+
+result<void> handshake::attach(result<link_ptr> opened) {
+  if (!opened) return failure(opened.error());
+  link_ = std::move(*opened);
+  if (failure_) link_->close();
+  return {};
+}
+
+void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noexcept {
+  const std::size_t size = frame_size(payload.size());
+  if (failure_ || !link_->reserve(size)) return;
+  copy_bytes(
+      start_frame(link_->cursor(), {static_cast<std::uint32_t>(payload.size()), type, flags}),
+      payload);
+  link_->append(size);
+  link_->push();
+}
+
+std::vector<std::byte> handshake::our_hello(std::string greeting) const {
+  const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
+  return encode(
+      hello{settings_.max_message_size, settings_.receive_window, std::move(greeting), atomics});
+}
+
+std::optional<hello> handshake::implied_hello() const {
+  const auto& terms = link_->foreign();
+  if (!terms) return std::nullopt;
+  hello implied;
+  implied.max_message_size = terms->max_message_size;
+  implied.window = terms->window;
+  return implied;
+}
+
+task<result<routes>> handshake::survey() {
+  // As long as a frame can be here, so that an answer also proves that full packets get through.
+  send(frame_type::survey, std::vector<std::byte>(max_setup_payload));
+  const auto reply = co_await next();
+  if (!reply) co_return failure(reply.error());
+  if (reply->header.type != frame_type::routes) co_return failure(unexpected_answer(*reply));
+  co_return decode_routes(reply->payload);
+}
+
+task<result<connection>> handshake::greet(std::string greeting, std::string why_this_path) {
+  const auto ready = co_await room();
+  if (!ready) co_return failure(ready.error());
+  why_this_path_ = std::move(why_this_path);
+  send(frame_type::hello, our_hello(std::move(greeting)));
+  if (const auto server = implied_hello())
+    co_return connection_core::open(std::move(link_), settings_, *server);
+  const auto reply = co_await next();
+  if (!reply) co_return failure(reply.error());
+  if (link_) co_return failure(unexpected_answer(*reply));
+  co_return std::move(opened_);
+}
+
+result<connection> handshake::welcome(const hello& client, std::string reply) {
+  send(frame_type::welcome, our_hello(std::move(reply)));
+  if (failure_) return failure(*failure_);
+  return connection_core::open(std::move(link_), settings_, client);
+}
+
+std::size_t handshake::on_input(byte_view bytes, block* lender) {
+  std::size_t used = 0;
+  while (!failure_ && bytes.size() - used >= frame_header_size) {
+    const auto header = frame_header::decode(load_frame_header(bytes.data() + used));
+    const bool skipped = header.type >= frame_type::nothing;
+    if (header.length > max_setup_payload || (!skipped && (!is_setup(header.type) || frame_))) {
+      give_up(not_rdmio());
+      break;
+    }
+    if (frame_size(header.length) > bytes.size() - used) return used;
+    const byte_view payload = bytes.subspan(used + frame_header_size, header.length);
+    used += frame_size(header.length);
+    if (skipped) continue;
+
+    frame_ = setup_frame{header, {payload.begin(), payload.end()}};
+    const bool opened =
+        header.type == frame_type::welcome && why_this_path_ && open_connection(frame_->payload);
+    wake();
+    if (opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), lender);
+  }
+  return failure_ ? bytes.size() : used;
+}
+
+bool handshake::open_connection(byte_view welcome) {
+  const auto server = decode_hello(welcome);
+  if (server) {
+    opened_ =
+        connection_core::open(std::move(link_), settings_, *server, std::move(*why_this_path_));
+  } else {
+    frame_.reset();
+    give_up(server.error());
+  }
+  return server.has_value();
+}
+
+void handshake::on_lost(error cause) {
+  if (cause != errc::peer_lost) return give_up(std::move(cause));
+  give_up({errc::refused,
+           "the peer hung up during the handshake: it is closing, overloaded, or does not speak "
+           "rdmio"});
+}
+
+void handshake::give_up(error cause) noexcept {
+  if (!failure_) failure_ = std::move(cause);
+  if (link_) link_->close();
+  wake();
+}
+
+bool handshake::answer(next_operation& asking) noexcept {
+  if (asking.for_room_)
+    return failure_ ? asking.refuse(*failure_) : link_->reserve(link::assured_room);
+  // A frame comes before the failure: a rejection is followed by a hang-up.
+  if (!frame_) return failure_ && asking.refuse(*failure_);
+  asking.outcome = std::move(*frame_);
+  frame_.reset();
+  return true;
+}
+
+void handshake::wake() noexcept {
+  if (!waiting_.empty() && answer(waiting_.front())) waiting_.front().complete(loop_);
+}
+
+}  // namespace rdmio::detail

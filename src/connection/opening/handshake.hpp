@@ -1,0 +1,87 @@
+#pragma once
+
+#include <rdmio/connection.hpp>
+
+#include <optional>
+#include <vector>
+
+#include "connection/opening/handshake_codec.hpp"
+#include "transport/transport.hpp"
+
+namespace rdmio::detail {
+
+struct setup_frame {
+  frame_header header;
+  std::vector<std::byte> payload;
+};
+
+/// Owns a link until it becomes a connection, and lets a coroutine talk on it, one frame at a time.
+class handshake final : public link_events {
+ public:
+  class [[nodiscard]] next_operation : public awaitable<next_operation, waiting_node<setup_frame>> {
+   public:
+    next_operation(handshake& source, bool for_room) noexcept
+        : source_(source), for_room_(for_room) {}
+
+    scheduler* home() const noexcept { return &source_.loop_; }
+    bool start(const start_context& context);
+    void cancel(errc why) noexcept;
+
+   private:
+    friend handshake;
+
+    handshake& source_;
+    bool for_room_;
+  };
+
+  handshake(loop_core& loop, const link_settings& settings) noexcept
+      : loop_(loop), settings_(settings) {}
+  handshake(const handshake&) = delete;
+  virtual ~handshake() = default;
+
+  /// Takes the link that was opened with this as its events.
+  result<void> attach(result<link_ptr> opened);
+  const link_description& description() const noexcept { return link_->description(); }
+  /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
+  std::optional<hello> implied_hello() const;
+  bool broken() const noexcept { return failure_.has_value(); }
+
+  /// A fresh link has room. For a later frame, wait for `room` first.
+  /// If the link has failed, `next` says so.
+  void send(frame_type type, byte_view payload, std::uint8_t flags = 0) noexcept;
+  next_operation next() noexcept { return {*this, false}; }
+  /// Yields an empty frame.
+  next_operation room() noexcept { return {*this, true}; }
+
+  // The client's steps.
+  task<result<routes>> survey();
+  task<result<connection>> greet(std::string greeting, std::string why_this_path);
+
+  /// The server's last step.
+  result<connection> welcome(const hello& client, std::string reply);
+
+  std::size_t on_input(byte_view bytes, block* lender) override;
+  void on_room() override { wake(); }
+  void on_lost(error cause) override;
+
+ private:
+  std::vector<std::byte> our_hello(std::string greeting) const;
+  bool open_connection(byte_view welcome);
+  void give_up(error cause) noexcept;
+  bool answer(next_operation& asking) noexcept;
+  void wake() noexcept;
+
+  loop_core& loop_;
+  const link_settings& settings_;
+  link_ptr link_;
+  list<next_operation, operation_node> waiting_;
+  std::optional<setup_frame> frame_;
+  std::optional<error> failure_;
+
+  /// Set while a client waits for its welcome. Messages can follow that in the same packet, so the
+  /// connection must exist before the coroutine runs again.
+  std::optional<std::string> why_this_path_;
+  connection opened_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,109 @@
+#include "connection/opening/handshake_codec.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "connection/opening/settings.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::string_view magic = "RDMO";
+/// A later peer speaks the lower of both versions, so any version from 1 up will do.
+constexpr std::uint16_t version = 1;
+constexpr std::uint16_t hello_fields_size = 20;
+constexpr std::uint32_t card_atomics_feature = 1;
+
+/// The wire's numbers for transports are their places here.
+constexpr std::array wire_kinds{transport_kind::shm, transport_kind::rdma, transport_kind::tcp};
+
+bool starts_as_ours(byte_reader& fields) noexcept {
+  return fields.get_text(magic.size()) == magic && fields.get<std::uint16_t>() >= 1;
+}
+
+}  // namespace
+
+std::vector<std::byte> encode(const hello& said) {
+  return byte_writer()
+      .put_text(magic)
+      .put(version)
+      .put(hello_fields_size)
+      .put(static_cast<std::uint32_t>(said.max_message_size))
+      .put(static_cast<std::uint32_t>(said.window))
+      .put(said.card_atomics ? card_atomics_feature : 0)
+      .put_text(said.greeting)
+      .take();
+}
+
+result<hello> decode_hello(byte_view bytes) {
+  byte_reader fields(bytes);
+  if (!starts_as_ours(fields)) return failure(not_rdmio());
+  const std::size_t fields_size = fields.get<std::uint16_t>();
+  hello said;
+  said.max_message_size = fields.get<std::uint32_t>();
+  said.window = fields.get<std::uint32_t>();
+  said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
+  if (fields_size < hello_fields_size || fields_size > bytes.size() ||
+      bytes.size() - fields_size > max_greeting_size || said.max_message_size == 0 ||
+      said.max_message_size > largest_message_limit || said.window < smallest_window ||
+      said.window > largest_window) {
+    return failure(errc::protocol, "the peer's handshake is malformed");
+  }
+  said.greeting = as_text(bytes.subspan(fields_size));
+  return said;
+}
+
+error decode_rejection(std::uint8_t flags, byte_view text) {
+  const std::string reason(as_text(text.first(std::min(text.size(), max_greeting_size))));
+  switch (static_cast<rejection_kind>(flags)) {
+    case rejection_kind::no_room:
+      return {errc::refused, "connection refused: the server's backlog is full"};
+    case rejection_kind::transport_forbidden:
+      return {errc::unsupported, "the server's transports option forbids this transport"};
+    default: break;
+  }
+  return {errc::rejected,
+          "the server rejected the connection" + (reason.empty() ? "" : ": " + printable(reason)),
+          0, reason};
+}
+
+std::vector<std::byte> encode(const routes& known) {
+  const std::size_t count = std::min(known.entries.size(), max_routes);
+  byte_writer fields;
+  fields.put_text(magic)
+      .put(version)
+      .put(static_cast<std::uint16_t>(count))
+      .put(known.listener_id[0])
+      .put(known.listener_id[1]);
+  for (const route& entry : std::span(known.entries).first(count)) {
+    const std::string_view text = std::string_view(entry.text).substr(0, max_route_text);
+    fields
+        .put(static_cast<std::uint8_t>(std::ranges::find(wire_kinds, entry.kind) -
+                                       wire_kinds.begin()))
+        .put(static_cast<std::uint8_t>(entry.offered))
+        .put(static_cast<std::uint16_t>(text.size()))
+        .put_text(text);
+  }
+  return fields.take();
+}
+
+result<routes> decode_routes(byte_view bytes) {
+  byte_reader fields(bytes);
+  if (!starts_as_ours(fields)) return failure(not_rdmio());
+  const std::size_t count = fields.get<std::uint16_t>();
+  routes known;
+  for (std::uint64_t& half : known.listener_id) half = fields.get<std::uint64_t>();
+  for (std::size_t i = 0; i < count && fields.good(); ++i) {
+    const std::size_t kind = fields.get<std::uint8_t>();
+    const bool offered = fields.get<std::uint8_t>() != 0;
+    const std::string_view text = fields.get_text(fields.get<std::uint16_t>());
+    // A later server may offer transports that we do not know.
+    if (kind < wire_kinds.size() && known.entries.size() < max_routes) {
+      known.entries.push_back(
+          {wire_kinds[kind], offered, std::string(text.substr(0, max_route_text))});
+    }
+  }
+  if (!fields.good()) return failure(errc::protocol, "the server's list of routes is malformed");
+  return known;
+}
+
+}  // namespace rdmio::detail

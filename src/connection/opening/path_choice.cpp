@@ -1,0 +1,151 @@
+#include "connection/opening/path_choice.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "connection/opening/settings.hpp"
+#include "transport/rdma/rdma_transport.hpp"
+#include "transport/shm/shm_transport.hpp"
+#include "transport/tcp/tcp_transport.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// The most time that one transport gets while there is another to fall back on.
+constexpr duration longest_try = std::chrono::seconds(4);
+
+template <class Dial, class Address>
+task<result<path>> open_with(Dial dial, loop& owner, Address server,
+                             const link_settings& settings) {
+  auto talk = std::make_unique<handshake>(core_of(owner), settings);
+  auto dialling = dial(owner, std::move(server), settings, *talk);
+  auto opened = co_await dialling;
+  if (const auto attached = talk->attach(std::move(opened)); !attached)
+    co_return failure(attached.error());
+  path found;
+  found.talk = std::move(talk);
+  co_return found;
+}
+
+/// Opens a route that the server offered, and checks that it leads to that very listener.
+task<result<path>> prove(loop& owner, const route& offer, const routes& known,
+                         const link_settings& settings) {
+  const auto address = parse_url(offer.text);
+  const bool is_shm = offer.kind == transport_kind::shm;
+  const auto server =
+      address && !is_shm ? ip_address::from_literal(address->host, address->port) : std::nullopt;
+  if (!address || (is_shm ? address->scheme != url_scheme::shm : !server)) {
+    co_return failure(errc::protocol, "the server offered a malformed address");
+  }
+  auto opening = is_shm ? open_shm_path(owner, address->host, settings)
+                        : open_with(dial_rdma, owner, *server, settings);
+  auto found = co_await opening;
+  if (!found && is_shm && found.error() == errc::refused) {
+    co_return failure(errc::unreachable,
+                      "the server's shared memory cannot be reached: it is on another host or in "
+                      "another network namespace");
+  }
+  if (!found) co_return found;
+  const auto answer = co_await found->talk->survey();
+  if (!answer) co_return failure(answer.error());
+  if (answer->listener_id != known.listener_id)
+    co_return failure(errc::unreachable, to_string(*address) + " leads to another listener");
+  co_return found;
+}
+
+/// Why `kind` is not worth a try, or nothing.
+std::optional<std::string> obstacle(transport_kind kind, const routes& known,
+                                    const link_settings& settings) {
+  if (!allows(settings.transports, kind)) return "this end's transports option forbids it";
+  const auto entry = std::ranges::find(known.entries, kind, &route::kind);
+  if (entry == known.entries.end()) return "the server does not offer it";
+  if (!entry->offered) return "the server does not offer it: " + printable(entry->text);
+  return std::nullopt;
+}
+
+error silence_of(const route& offer, duration time) {
+  return {errc::timed_out,
+          printable(offer.text) + " did not answer within " +
+              format_duration(std::chrono::ceil<std::chrono::milliseconds>(time)) +
+              (offer.kind == transport_kind::rdma ? " (are both cards on one fabric?)" : "")};
+}
+
+task<result<path>> try_transport(loop& owner, transport_kind kind, const routes& known,
+                                 const link_settings& settings, duration time) {
+  if (const auto why = obstacle(kind, known, settings)) co_return failure(errc::unsupported, *why);
+  const time_point deadline = owner.now() + time;
+  auto offers_left = std::ranges::count(known.entries, kind, &route::kind);
+  std::optional<error> failures;
+  for (const route& offer : known.entries) {
+    if (offer.kind != kind) continue;
+    // An offer that fails at once leaves its time to the others.
+    const duration share = std::max(deadline - owner.now(), duration::zero()) / offers_left--;
+    auto found = co_await prove(owner, offer, known, settings).timeout(share);
+    if (found || found.error() == errc::cancelled) co_return found;
+    const error cause = found.error() != errc::timed_out ? found.error() : silence_of(offer, share);
+    // The first may be a card on another fabric, and the last the one that should have worked.
+    if (!failures) {
+      failures = cause;
+    } else if (!failures->message().contains(cause.message())) {
+      failures = error(failures->kind(), failures->message() + ", and " + cause.message());
+    }
+  }
+  co_return failure(*failures);
+}
+
+task<result<path>> choose_path(loop& owner, ip_address server, const link_settings& settings,
+                               time_point deadline) {
+  auto meeting = co_await open_with(dial_tcp, owner, server, settings);
+  if (!meeting) co_return meeting;
+  const auto known = co_await meeting->talk->survey();
+  if (!known) co_return failure(known.error());
+
+  const auto against_tcp = obstacle(transport_kind::tcp, *known, settings);
+  std::string reasons;
+  const auto note = [&reasons](transport_kind kind, const std::string& why) {
+    reasons += (reasons.empty() ? "" : "; ") + std::string(to_string(kind)) + ": " + why;
+  };
+  constexpr std::array better_transports{transport_kind::shm, transport_kind::rdma};
+  for (const transport_kind kind : better_transports) {
+    const duration left = deadline - owner.now();
+    const bool last_chance = kind == transport_kind::rdma && against_tcp;
+    const duration time = last_chance ? left - left / 16 : std::min(left / 2, longest_try);
+    auto found = co_await try_transport(owner, kind, *known, settings, time);
+    if (found) found->reason = reasons;
+    if (found) co_return found;
+    // Fails if it was the caller who gave up.
+    const auto going = co_await owner.yield();
+    if (!going) co_return failure(going.error());
+    note(kind, found.error().message());
+  }
+
+  if (against_tcp) {
+    note(transport_kind::tcp, *against_tcp);
+    co_return failure(errc::unsupported,
+                      "no allowed transport reaches the server (" + reasons + ")");
+  }
+  // The server may have tired of waiting.
+  if (meeting->talk->broken()) meeting = co_await open_with(dial_tcp, owner, server, settings);
+  if (meeting) meeting->reason = reasons;
+  co_return meeting;
+}
+
+}  // namespace
+
+task<result<path>> open_shm_path(loop& owner, std::string name, const link_settings& settings) {
+  return open_with(dial_shm, owner, std::move(name), settings);
+}
+
+task<result<path>> open_path(loop& owner, url_scheme scheme, ip_address server,
+                             const link_settings& settings, time_point deadline) {
+  switch (scheme) {
+    case url_scheme::automatic: return choose_path(owner, server, settings, deadline);
+    case url_scheme::rdma: return open_with(dial_rdma, owner, server, settings);
+    case url_scheme::verbs: return open_with(dial_verbs, owner, server, settings);
+    case url_scheme::qpid: return open_with(dial_qpid, owner, server, settings);
+    default: return open_with(dial_tcp, owner, server, settings);
+  }
+}
+
+}  // namespace rdmio::detail

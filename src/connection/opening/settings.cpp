@@ -1,0 +1,220 @@
+#include "connection/opening/settings.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "transport/rdma/rdma_transport.hpp"
+#include "transport/shm/shm_mapping.hpp"
+
+namespace rdmio {
+
+std::string_view to_string(transport_kind kind) noexcept {
+  switch (kind) {
+    case transport_kind::shm: return "shm";
+    case transport_kind::rdma: return "rdma";
+    case transport_kind::tcp: return "tcp";
+  }
+  return "unknown";
+}
+
+namespace detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+result<transport_set> parse_transports(std::string_view text) {
+  transport_set chosen{false, false, false};
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(text.size(), item.size() + 1));
+    const std::string name = lower_case(trim(item));
+    if (name != "shm" && name != "rdma" && name != "tcp") {
+      return failure(errc::invalid_argument,
+                     quote(item) + " is not a transport (use shm, rdma or tcp)");
+    }
+    (name == "shm" ? chosen.shm : name == "rdma" ? chosen.rdma : chosen.tcp) = true;
+  }
+  return chosen;
+}
+
+/// Each call names one option: it takes the query's value if there is one, and checks the range.
+class option_reader {
+ public:
+  explicit option_reader(const url& address) : unread_(address.query) {}
+
+  void size(std::string_view name, std::size_t& value, std::size_t least, std::size_t most) {
+    read(name, value, parse_size);
+    check(name, value, least, most, format_size);
+  }
+
+  void count(std::string_view name, unsigned& value, std::uint64_t least, std::uint64_t most) {
+    std::uint64_t wide = value;
+    read(name, wide, parse_count);
+    check(name, wide, least, most, [](std::uint64_t number) { return std::to_string(number); });
+    value = static_cast<unsigned>(wide);
+  }
+
+  void count(std::string_view name, std::optional<unsigned>& value, std::uint64_t most) {
+    const bool given = value || find(name) != unread_.end();
+    unsigned number = value.value_or(0);
+    count(name, number, 0, most);
+    if (given) value = number;
+  }
+
+  void time(std::string_view name, duration& value, duration least,
+            duration most = duration::max()) {
+    read(name, value, parse_duration);
+    check(name, value, least, most, format_duration);
+  }
+
+  template <class T, class Parse>
+  void read(std::string_view name, T& value, Parse parse) {
+    known_ += (known_.empty() ? "" : ", ") + std::string(name);
+    const auto given = find(name);
+    if (given == unread_.end()) return;
+    if (auto parsed = parse(given->second)) {
+      value = std::move(*parsed);
+    } else {
+      refuse(name, parsed.error().message());
+    }
+    unread_.erase(given);
+  }
+
+  void refuse(std::string_view name, const std::string& why) {
+    if (!problem_)
+      problem_.emplace(errc::invalid_argument, "bad option " + std::string(name) + ": " + why);
+  }
+
+  result<void> finish() {
+    if (!unread_.empty())
+      refuse(quote(unread_.front().first),
+             "there is no such option here (there are " + known_ + ")");
+    if (problem_) return failure(*problem_);
+    return {};
+  }
+
+ private:
+  using items = std::vector<std::pair<std::string, std::string>>;
+
+  items::iterator find(std::string_view name) {
+    return std::ranges::find(unread_, name,
+                             [](const auto& item) -> std::string_view { return item.first; });
+  }
+
+  template <class T, class Format>
+  void check(std::string_view name, T value, T least, T most, Format format) {
+    if (value < least) refuse(name, format(value) + " is less than the least, " + format(least));
+    if (value > most) refuse(name, format(value) + " is more than the most, " + format(most));
+  }
+
+  items unread_;
+  std::string known_;
+  std::optional<error> problem_;
+};
+
+link_settings read_link_options(option_reader& reader, const connection_options& options) {
+  link_settings link{options, std::string(options.device)};
+  link.device = {};
+  reader.size("max_message_size", link.max_message_size, 1, largest_message_limit);
+  reader.size("receive_window", link.receive_window, smallest_window, largest_window);
+  reader.time("peer_timeout", link.peer_timeout, 100ms, 1h);
+  reader.time("close_timeout", link.close_timeout, 1ms);
+  reader.time("grace_period", link.grace_period, 1ms);
+  reader.size("zero_copy_threshold", link.zero_copy_threshold, least_zero_copy, SIZE_MAX);
+  reader.read("packing", link.packing, parse_switch);
+  reader.read("transports", link.transports, parse_transports);
+  reader.read("device", link.device_name,
+              [](const std::string& name) { return result<std::string>(name); });
+  reader.count("queue_depth", link.queue_depth, 4, 4096);
+  reader.size("packet_size", link.packet_size, link::assured_room, std::size_t{1} << 20);
+  reader.count("retry_count", link.retry_count, 0, 6);
+  reader.count("read_depth", link.read_depth, 1, 255);
+  reader.read("shared_receives", link.shared_receives, parse_switch);
+  reader.count("port", link.port, 0, 255);
+  reader.count("gid", link.gid, 255);
+  reader.count("service_level", link.service_level, 0, 15);
+  reader.count("traffic_class", link.traffic_class, 0, 255);
+  reader.read("card_atomics", link.card_atomics, parse_switch);
+  reader.count("qpid_version", link.qpid_version, 0, 1);
+  reader.size("ring_size", link.ring_size, smallest_ring, largest_ring);
+  reader.read("allow_other_users", link.allow_other_users, parse_switch);
+  if (!link.transports.shm && !link.transports.rdma && !link.transports.tcp)
+    reader.refuse("transports", "it allows none");
+  return link;
+}
+
+/// With auto://, peers on several transports may share a word.
+void keep_atomics_together(link_settings& link, url_scheme scheme) noexcept {
+  if (scheme == url_scheme::automatic) link.card_atomics = false;
+}
+
+result<void> check_greeting(std::string_view greeting) {
+  if (greeting.size() <= max_greeting_size) return {};
+  return failure(errc::too_large, "the greeting has " + format_size(greeting.size()) +
+                                      ", and the limit is " + format_size(max_greeting_size));
+}
+
+/// The last step, for a wire that cannot do all that the others can.
+template <class Settings>
+result<Settings> fitted_to(url_scheme scheme, Settings settings) {
+  if (scheme != url_scheme::qpid) return settings;
+  if (!settings.greeting.empty())
+    return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
+  if (const auto fitted = fit_to_qpid(settings.link); !fitted) return failure(fitted.error());
+  return settings;
+}
+
+}  // namespace
+
+result<connect_settings> settle(std::string_view url_text, const connect_options& options) {
+  const auto server = parse_url(url_text);
+  if (!server) return failure(server.error());
+  if (server->host.empty() || (server->port == 0 && server->scheme != url_scheme::shm)) {
+    return failure(
+        errc::invalid_argument,
+        "bad URL " + quote(url_text) + ": connecting needs a host, and a port other than 0");
+  }
+  if (const auto fits = check_greeting(options.greeting); !fits) return failure(fits.error());
+
+  option_reader reader(*server);
+  connect_settings settings{*server, std::string(options.greeting), options.timeout, options.retry,
+                            read_link_options(reader, options.connection)};
+  reader.time("timeout", settings.timeout, 1ms);
+  reader.read("retry", settings.retry, parse_switch);
+  if (const auto read = reader.finish(); !read) return failure(read.error());
+  keep_atomics_together(settings.link, server->scheme);
+  return fitted_to(server->scheme, std::move(settings));
+}
+
+result<listen_settings> settle(std::string_view url_text, const listen_options& options) {
+  const auto address = parse_url(url_text);
+  if (!address) return failure(address.error());
+  if (const auto fits = check_greeting(options.greeting); !fits) return failure(fits.error());
+
+  option_reader reader(*address);
+  listen_settings settings{*address,
+                           std::string(options.greeting),
+                           options.filter,
+                           options.backlog,
+                           options.handshake_timeout,
+                           read_link_options(reader, options.connection)};
+  reader.count("backlog", settings.backlog, 1, UINT16_MAX);
+  reader.time("handshake_timeout", settings.handshake_timeout, 1ms);
+  if (const auto read = reader.finish(); !read) return failure(read.error());
+  keep_atomics_together(settings.link, address->scheme);
+  return fitted_to(address->scheme, std::move(settings));
+}
+
+bool allows(const transport_set& allowed, transport_kind kind) noexcept {
+  switch (kind) {
+    case transport_kind::shm: return allowed.shm;
+    case transport_kind::rdma: return allowed.rdma;
+    case transport_kind::tcp: return allowed.tcp;
+  }
+  return false;
+}
+
+}  // namespace detail
+}  // namespace rdmio

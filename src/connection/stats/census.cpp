@@ -1,0 +1,72 @@
+#include "connection/stats/census.hpp"
+
+#include "connection/connection_core.hpp"
+#include "connection/stats/stats_fields.hpp"
+#include "memory/pin_cache.hpp"
+#include "memory/registrar.hpp"
+
+namespace rdmio {
+namespace detail {
+
+void census::opened(connection_core& added) {
+  open_.push_back(added);
+  ++totals_.open_connections;
+  ++totals_.connections_opened;
+  loop_.log().add(log_level::info, [&path = added.description()] {
+    const transport_info& chosen = path.transport;
+    return "connection with " + path.peer_address + ": opened" +
+           (chosen.device.empty() ? "" : " on " + chosen.device) +
+           (chosen.reason.empty() ? "" : " (" + chosen.reason + ')');
+  });
+}
+
+void census::ended(connection_core& gone, const error* failure, bool by_this_end) {
+  gone.list_hook<census>::unlink();
+  --totals_.open_connections;
+  add_to(totals_.traffic, gone.stats());
+  if (failure != nullptr && !by_this_end) {
+    ++totals_.connections_failed;
+    return loop_.log().add(log_level::warning, [&] { return failure->message(); });
+  }
+  loop_.log().add(log_level::info, [&] {
+    return "connection with " + gone.description().peer_address +
+           (failure != nullptr ? ": aborted" : ": closed");
+  });
+}
+
+void census::connect_failed(const error& cause) {
+  ++totals_.connects_failed;
+  loop_.log().add(log_level::warning, [&] { return cause.message(); });
+}
+
+void census::handshake_failed(std::string_view listener, const error& cause) {
+  ++totals_.handshakes_failed;
+  loop_.log().add(log_level::warning, [&] {
+    return "a client of " + std::string(listener) + " did not get through: " + cause.message();
+  });
+}
+
+loop_stats census::count() const noexcept {
+  loop_stats all = totals_;
+  for (const auto* each = open_.first(); each != nullptr; each = open_.after(*each))
+    add_to(all.traffic, each->stats());
+  return all;
+}
+
+}  // namespace detail
+
+loop_stats loop::stats() {
+  using namespace detail;
+  loop_stats all = core_->use<census>().count();
+  all.wake_ups = core_->wake_ups();
+  block_pool::count_all(*core_, all);
+  const pin_cache::counters cache = core_->use<pin_cache>().counts();
+  all.cache_hits = cache.hits;
+  all.cache_misses = cache.misses;
+  all.cache_bytes = cache.bytes;
+  all.process_pinned_bytes = locked_share::used();
+  all.process_registrations = registration::count();
+  return all;
+}
+
+}  // namespace rdmio

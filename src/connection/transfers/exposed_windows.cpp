@@ -1,0 +1,251 @@
+#include "connection/transfers/exposed_windows.hpp"
+
+#include <random>
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using window_stage = window_state::stage;
+
+/// Random, so that the name of another connection's window names nothing here.
+std::uint64_t first_window_id() {
+  std::random_device entropy;
+  return (std::uint64_t{entropy()} << 30 ^ entropy()) + 1;
+}
+
+}  // namespace
+
+window_state::~window_state() {
+  if (table != nullptr) table->cut(*this);
+}
+
+scheduler& exposed_windows::loop() const noexcept { return *core_.loop(); }
+
+result<void> exposed_windows::vet(const expose_request& added) const {
+  const auto refuse = [](errc code, const std::string& why) {
+    return failure(code, "cannot expose: " + why);
+  };
+  const memory_part& bytes = added.bytes;
+  const bool atomic = grants(added.allowed, rights::atomic);
+  if (bytes.size == 0) return refuse(errc::invalid_argument, "a window needs at least 1 byte");
+  if (added.allowed == rights::none || !grants(all_rights, added.allowed))
+    return refuse(errc::invalid_argument, "the rights must be read, write or atomic, or several");
+  if (added.allowed != rights::read && !bytes.writable)
+    return refuse(errc::access_denied, "the memory is read-only, so only rights::read is possible");
+  if (bytes.on_device && (atomic || core_.card() == nullptr))
+    return refuse(errc::unsupported, "a dma-buf can only be read and written, and only on RDMA");
+  if (atomic && reinterpret_cast<std::uintptr_t>(bytes.data) % sizeof(std::uint64_t) != 0)
+    return refuse(errc::invalid_argument, "a window for atomics must start on an 8-byte boundary");
+  if (unreleased_ - (test_window_ && test_window_->table != nullptr ? 1 : 0) >= max_windows) {
+    return refuse(errc::no_resources, "the connection has its " + std::to_string(max_windows) +
+                                          " windows (revoke some first)");
+  }
+  return {};
+}
+
+result<void> exposed_windows::claim_atomics(window_state& added) {
+  if (!grants(added.allowed, rights::atomic)) return {};
+  const bool by_card = core_.tuning().card_atomics;
+  auto claim = atomic_claim::make(added.bytes, by_card ? core_.description().transport.device : "");
+  if (!claim) return failure(in_context("cannot expose", claim.error()));
+  added.atomics = std::move(*claim);
+  return added.atomics.by_card() && !test_window_ ? add_test_window() : result<void>();
+}
+
+result<void> exposed_windows::enqueue(window_state& added) {
+  if (auto claimed = claim_atomics(added); !claimed) return claimed;
+  if (direct_path* const card = core_.card()) {
+    // The loop serves what the card must not.
+    const rights by_card =
+        added.atomics.by_card() ? added.allowed : added.allowed & rights::read_write;
+    if (by_card != rights::none) {
+      auto prepared = card->prepare(added.bytes, by_card);
+      if (!prepared) return failure(in_context("cannot expose", prepared.error()));
+      added.on_card = std::move(*prepared);
+      added.on_card->settled = {[](void* state) {
+                                  auto& offered = *static_cast<window_state*>(state);
+                                  offered.table->on_settled(offered);
+                                },
+                                &added};
+    }
+  }
+  added.table = this;
+  added.home = core_.loop();
+  core_.loop()->attach(added);
+  windows_.emplace(added.id, &added);
+  queued_.push_back(added);
+  ++unreleased_;
+  return {};
+}
+
+result<void> exposed_windows::add_test_window() {
+  test_window_ = std::make_unique<window_state>();
+  test_window_->id = test_window_id;
+  test_window_->bytes = part_of(std::span(&test_word_, 1));
+  test_window_->allowed = rights::atomic;
+  auto queued = enqueue(*test_window_);
+  if (!queued) test_window_.reset();
+  return queued;
+}
+
+void exposed_windows::submit(expose_request& added) {
+  if (const auto sound = vet(added); !sound) return void(added.refuse(sound.error()));
+
+  if (next_id_ == 0) next_id_ = first_window_id();
+  auto made = std::make_unique<window_state>();
+  made->id = next_id_++;
+  made->bytes = added.bytes;
+  made->allowed = added.allowed;
+  if (const auto queued = enqueue(*made); queued) {
+    made->creator = &added;
+    added.waiting = true;
+    window_access::state(*added.outcome) = std::move(made);
+  } else {
+    added.refuse(queued.error());
+  }
+  pump();
+}
+
+void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
+  window_state& offered = *window_access::state(*pending.outcome);
+  // A card that has been told to open it finishes as soon as the transfers before it have.
+  if (offered.reached == window_stage::opening) return core_.start_grace(offered.deadline);
+  offered.creator = nullptr;
+  pending.fail(loop(), why);
+}
+
+void exposed_windows::pump() noexcept {
+  link& out = core_.carrier();
+  for (; !revocations_.empty(); revocations_.pop_front()) {
+    if (!out.reserve(number_frame_size)) return;
+    write_number_frame(out, frame_type::revoke, revocations_.front());
+    out.commit(number_frame_size);
+  }
+  while (!queued_.empty() && announce(queued_.front())) settle(queued_.pop_front());
+}
+
+bool exposed_windows::announce(window_state& queued) noexcept {
+  link& out = core_.carrier();
+  constexpr std::size_t size = frame_size(window_notice::wire_size);
+  if (!out.reserve(size) || (queued.on_card && !core_.card()->may_expose(1))) return false;
+  if (queued.on_card) core_.card()->expose(*queued.on_card);
+  // That post may have lost the link.
+  if (out.room() < size) return false;
+  window_notice{queued.id,
+                queued.bytes.size,
+                queued.on_card ? queued.on_card->place : remote_place{},
+                queued.allowed,
+                queued.atomics.by_card(),
+                queued.bytes.on_device}
+      .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
+  out.commit(size);
+  queued.reached = window_stage::opening;
+  return true;
+}
+
+/// Moves on from opening or closing, now or when the card has.
+void exposed_windows::settle(window_state& offered) noexcept {
+  if (offered.on_card && offered.on_card->busy()) {
+    ++settling_;
+  } else if (offered.reached == window_stage::closing) {
+    forget(offered);
+  } else {
+    offered.reached = window_stage::open;
+    offered.deadline.stop();
+    if (offered.creator != nullptr) std::exchange(offered.creator, nullptr)->complete(loop());
+    if (all_revoked_ && offered.id != test_window_id) revoke(offered);
+  }
+}
+
+void exposed_windows::on_settled(window_state& offered) noexcept {
+  --settling_;
+  settle(offered);
+  core_.continue_closing();
+}
+
+void exposed_windows::revoke(window_state& offered) noexcept {
+  if (offered.reached != window_stage::open) return;
+  offered.reached = window_stage::revoking;
+  offered.deadline.start(loop(), core_.tuning().grace_period,
+                         {[](void* state) {
+                            auto& overdue = *static_cast<window_state*>(state);
+                            overdue.table->cut(overdue);
+                          },
+                          &offered});
+  revocations_.push_back(offered.id);
+  pump();
+}
+
+void exposed_windows::revoke_all() noexcept {
+  if (std::exchange(all_revoked_, true)) return;
+  for (const auto& [id, offered] : windows_) {
+    if (id != test_window_id) revoke(*offered);
+  }
+}
+
+bool exposed_windows::on_released(std::uint64_t id) noexcept {
+  const auto known = windows_.find(id);
+  // A window that has been cut is known only by count.
+  if (known == windows_.end()) {
+    if (unreleased_ <= windows_.size() - closing_) return false;
+    --unreleased_;
+    return true;
+  }
+  window_state& offered = *known->second;
+  if (offered.reached != window_stage::revoking) return false;
+  --unreleased_;
+  ++closing_;
+  offered.deadline.stop();
+  offered.reached = window_stage::closing;
+  if (offered.on_card) offered.on_card->close();
+  settle(offered);
+  return true;
+}
+
+void exposed_windows::cut(window_state& offered) noexcept {
+  if (offered.on_card && offered.on_card->busy()) {
+    return core_.fail(
+        {errc::closed, "it was aborted, to cut a window that the card was busy with"});
+  }
+  if (offered.reached == window_stage::queued) --unreleased_;
+  if (offered.reached == window_stage::open) revocations_.push_back(offered.id);
+  forget(offered);
+  pump();
+}
+
+void exposed_windows::forget(window_state& offered) noexcept {
+  if (offered.reached == window_stage::closing) --closing_;
+  offered.table = nullptr;
+  offered.list_hook<window_state>::unlink();
+  offered.deadline.stop();
+  offered.on_card.reset();
+  offered.atomics = {};
+  windows_.erase(offered.id);
+  while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
+}
+
+std::byte* exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                                  rights wanted) const noexcept {
+  const auto known = windows_.find(id);
+  if (known == windows_.end()) return nullptr;
+  const window_state& offered = *known->second;
+  const bool allowed = offered.reached != window_stage::queued &&
+                       offered.reached != window_stage::closing && !offered.bytes.on_device &&
+                       grants(offered.allowed, wanted) &&
+                       fits_within(offset, size, offered.bytes.size);
+  return allowed ? offered.bytes.data + offset : nullptr;
+}
+
+void exposed_windows::stop(const error& cause) noexcept {
+  while (!windows_.empty()) {
+    window_state& offered = *windows_.begin()->second;
+    forget(offered);
+    if (offered.creator != nullptr) offered.creator->fail(loop(), cause);
+  }
+  revocations_.clear();
+}
+
+}  // namespace rdmio::detail

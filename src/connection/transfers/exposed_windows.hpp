@@ -1,0 +1,104 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "connection/transfers/atomic_claim.hpp"
+#include "connection/transfers/transfer_codec.hpp"
+#include "loop/sources.hpp"
+
+namespace rdmio::detail {
+
+class exposed_windows;
+
+/// Behind a `window`.
+struct window_state final : list_hook<window_state>, dependent {
+  enum class stage { queued, opening, open, revoking, closing };
+
+  window_state() = default;
+  window_state(const window_state&) = delete;
+  virtual ~window_state();
+
+  void loop_ending() noexcept override { home = nullptr; }
+
+  /// Kept after its connection has ended, for the callback of a late `revoke`.
+  scheduler* home = nullptr;
+  /// Null once access is cut.
+  exposed_windows* table = nullptr;
+  stage reached = stage::queued;
+  std::uint64_t id = 0;
+  memory_part bytes;
+  rights allowed = rights::none;
+  std::unique_ptr<exposure> on_card;
+  atomic_claim atomics;
+  /// Until it is open.
+  expose_request* creator = nullptr;
+  list<revoke_request, operation_node> revokers;
+  timer deadline;
+};
+
+struct window_access {
+  static std::unique_ptr<window_state>& state(window& handle) noexcept { return handle.state_; }
+  static std::uint64_t id(const remote_window& named) noexcept { return named.id_; }
+  static std::uint64_t offset(const remote_window& named) noexcept { return named.offset_; }
+  static remote_window name(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                            rights allowed) noexcept;
+};
+
+/// The windows that this end offers, from `expose` until the peer has released them.
+class exposed_windows {
+ public:
+  explicit exposed_windows(connection_core& owner) noexcept : core_(owner) {}
+
+  /// It may complete the request before returning.
+  void submit(expose_request& added);
+  void withdraw(expose_request& pending, errc why) noexcept;
+  void revoke(window_state& offered) noexcept;
+  /// Also those that have yet to open.
+  void revoke_all() noexcept;
+  /// Cuts access now.
+  void cut(window_state& offered) noexcept;
+
+  /// The bytes behind a request that the loop serves, or null if the peer has no right to them.
+  std::byte* reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                   rights wanted) const noexcept;
+  /// False if the peer had nothing to release.
+  bool on_released(std::uint64_t id) noexcept;
+
+  void pump() noexcept;
+  /// Whether no window of the user's is left, and the card is working on none.
+  bool settled() const noexcept {
+    return settling_ == 0 && windows_.size() == windows_.count(test_window_id);
+  }
+  void stop(const error& cause) noexcept;
+  scheduler& loop() const noexcept;
+
+ private:
+  result<void> vet(const expose_request& added) const;
+  result<void> enqueue(window_state& added);
+  result<void> claim_atomics(window_state& added);
+  result<void> add_test_window();
+
+  bool announce(window_state& queued) noexcept;
+  void settle(window_state& offered) noexcept;
+  void on_settled(window_state& offered) noexcept;
+  void forget(window_state& offered) noexcept;
+
+  connection_core& core_;
+  std::map<std::uint64_t, window_state*> windows_;
+  list<window_state> queued_;
+  /// Ids whose `revoke` frame waits for room.
+  std::deque<std::uint64_t> revocations_;
+  std::uint64_t next_id_ = 0;
+  /// How many the peer's table may hold, those in `queued_` included.
+  std::size_t unreleased_ = 0;
+  /// Those of `windows_` that the peer has released.
+  std::size_t closing_ = 0;
+  std::size_t settling_ = 0;
+  bool all_revoked_ = false;
+  std::uint64_t test_word_ = test_word;
+  std::unique_ptr<window_state> test_window_;
+};
+
+}  // namespace rdmio::detail

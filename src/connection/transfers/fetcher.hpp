@@ -1,0 +1,90 @@
+#pragma once
+
+#include "connection/message_queue.hpp"
+#include "connection/transfers/requester.hpp"
+
+namespace rdmio::detail {
+
+class receiver;
+
+/// The messages that the peer has offered, until they have been fetched, and those that have
+/// arrived behind them. It hands them all to the receiver in order.
+///
+/// It fetches straight into the `receive_into` that will get a message, where it can tell which
+/// that is. Otherwise it fetches into a pooled block, since a send must not depend on a receive.
+class fetcher {
+ public:
+  fetcher(connection_core& owner, receiver& input);
+  fetcher(const fetcher&) = delete;
+  ~fetcher() { stop(); }
+
+  bool empty() const noexcept { return parcels_.empty(); }
+  bool full() const noexcept { return count_ == message_offer::most_open; }
+  std::size_t next_size() const noexcept { return parcels_.front().size; }
+
+  void add(const message_offer& offer, byte_view enclosed);
+  /// Takes a message that must wait for the offered ones. False if there is no memory.
+  bool add_behind(const queued_message& whole) noexcept;
+
+  /// Starts the fetches that should start now.
+  void plan() noexcept;
+  /// Whether a fetch is writing to this receive's memory.
+  bool fills(const receive_request& asking) const noexcept;
+  /// If this receive or a later one is being filled, none of them can give up its place: starts the
+  /// grace period and returns true.
+  bool hurry(receive_request& asking) noexcept;
+  /// Drops everything. The direct path must have been cut.
+  void stop() noexcept;
+
+ private:
+  struct parcel;
+
+  struct piece_job final : transfer_job {
+    void on_done() noexcept override;
+
+    parcel* owner = nullptr;
+  };
+
+  struct parcel : list_hook<parcel>, recycled {
+    fetcher* home = nullptr;
+    std::uint64_t number = 0;
+    std::size_t size = 0;
+    message_offer offer;
+    std::vector<std::byte> enclosed;
+
+    bool started = false;
+    bool copied = false;
+    std::size_t unfinished = 0;
+    std::vector<piece_job> jobs;
+    /// Where it goes. Neither is set if it is discarded.
+    block_ptr storage;
+    receive_request* borrower = nullptr;
+
+    /// The messages between it and the next offer.
+    std::size_t followers = 0;
+    std::size_t largest_follower = 0;
+  };
+
+  receive_request* skip(receive_request* asking, const parcel& passed) const noexcept;
+  bool should_wait(const receive_request* asking, const parcel& offered) const noexcept;
+  bool start(parcel& offered, receive_request* asking);
+  void fetch(parcel& offered, const memory_part& into);
+  void stop_waiting() noexcept;
+  void end_grace_if_served() noexcept;
+  void hand_on() noexcept;
+  bool hand_on(parcel& whole) noexcept;
+
+  connection_core& core_;
+  receiver& input_;
+  /// Owned, oldest first.
+  list<parcel> parcels_;
+  std::size_t count_ = 0;
+  std::uint64_t offers_ = 0;
+  queue_ends behind_ends_;
+  message_queue behind_;
+  timer patience_;
+  timer grace_;
+  operation_node hand_on_later_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,144 @@
+#include "connection/transfers/lender.hpp"
+
+#include <algorithm>
+
+#include "connection/connection_core.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+memory_part part_at(const request& send, std::size_t index) noexcept {
+  return {const_cast<std::byte*>(send.parts[index].data()), send.parts[index].size(),
+          send.homes[index]};
+}
+
+}  // namespace
+
+bool lender::loan::busy() const noexcept {
+  return std::ranges::any_of(std::span(exposures).first(count), &exposure::busy);
+}
+
+bool lender::is_piece(const request& send, std::size_t index) const noexcept {
+  return send.homes[index] != nullptr &&
+         send.parts[index].size() >= core_.tuning().zero_copy_threshold &&
+         core_.carrier().direct()->can_lend(part_at(send, index));
+}
+
+lender::outcome lender::offer(request& send) {
+  link& out = core_.carrier();
+  direct_path* const path = out.direct();
+  if (path == nullptr) return outcome::must_copy;
+  const auto fall_back = [this](const error& cause) {
+    core_.note_fallback(cause);
+    return outcome::must_copy;
+  };
+
+  message_offer table;
+  for (std::size_t i = 0; i < send.parts.size(); ++i) {
+    const bool fetched = is_piece(send, i);
+    table.count += fetched ? 1 : 0;
+    table.enclosed += fetched ? 0 : send.parts[i].size();
+  }
+  if (table.count == 0) return outcome::must_copy;
+  if (table.count > std::min(message_offer::most_pieces, path->most_exposures()) ||
+      table.enclosed > message_offer::most_enclosed) {
+    return fall_back({errc::too_large, "the message has too many large parts or other bytes"});
+  }
+  if (offered_ - fetched_ == message_offer::most_open ||
+      !out.reserve(frame_size(table.table_size() + table.enclosed)) ||
+      !path->may_expose(table.count)) {
+    return outcome::not_now;
+  }
+
+  auto made = std::make_unique<loan>();
+  for (std::size_t i = 0; i < send.parts.size(); ++i) {
+    if (!is_piece(send, i)) continue;
+    auto prepared = path->prepare(part_at(send, i), rights::read);
+    if (!prepared) return fall_back(prepared.error());
+    (*prepared)->settled = continuation::to<&lender::complete_settled>(this);
+    made->pieces[made->count] = part_at(send, i);
+    made->exposures[made->count++] = std::move(*prepared);
+  }
+  made->send = &send;
+  made->number = offered_++;
+  loan& added = *made.release();
+  loans_.push_back(added);
+  for (const auto& each : std::span(added.exposures).first(added.count)) path->expose(*each);
+  write_offer(added, table);
+  return outcome::offered;
+}
+
+void lender::write_offer(const loan& made, message_offer& table) noexcept {
+  link& out = core_.carrier();
+  const request& send = *made.send;
+  const std::size_t size = table.table_size() + table.enclosed;
+  // Exposing may have lost the link.
+  if (out.room() < frame_size(size)) return;
+  std::byte* const payload =
+      start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::offer});
+  std::byte* enclosed = payload + table.table_size();
+  std::size_t index = 0;
+  std::uint32_t gap = 0;
+  for (std::size_t i = 0; i < send.parts.size(); ++i) {
+    const auto part_size = static_cast<std::uint32_t>(send.parts[i].size());
+    if (is_piece(send, i)) {
+      table.pieces[index] = {std::exchange(gap, 0), part_size, made.exposures[index]->place};
+      ++index;
+    } else {
+      enclosed = std::ranges::copy(send.parts[i], enclosed).out;
+      gap += part_size;
+    }
+  }
+  table.encode(payload);
+  out.commit(frame_size(size));
+}
+
+bool lender::hurry(const request& send) noexcept {
+  for (loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+    if (each->send != &send) continue;
+    core_.start_grace(each->grace);
+    return true;
+  }
+  return false;
+}
+
+bool lender::on_fetched(std::uint64_t total) noexcept {
+  if (total < fetched_ || total > offered_) return false;
+  for (loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+    if (each->number < fetched_ || each->number >= total) continue;
+    for (const auto& open : std::span(each->exposures).first(each->count)) open->close();
+  }
+  fetched_ = total;
+  complete_settled();
+  return true;
+}
+
+void lender::complete_settled() noexcept {
+  while (!loans_.empty() && loans_.front().number < fetched_ && !loans_.front().busy()) {
+    const std::unique_ptr<loan> returned(&loans_.pop_front());
+    ++core_.counters().zero_copy_sends;
+    returned->send->complete(*core_.loop());
+  }
+  core_.continue_closing();
+}
+
+const std::byte* lender::reach(std::uint64_t piece, std::uint64_t offset,
+                               std::uint64_t size) const noexcept {
+  const std::uint64_t number = piece / message_offer::most_pieces;
+  for (const loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+    if (each->number != number || number < fetched_) continue;
+    const memory_part& bytes = each->pieces[piece % message_offer::most_pieces];
+    return fits_within(offset, size, bytes.size) ? bytes.data + offset : nullptr;
+  }
+  return nullptr;
+}
+
+void lender::stop(const error& cause) noexcept {
+  while (!loans_.empty()) {
+    const std::unique_ptr<loan> returned(&loans_.pop_front());
+    if (returned->number >= fetched_) returned->send->refuse(cause);
+    returned->send->complete(*core_.loop());
+  }
+}
+
+}  // namespace rdmio::detail

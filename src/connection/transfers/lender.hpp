@@ -1,0 +1,51 @@
+#pragma once
+
+#include "connection/transfers/transfer_codec.hpp"
+
+namespace rdmio::detail {
+
+/// The sends whose bytes the peer fetches for itself, from their `offer` frame until it has.
+class lender {
+ public:
+  enum class outcome { offered, not_now, must_copy };
+
+  explicit lender(connection_core& owner) noexcept : core_(owner) {}
+
+  /// After `offered`, this completes the send.
+  outcome offer(request& send);
+  /// If the send is one of these, gives it the grace period to finish and returns true.
+  bool hurry(const request& send) noexcept;
+  /// False if the peer cannot have fetched that many.
+  bool on_fetched(std::uint64_t total) noexcept;
+  /// For a peer that cannot fetch by itself: bytes of a piece, or null if they are not offered.
+  const std::byte* reach(std::uint64_t piece, std::uint64_t offset,
+                         std::uint64_t size) const noexcept;
+
+  bool all_fetched() const noexcept { return fetched_ == offered_; }
+  bool idle() const noexcept { return loans_.empty(); }
+  void stop(const error& cause) noexcept;
+
+ private:
+  struct loan : list_hook<loan>, recycled {
+    bool busy() const noexcept;
+
+    request* send = nullptr;
+    std::uint64_t number = 0;
+    std::size_t count = 0;
+    std::array<memory_part, message_offer::most_pieces> pieces;
+    std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
+    timer grace;
+  };
+
+  bool is_piece(const request& send, std::size_t index) const noexcept;
+  void write_offer(const loan& made, message_offer& table) noexcept;
+  void complete_settled() noexcept;
+
+  connection_core& core_;
+  /// Owned, oldest first.
+  list<loan> loans_;
+  std::uint64_t offered_ = 0;
+  std::uint64_t fetched_ = 0;
+};
+
+}  // namespace rdmio::detail

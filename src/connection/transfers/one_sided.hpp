@@ -1,0 +1,29 @@
+#pragma once
+
+#include "connection/transfers/exposed_windows.hpp"
+#include "connection/transfers/requester.hpp"
+#include "connection/transfers/responder.hpp"
+
+namespace rdmio::detail {
+
+/// All that a connection has for one-sided operations. It is made on first use.
+struct one_sided {
+  explicit one_sided(connection_core& owner) noexcept;
+
+  /// For the frame types from `expose` to `answer`.
+  result<void> on_frame(frame_header header, byte_view payload);
+  result<void> pump() noexcept;
+  /// Whether ending the connection now would cut none of this end's work short.
+  bool idle() const noexcept { return requests.idle() && ours.settled(); }
+  void stop(const error& cause) noexcept;
+
+  exposed_windows ours;
+  peer_windows theirs;
+  requester requests;
+  responder answers;
+
+ private:
+  bool answers_first_ = false;
+};
+
+}  // namespace rdmio::detail

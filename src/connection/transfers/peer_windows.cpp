@@ -1,0 +1,41 @@
+#include "connection/transfers/peer_windows.hpp"
+
+#include "connection/control_outbox.hpp"
+
+namespace rdmio::detail {
+
+bool peer_windows::on_expose(const window_notice& said) {
+  // The test window comes on top of the limit.
+  return windows_.size() <= max_windows && windows_.try_emplace(said.id, said).second;
+}
+
+bool peer_windows::on_revoke(std::uint64_t id) noexcept {
+  peer_window* const known = find(id);
+  if (known == nullptr) return false;
+  known->revoked = true;
+  ++known->users;
+  leave(*known);
+  return true;
+}
+
+peer_window* peer_windows::find(std::uint64_t id) noexcept {
+  const auto known = windows_.find(id);
+  return known == windows_.end() || known->second.revoked ? nullptr : &known->second;
+}
+
+void peer_windows::leave(peer_window& used) noexcept {
+  if (--used.users > 0 || !used.revoked) return;
+  releasable_.push_back(used);
+  pump();
+}
+
+void peer_windows::pump() noexcept {
+  while (!releasable_.empty() && link_.reserve(number_frame_size)) {
+    const std::uint64_t id = releasable_.front().id;
+    windows_.erase(id);
+    write_number_frame(link_, frame_type::released, id);
+    link_.commit(number_frame_size);
+  }
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "connection/transfers/transfer_codec.hpp"
+#include "transport/link.hpp"
+
+namespace rdmio::detail {
+
+struct peer_window : window_notice, list_hook<peer_window> {
+  explicit peer_window(const window_notice& said) noexcept : window_notice(said) {}
+
+  bool revoked = false;
+  /// Our operations that have yet to finish with it.
+  std::size_t users = 0;
+};
+
+/// What the peer has said that it offers. A `remote_window` is checked against this, so a forged or
+/// stale one is refused here and never reaches a card, where it would fail the connection.
+class peer_windows {
+ public:
+  explicit peer_windows(link& out) noexcept : link_(out) {}
+
+  // False if the peer may not say that.
+  bool on_expose(const window_notice& said);
+  bool on_revoke(std::uint64_t id) noexcept;
+
+  /// Null if there is none, or it has been revoked.
+  peer_window* find(std::uint64_t id) noexcept;
+  /// Ends a use that the caller has counted in `users`.
+  void leave(peer_window& used) noexcept;
+  /// Tells the peer of revoked windows that are no longer in use.
+  void pump() noexcept;
+
+ private:
+  link& link_;
+  /// Not hashed, since the peer chooses the ids.
+  std::map<std::uint64_t, peer_window> windows_;
+  list<peer_window> releasable_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "connection/transfers/requester.hpp"
+
+namespace rdmio::detail {
+
+/// A user's read, write or atomic. It owns itself, since it may outlive a cancelled request to take
+/// the answers that are still due.
+class user_transfer final : public transfer_job, public recycled {
+ public:
+  /// Checks the whole request, and starts it unless it is refused or has nothing to do.
+  static void submit(connection_core& owner, transfer_request& added);
+
+  user_transfer(connection_core& owner, transfer_request& asking, peer_window& target) noexcept;
+
+  /// Completes the request now if its buffer is safe, and else has it end as soon as it can.
+  void withdraw(errc why) noexcept;
+
+ private:
+  void on_done() noexcept override;
+  void on_failed(const error& cause) noexcept override;
+  result<void> choose_atomic_path();
+  void count() const noexcept;
+
+  connection_core& core_;
+  /// Null once it has been completed.
+  transfer_request* request_;
+  peer_window& target_;
+  std::size_t bytes_ = 0;
+  /// Set if part of it has been left out.
+  errc cancelled_{};
+  timer grace_;
+};
+
+}  // namespace rdmio::detail
