@@ -8,15 +8,15 @@
 namespace rdmio::detail {
 namespace {
 
-using kind = request::kind;
+using request_kind = request::kind;
 
 bool carries_bytes(const request& entry) noexcept {
-  return entry.what == kind::message || entry.what == kind::copied_message ||
-         entry.what == kind::stream_bytes;
+  return entry.what == request_kind::message || entry.what == request_kind::copied_message ||
+         entry.what == request_kind::stream_bytes;
 }
 
 bool waits_for_peer(const request& entry) noexcept {
-  return entry.what == kind::flush || entry.what == kind::shutdown;
+  return entry.what == request_kind::flush || entry.what == request_kind::shutdown;
 }
 
 }  // namespace
@@ -34,7 +34,9 @@ sender::sender(connection_core& owner, control_outbox& control, connection_stats
 }
 
 bool send_lane::make_room_for(std::size_t size) noexcept {
-return size < fast_path_limit_ && window_.open() && static_cast<sender*>(this)->link_.reserve(frame_size(size)); }
+  return size < fast_path_limit_ && window_.open() &&
+         static_cast<sender*>(this)->link_.reserve(frame_size(size));
+}
 
 std::optional<error> sender::refusal(const request& added) noexcept {
   if (stopped_) {
@@ -44,12 +46,12 @@ std::optional<error> sender::refusal(const request& added) noexcept {
   if (end_ != end_state::open && !waits_for_peer(added))
     return error(errc::closed, "this end has been shut down for sending");
   if (link_.foreign()) [[unlikely]] {
-    if (added.what == kind::shutdown)
+    if (added.what == request_kind::shutdown)
       return error(errc::unsupported, "Qpid's wire has no half-close (use close)");
-    if (carries_bytes(added) && added.what != kind::stream_bytes && added.number == 0)
+    if (carries_bytes(added) && added.what != request_kind::stream_bytes && added.number == 0)
       return error(errc::unsupported, "Qpid's wire cannot carry an empty message");
   }
-  if (carries_bytes(added) && added.what != kind::stream_bytes &&
+  if (carries_bytes(added) && added.what != request_kind::stream_bytes &&
       added.number > max_message_size_) {
     ++stats_.errors;
     return error(errc::too_large, "cannot send " + format_size(added.number) +
@@ -65,17 +67,17 @@ void sender::submit(request& added) noexcept {
       added.refuse(std::move(*cause));
     return;
   }
-  if (added.what == kind::shutdown) {
+  if (added.what == request_kind::shutdown) {
     request::wait_on(awaiting_end_, added);
     return end();
   }
-  request::wait_on(added.what == kind::writable ? awaiting_room_ : queue_, added);
+  request::wait_on(added.what == request_kind::writable ? awaiting_room_ : queue_, added);
   queued_bytes_ += added.number;
   pump();
 }
 
 result<void> sender::send_copy(byte_view bytes) {
-  request probe(nullptr, kind::copied_message);
+  request probe(nullptr, request_kind::copied_message);
   probe.number = bytes.size();
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
   if (!queue_.empty() || !window_open()) return failure(errc::would_block);
@@ -103,7 +105,7 @@ bool sender::withdraw(request& pending, errc why) noexcept {
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending)) queued_bytes_ -= pending.number - reached.sent;
   pending.fail(link_.loop(), why);
-  if (pending.what == kind::stream_bytes && reached.sent > 0) return false;
+  if (pending.what == request_kind::stream_bytes && reached.sent > 0) return false;
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
   // Not now: the requests behind it may be about to be cancelled with it, and must not slip past.
   pump_soon();
@@ -192,18 +194,18 @@ void sender::settle_waiters() noexcept {
 }
 
 bool sender::advance(request& front) noexcept {
-  if (front.what == kind::barrier) return false;
+  if (front.what == request_kind::barrier) return false;
   // The peer counts an offered message only once it has fetched it.
-  if (front.what == kind::flush) return loans_.all_fetched() && advance_flush(front);
-  return front.what == kind::stream_bytes ? advance_stream(front) : advance_message(front);
+  if (front.what == request_kind::flush) return loans_.all_fetched() && advance_flush(front);
+  return front.what == request_kind::stream_bytes ? advance_stream(front) : advance_message(front);
 }
 
 void sender::finish(request& front) noexcept {
   const bool offered = std::exchange(front_, {}).reached == stage::offered;
   front.unlink();
-  if (front.what == kind::flush) {
+  if (front.what == request_kind::flush) {
     awaiting_confirmation_.push_back(front);
-  } else if (front.what == kind::copied_message) {
+  } else if (front.what == request_kind::copied_message) {
     copy_.storage.reset();
   } else if (!offered) {
     front.complete(link_.loop());

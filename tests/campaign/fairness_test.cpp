@@ -25,8 +25,8 @@ task<> accept_one(listener& door, connection& made) { made = (co_await door.acce
 TEST(fairness, a_sender_that_comes_late_gets_its_share_of_an_empty_pool) {
   set_locked_limit(usual_locked_limit);
   sim::fabric fabric;
-  // Room for five large packets.
-  loop senders({.clock = &fabric.clock(), .worker_threads = 0, .pool_limit = 640 * kib});
+  // Room for two large packets.
+  loop senders({.clock = &fabric.clock(), .worker_threads = 0, .pool_limit = 256 * kib});
   loop receivers({.clock = &fabric.clock(), .worker_threads = 0});
   const auto turn = [&](int count) {
     for (; count > 0; --count) {
@@ -35,7 +35,8 @@ TEST(fairness, a_sender_that_comes_late_gets_its_share_of_an_empty_pool) {
       fabric.run_for(std::chrono::microseconds(2));
     }
   };
-  listener door = listen(receivers, server_url).value();
+  // So few receives that all of them can be large.
+  listener door = listen(receivers, server_url, {.connection = {.queue_depth = 7}}).value();
   std::array<connection, 3> clients;
   std::array<connection, 3> servers;
   for (std::size_t i = 0; i < clients.size(); ++i) {

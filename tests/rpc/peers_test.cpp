@@ -104,7 +104,8 @@ TEST_P(rpc_peers, that_flood_without_reading_are_not_read) {
 }
 
 TEST_P(rpc_peers, that_take_no_failures_pin_none_of_their_calls) {
-  start_server();
+  // Receives are pooled blocks too.
+  start_server({}, environment_->listen_url() + "?queue_depth=4");
   client_ = dial({.connection = narrow(kib)}).value();
   run(client_.send(rpc_hello)).value();
   idle();

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view offer_magic = "RDMC";
 constexpr std::string_view refusal_magic = "RDMX";
-constexpr std::uint8_t version = 1;
+constexpr std::uint8_t offer_version = 1;
 /// InfiniBand pads private data and loses its length, so it carries its own.
 constexpr std::uint8_t offer_size = 26;
 constexpr std::size_t refusal_fields_size = 7;
@@ -25,7 +25,7 @@ constexpr std::array refusal_kinds{errc::no_resources, errc::unsupported, errc::
 std::vector<std::byte> encode(const rdma_offer& offer) {
   return byte_writer()
       .put_text(offer_magic)
-      .put(version)
+      .put(offer_version)
       .put(offer_size)
       .put(offer.mtu)
       .put(offer.large_class)

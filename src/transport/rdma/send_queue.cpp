@@ -1,5 +1,7 @@
 #include "transport/rdma/send_queue.hpp"
 
+#include <algorithm>
+
 #include "base/failure.hpp"
 
 namespace rdmio::detail {
@@ -17,7 +19,7 @@ send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
 
 result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
   pool_ = &home.pool();
-line_ = &home.senders_in_line();
+  line_ = &home.senders_in_line();
   seat_ = seat;
   lone_.request = verbs::send_request(work_id{seat, work_kind::send}.encode(), {&lone_.part, 1},
                                       IBV_SEND_INLINE);
@@ -33,7 +35,10 @@ line_ = &home.senders_in_line();
 
 block_ptr send_queue::take_large() noexcept {
   if (large_in_flight_ >= most_large_in_flight) return nullptr;
-  block_ptr buffer = handed_down_ ? std::move(handed_down_) : pool_->take_spare(large_class_);
+  for (block_ptr& waiting : handed_down_) {
+    if (waiting) return std::move(waiting);
+  }
+  block_ptr buffer = pool_->take_spare(large_class_);
   if (buffer) {
     unlink();
   } else if (!linked()) {
@@ -42,10 +47,19 @@ block_ptr send_queue::take_large() noexcept {
   return buffer;
 }
 
+void send_queue::hand_down(block_ptr large) const noexcept {
+  while (!line_->empty()) {
+    send_queue& next = line_->pop_front();
+    const auto place = std::ranges::find(next.handed_down_, block_ptr());
+    if (place == next.handed_down_.end() || next.large_class_ != large->size_class) continue;
+    *place = std::move(large);
+    return line_->push_back(next);
+  }
+}
+
 block_ptr send_queue::take_buffer(bool large) noexcept {
   if (large && large_class_ != small_class) {
-    block_ptr buffer =
-        take_large();
+    block_ptr buffer = take_large();
     // One of our own will soon be back, and a small packet would waste the peer's large receive.
     if (buffer || large_in_flight_ > 0) return buffer;
   }
@@ -55,9 +69,8 @@ block_ptr send_queue::take_buffer(bool large) noexcept {
 void send_queue::give_back(block_ptr buffer) noexcept {
   if (buffer->size_class == small_class) {
     if (!own_buffer_) own_buffer_ = std::move(buffer);
-  } else if (!line_->empty()) {
-    send_queue& first = line_->pop_front();
-    if (first.large_class_ == buffer->size_class) first.handed_down_ = std::move(buffer);
+  } else {
+    hand_down(std::move(buffer));
   }
 }
 

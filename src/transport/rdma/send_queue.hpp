@@ -14,8 +14,8 @@ namespace rdmio::detail {
 /// A link's SENDs from sealing to completion, and the buffers that they use.
 ///
 /// It always has one small buffer of its own, free or in flight, so an empty pool slows it but
-/// cannot stop it. Queues that the pool has refused a large buffer stand in line, and each that comes back
-/// goes to the first of them.
+/// cannot stop it. Queues that the pool has refused a large buffer stand in line, and those that
+/// come back go to them in turn.
 class send_queue : public list_hook<send_queue> {
  public:
   send_queue(std::uint32_t depth, std::uint8_t large_class);
@@ -28,8 +28,8 @@ class send_queue : public list_hook<send_queue> {
   block_ptr take_buffer(bool large) noexcept;
   void give_back(block_ptr buffer) noexcept;
   /// For a link that has been idle for a while.
-void give_back_memory() noexcept {
-handed_down_.reset();
+  void give_back_memory() noexcept {
+    handed_down_ = {};
     if (own_buffer_) pool_->rehome(own_buffer_);
   }
 
@@ -99,7 +99,8 @@ handed_down_.reset();
   }
 
   block_ptr take_large() noexcept;
-unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
+  void hand_down(block_ptr large) const noexcept;
+  unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
   void signal_last(connection_stats& stats) noexcept;
   result<void> post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
                                  std::size_t size, std::uint32_t number, unsigned flags,
@@ -123,9 +124,10 @@ unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
   std::uint32_t buffers_in_flight_ = 0;
   std::uint32_t large_in_flight_ = 0;
   block_ptr own_buffer_;
-  block_ptr handed_down_;
-list<send_queue>* line_ = nullptr;
-registered_pool* pool_ = nullptr;
+  /// A queue that has no use for more than these leaves the line.
+  std::array<block_ptr, 2> handed_down_;
+  list<send_queue>* line_ = nullptr;
+  registered_pool* pool_ = nullptr;
   std::uint8_t large_class_;
   bool signal_every_buffer_ = false;
 };

@@ -26,8 +26,9 @@ class port_survey final : public service {
 
   /// Of the named device, or of all that can be opened. At least one. Valid until the next call.
   result<const std::vector<surveyed_port>*> ports(const std::string& device_name);
-  /// For when what it said has not served: has it read again soon, but not for each client that
-  /// asks for the impossible.
+  /// For when what it said has not served.
+  void forget() noexcept { readings_.clear(); }
+  /// The same after a moment, so that clients which ask for the impossible cannot keep it reading.
   void doubt(const std::string& device_name) noexcept;
 
  private:

@@ -81,7 +81,7 @@ result<chosen_port> pick_port(loop_core& loop, const link_settings& settings,
                 .address = address,
                 .interface_index = any_iwarp && address ? address->interface_index() : 0,
                 .peer = peer});
-  if (!chosen) survey.doubt(settings.device_name);
+  if (!chosen) peer ? survey.doubt(settings.device_name) : survey.forget();
   return chosen;
 }
 
