@@ -23,7 +23,9 @@ bool request::submit(errc stop) {
 bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
                            std::span<region* const> regions, errc stop) {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
-  if (copied && stop == errc{} && lane.make_room_for(views.front().size()) && lane.send_at_once(views.front())) return true;
+  if (copied && stop == errc{} && lane.make_room_for(views.front().size()) &&
+      lane.send_at_once(views.front()))
+    return true;
   connection = lane.owner();
   std::construct_at(&parts, views);
   std::construct_at(&homes, regions);

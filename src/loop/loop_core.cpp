@@ -71,8 +71,8 @@ class loop_core::running_scope {
   loop_core* outer_;
 };
 
-loop_core::loop_core(const loop_options& options)
-    : options_(options), inbox_(std::make_shared<inbox>()) {
+loop_core::loop_core(loop_options options)
+    : options_(std::move(options)), inbox_(std::make_shared<inbox>()) {
   // The event only ends a sleep: every turn looks at the inbox anyway.
   inbox_watch_.start(reactor_, inbox_->fd(), EPOLLIN, {[](void*) {}, nullptr}).value();
 }

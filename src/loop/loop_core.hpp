@@ -26,7 +26,7 @@ namespace rdmio::detail {
 /// epoll cost more than a message does, so a spinning loop looks at them only on some turns.
 class loop_core final : public scheduler {
  public:
-  explicit loop_core(const loop_options& options);
+  explicit loop_core(loop_options options);
   ~loop_core();
   /// The first half of destruction, during which tasks' destructors may still use the loop.
   void shut_down() noexcept;

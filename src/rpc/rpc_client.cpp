@@ -100,7 +100,7 @@ void rpc_client::loop_ending() noexcept {
 
 bool rpc_client::submit(rpc_call& call) {
   if (ended_) [[unlikely]]
-    return call.refuse(*ended_);
+    return call.refuse(in_context(never_sent_prefix, *ended_));
   if (call.send == nullptr) {
     if (open_) return true;
   } else if (call.method.empty() || call.method.size() > rpc::max_method_size) [[unlikely]] {
@@ -169,6 +169,7 @@ void rpc_client::transmit_waiting() {
 
 void rpc_client::withdraw(rpc_call& call, error cause) noexcept {
   const errc why = cause == errc::timed_out ? errc::timed_out : errc::cancelled;
+  if (call.id == rpc_call::not_sent) cause = in_context(never_sent_prefix, cause);
   settle(call, std::move(cause));
   if (call.id == rpc_call::not_sent) {
     // Those behind it may fit. Not now, since they may be about to be cancelled with it.
@@ -306,7 +307,7 @@ task<> rpc_client::keep_connecting() {
       continue;
     }
     const auto connected = co_await connect_once();
-    if (ended_) co_return;
+    if (ended_) co_return peer_.abort();
     if (connected) {
       open_ = true;
       if (read_next()) scheduler_.make_ready(*reading_);

@@ -24,7 +24,7 @@ class rpc_client final : public dependent {
   rpc_client(loop& owner, std::string_view url, const rpc::client_options& options);
   rpc_client(loop& owner, connection peer);
   rpc_client(const rpc_client&) = delete;
-  ~rpc_client();
+  virtual ~rpc_client();
 
   /// Returns whether the call has finished.
   bool submit(rpc_call& call);

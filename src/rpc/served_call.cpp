@@ -91,6 +91,7 @@ void served_call::release(errc why) noexcept {
   cancel(why);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a failure's body is a string, so visiting it is safe
 void served_call::cancel(errc why) noexcept {
   if (stop_ == errc{}) stop_ = why;
   switch (stage_) {

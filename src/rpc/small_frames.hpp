@@ -9,8 +9,9 @@ namespace rdmio::detail {
 template <class Fill>
 bool send_small_frame(connection& peer, std::size_t size, Fill fill) noexcept {
   if (size >= least_zero_copy || !peer.is_open()) return false;
-send_lane& lane = connection_core::of(peer).output();
-return lane.fill_at_once(size, fill) || (lane.make_room_for(size) && lane.fill_at_once(size, fill));
+  send_lane& lane = connection_core::of(peer).output();
+  return lane.fill_at_once(size, fill) ||
+         (lane.make_room_for(size) && lane.fill_at_once(size, fill));
 }
 
 }  // namespace rdmio::detail

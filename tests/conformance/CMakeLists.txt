@@ -53,6 +53,10 @@ set(left_out messages.of_64_mib* costs.steady* *five_seconds *paused_for* stream
 list(TRANSFORM left_out APPEND /verbs_* OUTPUT_VARIABLE left_out_for_verbs)
 list(APPEND left_out cancelling.* connecting.* observing.*)
 list(TRANSFORM left_out APPEND /shared_*)
+if(RDMIO_SANITIZE)
+  # The sanitizers see the variants and RPC on the simulator.
+  list(APPEND left_out */verbs_* */shared_* rpc_*)
+endif()
 string(JOIN : left_out ${left_out} ${left_out_for_verbs})
 set_tests_properties(conformance_rdma_tests PROPERTIES ENVIRONMENT
   "GTEST_FILTER=-${left_out}")

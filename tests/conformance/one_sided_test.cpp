@@ -1,7 +1,6 @@
 // Windows, reads, writes and atomics.
 
 #include <cstring>
-#include <numeric>
 
 #include "conformance/memory_fixture.hpp"
 
@@ -23,6 +22,7 @@ remote_window forged(const remote_window& honest, std::size_t field_offset, std:
 
 std::vector<transfer> reversing(std::size_t count, std::size_t size) {
   std::vector<transfer> ranges;
+  ranges.reserve(count);
   for (std::size_t i = 0; i < count; ++i)
     ranges.push_back({i * size, (count - 1 - i) * size, size});
   return ranges;
@@ -54,7 +54,7 @@ TEST_P(windows, ordinary_and_pinned_memory_work_at_both_ends) {
   open();
   std::vector<float> owned(2000);
   std::vector<float> values(1000);
-  std::iota(values.begin(), values.end(), 1.0F);
+  std::ranges::generate(values, [next = 0.0F]() mutable { return ++next; });
   const offer shared = share(owned, rights::read_write);
   const remote_window second_half = shared.remote.subwindow(4000, 4000).value();
   const memory source = loop_->pin(std::as_const(values)).value();
@@ -264,6 +264,7 @@ TEST_P(windows, atomics_give_each_old_value_once) {
       adding.push_back(start(other.client.fetch_add(second.remote, 8, 1)));
     }
     std::vector<std::uint64_t> found;
+    found.reserve(count);
     for (auto& each : adding) found.push_back(each.wait().value() - 0x1122'3344'0000'0000);
     std::ranges::sort(found);
     EXPECT_TRUE(std::ranges::equal(found, std::views::iota(std::uint64_t{0}, count)));
@@ -350,8 +351,8 @@ TEST_P(windows, a_cancelled_transfer_completes_only_when_its_buffer_is_safe) {
   offer shared = share(owned, rights::read_write);
   const auto ranges = reversing(owned.size() / kib, kib);
   buffer local = blank(owned.size());
-  std::vector<pending<result<>>> reads;
-  for (int i = 0; i < 3; ++i) reads.push_back(start(client_.read(local, shared.remote, ranges)));
+  const auto read = [&] { return start(client_.read(local, shared.remote, ranges)); };
+  std::array reads{read(), read(), read()};
   for (auto& each : reads) each.cancel();
   for (auto& each : reads) EXPECT_FAILS(each.wait(), errc::cancelled);
   std::ranges::fill(local.bytes(), std::byte{'x'});

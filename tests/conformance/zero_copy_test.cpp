@@ -77,11 +77,12 @@ TEST_P(zero_copy, order_with_small_and_copied_messages_is_kept) {
       }
     }
     // Several at a time, of mixed kinds, so that fetches overlap.
-    std::vector<buffer> rooms;
-    for (int i = 0; i < 4; ++i) rooms.push_back(blank(100 * kib));
+    std::array<buffer, 4> rooms;
+    for (buffer& room : rooms) room = blank(100 * kib);
     for (std::size_t number = 0; number < sizes.size(); number += 5) {
       auto plain = start(server_.receive());
       std::vector<pending<result<std::size_t>>> into;
+      into.reserve(rooms.size());
       for (buffer& room : rooms) into.push_back(start(server_.receive_into(room)));
       ASSERT_TRUE(is_pattern(plain.wait().value().text(), sizes[number], number)) << number;
       for (std::size_t i = 1; i < 5; ++i) {
@@ -142,8 +143,8 @@ TEST_P(zero_copy, a_cancelled_send_is_dropped_unless_it_has_been_offered) {
   announced.cancel();
   EXPECT_FAILS(announced.wait(), errc::cancelled);
 
-  std::vector<pending<result<>>> sends;
-  for (int i = 0; i < 4; ++i) sends.push_back(start(client_.send(source)));
+  const auto send = [&] { return start(client_.send(source)); };
+  std::array sends{send(), send(), send(), send()};
   for (auto& each : sends) each.cancel();
   int delivered = 0;
   for (auto& each : sends) delivered += each.wait().has_value() ? 1 : 0;

@@ -245,6 +245,8 @@ TEST_P(rpc_calls, tell_a_handlers_refusal_from_one_of_the_connection) {
   rpc::client lonely(*loop_, vacant_address());
   const error unsent = call(lonely, "echo", {}).wait().error();
   EXPECT_FALSE(rpc::may_have_run(unsent));
+  rpc::client patient(*loop_, vacant_address(), {.wait_for_server = true});
+  EXPECT_FALSE(rpc::may_have_run(run(patient.call("echo").timeout(5ms)).error()));
 
   start_both();
   service_->add("relay",

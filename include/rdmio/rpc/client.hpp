@@ -64,8 +64,9 @@ class client {
   std::shared_ptr<detail::rpc_client> core_;
 };
 
-/// False if a call failed with this because no connection could be made for it, so that trying
-/// again is safe. The kind cannot tell you that, since a handler may return any.
+/// False if a call failed with this before it was sent: no connection could be made for it, or it
+/// was given up while it waited. Trying again is then safe. The kind cannot tell you that, since a
+/// handler may return any.
 bool may_have_run(const error& failure);
 
 }  // namespace rdmio::rpc

@@ -214,6 +214,7 @@ void exposed_windows::cut(window_state& offered) noexcept {
   if (offered.reached == window_stage::open) revocations_.push_back(offered.id);
   forget(offered);
   pump();
+  core_.continue_closing();
 }
 
 void exposed_windows::forget(window_state& offered) noexcept {

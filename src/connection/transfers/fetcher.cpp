@@ -187,7 +187,9 @@ bool fetcher::hurry(receive_request& asking) noexcept {
 void fetcher::end_grace_if_served() noexcept {
   const receive_request* each = input_.pending_.first();
   while (each != nullptr && !each->hurried) each = input_.pending_.after(*each);
-  if (each == nullptr) grace_.stop();
+  grace_.stop();
+  // The card is making progress, so the next has its whole time.
+  if (each != nullptr) core_.start_grace(grace_);
 }
 
 void fetcher::stop() noexcept {

@@ -114,7 +114,8 @@ bool lender::on_fetched(std::uint64_t total) noexcept {
 }
 
 void lender::complete_settled() noexcept {
-  while (!loans_.empty() && loans_.front().number < fetched_ && !loans_.front().busy()) {
+  for (const loan* oldest = loans_.first();
+       oldest != nullptr && oldest->number < fetched_ && !oldest->busy(); oldest = loans_.first()) {
     const std::unique_ptr<loan> returned(&loans_.pop_front());
     ++core_.counters().zero_copy_sends;
     returned->send->complete(*core_.loop());

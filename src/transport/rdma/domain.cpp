@@ -124,11 +124,12 @@ result<completion_poller*> domain::find_room(std::uint32_t entries) {
 }
 
 result<std::shared_ptr<shared_receives>> domain::find_shared_receives() {
-  const auto known = shared_receives_.lock();
+  std::erase_if(shared_receives_, [](const auto& queue) { return queue.expired(); });
+  const auto known = shared_receives_.empty() ? nullptr : shared_receives_.back().lock();
   if (known && known->in_service()) known->poller().drain();
   if (known && known->in_service()) return known->has_room_for_a_link() ? known : nullptr;
   auto made = shared_receives::create(*this);
-  if (made) shared_receives_ = *made;
+  if (made) shared_receives_.push_back(*made);
   return made;
 }
 
@@ -169,7 +170,9 @@ void domain::on_async_event(const verbs::async_event& event) {
       return;
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-      if (const auto shared = shared_receives_.lock()) shared->on_async_event(event);
+      for (const auto& queue : shared_receives_) {
+        if (const auto shared = queue.lock()) shared->on_async_event(event);
+      }
       return;
     // A port may come back in time. If it does not, the links' probes fail them, and name the port.
     case IBV_EVENT_PORT_ERR: port_down_ = event.port; return;

@@ -49,8 +49,8 @@ class domain final : private card_observer {
   void adopt(pair_link& orphan) noexcept;
 
   /// Those that wait for a large buffer.
-list<send_queue>& senders_in_line() noexcept { return senders_in_line_; }
-/// Links that want large receive buffers share half of what the pool can spare.
+  list<send_queue>& senders_in_line() noexcept { return senders_in_line_; }
+  /// Links that want large receive buffers share half of what the pool can spare.
   void count_hungry(int change) noexcept { hungry_links_ += change; }
   std::size_t share_of_large_buffers() const noexcept {
     return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(hungry_links_, 1));
@@ -77,11 +77,12 @@ list<send_queue>& senders_in_line() noexcept { return senders_in_line_; }
   verbs::completion_channel channel_;
   std::list<completion_poller> pollers_;
   list<pair_link> orphans_;
-  std::weak_ptr<shared_receives> shared_receives_;
+  /// New links join the last.
+  std::vector<std::weak_ptr<shared_receives>> shared_receives_;
   watch completion_watch_;
   watch async_watch_;
   list<send_queue> senders_in_line_;
-int hungry_links_ = 0;
+  int hungry_links_ = 0;
   std::uint8_t port_down_ = 0;
   bool used_lately_ = true;
   std::optional<error> failure_;

@@ -51,7 +51,10 @@ void send_queue::hand_down(block_ptr large) const noexcept {
   while (!line_->empty()) {
     send_queue& next = line_->pop_front();
     const auto place = std::ranges::find(next.handed_down_, block_ptr());
-    if (place == next.handed_down_.end() || next.large_class_ != large->size_class) continue;
+    // One that has nothing in flight may have gone idle. If not, it will ask again.
+    const bool idle = next.buffers_in_flight_ == 0 && &next != this;
+    if (idle || place == next.handed_down_.end() || next.large_class_ != large->size_class)
+      continue;
     *place = std::move(large);
     return line_->push_back(next);
   }

@@ -29,6 +29,7 @@ class send_queue : public list_hook<send_queue> {
   void give_back(block_ptr buffer) noexcept;
   /// For a link that has been idle for a while.
   void give_back_memory() noexcept {
+    unlink();
     handed_down_ = {};
     if (own_buffer_) pool_->rehome(own_buffer_);
   }

@@ -15,7 +15,8 @@ namespace {
 constexpr std::size_t packed_record = (std::size_t{8} << 10) - record_header_size;
 /// Frames up to this size are packed in private memory first. One long copy into lines that the
 /// peer has read is several times faster than many short ones.
-constexpr std::size_t small_frame = 1024;
+/// It is less than `reserve_piece` settles for, so that bulk data asks for a long record.
+constexpr std::size_t small_frame = 1016;
 /// The same for the fragments of a large message.
 constexpr std::size_t bulk_record = (std::size_t{64} << 10) + ring_line - record_header_size;
 /// A turn reads about as much as a task can receive in it. More would only go cold in our own
