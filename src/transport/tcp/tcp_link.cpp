@@ -25,6 +25,14 @@ constexpr std::size_t look_ahead = 128;
 
 constexpr std::array<std::byte, 8> padding{};
 
+link_description describe_ends(const descriptor& socket, const ip_address& peer) {
+  link_description ends;
+  ends.transport.kind = transport_kind::tcp;
+  ends.local_address = ip_address::local_end(socket.get()).to_url(url_scheme::tcp);
+  ends.peer_address = peer.to_url(url_scheme::tcp);
+  return ends;
+}
+
 }  // namespace
 
 struct tcp_link::favourite final : service {
@@ -44,11 +52,7 @@ result<link_ptr> tcp_link::open(loop_core& loop, descriptor socket, const ip_add
 
 tcp_link::tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
                    const link_settings& settings, link_events& events)
-    : link(loop, events,
-           {{transport_kind::tcp, {}, {}},
-            ip_address::local_end(socket.get()).to_url(url_scheme::tcp),
-            peer.to_url(url_scheme::tcp)},
-           settings.packing),
+    : link(loop, events, describe_ends(socket, peer), settings.packing),
       socket_(std::move(socket)),
       pool_(heap_pool::of(loop)),
       favourite_(loop.use<favourite>()),
