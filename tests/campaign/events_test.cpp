@@ -6,6 +6,7 @@
 #include "sim/completion.hpp"
 #include "sim/device.hpp"
 #include "sim/queue_pair.hpp"
+#include "transport/rdma/completion_poller.hpp"
 
 namespace rdmio::campaign {
 namespace {
@@ -98,6 +99,21 @@ TEST(events, of_the_connection_manager_are_survived_or_reported) {
       continue;
     survives_or_reports(static_cast<rdma_cm_event_type>(number));
   }
+}
+
+TEST(events, a_send_that_meets_a_reset_on_iwarp_means_a_lost_peer) {
+  rig ends(sim::profile::iwarp());
+  ASSERT_OK(ends.open());
+  ends.scene.run_for(10ms);
+  on_the_clients<sim::queue_pair>([](sim::world& world, sim::queue_pair& pair) {
+    // Soft-iWARP reports this before the flush, and before the disconnect.
+    sim::send_request refused;
+    refused.wr_id = detail::work_id{0, detail::work_kind::send}.encode();
+    refused.opcode = IBV_WR_SEND;
+    sim::complete_send(world, pair, refused, IBV_WC_LOC_QP_OP_ERR);
+    sim::fail_queue_pair(world, pair);
+  });
+  EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost);
 }
 
 TEST(events, a_port_that_stays_down_is_named) {

@@ -133,6 +133,9 @@ void pair_link::on_refused_post(const error& cause) noexcept {
 }
 
 void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
+  // Soft-iWARP says this of a request that it could not write to a socket which the peer has reset.
+  if (status == IBV_WC_LOC_QP_OP_ERR && domain_.device().device().is_iwarp())
+    status = IBV_WC_WR_FLUSH_ERR;
   // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
   // And a peer that has disconnected no longer answers.
   if ((status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR) && usable())
