@@ -97,7 +97,10 @@ TEST_F(cut_link, is_told_from_a_stopped_peer_whose_socket_is_full) {
   shell(guest::peer, "kill -STOP " + far.id);
   pending sending(loop_, peer.send(std::string(std::size_t{16} << 20, 'x')));
   run_for(7s);
-  ASSERT_FALSE(sending.done()) << "the socket is not full, or a stopped peer was taken for dead";
+  if (sending.done()) {
+    ASSERT_OK(sending.wait()) << "a stopped peer was taken for dead";
+    FAIL() << "the socket is not full";
+  }
 
   cut({iwarp});
   const time_point cut_at = loop_.now();

@@ -1,8 +1,11 @@
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "support/usage.hpp"
 #include "transport/fixture.hpp"
+#include "transport/tcp/tcp_liveness.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -108,6 +111,17 @@ TEST_F(tcp, a_stalled_loop_that_shares_a_listener_is_passed_over_before_clients_
   }
   EXPECT_TRUE(serves(listener_.address()));
   EXPECT_TRUE(serves(listener_.address()));
+}
+
+TEST(tcp_keepalive, survives_a_lost_probe_whatever_the_timeout) {
+  for (duration timeout = 100ms; timeout <= 1h; timeout += timeout < 1min ? 100ms : 1min) {
+    const descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
+    const detail::tcp_liveness watching(socket.get(), timeout);
+    int probes = 0;
+    socklen_t size = sizeof probes;
+    ASSERT_EQ(::getsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, &probes, &size), 0);
+    ASSERT_GE(probes, 2) << timeout.count() << " ns";
+  }
 }
 
 TEST_F(tcp, connections_that_have_been_busy_keep_no_buffer_while_idle) {

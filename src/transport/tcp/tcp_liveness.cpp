@@ -16,6 +16,8 @@ using std::chrono::milliseconds;
 
 /// TCP_RTO_MAX_MS, from Linux 6.15. Older kernels refuse it.
 constexpr int longest_retransmission_option = 44;
+constexpr int most_keepalives = 127;
+constexpr std::chrono::seconds shortest_with_keepalive(3);
 
 void set(int socket, int level, int option, std::int64_t value) noexcept {
   const auto narrow = static_cast<int>(value);
@@ -32,9 +34,10 @@ tcp_liveness::tcp_liveness(int socket, duration peer_timeout) noexcept
   const auto interval = std::max<std::int64_t>(1, whole_ms / 10'000);
   set(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle);
   set(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  // Beside our own probes, keepalive is only for the peer's `stall_watch` to hear.
   set(socket, IPPROTO_TCP, TCP_KEEPCNT,
-      std::max<std::int64_t>(1, (whole_ms * 7 / 10'000 - idle) / interval));
-  set(socket, SOL_SOCKET, SO_KEEPALIVE, needs_probes() ? 0 : 1);
+      needs_probes() ? most_keepalives : (whole_ms * 7 / 10'000 - idle) / interval);
+  set(socket, SOL_SOCKET, SO_KEEPALIVE, peer_timeout >= shortest_with_keepalive ? 1 : 0);
   // Probes of a closed window would otherwise slow down to one in two minutes.
   set(socket, IPPROTO_TCP, longest_retransmission_option,
       std::clamp<std::int64_t>(whole_ms / 4, 1000, 120'000));

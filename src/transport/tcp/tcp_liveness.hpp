@@ -18,9 +18,9 @@ class tcp_liveness {
 
   duration timeout() const noexcept { return timeout_; }
   duration check_interval() const noexcept { return timeout_ / 8; }
-  /// Keepalive counts in whole seconds. With a shorter timeout the link must send probes of its
-  /// own.
-  bool needs_probes() const noexcept { return timeout_ < std::chrono::seconds(3); }
+  /// Keepalive counts in whole seconds, and must have time to repeat a probe that was lost. With a
+  /// shorter timeout the link must send probes of its own.
+  bool needs_probes() const noexcept { return timeout_ < std::chrono::seconds(5); }
 
   finding check() noexcept;
 
