@@ -25,6 +25,20 @@ constexpr std::size_t look_ahead = 128;
 
 constexpr std::array<std::byte, 8> padding{};
 
+/// Only what is here now, however much more a peer might send.
+int unread_bytes(const descriptor& socket) noexcept {
+  int waiting = 0;
+  ::ioctl(socket.get(), FIONREAD, &waiting);
+  return waiting;
+}
+
+void discard_input(const descriptor& socket) noexcept {
+  // The kernel writes nothing here, but memory checkers want a real buffer.
+  std::array<std::byte, std::size_t{16} << 10> unused;
+  for (ssize_t left = unread_bytes(socket), size = 1; left > 0 && size > 0; left -= size)
+    size = ::recv(socket.get(), unused.data(), unused.size(), MSG_TRUNC);
+}
+
 link_description describe_ends(const descriptor& socket, const ip_address& peer) {
   link_description ends;
   ends.transport.kind = transport_kind::tcp;
@@ -240,10 +254,8 @@ void tcp_link::deliver(std::size_t held) noexcept {
 }
 
 void tcp_link::drain_input() noexcept {
-  // Only what is here now, however much more a peer might send.
-  int waiting = 0;
-  ::ioctl(socket_.get(), FIONREAD, &waiting);
-  for (int reads = waiting / static_cast<int>(worth_lending) + 1; reads > 0 && read();) --reads;
+  int reads = unread_bytes(socket_) / static_cast<int>(worth_lending) + 1;
+  while (reads > 0 && read()) --reads;
 }
 
 void tcp_link::disconnect() noexcept {
@@ -252,7 +264,7 @@ void tcp_link::disconnect() noexcept {
   liveness_timer_.stop();
   if (favourite_.last_reader == this) favourite_.last_reader = nullptr;
   // Closing with unread input would reset the connection, and drop output that has not left yet.
-  ::recv(socket_.get(), nullptr, std::size_t{1} << 30, MSG_TRUNC);
+  discard_input(socket_);
   // A forked child may hold the descriptor too.
   ::shutdown(socket_.get(), SHUT_WR);
   socket_.reset();
