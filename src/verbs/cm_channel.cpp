@@ -22,6 +22,7 @@ std::unexpected<error> creation_failure(int number) {
   const auto devices = device_list::query();
   if (!devices) return failure(in_context(std::string(doing), devices.error()));
   if (devices->empty()) return no_rdma_on_host(doing);
+  if (number == ENOENT && is_forbidden("/dev/infiniband/rdma_cm")) number = EACCES;
   if (number == EACCES || number == EPERM) {
     return explained(errc::access_denied, doing,
                      "permission denied (allow reading and writing /dev/infiniband/rdma_cm)",

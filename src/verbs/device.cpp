@@ -128,10 +128,12 @@ result<device> device::open(const device_list& list, std::string_view name) {
   errno = 0;
   ibv_context* context = ibv_open_device(*found);
   if (context == nullptr) {
-    if (errno != EACCES && errno != EPERM) return pinning_failure(errno, doing);
+    int number = errno;
+    const std::string file = std::string("/dev/infiniband/") + (*found)->dev_name;
+    if (number == ENOENT && is_forbidden(file)) number = EACCES;
+    if (number != EACCES && number != EPERM) return pinning_failure(number, doing);
     return explained(errc::access_denied, doing,
-                     "permission denied (allow reading and writing /dev/infiniband/uverbs*)",
-                     errno);
+                     "permission denied (allow reading and writing " + file + ")", number);
   }
   device opened(context, adopt(context, ibv_close_device));
   if (auto ready = prepare_event_descriptor(opened.fd()); !ready) return failure(ready.error());

@@ -1,5 +1,7 @@
 #include "verbs/failures.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
 #include <rdmio/verbs/process.hpp>
 
 #include <unistd.h>
@@ -87,6 +89,13 @@ std::unexpected<error> queue_failure(int number, std::string_view doing,
     }
   }
   return pinning_failure(number, doing);
+}
+
+bool is_forbidden(const std::string& device_file) noexcept {
+  const int opened = ::open(device_file.c_str(), O_RDWR | O_CLOEXEC);
+  if (opened < 0) return errno == EACCES || errno == EPERM;
+  ::close(opened);
+  return false;
 }
 
 std::unexpected<error> no_rdma_on_host(std::string_view doing) {

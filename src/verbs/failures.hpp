@@ -34,6 +34,10 @@ struct device_limit {
 std::unexpected<error> queue_failure(int number, std::string_view doing,
                                      std::initializer_list<device_limit> limits);
 
+/// Whether the file is there, but this process may not read and write it. rdma-core then tries
+/// other paths, and reports their ENOENT.
+bool is_forbidden(const std::string& device_file) noexcept;
+
 std::unexpected<error> no_rdma_on_host(std::string_view doing);
 std::unexpected<error> empty_parent(std::string_view doing, std::string_view parent);
 

@@ -127,6 +127,22 @@ TEST_P(unprivileged, the_default_benches_of_large_transfers_work) {
   }
 }
 
+TEST_P(unprivileged, closed_device_files_are_not_called_missing) {
+  const auto locked_out = [](const words& command) {
+    words all{"unshare", "--map-root-user", "--mount", "sh", "-ec", R"(
+      names=$(ls /dev/infiniband)
+      mount -t tmpfs none /dev/infiniband
+      for name in $names; do install -m 0 /dev/null /dev/infiniband/$name; done
+      if [ -d /dev/char ]; then mount -t tmpfs none /dev/char; fi
+      exec setpriv --bounding-set=-all --inh-caps=-all "$@")", "sh"};
+    all.insert(all.end(), command.begin(), command.end());
+    return run(all);
+  };
+  EXPECT_TRUE(failed(locked_out(rdmio({"ping", url_of(GetParam(), "1")})), "permission denied"));
+  const outcome listed = locked_out(rdmio({"devices"}));
+  EXPECT_TRUE((listed.out + listed.err).contains("permission denied")) << listed;
+}
+
 INSTANTIATE_TEST_SUITE_P(, unprivileged, testing::ValuesIn(devices()),
                          [](const auto& instance) { return instance.param.name; });
 
