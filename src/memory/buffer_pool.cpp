@@ -74,18 +74,21 @@ result<block_ptr> buffer_pool::take(std::size_t size) {
                             : "the loop's buffer_limit is " + format_size(cap_) + " (raise it)"));
   }
   const std::size_t block_size = block_size_for(size);
-  list<chunk>& shelf = shelves_[block_size];
-  if (shelf.empty()) collect();
-  if (shelf.empty()) {
-    if (const auto grown = grow(block_size, shelf); !grown) return failure(grown.error());
+  auto shelf = shelves_.try_emplace(block_size).first;
+  if (shelf->second.empty()) collect();
+  if (shelf->second.empty()) {
+    const auto grown = grow(block_size, shelf->second);
+    // At the limit, a block that is too large is better than waiting for a whole chunk to empty.
+    while (shelf != shelves_.end() && shelf->second.empty()) ++shelf;
+    if (shelf == shelves_.end()) return failure(grown.error());
   }
-  chunk& source = shelf.front();
+  chunk& source = shelf->second.front();
   block& taken = *std::exchange(source.free, source.free->next_free);
   if (source.free == nullptr) source.unlink();
   ++source.in_use;
   source.used_lately = true;
-  bytes_in_use_ += block_size;
-  mark_usable(taken.data, block_size);
+  bytes_in_use_ += source.block_size;
+  mark_usable(taken.data, source.block_size);
   return hand_out(taken);
 }
 
@@ -102,7 +105,8 @@ result<void> buffer_pool::grow(std::size_t block_size, list<chunk>& shelf) {
   if (bytes_ + size > cap_ || (arena_ && gap.empty())) {
     return failure(errc::would_block, "cannot allocate " + format_size(block_size) +
                                           " more: the loop's buffer_limit of " + format_size(cap_) +
-                                          " is in use (raise it, or wait with `acquire`)");
+                                          " is taken, with " + format_size(bytes_in_use_) +
+                                          " in buffers (raise it, or wait with `acquire`)");
   }
   auto own = arena_ ? pages() : pages::allocate(size, node_);
   if (!own) return failure(own.error());

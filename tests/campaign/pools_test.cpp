@@ -49,6 +49,9 @@ TEST(buffer_pools, stop_at_their_limit_and_give_one_class_room_that_another_has_
     places.insert(address_of(held.emplace_back(home.allocate(4096).value())));
   EXPECT_EQ(places.size(), held.size());
   EXPECT_FAILS(home.allocate(1), errc::would_block, "buffer_limit");
+  held.pop_back();
+  EXPECT_FAILS(home.allocate(8 * kib), errc::would_block, "1020 KiB in buffers");
+  EXPECT_OK(home.allocate(1)) << "a larger block is free, though no chunk is";
   EXPECT_EQ(home.stats().buffer_bytes, mib);
   held.clear();
   EXPECT_OK(home.allocate(mib));
