@@ -83,8 +83,8 @@ struct loop_stats {
 /// and a connection's `rdmio_connection_FIELD`, with `_total` behind those that only grow.
 class prometheus_text {
  public:
-  /// Names and values. A value may be any bytes. A name that Prometheus does not allow throws
-  /// `std::invalid_argument`.
+  /// Names and values. A value may be any bytes, and goes through `printable`. A name that is
+  /// repeated, or that Prometheus does not allow, throws `std::invalid_argument`.
   using labels = std::vector<std::pair<std::string, std::string>>;
 
   /// Give each loop and each connection labels that tell it from the others.

@@ -32,6 +32,8 @@ TEST(prometheus_text, a_peers_text_cannot_break_out_of_a_label) {
 TEST(prometheus_text, refuses_a_label_name_that_prometheus_would) {
   for (const char* name : {"", "1st", "a-b", "__name__"})
     EXPECT_THROW(prometheus_text().add(loop_stats{}, {{name, "x"}}), std::invalid_argument);
+  EXPECT_THROW(prometheus_text().add(loop_stats{}, {{"a", "1"}, {"a", "2"}}),
+               std::invalid_argument);
 }
 
 TEST(prometheus_text, takes_labels_that_are_built_at_run_time) {

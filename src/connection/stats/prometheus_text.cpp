@@ -25,6 +25,8 @@ std::string format_labels(const prometheus_text::labels& about) {
       throw std::invalid_argument("rdmio: " + quote(name) +
                                   " is no Prometheus label: use letters, digits and _");
     }
+    if (std::ranges::count(about, name, &prometheus_text::labels::value_type::first) > 1)
+      throw std::invalid_argument("rdmio: the label " + quote(name) + " is given twice");
     text += (text.empty() ? "{" : ",") + name + "=\"";
     for (const char each : printable(value)) {
       if (each == '\\' || each == '"') text += '\\';
