@@ -2,11 +2,34 @@
 
 #include <algorithm>
 #include <chrono>
+#include <type_traits>
 
 namespace rdmio {
 
 using duration = std::chrono::nanoseconds;
 using time_point = std::chrono::time_point<std::chrono::steady_clock, duration>;
+
+namespace detail {
+
+/// A parameter that takes a time in any unit. One that is too long for a `duration` becomes the
+/// longest, where a plain conversion would overflow.
+struct any_duration {
+  template <class Count, class Unit>
+  constexpr any_duration(std::chrono::duration<Count, Unit> given) noexcept {
+    using seconds = std::chrono::duration<double>;
+    if constexpr (std::is_same_v<decltype(given), duration>) {
+      value = given;
+    } else if (seconds(given) >= std::chrono::floor<std::chrono::seconds>(duration::max())) {
+      value = duration::max();
+    } else if (seconds(given) > seconds::zero()) {
+      value = std::chrono::ceil<duration>(given);
+    }
+  }
+
+  duration value = duration::zero();
+};
+
+}  // namespace detail
 
 /// Time as a loop sees it. Replace it through `loop_options::clock` to test code with deadlines.
 /// It is called on the loop's thread only.

@@ -69,6 +69,11 @@ class connection {
     return {*sending_, request_kind::message, parts};
   }
 
+  /// The same for a list of views, whose large parts the peer can fetch. It allocates.
+  detail::view_list_operation send(std::span<const memory_view> parts) {
+    return {*sending_, parts};
+  }
+
   /// Takes a copy of the message now, or fails with `errc::would_block` while earlier sends wait or
   /// the peer's window is full.
   template <detail::payload Part>
@@ -98,6 +103,12 @@ class connection {
   /// After a failure, `into` may hold anything.
   detail::read_operation receive_into(std::span<std::byte> into) noexcept {
     return {*receiving_, receive_kind::message_into, into};
+  }
+
+  /// The same for a string, an array or a vector of `char` or `unsigned char`. It is not resized.
+  template <detail::fillable Bytes>
+  detail::read_operation receive_into(Bytes&& into) noexcept {
+    return {*receiving_, receive_kind::message_into, detail::room_of(into)};
   }
 
   /// The same for a `buffer`, a `memory` or a view, into which a card can fetch the message. Once
@@ -153,7 +164,7 @@ class connection {
   }
 
   /// A `write`, and without waiting for it a `send` of `parts`, which the peer sees only after all
-  /// of the data. If the write is refused, nothing is sent.
+  /// of the data. If either is refused, neither starts.
   template <detail::payload... Parts>
     requires(sizeof...(Parts) > 0)
   auto write_then_send(memory_view from, const remote_window& to, std::uint64_t offset,

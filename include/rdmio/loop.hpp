@@ -114,7 +114,7 @@ class loop {
   }
 
   /// Each of these four yields `result<void>`, which is an error if the wait was cancelled.
-  detail::sleep_operation sleep(duration delay) noexcept;
+  detail::sleep_operation sleep(detail::any_duration delay) noexcept;
   /// Lets other tasks and the network have a turn.
   detail::sleep_operation yield() noexcept;
   /// `fd` must stay open during the wait. A regular file is always ready.

@@ -44,15 +44,20 @@ template <class T>
 concept memory_owner = std::same_as<T, buffer> || std::same_as<T, shared_buffer> ||
                        std::same_as<T, memory> || std::same_as<T, message>;
 
+/// Not something that only points to bytes: a list of those would pass for its addresses.
 template <class T>
-concept plain_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
-                      std::ranges::borrowed_range<T> && !char_array<T> &&
-                      std::is_trivially_copyable_v<std::ranges::range_value_t<T>>;
+concept plain_value = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
+                      !std::ranges::borrowed_range<T> && !std::same_as<T, memory_view>;
+
+template <class T>
+concept plain_range =
+    std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
+    std::ranges::borrowed_range<T> && !char_array<T> && plain_value<std::ranges::range_value_t<T>>;
 
 }  // namespace detail
 
-/// A slice of a `buffer`, a `memory`, a `message` or ordinary memory. It owns nothing, and is
-/// writable if what it came from is.
+/// A slice of a `buffer`, a `memory`, a `message` or ordinary memory. It owns nothing. A
+/// transfer may fill it if what it came from is writable.
 class memory_view {
  public:
   memory_view() = default;
@@ -129,12 +134,14 @@ class buffer {
   void resize(std::size_t size);
 
   /// As `memory_view::view`.
-  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) {
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) & {
     return memory_view(*this).view(offset, size);
   }
-  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const& {
     return memory_view(*this).view(offset, size);
   }
+  /// It would outlive its bytes.
+  void view(std::size_t offset = 0, std::size_t size = 0) const&& = delete;
 
  private:
   friend detail::buffer_pool;
@@ -167,9 +174,10 @@ class shared_buffer {
   std::span<const std::byte> bytes() const noexcept { return held_.bytes(); }
   std::size_t size() const noexcept { return held_.size(); }
   /// As `memory_view::view`.
-  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const& {
     return held_.view(offset, size);
   }
+  void view(std::size_t offset = 0, std::size_t size = 0) const&& = delete;
 
  private:
   friend memory_view;
@@ -204,9 +212,10 @@ class memory {
   std::span<const std::byte> bytes() const noexcept { return memory_view(*this).bytes(); }
   std::size_t size() const noexcept { return part_.size; }
   /// As `memory_view::view`.
-  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const {
+  memory_view view(std::size_t offset = 0, std::size_t size = std::dynamic_extent) const& {
     return memory_view(*this).view(offset, size);
   }
+  void view(std::size_t offset = 0, std::size_t size = 0) const&& = delete;
 
  private:
   friend detail::memory_access;

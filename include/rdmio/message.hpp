@@ -27,6 +27,9 @@ struct taken_from {
   message& source;
 };
 
+/// Makes a message that is either filled or destroyed, and so need not be empty.
+struct unfilled {};
+
 void give_back(shared_block& unheld) noexcept;
 
 inline void release(shared_block& held) noexcept {
@@ -44,11 +47,12 @@ inline void release(shared_block& held) noexcept {
 /// destroyed there, even after its loop.
 class message {
  public:
-  message() = default;
+  message() noexcept : data_(nullptr), size_(0) {}
   message(message&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)),
         block_(std::exchange(other.block_, nullptr)) {}
+  explicit message(detail::unfilled /*tag*/) noexcept {}
   explicit message(detail::taken_from other) noexcept
       : data_(other.source.data_),
         size_(other.source.size_),
@@ -82,8 +86,8 @@ class message {
   }
 
   // No two neighbours are alike, or a move would load both at once and stall on their stores.
-  const std::byte* data_ = nullptr;
-  std::uint32_t size_ = 0;
+  const std::byte* data_;
+  std::uint32_t size_;
   detail::shared_block* block_ = nullptr;
 };
 

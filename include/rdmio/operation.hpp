@@ -43,10 +43,17 @@ class task_state : public promise_mark {
   void request_stop(errc why) noexcept {
     if (context_.stopped()) return;
     context_.stop = why;
-    if (awaited_ != nullptr) cancel_awaited_(*awaited_, why);
+    if (awaited_ != nullptr) return cancel_awaited_(*awaited_, why);
+    if (context_.loop != nullptr) bar_shortcuts_if_stopped();
   }
 
  protected:
+  /// An await that finishes in `await_ready` asks only the loop's budget, not the task.
+  void bar_shortcuts_if_stopped() const noexcept {
+    if (context_.stopped()) [[unlikely]]
+      context_.loop->give_way();
+  }
+
   start_context context_;
   frame frame_;
 
@@ -54,6 +61,7 @@ class task_state : public promise_mark {
   void resume() {
     awaited_ = nullptr;
     context_.loop->enter(context_.root);
+    bar_shortcuts_if_stopped();
     frame_.resume();
   }
 
@@ -106,8 +114,9 @@ class awaitable : public Node {
   using Node::Node;
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
-  [[nodiscard]] auto timeout(duration limit) && {
-    return interruptible<Derived, deadline_trigger>(std::move(self()), deadline_trigger(limit));
+  [[nodiscard]] auto timeout(any_duration limit) && {
+    return interruptible<Derived, deadline_trigger>(std::move(self()),
+                                                    deadline_trigger(limit.value));
   }
 
   /// Cancels the operation with `errc::cancelled` once any thread requests a stop.
@@ -156,6 +165,12 @@ class [[nodiscard]] interruptible : public awaitable<interruptible<Operation, Tr
   interruptible(Operation&& work, Trigger&& trigger)
       : work_(std::move(work)), trigger_(std::move(trigger)) {}
 
+  /// Goes to the operation inside, which may have its own use for a deadline.
+  [[nodiscard]] auto timeout(any_duration limit) && {
+    auto timed = std::move(work_).timeout(limit);
+    return interruptible<decltype(timed), Trigger>(std::move(timed), std::move(trigger_));
+  }
+
   scheduler* home() const noexcept { return work_.home(); }
 
   bool start(start_context context) {
@@ -186,6 +201,10 @@ template <class T>
 struct waiting_node : operation_node {
   using result_type = result<T>;
 
+  waiting_node() = default;
+  template <class Seed>
+  explicit waiting_node(Seed seed) noexcept : outcome(std::in_place, seed) {}
+
   result<T> finish() noexcept { return std::move(outcome); }
 
   /// Ends the wait with whatever `outcome` holds.
@@ -204,6 +223,14 @@ struct waiting_node : operation_node {
   [[gnu::cold]] bool refuse(error cause) noexcept {
     outcome = std::unexpected(std::move(cause));
     return true;
+  }
+
+  /// For when the result has been taken. It changes nothing that matters, but shows the compiler
+  /// that the destructor has nothing to do, and then the stores go too.
+  RDMIO_INLINE void mark_spent() noexcept {
+    waiting = false;
+    mark_unlinked();
+    std::construct_at(&outcome);
   }
 
   /// Returns false, as `start` then must.

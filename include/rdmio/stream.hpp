@@ -20,10 +20,18 @@ class stream {
   detail::read_operation read_some(std::span<std::byte> into) noexcept {
     return {*connection_.receiving_, connection::receive_kind::some_bytes, into};
   }
+  template <detail::fillable Bytes>
+  detail::read_operation read_some(Bytes&& into) noexcept {
+    return {*connection_.receiving_, connection::receive_kind::some_bytes, detail::room_of(into)};
+  }
 
   /// Fills `into`. If it fails or is cancelled, the bytes that it had gathered can be read again.
   detail::read_operation read_exactly(std::span<std::byte> into) noexcept {
     return {*connection_.receiving_, connection::receive_kind::all_bytes, into};
+  }
+  template <detail::fillable Bytes>
+  detail::read_operation read_exactly(Bytes&& into) noexcept {
+    return {*connection_.receiving_, connection::receive_kind::all_bytes, detail::room_of(into)};
   }
 
   /// Writes all the parts, which are as for `connection::send`. Yields `result<void>`.

@@ -39,6 +39,7 @@ class promise_base : public task_state, public recycled {
   // unless it optimises.
   bool start(const start_context& context, operation_node& owner) {
     context_ = context;
+    bar_shortcuts_if_stopped();
     frame_.resume();
     if (frame_.done()) return true;
     owner_ = &owner;

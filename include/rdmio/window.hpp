@@ -21,6 +21,9 @@ constexpr rights operator&(rights one, rights other) noexcept {
   return static_cast<rights>(static_cast<std::uint8_t>(one) & static_cast<std::uint8_t>(other));
 }
 
+constexpr rights& operator|=(rights& one, rights other) noexcept { return one = one | other; }
+constexpr rights& operator&=(rights& one, rights other) noexcept { return one = one & other; }
+
 /// One range of a batch. The offsets count from the start of the view and of the window.
 struct transfer {
   std::size_t local_offset = 0;

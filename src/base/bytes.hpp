@@ -37,18 +37,6 @@ inline void copy_bytes(std::byte* to, byte_view from) noexcept {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
-/// The same, without a call for the sizes that most small messages have.
-[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
-                                              std::size_t size) noexcept {
-  constexpr std::size_t half = 32;
-  if (size - half <= half) [[likely]] {
-    std::memcpy(to, from, half);
-    std::memcpy(to + size - half, from + size - half, half);
-  } else {
-    copy_bytes(to, {from, size});
-  }
-}
-
 /// `alignment` is a power of two.
 constexpr std::size_t round_up(std::size_t size, std::size_t alignment) noexcept {
   return (size + alignment - 1) & ~(alignment - 1);

@@ -11,8 +11,8 @@ scheduler* home_of(const connection_core* connection) noexcept {
   return connection != nullptr ? connection->loop() : nullptr;
 }
 
-constinit send_lane send_lane::none(nullptr, nullptr, 0);
-constinit receive_lane receive_lane::none(nullptr, 0);
+constinit send_lane send_lane::none(nullptr, nullptr, nullptr, 0);
+constinit receive_lane receive_lane::none(nullptr, nullptr, 0);
 
 bool request::submit(errc stop) {
   if (stop != errc{} && what == kind::close && connection != nullptr) connection->abort();
@@ -20,22 +20,40 @@ bool request::submit(errc stop) {
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
 }
 
+namespace {
+
+/// Fills a send in. False if it has failed.
+bool describe_send(request& send, send_lane& lane, std::span<const byte_view> views,
+                   std::span<region* const> regions) {
+  send.connection = lane.owner();
+  std::construct_at(&send.parts, views);
+  std::construct_at(&send.homes, regions);
+  send.number = 0;
+  for (const byte_view part : views) send.number += part.size();
+  for (const region* const each : regions) {
+    if (each != nullptr && each->on_device())
+      return !send.refuse({errc::unsupported, "cannot send a dma-buf: write it, or expose it"});
+  }
+  return true;
+}
+
+}  // namespace
+
 bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
                            std::span<region* const> regions, errc stop) {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
   if (copied && stop == errc{} && lane.make_room_for(views.front().size()) &&
       lane.send_at_once(views.front()))
     return true;
-  connection = lane.owner();
-  std::construct_at(&parts, views);
-  std::construct_at(&homes, regions);
-  number = 0;
-  for (const byte_view part : parts) number += part.size();
-  for (const region* const each : homes) {
-    if (each != nullptr && each->on_device())
-      return refuse({errc::unsupported, "cannot send a dma-buf: write it, or expose it"});
-  }
-  return submit(stop);
+  return !describe_send(*this, lane, views, regions) || submit(stop);
+}
+
+bool request::refuse_early(send_lane& lane, std::span<const byte_view> views,
+                           std::span<region* const> regions) {
+  if (!describe_send(*this, lane, views, regions)) return true;
+  if (connection == nullptr) return refuse(errc::closed);
+  auto cause = connection->output().refusal(*this);
+  return cause && refuse(std::move(*cause));
 }
 
 void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
@@ -43,6 +61,14 @@ void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
 void request::abandon() noexcept {
   withdraw(errc::cancelled);
   if (waiting) connection->lose_operation();
+}
+
+view_list_operation::view_list_operation(send_lane& lane, std::span<const memory_view> list)
+    : awaitable(lane.owner(), kind::message), lane_(&lane) {
+  for (const memory_view& part : list) {
+    views_.push_back(part.bytes());
+    homes_.push_back(region_behind(part));
+  }
 }
 
 bool receive_request::submit(errc stop) {

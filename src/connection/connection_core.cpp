@@ -127,13 +127,18 @@ void connection_core::grace_expired() noexcept {
   // Not `timed_out`, which every later receive would give too, and which invites a retry.
   fail({errc::closed,
         "it was aborted, because a cancelled transfer did not end within grace_period (" +
-            format_duration(tuning_.grace_period) + ")"});
+            format_duration(tuning_.grace_period) + "; raise it for a busy peer or a slow link)"});
 }
 
 // Input
 
 std::size_t connection_core::on_input(byte_view bytes, block* lender) {
-  return receiver_.serve_lone_message(bytes) ? bytes.size() : take_frames(bytes, lender);
+  const bool served = bytes.size() >= frame_header_size && receiver_.serve_lone_message(bytes);
+  return served ? bytes.size() : take_frames(bytes, lender);
+}
+
+bool connection_core::on_lone_message(byte_view bytes) noexcept {
+  return receiver_.serve_lone_message(bytes);
 }
 
 [[gnu::noinline]] std::size_t connection_core::take_frames(byte_view bytes, block* lender) {

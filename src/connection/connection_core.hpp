@@ -79,6 +79,7 @@ class connection_core final : public link_events, public list_hook<census>, priv
   void fail(const error& cause) noexcept;
 
   std::size_t on_input(byte_view bytes, block* lender) override;
+  bool on_lone_message(byte_view bytes) noexcept override;
   std::span<std::byte> input_sink() override { return receiver_.sink(); }
   void on_sink_filled(std::size_t size) override;
   void on_room() override;

@@ -15,11 +15,29 @@ error too_small(const receive_request& asking, std::size_t size) {
                                ", and the buffer holds only " + format_size(asking.into.size())};
 }
 
+/// Lists `first` and the messages of its size that follow it, as far as their frames lie within
+/// `room` bytes from the start of its own. Neighbours are often alike, and then share all checks.
+std::size_t list_alike(const queued_message& first, std::size_t room,
+                       queued_message* list) noexcept {
+  const std::size_t stride = frame_size(first.size);
+  queued_message* entry = list;
+  *entry++ = first;
+  if (room < 2 * stride) return 1;
+  const std::byte* const last_but_one = first.data + (room - 2 * stride);
+  for (const std::byte* data = first.data; data <= last_but_one;) {
+    data += stride;
+    if (load<std::uint64_t>(data - frame_header_size) != first.size) break;
+    *entry = first;
+    entry++->data = data;
+  }
+  return static_cast<std::size_t>(entry - list);
+}
+
 }  // namespace
 
 receiver::receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
                    std::size_t window, std::size_t max_message_size)
-    : receive_lane(&owner, window),
+    : receive_lane(&owner, owner.loop(), window),
       pool_(heap_pool::of(*owner.loop())),
       queue_(ends_, pool_),
       stats_(stats),
@@ -40,27 +58,6 @@ void receive_lane::after_taking() noexcept {
   auto& whole = static_cast<receiver&>(*this);
   if (ends_.head == ends_.head_end) whole.queue_.leave_page();
   if (window_.report_is_due()) whole.report_window();
-}
-
-bool receive_lane::copy_at_once(receive_request& asking) noexcept {
-  const queued_message entry = *ends_.head;
-  if (entry.size > asking.into.size()) [[unlikely]]
-    return false;
-  receives_into_ = true;
-  asking.filled = entry.size;
-  ++ends_.head;
-  copy_short(asking.into.data(), entry.data, entry.size);
-  auto& holders = entry.holder->holders;
-  if (const std::uint32_t count = holders.load(std::memory_order_relaxed);
-      count > 1 && !shares_have_left_) [[likely]] {
-    // Saves the locked instruction, which would wait for the copy.
-    holders.store(count - 1, std::memory_order_relaxed);
-  } else {
-    release(*entry.holder);
-  }
-  if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
-    after_taking();
-  return true;
 }
 
 bool receiver::submit(receive_request& added) noexcept {
@@ -114,15 +111,11 @@ bool receiver::satisfy(receive_request& asking) noexcept {
 }
 
 bool receiver::copy_message(receive_request& asking) noexcept {
+  if (has_message() && copy_at_once(asking.into, asking.filled)) return true;
   const std::size_t size = !queue_.empty() ? queue_.front().size
                            : fetching()    ? offers_->next_size()
                                            : incoming_.size;
-  if (size > asking.into.size() && !discarding_) return asking.refuse(too_small(asking, size));
-  if (queue_.empty()) return false;
-  copy_bytes(asking.into.data(), {queue_.front().data, size});
-  asking.filled = size;
-  drop_front();
-  return true;
+  return size > asking.into.size() && !discarding_ && asking.refuse(too_small(asking, size));
 }
 
 bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
@@ -168,6 +161,12 @@ void receiver::report_window() noexcept {
 
 // Whole messages
 
+bool receiver::finish_lone_message(std::byte* to, byte_view from) noexcept {
+  copy_bytes(to, from);
+  if (window_.report_is_due()) report_window();
+  return true;
+}
+
 block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
   constexpr std::size_t worth_sharing = 512;
   constexpr std::size_t most_shared = std::size_t{16} << 10;
@@ -184,35 +183,34 @@ block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
 }
 
 bool receiver::queue_run(byte_view& input, block& lender) noexcept {
-  const std::byte* at = input.data();
-  const std::byte* const last = at + input.size() - frame_header_size;
-  const std::size_t limit = fast_path_limit_;
-  queued_message* entry = ends_.tail;
   // No message is charged more than 64 beyond its size, so the window need not be asked for each.
-  const auto most = static_cast<std::size_t>(ends_.tail_end - entry);
+  const auto most = static_cast<std::size_t>(ends_.tail_end - ends_.tail);
   if (window_.left() <= static_cast<std::int64_t>(input.size() + most * least_charge)) return false;
+  queued_message* entry = ends_.tail;
+  std::size_t used = 0;
   std::uint64_t bytes = 0;
   std::int64_t left = window_.left();
-  for (const queued_message* const end = ends_.tail_end; entry != end && at <= last; ++entry) {
-    const std::uint64_t size = load_frame_header(at);
-    const std::byte* const payload = at + frame_header_size;
-    if (size >= limit || at + round_up(size, 8) > last) [[unlikely]]
+  while (entry != ends_.tail_end && input.size() - used >= frame_header_size) {
+    const std::uint64_t size = load_frame_header(input.data() + used);
+    const std::size_t stride = frame_size(size);
+    if (size >= fast_path_limit_ || stride > input.size() - used) [[unlikely]]
       break;
-    const std::uint64_t charge = std::max(size, least_charge);
-    entry->holder = &lender;
-    entry->size = static_cast<std::uint32_t>(size);
-    entry->data = payload;
-    entry->charge = static_cast<std::uint32_t>(charge);
-    at = payload + round_up(size, 8);
-    bytes += size;
-    left -= static_cast<std::int64_t>(charge);
+    const std::size_t room = std::min(input.size() - used, (ends_.tail_end - entry) * stride);
+    const queued_message first{&lender, input.data() + used + frame_header_size,
+                               static_cast<std::uint32_t>(size),
+                               static_cast<std::uint32_t>(std::max(size, least_charge))};
+    const std::size_t count = list_alike(first, room, entry);
+    entry += count;
+    used += count * stride;
+    bytes += count * size;
+    left -= static_cast<std::int64_t>(count * first.charge);
   }
   const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
   lender.share(count);
   window_.admit_all(left);
   stats_.messages_received += count;
   stats_.bytes_received += bytes;
-  input = input.subspan(static_cast<std::size_t>(at - input.data()));
+  input = input.subspan(used);
   return count > 0;
 }
 

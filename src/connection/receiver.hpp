@@ -26,12 +26,11 @@ class receiver final : public receive_lane {
   ~receiver();
 
   /// The fast path for input that is one small message, which a receive waits for. False if it is
-  /// anything else.
+  /// anything else. A frame's header can be read at its start.
   RDMIO_INLINE bool serve_lone_message(byte_view input) noexcept {
-    if (input.size() < frame_header_size || pending_.empty() || window_.left() <= 0) [[unlikely]]
-      return false;
     const std::uint64_t size = load_frame_header(input.data());
-    if (size >= fast_path_limit_ || frame_size(size) != input.size()) [[unlikely]]
+    if (size >= fast_path_limit_ || frame_size(size) != input.size() || pending_.empty() ||
+        window_.left() <= 0) [[unlikely]]
       return false;
     receive_request& asking = pending_.front();
     std::byte* to = nullptr;
@@ -48,16 +47,14 @@ class receiver final : public receive_lane {
     } else {
       return false;
     }
-    const std::size_t charge = std::max(size, least_charge);
-    window_.admit(charge);
-    const bool report = window_.release(charge);
     ++stats_.messages_received;
     stats_.bytes_received += size;
-    pending_.pop_front().waiting = false;
-    loop_.make_ready(asking);
-    copy_short(to, input.data() + frame_header_size, size);
-    if (report) [[unlikely]]
-      report_window();
+    asking.waiting = false;
+    loop_.make_ready_from_queue(asking);
+    const std::byte* const from = input.data() + frame_header_size;
+    if (window_.pass(std::max(size, least_charge)) || !is_short(size)) [[unlikely]]
+      return finish_lone_message(to, {from, size});
+    copy_short(to, from, size);
     return true;
   }
 
@@ -144,6 +141,7 @@ class receiver final : public receive_lane {
       report_window();
   }
 
+  [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
   bool copy_out(queued_message& entry) noexcept;
   bool on_unusual_message(byte_view bytes) noexcept;
   /// Counts a message whose turn it is, and queues or discards it.

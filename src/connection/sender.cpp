@@ -23,7 +23,7 @@ bool waits_for_peer(const request& entry) noexcept {
 
 sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
                std::size_t peer_window, std::size_t max_message_size) noexcept
-    : send_lane(&owner, &owner.carrier(), peer_window),
+    : send_lane(&owner, owner.loop(), &owner.carrier(), peer_window),
       link_(owner.carrier()),
       stats_(stats),
       control_(control),

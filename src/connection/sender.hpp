@@ -21,6 +21,8 @@ class sender final : public send_lane {
 
   /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
   void submit(request& added) noexcept;
+  /// Why `submit` would fail it at once, if so. That counts as the attempt.
+  std::optional<error> refusal(const request& added) noexcept;
   result<void> send_copy(byte_view bytes);
   /// Takes a request back. False if that has broken a byte stream.
   bool withdraw(request& pending, errc why) noexcept;
@@ -75,7 +77,6 @@ class sender final : public send_lane {
     byte_view bytes;
   };
 
-  std::optional<error> refusal(const request& added) noexcept;
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
   bool advance_message(request& front) noexcept;

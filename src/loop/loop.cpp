@@ -82,7 +82,9 @@ void loop::spawn_task(task<> work, bool at_once) {
   if (at_once) added.start_now();
 }
 
-detail::sleep_operation loop::sleep(duration delay) noexcept { return {*core_, delay}; }
+detail::sleep_operation loop::sleep(detail::any_duration delay) noexcept {
+  return {*core_, delay.value};
+}
 detail::sleep_operation loop::yield() noexcept { return sleep(duration::zero()); }
 detail::descriptor_operation loop::readable(int fd) noexcept {
   return {*core_, fd, direction::read};

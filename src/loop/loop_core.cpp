@@ -57,11 +57,14 @@ class loop_core::running_scope {
     if (loop.running_) throw std::logic_error("rdmio: a loop cannot be run from inside itself");
     loop.running_ = true;
     running_loop = &loop;
+    // A budget is only for its own loop's tasks.
+    if (outer_ != nullptr) outer_->give_way();
   }
   running_scope(const running_scope&) = delete;
   ~running_scope() {
     // What is sent from outside is the first of a turn again.
     ++loop_.turn_number_;
+    loop_.give_way();
     loop_.running_ = false;
     running_loop = outer_;
   }

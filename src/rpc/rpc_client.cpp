@@ -32,6 +32,8 @@ error as_loss(const error& cause) {
   return {errc::peer_closed, "the server closed the connection"};
 }
 
+error as_unsent(const error& cause) { return in_context(never_sent_prefix, cause); }
+
 bool means_server_is_down(const error& cause) noexcept {
   return cause == errc::refused || cause == errc::unreachable || cause == errc::timed_out ||
          cause == errc::peer_lost || cause == errc::peer_closed || cause == errc::no_device;
@@ -46,9 +48,11 @@ error unreadable_payload() {
 scheduler* rpc_call::home() const noexcept { return client != nullptr ? client->home() : nullptr; }
 
 bool rpc_call::submit(const start_context& context) {
-  if (context.stopped()) return refuse(context.stop);
-  return client != nullptr ? client->submit(*this) : refuse(errc::closed);
+  if (context.stopped()) return refuse_unsent(context.stop);
+  return client != nullptr ? client->submit(*this) : refuse_unsent(errc::closed);
 }
+
+bool rpc_call::refuse_unsent(const error& cause) { return refuse(as_unsent(cause)); }
 
 void rpc_call::withdraw(error cause) noexcept { client->withdraw(*this, std::move(cause)); }
 
@@ -86,7 +90,7 @@ connection rpc_client::end() noexcept {
   ended_ = errc::closed;
   if (connector_) connector_->request_stop();
   fail_sent(*ended_);
-  fail_waiting(*ended_);
+  fail_waiting(as_unsent(*ended_));
   return std::move(peer_);
 }
 
@@ -100,11 +104,11 @@ void rpc_client::loop_ending() noexcept {
 
 bool rpc_client::submit(rpc_call& call) {
   if (ended_) [[unlikely]]
-    return call.refuse(in_context(never_sent_prefix, *ended_));
+    return call.refuse_unsent(*ended_);
   if (call.send == nullptr) {
     if (open_) return true;
   } else if (call.method.empty() || call.method.size() > rpc::max_method_size) [[unlikely]] {
-    return call.refuse({errc::invalid_argument, "a method's name must have 1 to 255 bytes"});
+    return call.refuse_unsent({errc::invalid_argument, "a method's name must have 1 to 255 bytes"});
   }
   call.started_on = &scheduler_;
   call.waiting = true;
@@ -124,7 +128,7 @@ inline bool rpc_client::transmit(rpc_call& call, duration time_left) {
   if (time_left != duration::max()) head.time_left = time_left;
   const std::size_t size = head.size() + call.size;
   if (size > largest_message_) [[unlikely]] {
-    settle(call, too_large_for("call", size, largest_message_));
+    settle(call, as_unsent(too_large_for("call", size, largest_message_)));
     return true;
   }
   if (!limits_.admit(bytes_in_flight_, size)) return false;
@@ -169,7 +173,10 @@ void rpc_client::transmit_waiting() {
 
 void rpc_client::withdraw(rpc_call& call, error cause) noexcept {
   const errc why = cause == errc::timed_out ? errc::timed_out : errc::cancelled;
-  if (call.id == rpc_call::not_sent) cause = in_context(never_sent_prefix, cause);
+  if (call.id == rpc_call::not_sent && last_refusal_)
+    cause = {cause.kind(),
+             cause.message() + " (the last attempt: " + last_refusal_->message() + ")"};
+  if (call.id == rpc_call::not_sent) cause = as_unsent(cause);
   settle(call, std::move(cause));
   if (call.id == rpc_call::not_sent) {
     // Those behind it may fit. Not now, since they may be about to be cancelled with it.
@@ -289,7 +296,7 @@ void rpc_client::fail_sent(const error& cause) noexcept {
 void rpc_client::lose(const error& cause) {
   peer_.abort();
   fail_sent(in_context("the call may or may not have run", cause));
-  if (!url_) return fail_waiting(ended_.emplace(cause));
+  if (!url_) return fail_waiting(as_unsent(ended_.emplace(cause)));
   next_attempt_ = later(loop_.now(), pauses_.next());
   if (!waiting_.empty()) start_connecting();
 }
@@ -310,15 +317,16 @@ task<> rpc_client::keep_connecting() {
     if (ended_) co_return peer_.abort();
     if (connected) {
       open_ = true;
+      last_refusal_.reset();
       if (read_next()) scheduler_.make_ready(*reading_);
       co_return transmit_waiting();
     }
     peer_.abort();
-    const error& cause = connected.error();
+    const error& cause = last_refusal_.emplace(connected.error());
     next_attempt_ = later(loop_.now(), pauses_.next());
     if (!url_) ended_ = cause;
     if (ended_ || !options_.wait_for_server || !means_server_is_down(cause))
-      fail_waiting(in_context(never_sent_prefix, cause));
+      fail_waiting(as_unsent(cause));
   }
 }
 

@@ -14,7 +14,7 @@
 
 namespace rdmio::detail {
 
-/// Begins the message of calls that got no connection. A server's text never comes first in one.
+/// Begins the message of calls that never left. A server's text never comes first in one.
 inline constexpr const char* never_sent_prefix = "no call was sent";
 
 /// Queues calls, sends them as the server's limits allow, matches answers to them, and connects
@@ -92,6 +92,8 @@ class rpc_client final : public dependent {
   std::string device_;
   rpc::client_options options_;
   back_off pauses_;
+  /// Why the last attempt to connect failed, if it did.
+  std::optional<error> last_refusal_;
   time_point next_attempt_ = time_point::min();
   /// Last, so that its task goes first. Nothing once the loop has ended.
   std::optional<task_group> connector_;

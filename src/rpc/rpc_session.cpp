@@ -23,6 +23,12 @@ task<result<>> rpc_session::serve() {
   auto outcome = co_await greet();
   if (outcome) outcome = co_await read();
   const bool orderly = outcome.error() == errc::end_of_stream;
+  // A connection that has failed has logged its own cause.
+  if (peer_.is_open() && outcome.error() == errc::protocol) {
+    core_of(scheduler_).log().add(log_level::warning, [&] {
+      return "RPC client " + peer_.peer_address() + ": " + outcome.error().message();
+    });
+  }
   if (!orderly) peer_.abort();
 
   ending_ = true;

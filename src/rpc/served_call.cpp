@@ -49,7 +49,7 @@ void served_call::begin(const rpc_call_head& head) {
   rpc_server& server = session_.server();
   rpc_server::method* const found = server.find(head.method);
   if (found == nullptr) [[unlikely]]
-    return answer(failure(errc::unsupported, "there is no method " + quote(head.method)));
+    return answer(failure(errc::unsupported, "there is no such method"));
   request_.method = found->first;
   handler_ = &found->second;
   if (head.time_left) {

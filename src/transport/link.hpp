@@ -25,6 +25,10 @@ class link_events {
   /// `lender`, which holds the bytes; if it is null they are copied.
   virtual std::size_t on_input(byte_view bytes, block* lender) = 0;
 
+  /// The fast path for input that may be one small message. If it says false, it has done nothing.
+  /// `bytes` may claim any size, as long as the 8 bytes at its start can be read.
+  virtual bool on_lone_message(byte_view /*bytes*/) noexcept { return false; }
+
   /// Where the next bytes of input would be copied to, so that a link can put them there itself.
   virtual std::span<std::byte> input_sink() { return {}; }
   virtual void on_sink_filled(std::size_t /*size*/) {}

@@ -76,7 +76,11 @@ void party::judge(record& entry, const error* failure) {
 void party::judge_failure(record& entry, const error& failure) {
   entry.failure = failure.kind();
   entry.refused = failure == errc::access_denied && failure.message().starts_with("cannot ");
-  if (entry.with_message) return;
+  if (entry.with_message) {
+    entry.refused |=
+        failure == errc::too_large || failure.message().contains("has been shut down for");
+    return;
+  }
   const bool breaks = entry.what == job::close || (as_stream_ && entry.what == job::send);
   if (entry.withdrawn() && breaks && !link().is_open()) aborted_ = discarded_ = true;
   if (!explains(entry, failure)) fail(label(entry) + " failed for no reason: " + failure.message());

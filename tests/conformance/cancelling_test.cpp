@@ -162,6 +162,46 @@ TEST_P(cancelling, close_aborts) {
   EXPECT_FAILS(drain(server_), errc::peer_lost);
 }
 
+/// Counts the operations that a stopped task gets through, though each could finish at once.
+task<int> count_successes(connection& peer) {
+  std::array<char, 8> room{};
+  const auto sent = co_await peer.send("never");
+  const auto copied = co_await peer.receive_into(room);
+  const auto taken = co_await peer.receive();
+  co_return int{sent.has_value()} + int{copied.has_value()} + int{taken.has_value()};
+}
+
+TEST_P(cancelling, a_task_fails_even_what_could_finish_at_once) {
+  open();
+  ASSERT_OK(run(server_.send("kept")));
+  ASSERT_OK(run(server_.flush()));
+  const auto stopped_while_waiting = [&]() -> task<int> {
+    const auto late = co_await loop_->sleep(1h);
+    EXPECT_OK(client_.try_send("only"));
+    const auto sent = co_await client_.send("never");
+    co_return int{late.has_value()} + int{sent.has_value()};
+  };
+  EXPECT_EQ(run(stopped_while_waiting().timeout(1ms)), 0);
+
+  std::stop_source stop;
+  stop.request_stop();
+  EXPECT_EQ(run(count_successes(client_).stop_on(stop.get_token())), 0);
+
+  task_group group(*loop_);
+  int successes = -1;
+  group.spawn([&]() -> task<> {
+    co_await loop_->yield();
+    group.request_stop();
+    const auto taken = co_await client_.receive();
+    successes = int{taken.has_value()};
+  });
+  run(group.join());
+  EXPECT_EQ(successes, 0);
+  EXPECT_EQ(next_text(client_), "kept");
+  EXPECT_EQ(next_text(server_), "only");
+  EXPECT_TRUE(works(client_, server_));
+}
+
 TEST_P(cancelling, by_destroying_a_task_withdraws_its_operations) {
   open(narrow());
   {

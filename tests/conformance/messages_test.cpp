@@ -201,7 +201,7 @@ TEST_P(messages, too_large_for_receive_into_stay_next_in_line) {
   open({.receive_window = 16 * kib});
   for (const std::size_t size : {1, 10'000, 100'000}) {
     std::string room(size - 1, '.');
-    auto early = start(server_.receive_into(room_in(room)));
+    auto early = start(server_.receive_into(room));
     start(client_.send(pattern(size)));
     start(client_.send("behind"));
     EXPECT_FAILS(early.wait(), errc::too_large);
@@ -216,7 +216,7 @@ TEST_P(messages, go_to_receives_of_both_kinds_first_come_first_served) {
   std::string tiny(1, '.');
   std::string room(3, '.');
   auto first = start(server_.receive());
-  auto too_small = start(server_.receive_into(room_in(tiny)));
+  auto too_small = start(server_.receive_into(tiny));
   auto second = start(server_.receive_into(room_in(room)));
   auto third = start(server_.receive());
   for (const char* text : {"one", "two", "three"}) start(client_.send(text));

@@ -10,6 +10,17 @@ namespace {
 using windows = memory_case;
 INSTANTIATE_TEST_SUITE_P(, windows, testing::ValuesIn(subjects()), subject_name);
 
+// A list of parts is not its own bytes, and a view must not outlive a temporary.
+template <class Element>
+constexpr bool is_memory = std::convertible_to<std::vector<Element>&, memory_view>;
+static_assert(is_memory<double> && is_memory<std::array<char, 16>>);
+static_assert(!is_memory<std::span<const std::byte>> && !is_memory<std::string_view> &&
+              !is_memory<memory_view> && !is_memory<const char*>);
+template <class Owner>
+concept has_view = requires { std::declval<Owner>().view(); };
+static_assert(has_view<buffer&> && has_view<const memory&> && has_view<shared_buffer&>);
+static_assert(!has_view<buffer> && !has_view<memory> && !has_view<shared_buffer>);
+
 /// The window with one 64-bit field of its encoding changed.
 remote_window forged(const remote_window& honest, std::size_t field_offset, std::int64_t change) {
   auto bytes = honest.encode();
@@ -130,6 +141,19 @@ TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connect
   EXPECT_FAILS(run(server_.expose(owned.view(4), rights::atomic)), errc::invalid_argument);
   EXPECT_TRUE(works(client_, server_));
   EXPECT_EQ(text_of(owned), std::string(4096, '.'));
+}
+
+TEST_P(windows, a_write_does_not_start_if_the_message_behind_it_is_refused) {
+  open({.max_message_size = 64});
+  buffer owned = blank(4);
+  const offer shared = share(owned, rights::read_write);
+  const buffer source = filled("data");
+  EXPECT_FAILS(run(client_.write_then_send(source, shared.remote, 0, pattern(65))),
+               errc::too_large);
+  ASSERT_OK(run(client_.shutdown()));
+  EXPECT_FAILS(run(client_.write_then_send(source, shared.remote, 0, "late")), errc::closed);
+  idle();
+  EXPECT_EQ(text_of(owned), "....");
 }
 
 TEST_P(windows, a_forged_window_changes_nothing) {

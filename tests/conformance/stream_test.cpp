@@ -18,13 +18,13 @@ class streams : public conformance_case {
   /// What was read, or the error in angle brackets.
   std::string read_some(stream& from, std::size_t most) {
     std::string room(most, '.');
-    const auto size = run(from.read_some(room_in(room)));
+    const auto size = run(from.read_some(room));
     return size ? room.substr(0, *size) : '<' + size.error().message() + '>';
   }
 
   result<std::string> read_exactly(stream& from, std::size_t size) {
     std::string room(size, '.');
-    const auto filled = run(from.read_exactly(room_in(room)));
+    const auto filled = run(from.read_exactly(room));
     if (!filled) return std::unexpected(filled.error());
     return room;
   }

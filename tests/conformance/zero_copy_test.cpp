@@ -111,6 +111,17 @@ TEST_P(zero_copy, parts_are_gathered_around_the_fetched_ones) {
   EXPECT_EQ(client_.stats().copy_fallbacks, fetches() ? 1 : 0);
 }
 
+TEST_P(zero_copy, a_list_of_views_is_gathered_as_its_parts_would_be) {
+  open();
+  const buffer first = lendable(large, 1);
+  const buffer second = lendable(large, 2);
+  const std::string between = "between";
+  const std::vector<memory_view> parts{first, between, second};
+  ASSERT_OK(run(client_.send(parts)));
+  EXPECT_TRUE(next_text(server_) == pattern(large, 1) + between + pattern(large, 2));
+  expect_fetched(1);
+}
+
 TEST_P(zero_copy, a_send_keeps_a_share_of_a_shared_buffer) {
   open(narrow());
   {

@@ -44,6 +44,13 @@ TEST_F(deadlines, the_earliest_of_several_wins) {
   EXPECT_EQ(elapsed(), 2s);
 }
 
+TEST_F(deadlines, in_any_unit_neither_overflow_nor_come_early) {
+  EXPECT_OK(loop_.run(loop_.sleep(1.5s).timeout(std::chrono::seconds::max())));
+  EXPECT_FAILS(loop_.run(loop_.sleep(std::chrono::hours::max()).timeout(0.5s)), errc::timed_out);
+  EXPECT_FAILS(loop_.run(loop_.sleep(1s).timeout(std::chrono::hours::min())), errc::timed_out);
+  EXPECT_EQ(elapsed(), 2s);
+}
+
 TEST_F(deadlines, on_a_task_fail_its_present_and_later_operations_but_not_its_callers) {
   const auto inner = [&]() -> task<result<>> {
     co_await note_after(1h, 'x');

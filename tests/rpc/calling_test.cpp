@@ -103,7 +103,7 @@ TEST_P(rpc_calls, get_their_handlers_errors) {
   EXPECT_FAILS(call("fail", "throw").wait(), errc::io_error, "out of range");
   EXPECT_FAILS(call("fail", "value").wait(), errc::no_device);
   EXPECT_FAILS(call("early").wait(), errc::io_error, "the handler threw");
-  EXPECT_FAILS(call("absent").wait(), errc::unsupported, "no method");
+  EXPECT_FAILS(call("absent").wait(), errc::unsupported, "no such method");
   EXPECT_FAILS(call("").wait(), errc::invalid_argument, "1 to 255");
   EXPECT_FAILS(call("echo", pattern(2 * kib)).wait(), errc::too_large, "the call has");
   EXPECT_FAILS(call("big", "2041").wait(), errc::too_large, "the reply has");
@@ -130,6 +130,13 @@ TEST_P(rpc_calls, pass_on_cancellations_and_deadlines) {
   EXPECT_FAILS(run(as_task(caller_->call("hold")).timeout(limit)), errc::timed_out);
   ASSERT_TRUE(eventually([&] { return stopped_.size() == 3; }));
   EXPECT_EQ(stopped_, (std::vector{errc::cancelled, errc::timed_out, errc::timed_out}));
+}
+
+TEST_P(rpc_calls, send_a_deadline_that_comes_behind_a_stop_token) {
+  start_both();
+  let_go_ = true;
+  ASSERT_OK(loop_->run(caller_->call("hold").stop_on({}).timeout(patience)));
+  EXPECT_LE(last_deadline_, loop_->now() + patience);
 }
 
 TEST_P(rpc_calls, that_are_given_up_at_any_stage_leak_no_id_and_get_no_other_reply) {
@@ -247,6 +254,11 @@ TEST_P(rpc_calls, tell_a_handlers_refusal_from_one_of_the_connection) {
   EXPECT_FALSE(rpc::may_have_run(unsent));
   rpc::client patient(*loop_, vacant_address(), {.wait_for_server = true});
   EXPECT_FALSE(rpc::may_have_run(run(patient.call("echo").timeout(5ms)).error()));
+  EXPECT_FAILS(run(lonely.call("echo").timeout(0s)), errc::timed_out, "the last attempt: ");
+  EXPECT_FALSE(rpc::may_have_run(run(patient.call("")).error()));
+  auto waiting = call(patient, "echo", {});
+  ASSERT_OK(run(patient.close()));
+  EXPECT_FALSE(rpc::may_have_run(waiting.wait().error()));
 
   start_both();
   service_->add("relay",

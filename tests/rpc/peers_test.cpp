@@ -55,6 +55,17 @@ TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_server) {
   }
 }
 
+TEST_P(rpc_peers, that_are_dropped_leave_the_reason_in_the_log) {
+  const auto logged = std::make_shared<std::string>();
+  loop_ =
+      environment_->make_loop({.log = [logged](const log_record& line) { *logged += line.text; }});
+  start_server();
+  connection hostile = dial().value();
+  start(hostile.send("GET /"));
+  EXPECT_FAILS(drain(hostile), errc::peer_lost);
+  EXPECT_TRUE(logged->contains("not an RPC client")) << *logged;
+}
+
 TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_client) {
   serve();
   const std::vector<std::tuple<errc, std::string, std::vector<std::string>>> cases{

@@ -68,6 +68,11 @@ class receive_window {
     until_report_ -= static_cast<std::int64_t>(charge);
     return report_is_due();
   }
+  /// Admits a message that is sure to have the right, and releases it at once.
+  bool pass(std::size_t charge) noexcept {
+    left_ -= static_cast<std::int64_t>(charge);
+    return release(charge);
+  }
   bool report_is_due() const noexcept { return until_report_ < 0; }
 
   /// The total to tell the peer.

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
 // A small message's operation lives for a few dozen instructions, so what only a wait needs is left
 // unset until then. That is what the unions are for.
@@ -47,10 +48,13 @@ struct request : waiting_node<void> {
       withdraw(why);
   }
 
-  /// The two that return bool return whether the request has finished.
+  /// These three return whether the request has finished.
   bool submit(errc stop);
   bool submit_bytes(send_lane& lane, std::span<const byte_view> views,
                     std::span<region* const> regions, errc stop);
+  /// Starts nothing, but fails a send that its connection would refuse.
+  bool refuse_early(send_lane& lane, std::span<const byte_view> views,
+                    std::span<region* const> regions);
   void withdraw(errc why) noexcept;
   void abandon() noexcept;
 
@@ -93,10 +97,27 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
 
   scheduler* home() const noexcept { return home_of(lane_->owner()); }
 
-  RDMIO_INLINE bool start(const start_context& context) {
-    if (!context.stopped() && send_at_once(std::index_sequence_for<Parts...>())) [[likely]]
+  RDMIO_INLINE bool await_ready() noexcept {
+    return send_at_once<budget::spent>(std::index_sequence_for<Parts...>());
+  }
+
+  RDMIO_INLINE result<void> await_resume() noexcept {
+    result<void> sent = finish();
+    this->mark_spent();
+    return sent;
+  }
+
+  [[gnu::noinline]] bool start(const start_context& context) {
+    if (!context.stopped() && send_at_once<budget::free>(std::index_sequence_for<Parts...>()))
       return true;
-    return start_slowly(context.stop);
+    list_parts();
+    return this->submit_bytes(*lane_, views_, homes_, context.stop);
+  }
+
+  /// Whether it has failed, as `start` would have.
+  bool is_refused() {
+    list_parts();
+    return this->refuse_early(*lane_, views_, homes_);
   }
 
   RDMIO_INLINE result<void> finish() noexcept {
@@ -110,28 +131,28 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   using views = std::array<byte_view, sizeof...(Parts)>;
   using regions = std::array<region*, any_registered ? sizeof...(Parts) : 0>;
 
-  template <std::size_t... Index>
+  template <budget Budget, std::size_t... Index>
   RDMIO_INLINE bool send_at_once(std::index_sequence<Index...> /*all*/) noexcept {
     return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
-           lane_->send_at_once(view_of(std::get<Index>(held_))...);
+           lane_->send_at_once<Budget>(view_of(std::get<Index>(held_))...);
   }
 
-  [[gnu::noinline]] bool start_slowly(errc stop) {
-    // Only now, because moving a short string moves its bytes.
+  /// Only at the start, because moving a short string moves its bytes.
+  void list_parts() noexcept {
     std::construct_at(
         &views_, std::apply([](const Parts&... part) { return views{view_of(part)...}; }, held_));
     if constexpr (any_registered) {
       homes_ =
           std::apply([](const Parts&... part) { return regions{region_behind(part)...}; }, held_);
     }
-    return this->submit_bytes(*lane_, views_, homes_, stop);
   }
 
   send_lane* lane_;
-  std::tuple<Parts...> held_;
   union {
     views views_;
   };
+  // Apart from the lane, or the compiler spends more on pairing their stores than that saves.
+  std::tuple<Parts...> held_;
   [[no_unique_address]] regions homes_;
 };
 
@@ -149,21 +170,49 @@ class [[nodiscard]] gather_operation : public awaitable<gather_operation, reques
   send_lane* lane_;
 };
 
+/// The same for views, which know where they are registered.
+class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, request> {
+ public:
+  view_list_operation(send_lane& lane, std::span<const memory_view> list);
+
+  bool start(const start_context& context) {
+    return submit_bytes(*lane_, views_, homes_, context.stop);
+  }
+
+ private:
+  send_lane* lane_;
+  std::vector<byte_view> views_;
+  std::vector<region*> homes_;
+};
+
 /// A pending receive. It yields a `message`, or says how many bytes it put into `into`.
 struct receive_request : waiting_node<message> {
   enum class kind : std::uint8_t { message, message_into, some_bytes, all_bytes };
 
-  explicit receive_request(receive_lane& source) noexcept : what(kind::message), lane(&source) {}
+  explicit receive_request(receive_lane& source) noexcept
+      : waiting_node(unfilled()), what(kind::message), lane(&source) {}
   receive_request(receive_lane& source, kind job, std::span<std::byte> destination) noexcept
-      : what(job), lane(&source), into(destination), home_region(nullptr), filled(0) {}
+      : waiting_node(unfilled()),
+        what(job),
+        lane(&source),
+        into(destination),
+        home_region(nullptr),
+        filled(0) {}
   receive_request(receive_lane& source, const memory_part& destination) noexcept
-      : what(kind::message_into),
+      : waiting_node(unfilled()),
+        what(kind::message_into),
         unusable(destination.on_device || (!destination.writable && destination.size > 0)),
         lane(&source),
         into(destination.data, destination.size),
         home_region(destination.home),
         filled(0) {}
-  receive_request(receive_request&&) noexcept = default;
+  receive_request(receive_request&& other) noexcept
+      : waiting_node(unfilled()), what(other.what), unusable(other.unusable), lane(other.lane) {
+    if (what == kind::message) return;
+    std::construct_at(&into, other.into);
+    home_region = other.home_region;
+    filled = 0;
+  }
   RDMIO_INLINE ~receive_request() {
     if (waiting) [[unlikely]]
       abandon();
@@ -196,9 +245,17 @@ struct receive_request : waiting_node<message> {
 class [[nodiscard]] receive_operation : public awaitable<receive_operation, receive_request> {
  public:
   explicit receive_operation(receive_lane& source) noexcept : awaitable(source) {}
-  receive_operation(receive_operation&& other) noexcept : awaitable(*other.lane) {}
+
+  RDMIO_INLINE bool await_ready() noexcept { return lane->has_message_for_task(); }
+
+  RDMIO_INLINE result<message> await_resume() noexcept {
+    result<message> taken = started_ ? finish() : result<message>(std::in_place, lane->take());
+    mark_spent();
+    return taken;
+  }
 
   RDMIO_INLINE bool start(const start_context& context) {
+    started_ = true;
     if (!context.stopped()) [[likely]] {
       if (lane->has_message()) {
         lane->hand_over(*outcome);
@@ -215,6 +272,9 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
       return result<message>(std::in_place, taken_from{*outcome});
     return std::move(outcome);
   }
+
+ private:
+  bool started_ = false;
 };
 
 class [[nodiscard]] read_operation : public awaitable<read_operation, receive_request> {
@@ -222,23 +282,32 @@ class [[nodiscard]] read_operation : public awaitable<read_operation, receive_re
   using awaitable::awaitable;
   using result_type = result<std::size_t>;
 
+  RDMIO_INLINE bool await_ready() noexcept {
+    if (!takes_message() || !lane->has_message_for_task()) return false;
+    lane->note_receive_into();
+    return lane->copy_at_once(into, filled);
+  }
+
+  RDMIO_INLINE result_type await_resume() noexcept {
+    result_type size = finish();
+    mark_spent();
+    return size;
+  }
+
   RDMIO_INLINE bool start(const start_context& context) {
-    if (!context.stopped() && what == kind::message_into && !unusable) [[likely]] {
-      if (lane->has_message()) {
-        if (lane->copy_at_once(*this)) [[likely]]
-          return true;
-      } else if (lane->is_plain()) [[likely]] {
-        return wait_on(lane->waiting_line(true), *this);
-      }
-    }
+    if (!context.stopped() && takes_message() && !lane->has_message() && lane->is_plain())
+      return wait_on(lane->waiting_line(true), *this);
     return submit(context.stop);
   }
 
-  result_type finish() noexcept {
+  RDMIO_INLINE result_type finish() noexcept {
     if (!outcome) [[unlikely]]
       return std::unexpected(std::move(outcome.error()));
     return filled;
   }
+
+ private:
+  bool takes_message() const noexcept { return what == kind::message_into && !unusable; }
 };
 
 }  // namespace rdmio::detail

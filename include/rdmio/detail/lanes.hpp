@@ -17,6 +17,21 @@ namespace rdmio::detail {
 class connection_core;
 struct receive_request;
 
+/// The sizes that most small messages have.
+constexpr bool is_short(std::size_t size) noexcept { return size >= 32 && size <= 64; }
+
+/// `memcpy`, without a call for those.
+RDMIO_INLINE inline void copy_short(std::byte* to, const std::byte* from,
+                                    std::size_t size) noexcept {
+  if (is_short(size)) [[likely]] {
+    constexpr std::size_t half = 32;
+    std::memcpy(to, from, half);
+    std::memcpy(to + size - half, from + size - half, half);
+  } else if (size > 0) {
+    std::memcpy(to, from, size);
+  }
+}
+
 /// Where a link takes its next frame.
 class link_cursor {
  public:
@@ -38,13 +53,22 @@ class link_cursor {
  private:
   friend class send_lane;
 
+  /// As numbers, since both ends may be null.
+  bool has_room(std::size_t size) const noexcept {
+    return reinterpret_cast<std::uintptr_t>(cursor_) + size <=
+           reinterpret_cast<std::uintptr_t>(limit_);
+  }
   void send_or_hold() noexcept;
 };
 
+/// Whether an operation counts against the running task's share, and needs some of it left.
+enum class budget { free, spent };
+
 class send_lane {
  public:
-  constexpr send_lane(connection_core* owner, link_cursor* out, std::size_t peer_window) noexcept
-      : window_(peer_window), out_(out), owner_(owner) {}
+  constexpr send_lane(connection_core* owner, scheduler* loop, link_cursor* out,
+                      std::size_t peer_window) noexcept
+      : window_(peer_window), out_(out), loop_(loop), owner_(owner) {}
 
   /// For a `connection` that has none. It lets nothing through.
   static send_lane none;
@@ -52,9 +76,9 @@ class send_lane {
   connection_core* owner() const noexcept { return owner_; }
 
   /// Sends the parts as one message if the link has room for it as things are.
-  template <std::same_as<byte_view>... Parts>
+  template <budget Budget = budget::free, std::same_as<byte_view>... Parts>
   RDMIO_INLINE bool send_at_once(Parts... parts) noexcept {
-    return fill_at_once((parts.size() + ...), [=](std::byte* to) {
+    return fill_at_once<Budget>((parts.size() + ...), [=](std::byte* to) {
       ((parts.empty()
             ? to
             : std::memcpy(std::exchange(to, to + parts.size()), parts.data(), parts.size())),
@@ -63,7 +87,7 @@ class send_lane {
   }
 
   /// The same for a message that `fill` writes in place.
-  template <class Fill>
+  template <budget Budget = budget::free, class Fill>
   RDMIO_INLINE bool fill_at_once(std::size_t size, Fill fill) noexcept {
     // One comparison also covers "nothing is queued" and "still open".
     if (size >= fast_path_limit_ || !window_.open()) [[unlikely]]
@@ -71,7 +95,7 @@ class send_lane {
     link_cursor& out = *out_;
     std::byte* const frame = out.cursor_;
     const std::size_t whole = (size + 15) & ~std::size_t{7};
-    if (out.room() < whole) [[unlikely]]
+    if (!out.has_room(whole) || (Budget == budget::spent && !loop_->may_continue())) [[unlikely]]
       return false;
     out.cursor_ = frame + whole;
     window_.spend(std::max(size, least_charge));
@@ -107,6 +131,7 @@ class send_lane {
 
  private:
   link_cursor* out_;
+  scheduler* loop_;
   connection_core* owner_;
 };
 
@@ -129,8 +154,8 @@ struct queue_ends {
 
 class receive_lane {
  public:
-  constexpr receive_lane(connection_core* owner, std::size_t window) noexcept
-      : window_(window), owner_(owner) {}
+  constexpr receive_lane(connection_core* owner, scheduler* loop, std::size_t window) noexcept
+      : window_(window), scheduler_(loop), owner_(owner) {}
 
   /// For a `connection` that has none.
   static receive_lane none;
@@ -139,6 +164,10 @@ class receive_lane {
 
   /// Pending receives imply an empty queue, so taking a message cannot pass one.
   bool has_message() const noexcept { return ends_.head != ends_.tail; }
+
+  /// Whether there is one, and the running task may take it without giving way.
+  bool has_message_for_task() noexcept { return has_message() && scheduler_->may_continue(); }
+  void note_receive_into() noexcept { receives_into_ = true; }
 
   /// `into` is empty.
   RDMIO_INLINE void hand_over(message& into) noexcept {
@@ -149,8 +178,32 @@ class receive_lane {
       after_taking();
   }
 
+  RDMIO_INLINE message take() noexcept {
+    message taken;
+    hand_over(taken);
+    return taken;
+  }
+
   /// Copies the next message if it fits.
-  bool copy_at_once(receive_request& asking) noexcept;
+  RDMIO_INLINE bool copy_at_once(std::span<std::byte> into, std::size_t& size) noexcept {
+    const queued_message entry = *ends_.head;
+    if (entry.size > into.size()) [[unlikely]]
+      return false;
+    size = entry.size;
+    copy_short(into.data(), entry.data, entry.size);
+    auto& holders = entry.holder->holders;
+    if (const std::uint32_t count = holders.load(std::memory_order_relaxed);
+        count > 1 && !shares_have_left_) [[likely]] {
+      // Saves the locked instruction, which would wait for the copy.
+      holders.store(count - 1, std::memory_order_relaxed);
+    } else {
+      release(*entry.holder);
+    }
+    const queued_message* const next = ++ends_.head;
+    if (window_.release(entry.charge) || next == ends_.head_end) [[unlikely]]
+      after_taking();
+    return true;
+  }
 
   /// Whether a receive that finds no message has nothing to do but wait.
   bool is_plain() const noexcept { return fast_path_limit_ != 0; }
@@ -174,6 +227,7 @@ class receive_lane {
   bool shares_have_left_ = false;
 
  private:
+  scheduler* scheduler_;
   connection_core* owner_;
 };
 

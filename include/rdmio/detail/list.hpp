@@ -26,6 +26,10 @@ class list_hook {
     next_ = nullptr;
   }
 
+ protected:
+  /// It must be on no list.
+  void mark_unlinked() noexcept { next_ = nullptr; }
+
  private:
   template <class, class>
   friend class list;
@@ -66,6 +70,14 @@ class list {
     link.previous_ = head_.previous_;
     head_.previous_->next_ = &link;
     head_.previous_ = &link;
+  }
+
+  /// The same for an item that is on another list.
+  void steal(T& item) noexcept {
+    const hook& link = item;
+    link.next_->previous_ = link.previous_;
+    link.previous_->next_ = link.next_;
+    push_back(item);
   }
 
   T& pop_front() noexcept {

@@ -33,6 +33,16 @@ template <class T>
 concept byte_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
                      byte_like<std::ranges::range_value_t<T>>;
 
+/// Bytes that can be received into, and that outlive the expression which names them.
+template <class T>
+concept fillable = byte_range<T> && std::ranges::borrowed_range<T> &&
+                   std::ranges::output_range<T, std::ranges::range_value_t<T>>;
+
+template <fillable T>
+std::span<std::byte> room_of(T&& bytes) noexcept {
+  return std::as_writable_bytes(std::span(std::ranges::data(bytes), std::ranges::size(bytes)));
+}
+
 /// Anything that can be sent: text, a contiguous range of bytes, or an object with `bytes()`.
 template <class T>
 concept payload = c_string<T> || byte_range<T> || has_bytes<std::remove_cvref_t<T>>;

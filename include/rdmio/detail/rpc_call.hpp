@@ -40,6 +40,8 @@ struct rpc_call : waiting_node<rpc::payload> {
 
   /// Returns whether the call has finished.
   bool submit(const start_context& context);
+  /// The same as `refuse`, in words that `may_have_run` knows.
+  bool refuse_unsent(const error& cause);
   void withdraw(error cause) noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
   void sent();
@@ -72,14 +74,14 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
   }
 
   /// As for any operation, but the handler learns the deadline too.
-  [[nodiscard]] call_operation timeout(duration allowed) && {
-    this->limit = std::min(this->limit, allowed);
+  [[nodiscard]] call_operation timeout(any_duration allowed) && {
+    this->limit = std::min(this->limit, allowed.value);
     return std::move(*this);
   }
 
   bool start(const start_context& context) {
     if (std::apply([](const Parts&... part) { return (on_device(part) || ...); }, held_))
-      return this->refuse(unreadable_payload());
+      return this->refuse_unsent(unreadable_payload());
     // Only now, because moving a short string moves its bytes.
     views_ = std::apply([](const Parts&... part) { return views{view_of(part)...}; }, held_);
     this->parts = views_;

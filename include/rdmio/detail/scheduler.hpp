@@ -123,6 +123,7 @@ class scheduler {
   static scheduler& choose(scheduler* preferred);
 
   void make_ready(operation_node& finished) noexcept { ready_.push_back(finished); }
+  void make_ready_from_queue(operation_node& finished) noexcept { ready_.steal(finished); }
   /// False once the running task has had its share of operations that completed at once.
   bool may_continue() noexcept { return --budget_ >= 0; }
 

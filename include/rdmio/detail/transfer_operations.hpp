@@ -72,6 +72,7 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
   scheduler* home() const noexcept { return write_.home(); }
 
   bool start(const start_context& context) {
+    if (!context.stopped() && send_.is_refused()) return true;
     begin(write_, context);
     if (write_.outcome) begin(send_, context);
     return unfinished_ == 0;

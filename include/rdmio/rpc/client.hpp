@@ -38,8 +38,9 @@ class client {
   /// `close` that starts later. A `close` that has started goes on.
   ~client();
 
-  /// Sends the parts, which are as for `connection::send`, to `method`. Yields `result<payload>`.
-  /// The name is borrowed until the call completes. Calls leave in the order in which they start.
+  /// Sends the parts, each of which is as for `connection::send`, to `method`. Yields
+  /// `result<payload>`. The name is borrowed until the call completes. Calls leave in the order in
+  /// which they start.
   ///
   /// Cancelling a call cancels its handler, without waiting for that. An error from a handler has
   /// its kind, and its text in `error::reply()`.
@@ -64,9 +65,8 @@ class client {
   std::shared_ptr<detail::rpc_client> core_;
 };
 
-/// False if a call failed with this before it was sent: no connection could be made for it, or it
-/// was given up while it waited. Trying again is then safe. The kind cannot tell you that, since a
-/// handler may return any.
+/// False if a call failed with this before it was sent, so that trying again is safe. The kind
+/// cannot tell you that, since a handler may return any.
 bool may_have_run(const error& failure);
 
 }  // namespace rdmio::rpc

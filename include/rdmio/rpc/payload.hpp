@@ -34,7 +34,8 @@ class payload {
   std::size_t size() const noexcept { return frame_.size() - offset_; }
   bool empty() const noexcept { return size() == 0; }
   /// For sending it on, or writing it to a window, without a copy.
-  memory_view view() const { return memory_view(frame_).view(offset_); }
+  memory_view view() const& { return memory_view(frame_).view(offset_); }
+  void view() const&& = delete;
 
  private:
   friend detail::rpc_client;

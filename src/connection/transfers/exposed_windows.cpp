@@ -41,7 +41,8 @@ result<void> exposed_windows::vet(const expose_request& added) const {
     return refuse(errc::invalid_argument, "a window for atomics must start on an 8-byte boundary");
   if (unreleased_ - (test_window_ && test_window_->table != nullptr ? 1 : 0) >= max_windows) {
     return refuse(errc::no_resources, "the connection has its " + std::to_string(max_windows) +
-                                          " windows (revoke some first)");
+                                          " windows, counting ended ones that the peer has yet to "
+                                          "confirm (await `revoke` on some)");
   }
   return {};
 }

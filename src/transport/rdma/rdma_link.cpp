@@ -54,7 +54,6 @@ void rdma_link::on_packet(std::size_t size) noexcept {
     return on_violation("sent a packet that is too short, or without a credit");
   }
   heard_ = may_speak_ = true;
-  plain_packet_limit_ = worth_lending - 1;
   quiet_packets_ = 0;
   const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
   if (header.credits.count != 0 && !credits_->add(header.credits)) [[unlikely]] {
@@ -70,16 +69,16 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   resume_sending();
 }
 
-/// False if the header holds more than credits, or if they were lacking for a bare packet.
-bool rdma_link::take_plain_credits(std::uint64_t word) noexcept {
-  const auto header = packet_header::decode(word);
-  return header.flags == 0 && drain_left_ == 0 && flags_to_send_ == 0 &&
-         credits_->add(header.credits);
-}
-
-void rdma_link::after_odd_packet(bool whole) noexcept {
-  if (!whole) return on_violation("sent a frame that overruns its packet");
-  resume_sending();
+/// Takes them out of the header. False if it holds more than credits, or if anything waits for
+/// them.
+[[gnu::noinline]] bool rdma_link::take_plain_credits(std::byte* packet,
+                                                     const ibv_wc& done) noexcept {
+  const auto header = packet_header::decode(load<std::uint64_t>(packet));
+  if (done.byte_len < packet_header::size || header.flags != 0 || drain_left_ != 0 ||
+      flags_to_send_ != 0 || !credits_->add(header.credits))
+    return false;
+  store<std::uint64_t>(packet, 0);
+  return true;
 }
 
 void rdma_link::on_flags(std::uint8_t flags) noexcept {
@@ -168,6 +167,7 @@ bool rdma_link::make_room(std::size_t wanted) noexcept {
     flush_later();
   } else if (!std::exchange(owner_waits_, true)) {
     ++stats_.credit_stalls;
+    quiet_packets_ = 0;
     if (!credits_->allow_packet(false)) flags_to_send_ |= packet_header::wants_more;
   }
   return opened;
@@ -243,7 +243,7 @@ void rdma_link::end_turn() noexcept {
   }
   if (packet_ && packet_->size_class != small_class) [[unlikely]]
     open_packet(false);
-  quiet_packets_ = receives.quiet_packets();
+  quiet_packets_ = may_speak_ && !owner_waits_ ? receives.quiet_packets() : 0;
 }
 
 /// Packets without frames: to return credit, to ask for a drain, or to drain.

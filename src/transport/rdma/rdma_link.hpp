@@ -32,27 +32,26 @@ class rdma_link final : public pair_link {
   connection_stats stats() const noexcept override;
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
-  /// The fast path, for a small packet that leaves nothing to do. False for any other completion.
+  /// The fast path, for a packet with one small message that leaves nothing to do. False for any
+  /// other completion.
   [[gnu::always_inline]] bool take_plain_packet(const ibv_wc& done) noexcept {
-    const std::size_t size = done.byte_len - packet_header::size;
-    if (done.status != IBV_WC_SUCCESS || work_id::decode(done.wr_id).kind != work_kind::receive ||
-        size - 1 >= plain_packet_limit_ || quiet_packets_ <= 1) [[unlikely]]
+    if (quiet_packets_ <= 1 || done.status != IBV_WC_SUCCESS ||
+        work_id::decode(done.wr_id).kind != work_kind::receive) [[unlikely]]
       return false;
-    receive_queue& receives = hardware_->receives;
-    const std::byte* const packet = receives.oldest()->data;
-    if (const auto header = load<std::uint64_t>(packet); header != 0 && !take_plain_credits(header))
-        [[unlikely]]
+    std::byte* const packet = hardware_->receives.oldest()->data;
+    if (load<std::uint64_t>(packet) != 0 && !take_plain_credits(packet, done)) [[unlikely]]
+      return false;
+    if (!events().on_lone_message(
+            {packet + packet_header::size, done.byte_len - packet_header::size})) [[unlikely]]
       return false;
     // The peer has credit for more than the quiet packets.
     --quiet_packets_;
+    receive_queue& receives = hardware_->receives;
     receives.credits().consume();
     receives.note_data();
+    receives.release_oldest();
     heard_ = true;
     ++stats_.completions;
-    const std::size_t used = events().on_input({packet + packet_header::size, size}, nullptr);
-    receives.release_oldest();
-    if (used != size || owner_waits_) [[unlikely]]
-      after_odd_packet(used == size);
     return true;
   }
 
@@ -85,10 +84,9 @@ class rdma_link final : public pair_link {
 
   void on_send_side_completion(work_id id) noexcept;
   void on_packet(std::size_t size) noexcept;
-  bool take_plain_credits(std::uint64_t word) noexcept;
+  bool take_plain_credits(std::byte* packet, const ibv_wc& done) noexcept;
   void send_first_slowly() noexcept;
   void on_refused_lone_packet() noexcept;
-  void after_odd_packet(bool whole) noexcept;
   void on_flags(std::uint8_t flags) noexcept;
   void deliver(block_ptr& buffer, byte_view frames) noexcept;
   void resume_sending() noexcept;
@@ -123,9 +121,8 @@ class rdma_link final : public pair_link {
   std::optional<send_credits> credits_;
   /// The most that a SEND into a large receive may carry.
   std::size_t large_packet_ = 0;
-  /// Frames of at most this size take the fast paths out and in. 0 while none do.
+  /// Frames of at most this size take the fast path out. 0 while none do.
   std::size_t lone_packet_limit_ = 0;
-  std::size_t plain_packet_limit_ = 0;
   /// Until so many more have come, a packet leaves nothing to do at the end of the turn.
   std::int32_t quiet_packets_ = 0;
   std::uint8_t flags_to_send_ = 0;

@@ -183,7 +183,7 @@ void rdma_link::on_probe_answered() noexcept {
 /// confirmation that a closing peer waits for. A READ is answered only after them, so the link
 /// lingers for one.
 void rdma_link::disconnect() noexcept {
-  plain_packet_limit_ = 0;
+  quiet_packets_ = 0;
   linger(usable() && may_speak_ ? longest_linger : duration::zero());
   probe_again_ = probing_;
   if (lingering_ && !probing_) probe();
