@@ -12,13 +12,15 @@ namespace rdmio::detail {
 namespace {
 
 /// Small frames are published in records of this size, so that the reader works beside the writer.
-constexpr std::size_t packed_record = (std::size_t{8} << 10) - record_header_size;
-/// Frames up to this size are packed in private memory first. One long copy into lines that the
-/// peer has read is several times faster than many short ones.
-/// It is less than `reserve_piece` settles for, so that bulk data asks for a long record.
-constexpr std::size_t small_frame = 1016;
+constexpr std::size_t packed_record = (std::size_t{16} << 10) - record_header_size;
 /// The same for the fragments of a large message.
 constexpr std::size_t bulk_record = (std::size_t{64} << 10) + ring_line - record_header_size;
+/// The room that is always open. It is less than `reserve_piece` settles for, so that bulk data
+/// asks for a long record.
+constexpr std::size_t small_frame = 1016;
+/// Frames up to this size are packed in private memory first. One long copy into lines that the
+/// peer has read is several times faster than many short ones.
+constexpr std::size_t packed_frame = frame_size(4096);
 /// A turn reads about as much as a task can receive in it. More would only go cold in our own
 /// queue.
 constexpr std::size_t bytes_per_turn = std::size_t{24} << 10;
@@ -63,7 +65,7 @@ bool shm_link::has_room_for(std::size_t wanted) noexcept {
 bool shm_link::make_room(std::size_t wanted) noexcept {
   push();
   if (!usable()) return false;
-  const bool packs = holding_ && wanted <= small_frame;
+  const bool packs = holding_ && wanted <= packed_frame;
   wanted = std::clamp(wanted, packed_record, bulk_record);
   if (has_room_for(wanted)) {
     open_record(wanted);
