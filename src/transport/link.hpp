@@ -133,6 +133,7 @@ class link : private flusher, public link_cursor {
   /// Stops output, and has the loop tell the owner. Only the first cause counts.
   void lose(error cause) noexcept;
   bool usable() const noexcept { return usable_; }
+  bool packing() const noexcept { return packing_; }
   bool closed() const noexcept { return events_ == nullptr; }
   link_events& events() const noexcept { return *events_; }
   void flush_later() noexcept { loop_.flush_later(*this); }

@@ -113,6 +113,32 @@ TEST_F(tcp, a_stalled_loop_that_shares_a_listener_is_passed_over_before_clients_
   EXPECT_TRUE(serves(listener_.address()));
 }
 
+TEST_F(tcp, a_burst_of_middling_messages_shares_its_writes) {
+  serve("tcp://127.0.0.1:0");
+  connection client = dial(listener_.address()).value();
+  connection server = run(listener_.accept()).value();
+  const std::uint64_t writes = client.stats().doorbells;
+  constexpr std::size_t size = 33'001;
+  for (std::size_t i = 0; i < 8; ++i) ASSERT_OK(client.try_send(pattern(size, i)));
+  for (std::size_t i = 0; i < 8; ++i)
+    EXPECT_TRUE(run(server.receive()).value().text() == pattern(size, i)) << i;
+  EXPECT_LT(client.stats().doorbells - writes, 8);
+}
+
+TEST_F(tcp, connections_within_a_host_are_not_paced) {
+  serve("tcp://127.0.0.1:0");
+  const connection client = dial(listener_.address()).value();
+  const connection server = run(listener_.accept()).value();
+  int unpaced = 0;
+  for (int socket = 0; socket < 1024; ++socket) {
+    std::array<char, 16> name{};
+    socklen_t size = name.size();
+    if (::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size) == 0)
+      unpaced += name.data() == "reno"sv ? 1 : 0;
+  }
+  EXPECT_GE(unpaced, 2);
+}
+
 TEST(tcp_keepalive, survives_a_lost_probe_whatever_the_timeout) {
   for (duration timeout = 100ms; timeout <= 1h; timeout += timeout < 1min ? 100ms : 1min) {
     const descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));

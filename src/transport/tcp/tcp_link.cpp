@@ -17,6 +17,9 @@ namespace {
 constexpr std::size_t buffer_size = frame_size(max_frame_payload);
 /// Below this, copying into the output buffer is cheaper than a write of its own.
 constexpr std::size_t direct_size = std::size_t{32} << 10;
+/// A turn that fills a buffer gets one of this size, since a write costs less for each byte the
+/// longer it is. It takes fragments of up to half of that too.
+constexpr std::size_t burst_size = std::size_t{256} << 10;
 /// Messages are copied out of a buffer that holds less than this, rather than keep all of it.
 constexpr std::size_t worth_lending = std::size_t{2} << 10;
 /// Read behind a sink: enough for the next headers, so that the next payload also goes straight
@@ -24,6 +27,8 @@ constexpr std::size_t worth_lending = std::size_t{2} << 10;
 constexpr std::size_t look_ahead = 128;
 
 constexpr std::array<std::byte, 8> padding{};
+/// The one congestion control that every kernel has and lets every user choose.
+constexpr std::string_view unpaced = "reno";
 
 /// Only what is here now, however much more a peer might send.
 int unread_bytes(const descriptor& socket) noexcept {
@@ -74,6 +79,9 @@ tcp_link::tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
   direct_threshold_ = direct_size;
   const int on = 1;
   ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  // There is no network to share within a host, and BBR's pacing would cost a third of the speed.
+  if (peer.is_loopback() || peer.host() == ip_address::local_end(socket_.get()).host())
+    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
 }
 
 bool tcp_link::use_output_buffer(std::size_t size) noexcept {
@@ -89,9 +97,10 @@ bool tcp_link::use_output_buffer(std::size_t size) noexcept {
 }
 
 bool tcp_link::make_room(std::size_t /*wanted*/) noexcept {
+  const bool filled = cursor_ != unsent_;
   transmit();
   if (!usable()) return false;
-  if (!socket_full_) return use_output_buffer(buffer_size);
+  if (!socket_full_) return use_output_buffer(filled ? burst_size : buffer_size);
   ++stats_.credit_stalls;
   return false;
 }
@@ -131,12 +140,24 @@ void tcp_link::transmit() noexcept {
   if (usable() && !socket_full_) cursor_ = unsent_ = output_->data;
 }
 
+bool tcp_link::pack(byte_view fragment) noexcept {
+  const std::size_t size = frame_size(fragment.size());
+  if (room() < size && (!make_room(size) || !use_output_buffer(burst_size))) return false;
+  copy_bytes(
+      start_frame(cursor_, {static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}),
+      fragment);
+  append(size);
+  return true;
+}
+
 bool tcp_link::send_directly(byte_view fragment) noexcept {
   if (!usable()) return false;
+  if (wrote_in_turn_ && packing() && fragment.size() <= burst_size / 2) return pack(fragment);
   if (socket_full_) {
     ++stats_.credit_stalls;
     return false;
   }
+  wrote_in_turn_ = true;
   std::array<std::byte, frame_header_size> header{};
   store(header.data(),
         frame_header{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}.encode());
@@ -160,6 +181,7 @@ bool tcp_link::send_directly(byte_view fragment) noexcept {
 }
 
 void tcp_link::end_turn() noexcept {
+  wrote_in_turn_ = false;
   // This is the last chance, and the socket may have drained since.
   if (closed()) socket_full_ = false;
   transmit();

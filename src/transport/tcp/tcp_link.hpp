@@ -39,6 +39,7 @@ class tcp_link final : public link, private poller {
   bool read() noexcept;
   void deliver(std::size_t held) noexcept;
   std::size_t write(std::span<const byte_view> parts) noexcept;
+  bool pack(byte_view fragment) noexcept;
   bool use_output_buffer(std::size_t size) noexcept;
   byte_view unsent() const noexcept { return {unsent_, cursor_}; }
   void lose_to(int number) noexcept;
@@ -58,6 +59,7 @@ class tcp_link final : public link, private poller {
   block_ptr output_;
   std::byte* unsent_ = nullptr;
   bool socket_full_ = false;
+  bool wrote_in_turn_ = false;
 
   tcp_liveness liveness_;
   timer liveness_timer_;
