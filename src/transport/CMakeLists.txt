@@ -3,8 +3,8 @@ target_sources(rdmio PRIVATE
   rdma/card.cpp rdma/card_exposure.cpp rdma/card_path.cpp rdma/cm_failures.cpp
   rdma/completion_poller.cpp rdma/domain.cpp rdma/pair_link.cpp rdma/rdma_acceptor.cpp
   rdma/rdma_addresses.cpp rdma/rdma_dial.cpp rdma/rdma_link.cpp rdma/rdma_link_lifetime.cpp
-  rdma/rdma_wire.cpp rdma/receive_ledger.cpp rdma/receive_queue.cpp rdma/send_queue.cpp
-  rdma/shared_receives.cpp
+  rdma/rdma_wire.cpp rdma/receive_ledger.cpp rdma/receive_queue.cpp rdma/receive_ring.cpp
+  rdma/send_queue.cpp rdma/shared_receives.cpp
   rdma/qpid/qpid_link.cpp rdma/qpid/qpid_queues.cpp rdma/qpid/qpid_transport.cpp
   rdma/qpid/qpid_wire.cpp
   rdma/verbs_url/port_choice.cpp rdma/verbs_url/port_survey.cpp

@@ -2,6 +2,9 @@
 
 namespace rdmio::detail {
 
+// Not inlined, for the same reason as `send_first`.
+[[gnu::noinline]] bool link_events::on_lone_message(byte_view /*bytes*/) noexcept { return false; }
+
 link::link(loop_core& loop, link_events& events, link_description description,
            bool packing) noexcept
     : description_(std::move(description)), packing_(packing), loop_(loop), events_(&events) {}

@@ -27,7 +27,7 @@ class link_events {
 
   /// The fast path for input that may be one small message. If it says false, it has done nothing.
   /// `bytes` may claim any size, as long as the 8 bytes at its start can be read.
-  virtual bool on_lone_message(byte_view /*bytes*/) noexcept { return false; }
+  virtual bool on_lone_message(byte_view bytes) noexcept;
 
   /// Where the next bytes of input would be copied to, so that a link can put them there itself.
   virtual std::span<std::byte> input_sink() { return {}; }

@@ -5,9 +5,11 @@
 
 #include <rdmio/detail/byte_window.hpp>
 #include "connection/opening/handshake_codec.hpp"
+#include "memory/heap_pool.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
+#include "transport/rdma/receive_ring.hpp"
 #include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
@@ -226,6 +228,35 @@ TEST(credits, never_overrun_deadlock_or_chatter) {
   }
 }
 
+TEST(receive_ring, gives_buffers_back_in_the_order_in_which_they_were_posted) {
+  for_any_bytes(10, [](std::string_view turns) {
+    loop home;
+    heap_pool& pool = heap_pool::of(core_of(home));
+    receive_ring ring;
+    std::deque<std::uint64_t> at_card;
+    for (const char turn : turns) {
+      const auto step = static_cast<unsigned char>(turn) % 8;
+      if (step == 0 || ring.size() == 0) {
+        ring.add(pool.take(1), 0);
+      } else if (step == 1 && ring.unposted() > 0 && ring.size() > 1) {
+        require(ring.remove() != nullptr, "a buffer is lost");
+      } else if (step < 4 && ring.unposted() > 0) {
+        ring.post([&](const ibv_recv_wr& chain) {
+          for (const ibv_recv_wr* each = &chain; each != nullptr; each = each->next)
+            at_card.push_back(each->sg_list->addr);
+          return true;
+        });
+      } else if (!at_card.empty()) {
+        require(whole_of(*ring.oldest()).addr == at_card.front(), "the card filled another");
+        at_card.pop_front();
+        if (step == 4) ring.oldest() = pool.take(1);
+        step == 4 ? ring.release_oldest() : ring.release_oldest_unchanged();
+      }
+      require(at_card.size() + ring.unposted() == ring.size(), "the counts are wrong");
+    }
+  });
+}
+
 TEST(send_slots, always_have_a_completion_on_its_way_when_they_are_full) {
   for (const std::uint32_t depth : {3U, 4U, 32U, 100U}) {
     for_any_bytes(10, [depth](std::string_view turns) {
@@ -233,7 +264,9 @@ TEST(send_slots, always_have_a_completion_on_its_way_when_they_are_full) {
       std::deque<std::uint32_t> completions;
       for (const char turn : turns) {
         if (turn % 8 != 0 && slots.available()) {
+          const bool plain = slots.next_is_plain();
           const std::uint32_t number = slots.take();
+          require(plain == (slots.available() && !slots.must_signal(number)), "it is not plain");
           require(number - slots.oldest() < depth, "the send queue overran");
           if (!slots.must_signal(number)) continue;
           slots.signalled(number);

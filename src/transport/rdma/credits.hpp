@@ -139,7 +139,9 @@ class send_slots {
   explicit send_slots(std::uint32_t depth) noexcept
       : depth_(depth),
         signal_interval_(std::min((depth + 1) / 2, 32U)),
-        most_lent_(std::min(depth - signal_interval_, lending_limit)) {}
+        most_lent_(std::min(depth - signal_interval_, lending_limit)) {
+    look_ahead();
+  }
 
   bool available() const noexcept { return next_ - retired_ < depth_; }
   /// Takes a slot, and returns its number.
@@ -148,16 +150,20 @@ class send_slots {
   bool must_signal(std::uint32_t number) const noexcept {
     return number - first_unsignalled_ + 1 >= signal_interval_;
   }
-  void signalled(std::uint32_t number) noexcept { first_unsignalled_ = number + 1; }
+  void signalled(std::uint32_t number) noexcept {
+    first_unsignalled_ = number + 1;
+    look_ahead();
+  }
 
   /// Whether the next need not ask for a completion, and is not the last that is free.
-  bool next_is_plain() const noexcept {
-    return !must_signal(next_) && next_ + 1 - retired_ < depth_;
-  }
+  bool next_is_plain() const noexcept { return static_cast<std::int32_t>(next_ - plain_end_) < 0; }
 
   /// The oldest slot that is not free yet.
   std::uint32_t oldest() const noexcept { return retired_; }
-  void retire_through(std::uint32_t number) noexcept { retired_ = number + 1; }
+  void retire_through(std::uint32_t number) noexcept {
+    retired_ = number + 1;
+    look_ahead();
+  }
 
   /// Other requests may borrow so many that SENDs still reach the one that asks for a completion.
   std::uint32_t most_lent() const noexcept { return most_lent_; }
@@ -169,13 +175,23 @@ class send_slots {
   void lend() noexcept {
     --depth_;
     ++lent_;
+    look_ahead();
   }
   void take_back() noexcept {
     ++depth_;
     --lent_;
+    look_ahead();
   }
 
  private:
+  void look_ahead() noexcept {
+    const auto ahead = [this](std::uint32_t end) {
+      return static_cast<std::int32_t>(end - 1 - next_);
+    };
+    plain_end_ =
+        next_ + std::min(ahead(first_unsignalled_ + signal_interval_), ahead(retired_ + depth_));
+  }
+
   /// Less what is lent.
   std::uint32_t depth_;
   std::uint32_t signal_interval_;
@@ -184,6 +200,8 @@ class send_slots {
   std::uint32_t next_ = 0;
   std::uint32_t retired_ = 0;
   std::uint32_t first_unsignalled_ = 0;
+  /// The first number that is not plain, as things are.
+  std::uint32_t plain_end_ = 0;
 };
 
 }  // namespace rdmio::detail

@@ -32,10 +32,9 @@ class rdma_link final : public pair_link {
   connection_stats stats() const noexcept override;
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
-  /// The fast path, for a packet with one small message that leaves nothing to do. False for any
-  /// other completion.
+  /// The fast path, for a packet with one small message. False for any other completion.
   [[gnu::always_inline]] bool take_plain_packet(const ibv_wc& done) noexcept {
-    if (quiet_packets_ <= 1 || done.status != IBV_WC_SUCCESS ||
+    if (quiet_packets_ <= 0 || done.status != IBV_WC_SUCCESS ||
         work_id::decode(done.wr_id).kind != work_kind::receive) [[unlikely]]
       return false;
     std::byte* const packet = hardware_->receives.oldest()->data;
@@ -44,14 +43,15 @@ class rdma_link final : public pair_link {
     if (!events().on_lone_message(
             {packet + packet_header::size, done.byte_len - packet_header::size})) [[unlikely]]
       return false;
-    // The peer has credit for more than the quiet packets.
-    --quiet_packets_;
     receive_queue& receives = hardware_->receives;
+    // The peer has credit for the quiet packets.
     receives.credits().consume();
     receives.note_data();
-    receives.release_oldest();
+    receives.release_oldest_unchanged();
     heard_ = true;
     ++stats_.completions;
+    if (--quiet_packets_ <= 0) [[unlikely]]
+      flush_later();
     return true;
   }
 
@@ -123,7 +123,7 @@ class rdma_link final : public pair_link {
   std::size_t large_packet_ = 0;
   /// Frames of at most this size take the fast path out. 0 while none do.
   std::size_t lone_packet_limit_ = 0;
-  /// Until so many more have come, a packet leaves nothing to do at the end of the turn.
+  /// So many more may take the fast path in. Only the last leaves work for the end of the turn.
   std::int32_t quiet_packets_ = 0;
   std::uint8_t flags_to_send_ = 0;
   /// Receives that the peer wants used up.

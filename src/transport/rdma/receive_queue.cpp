@@ -1,25 +1,18 @@
 #include "transport/rdma/receive_queue.hpp"
 
-#include <array>
-
 #include "base/failure.hpp"
 
 namespace rdmio::detail {
 namespace {
 
-constexpr std::uint32_t longest_chain = 16;
+constexpr std::uint32_t longest_batch = 16;
 /// Traffic that never waits for credit gets this many receives, so that they are posted in batches.
 constexpr std::uint32_t comfortable_receives = 32;
 
 }  // namespace
 
 receive_queue::receive_queue(std::uint32_t depth, std::uint8_t large_class)
-    : ring_(std::bit_ceil(depth)),
-      mask_(std::bit_ceil(depth) - 1),
-      credits_(depth),
-      depth_(depth),
-      ceiling_(depth),
-      large_class_(large_class) {}
+    : credits_(depth), depth_(depth), ceiling_(depth), large_class_(large_class) {}
 
 result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
   home_ = &home;
@@ -27,7 +20,7 @@ result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, s
   while (size() < least_receives) {
     auto buffer = home.pool().take(small_class);
     if (!buffer) return failure(buffer.error());
-    ring_[tail_++] = std::move(*buffer);
+    ring_.add(std::move(*buffer), work_id_);
   }
   return post(pair, false);
 }
@@ -38,7 +31,7 @@ result<void> receive_queue::start(domain& home, std::shared_ptr<shared_receives>
   large_class_ = small_class;
   shared_ = std::move(shared);
   share_ = &shared_->join(link, pair_number);
-  tail_ = least_receives;
+  while (size() < least_receives) ring_.add(nullptr, 0);
   return post_shared(false);
 }
 
@@ -68,16 +61,14 @@ bool receive_queue::review() noexcept {
 }
 
 bool receive_queue::has_strays() const noexcept {
-  for (std::uint32_t i = head_; !shared_ && i != tail_; ++i) {
-    if (home_->pool().is_stray(*ring_[i & mask_])) return true;
-  }
-  return false;
+  return !shared_ &&
+         ring_.any_of([this](const block& each) { return home_->pool().is_stray(each); });
 }
 
 result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
   if (hungry_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
-  for (std::uint32_t i = posted_; rehoming_ && i != tail_; ++i)
-    home_->pool().rehome(ring_[i & mask_]);
+  if (rehoming_) ring_.for_each_unposted([this](block_ptr& each) { home_->pool().rehome(each); });
+  if (unposted() == 0) return {};
   if (shared_) [[unlikely]]
     return post_shared(true);
   return post(pair, true);
@@ -97,13 +88,13 @@ std::size_t receive_queue::most_large() const noexcept {
 void receive_queue::resize() noexcept {
   const bool growing = growth_is_due();
   while (!growing && unposted() > 0 && size() > ceiling_) {
-    const block_ptr dropped = std::move(ring_[--tail_ & mask_]);
+    const block_ptr dropped = ring_.remove();
     if (dropped->size_class != small_class) --large_count_;
     if (shared_) shared_->narrow(*share_);
   }
-  for (std::uint32_t i = posted_; i != tail_; ++i) choose_size(ring_[i & mask_]);
+  ring_.for_each_unposted([this](block_ptr& each) { choose_size(each); });
   if (growing) grow();
-  repost_batch_ = std::clamp(size() * 7 / 16, least_receives / 2, longest_chain);
+  repost_batch_ = std::clamp(size() * 7 / 16, least_receives / 2, longest_batch);
 }
 
 void receive_queue::choose_size(block_ptr& buffer) noexcept {
@@ -137,38 +128,28 @@ void receive_queue::grow() noexcept {
     }
     if (!added || (shared_ && !shared_->widen(*share_))) return;
     large_count_ += added->size_class != small_class ? 1 : 0;
-    ring_[tail_++ & mask_] = std::move(added);
+    ring_.add(std::move(added), work_id_);
   }
 }
 
 result<void> receive_queue::post(const verbs::queue_pair& pair, bool as_credit) noexcept {
-  std::array<ibv_recv_wr, longest_chain> requests;
-  std::array<ibv_sge, longest_chain> parts;
-  while (const std::uint32_t count = std::min(unposted(), longest_chain)) {
-    const std::uint32_t first = std::exchange(posted_, posted_ + count);
-    const block_ptr* const ring = ring_.data();
-    const std::uint32_t mask = mask_;
-    const std::uint64_t id = work_id_;
-    for (std::uint32_t i = 0; i < count; ++i) {
-      parts[i] = whole_of(*ring[(first + i) & mask]);
-      requests[i] = {id, requests.data() + i + 1, &parts[i], 1};
-    }
-    if (as_credit && large_count_ == 0) credits_.posted_small(count);
-    for (std::uint32_t i = 0; as_credit && large_count_ > 0 && i < count; ++i)
-      credits_.posted(parts[i].length != capacity_of(small_class));
-    requests[count - 1].next = nullptr;
-    if (auto posted = pair.post_receive(requests.front()); !posted) return posted;
+  if (as_credit && large_count_ == 0) {
+    credits_.posted_small(unposted());
+  } else if (as_credit) {
+    ring_.for_each_unposted(
+        [this](block_ptr& each) { credits_.posted(each->size_class != small_class); });
   }
-  return {};
+  return ring_.post([&](ibv_recv_wr& chain) { return pair.post_receive(chain); });
 }
 
 result<void> receive_queue::post_shared(bool as_credit) noexcept {
   result<void> promised;
-  while (promised && unposted() > 0) {
-    promised = shared_->promise(*share_, std::move(ring_[posted_++ & mask_]));
+  ring_.for_each_unposted([&](block_ptr& each) {
+    if (!promised) return;
+    promised = shared_->promise(*share_, std::move(each));
     if (as_credit) credits_.posted(false);
-  }
-  const auto posted = shared_->post();
+  });
+  const auto posted = ring_.post([this](ibv_recv_wr& /*unused*/) { return shared_->post(); });
   return promised ? posted : promised;
 }
 

@@ -2,10 +2,9 @@
 
 #include <rdmio/verbs/queue_pair.hpp>
 
-#include <vector>
-
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/domain.hpp"
+#include "transport/rdma/receive_ring.hpp"
 #include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
@@ -34,20 +33,17 @@ class receive_queue {
   receive_credits& credits() noexcept { return credits_; }
 
   /// The buffer of the receive that has completed. The caller may swap it for another of its size.
-  block_ptr& oldest() noexcept { return ring_[head_ & mask_]; }
+  block_ptr& oldest() noexcept { return ring_.oldest(); }
   /// Lets that buffer be posted again. Until then it is safe from `repost`, which delivering its
   /// frames can lead to.
-  void release_oldest() noexcept {
-    const std::uint32_t from = head_++ & mask_;
-    const std::uint32_t to = tail_++ & mask_;
-    if (from != to) ring_[to].swap(ring_[from]);
-  }
+  void release_oldest() noexcept { ring_.release_oldest(); }
+  void release_oldest_unchanged() noexcept { ring_.release_oldest_unchanged(); }
 
   void note_data() noexcept { ++data_packets_; }
   void note_hunger() noexcept;
   void note_stall() noexcept { peer_stalled_ = stalled_lately_ = true; }
 
-  std::uint32_t unposted() const noexcept { return tail_ - posted_; }
+  std::uint32_t unposted() const noexcept { return ring_.unposted(); }
   bool worth_reposting() const noexcept { return unposted() >= repost_batch_; }
   /// Neither reposting nor a return of credit can be due before so many more packets have come.
   std::int32_t quiet_packets() const noexcept {
@@ -62,7 +58,7 @@ class receive_queue {
   bool review() noexcept;
 
  private:
-  std::uint32_t size() const noexcept { return tail_ - head_; }
+  std::uint32_t size() const noexcept { return ring_.size(); }
   void set_hungry(bool hungry) noexcept;
   void resize() noexcept;
   void choose_size(block_ptr& buffer) noexcept;
@@ -74,12 +70,7 @@ class receive_queue {
   result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
   result<void> post_shared(bool as_credit) noexcept;
 
-  /// From `head_` to `posted_` the card has them, oldest first; from there to `tail_` they wait.
-  std::vector<block_ptr> ring_;
-  std::uint32_t mask_;
-  std::uint32_t head_ = 0;
-  std::uint32_t posted_ = 0;
-  std::uint32_t tail_ = 0;
+  receive_ring ring_;
   std::uint32_t repost_batch_ = least_receives / 2;
   /// Since the last review or growth.
   std::uint32_t data_packets_ = 0;
