@@ -61,7 +61,7 @@ void receive_lane::after_taking() noexcept {
 }
 
 bool receiver::submit(receive_request& added) noexcept {
-  if (added.unusable) [[unlikely]] {
+  if (added.what == receive_kind::impossible) [[unlikely]] {
     return added.refuse(
         {errc::invalid_argument, "cannot receive into read-only memory or a dma-buf"});
   }

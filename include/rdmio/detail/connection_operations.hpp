@@ -187,7 +187,8 @@ class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, 
 
 /// A pending receive. It yields a `message`, or says how many bytes it put into `into`.
 struct receive_request : waiting_node<message> {
-  enum class kind : std::uint8_t { message, message_into, some_bytes, all_bytes };
+  /// The last is into memory that the processor may not write.
+  enum class kind : std::uint8_t { message, message_into, some_bytes, all_bytes, impossible };
 
   explicit receive_request(receive_lane& source) noexcept
       : waiting_node(unfilled()), what(kind::message), lane(&source) {}
@@ -200,14 +201,15 @@ struct receive_request : waiting_node<message> {
         filled(0) {}
   receive_request(receive_lane& source, const memory_part& destination) noexcept
       : waiting_node(unfilled()),
-        what(kind::message_into),
-        unusable(destination.on_device || (!destination.writable && destination.size > 0)),
+        what(destination.on_device || (!destination.writable && destination.size > 0)
+                 ? kind::impossible
+                 : kind::message_into),
         lane(&source),
         into(destination.data, destination.size),
         home_region(destination.home),
         filled(0) {}
   receive_request(receive_request&& other) noexcept
-      : waiting_node(unfilled()), what(other.what), unusable(other.unusable), lane(other.lane) {
+      : waiting_node(unfilled()), what(other.what), lane(other.lane) {
     if (what == kind::message) return;
     std::construct_at(&into, other.into);
     home_region = other.home_region;
@@ -229,8 +231,8 @@ struct receive_request : waiting_node<message> {
   void abandon() noexcept;
 
   kind what;
-  /// Whether `into` is memory that the processor may not write.
-  bool unusable = false;
+  /// False in an await that finds its message at hand, and takes it on resuming.
+  bool started = false;
   /// Whether it has been cancelled, and could not stop.
   bool hurried = false;
   receive_lane* lane;
@@ -249,13 +251,13 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
   RDMIO_INLINE bool await_ready() noexcept { return lane->has_message_for_task(); }
 
   RDMIO_INLINE result<message> await_resume() noexcept {
-    result<message> taken = started_ ? finish() : result<message>(std::in_place, lane->take());
+    result<message> taken = started ? finish() : result<message>(std::in_place, lane->take());
     mark_spent();
     return taken;
   }
 
   RDMIO_INLINE bool start(const start_context& context) {
-    started_ = true;
+    started = true;
     if (!context.stopped()) [[likely]] {
       if (lane->has_message()) {
         lane->hand_over(*outcome);
@@ -272,9 +274,6 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
       return result<message>(std::in_place, taken_from{*outcome});
     return std::move(outcome);
   }
-
- private:
-  bool started_ = false;
 };
 
 class [[nodiscard]] read_operation : public awaitable<read_operation, receive_request> {
@@ -307,7 +306,7 @@ class [[nodiscard]] read_operation : public awaitable<read_operation, receive_re
   }
 
  private:
-  bool takes_message() const noexcept { return what == kind::message_into && !unusable; }
+  bool takes_message() const noexcept { return what == kind::message_into; }
 };
 
 }  // namespace rdmio::detail
