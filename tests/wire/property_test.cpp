@@ -237,6 +237,7 @@ TEST(receive_ring, gives_buffers_back_in_the_order_in_which_they_were_posted) {
     for (const char turn : turns) {
       const auto step = static_cast<unsigned char>(turn) % 8;
       if (step == 0 || ring.size() == 0) {
+        require(turn % 16 != 0 || ring.reserve(), "there is no memory");
         ring.add(pool.take(1), 0);
       } else if (step == 1 && ring.unposted() > 0 && ring.size() > 1) {
         require(ring.remove() != nullptr, "a buffer is lost");

@@ -190,7 +190,10 @@ class receive_lane {
     if (entry.size > into.size()) [[unlikely]]
       return false;
     size = entry.size;
-    copy_short(into.data(), entry.data, entry.size);
+    std::byte* to = into.data();
+    // Or g++ may warn of a copy into a small array that the check above rules out.
+    asm("" : "+r"(to));
+    copy_short(to, entry.data, entry.size);
     auto& holders = entry.holder->holders;
     if (const std::uint32_t count = holders.load(std::memory_order_relaxed);
         count > 1 && !shares_have_left_) [[likely]] {

@@ -118,7 +118,7 @@ void receive_queue::grow() noexcept {
   data_packets_ = 0;
   peer_stalled_ = false;
   grew_lately_ = true;
-  while (size() < target) {
+  while (size() < target && ring_.reserve()) {
     const bool large = may_add_large();
     // While the peer is hungry, a small buffer among large ones would only slow it.
     if (!large && hungry_ && large_count_ > 0) return;

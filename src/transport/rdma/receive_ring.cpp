@@ -1,6 +1,15 @@
 #include "transport/rdma/receive_ring.hpp"
 
+#include <new>
+
 namespace rdmio::detail {
+
+bool receive_ring::reserve() noexcept try {
+  if (spare_ == nullptr) spare_ = &slots_.emplace_front();
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
 
 void receive_ring::add(block_ptr buffer, std::uint64_t work_id) {
   slot& added =

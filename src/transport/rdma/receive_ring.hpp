@@ -33,6 +33,8 @@ class receive_ring {
     ++unposted_;
   }
 
+  /// Makes sure that the next `add` cannot throw. False if there is no memory.
+  bool reserve() noexcept;
   /// Adds an unposted one. It may be null.
   void add(block_ptr buffer, std::uint64_t work_id);
   /// Takes an unposted one out. It must not be the only one of all.
