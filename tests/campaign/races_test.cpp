@@ -28,6 +28,16 @@ TEST(races, a_goodbye_that_waits_for_credit_counts_what_arrives_meanwhile) {
   }
 }
 
+TEST(races, a_refused_bind_is_named_though_its_expose_times_out_meanwhile) {
+  std::array<std::byte, 64> owned{};
+  rig ends(sim::profile::connectx());
+  ASSERT_OK(ends.open());
+  ends.scene.run_for(10ms);
+  ends.fabric().fail_call("ibv_post_send", EIO);
+  ends.server.expose(owned, rights::read).timeout(0s).then([](auto) {});
+  EXPECT_FAILS(ends.finish(ends.server.closed()), errc::no_device, "bind window");
+}
+
 TEST(races, a_close_is_in_good_order_for_a_peer_that_is_using_a_window) {
   for (std::uint64_t seed = 1; seed <= seeds / 5 && !HasFailure(); ++seed) {
     std::array<std::byte, 64> owned{};

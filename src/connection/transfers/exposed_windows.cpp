@@ -133,6 +133,7 @@ bool exposed_windows::announce(window_state& queued) noexcept {
   constexpr std::size_t size = frame_size(window_notice::wire_size);
   if (!out.reserve(size) || (queued.on_card && !core_.card()->may_expose(1))) return false;
   if (queued.on_card) core_.card()->expose(*queued.on_card);
+  queued.reached = window_stage::opening;
   // That post may have lost the link.
   if (out.room() < size) return false;
   window_notice{queued.id,
@@ -143,7 +144,6 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.bytes.on_device}
       .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
   out.commit(size);
-  queued.reached = window_stage::opening;
   return true;
 }
 
