@@ -4,8 +4,6 @@
 #include <unistd.h>
 #include <rdmio/verbs/process.hpp>
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
