@@ -4,29 +4,12 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "loop/loop_core.hpp"
 #include "loop/timer_queue.hpp"
 #include "rpc/rpc_session.hpp"
 #include "rpc/small_frames.hpp"
 
 namespace rdmio::detail {
-namespace {
-
-/// The exception that is being handled.
-error thrown_by_handler() {
-  try {
-    throw;
-  } catch (const std::bad_expected_access<error>& thrown) {
-    return thrown.error();
-  } catch (const std::bad_alloc&) {
-    return errc::no_resources;
-  } catch (const std::exception& thrown) {
-    return {errc::io_error, std::string("the handler threw: ") + thrown.what()};
-  } catch (...) {
-    return {errc::io_error, "the handler threw"};
-  }
-}
-
-}  // namespace
 
 served_call::served_call(rpc_session& session, std::uint32_t id, std::size_t size,
                          rpc::payload&& body) noexcept
@@ -100,6 +83,27 @@ void served_call::cancel(errc why) noexcept {
     case stage::running: return running_->cancel(why);
     case stage::sending: return sending_->cancel(why);
   }
+}
+
+error served_call::thrown_by_handler() {
+  std::string text = "the handler threw";
+  try {
+    throw;
+  } catch (const std::bad_expected_access<error>& thrown) {
+    return thrown.error();
+  } catch (const std::bad_alloc&) {
+    return errc::no_resources;
+  } catch (const std::exception& thrown) {
+    text.append(": ").append(thrown.what());
+  } catch (...) {
+    text.append(" something that is not a std::exception");
+  }
+  // This is a fault in the server, which would otherwise be seen only by the client.
+  core_of(session_.server().owner).log().add(log_level::warning, [&] {
+    return "RPC client " + request_.peer.peer_address() + ", method " + quote(request_.method) +
+           ": " + text;
+  });
+  return {errc::io_error, std::move(text)};
 }
 
 inline result<rpc::reply> served_call::take_outcome() noexcept {

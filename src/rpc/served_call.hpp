@@ -30,6 +30,8 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void run_placed();
   void run();
   void expire() noexcept { cancel(errc::timed_out); }
+  /// The exception that is being handled.
+  error thrown_by_handler();
   result<rpc::reply> take_outcome() noexcept;
   void handler_finished();
   void answer(result<rpc::reply>&& outcome);

@@ -1,5 +1,7 @@
 // Peers that speak the wire of docs/rpc.md by hand, rightly and wrongly.
 
+#include <stdexcept>
+
 #include "rpc/rpc_case.hpp"
 
 namespace rdmio::test {
@@ -64,6 +66,24 @@ TEST_P(rpc_peers, that_are_dropped_leave_the_reason_in_the_log) {
   start(hostile.send("GET /"));
   EXPECT_FAILS(drain(hostile), errc::peer_lost);
   EXPECT_TRUE(logged->contains("not an RPC client")) << *logged;
+}
+
+TEST_P(rpc_peers, that_make_a_handler_throw_leave_that_in_the_log) {
+  const auto warnings = std::make_shared<std::vector<std::string>>();
+  loop_ = environment_->make_loop({.log = [warnings](const log_record& line) {
+    if (line.level == log_level::warning) warnings->emplace_back(line.text);
+  }});
+  start_both();
+  service_->add("fail", [](rpc::request& asked) -> answer {
+    if (asked.body.text() == "throw") throw std::range_error("out of range");
+    result<>(std::unexpect, errc::no_device).value();
+    co_return "";
+  });
+  EXPECT_FAILS(call("fail", "value").wait(), errc::no_device);
+  EXPECT_FAILS(call("fail", "throw").wait(), errc::io_error);
+  ASSERT_EQ(warnings->size(), 1);
+  EXPECT_TRUE(warnings->front().ends_with(R"("fail": the handler threw: out of range)"))
+      << warnings->front();
 }
 
 TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_client) {
