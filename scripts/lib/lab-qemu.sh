@@ -12,6 +12,10 @@ kernel_options+=' no_timer_check nowatchdog tsc=reliable rcupdate.rcu_cpu_stall_
 # a stale breakpoint from that. So the others start when the guest is ready.
 kernel_options+=' maxcpus=1'
 
+# Programs have every instruction that QEMU knows. What is off only slows the emulator: copying with
+# `rep movsb`, a fifth level of page tables, and checks on each access to memory.
+processor=max,-erms,-la57,-smap,-smep,-pku,-pks,-mpx
+
 # add_share TAG FOLDER [OPTION]: appends to the caller's `options`.
 add_share() {
   options+=(-fsdev "local,id=$1,path=${2//,/,,},security_model=none,multidevs=remap${3:+,$3}"
@@ -30,7 +34,7 @@ add_links() {
 
 start_guest() {
   local role=$1
-  local options=(-accel 'tcg,thread=multi' -cpu max -smp "$cpus" -m "$memory"
+  local options=(-accel 'tcg,thread=multi' -cpu "$processor" -smp "$cpus" -m "$memory"
     -nodefaults -no-user-config -display none -no-reboot -serial "file:$role/console"
     -kernel "$image/kernel" -initrd "$image/initrd" -append "$kernel_options lab_role=$role")
   add_share root / readonly=on
