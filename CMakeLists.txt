@@ -9,6 +9,7 @@ option(RDMIO_BUILD_COMMAND "Build the rdmio command" ${PROJECT_IS_TOP_LEVEL})
 option(RDMIO_INSTALL "Add rules that install rdmio" ${PROJECT_IS_TOP_LEVEL})
 option(RDMIO_WERROR "Treat compiler warnings as errors" OFF)
 option(RDMIO_UNITY_BUILD "Compile the sources of each folder together" ON)
+option(RDMIO_PRECOMPILE_HEADERS "Precompile the headers that most sources include" OFF)
 set(RDMIO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -10,6 +10,9 @@ target_link_libraries(rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads)
 set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON SOVERSION ${PROJECT_VERSION})
 # Pairing neighbouring counters into vectors costs the fast path more than it saves.
 target_compile_options(rdmio PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+if(RDMIO_PRECOMPILE_HEADERS)
+  target_precompile_headers(rdmio PRIVATE <rdmio/rdmio.hpp> <algorithm> <deque> <mutex> <thread>)
+endif()
 
 # One folder for each layer, lowest first.
 add_subdirectory(base)

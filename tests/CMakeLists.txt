@@ -9,13 +9,18 @@ function(add_test_program name)
   set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "${arg_LABEL}")
 endfunction()
 
+# Optimising assertions takes longer than running them.
+set(unoptimised -O0 -U_FORTIFY_SOURCE)
+if(RDMIO_PRECOMPILE_HEADERS)
+  include(precompiled_headers.cmake)
+endif()
+
+# These either do much work themselves, or test what the optimiser makes of coroutines.
 add_subdirectory(support)
 add_subdirectory(campaign)
 add_subdirectory(loop)
 
-# Optimising assertions takes longer than running them. The folders above either do much work
-# themselves, or test what the optimiser makes of coroutines.
-add_compile_options(-O0 -U_FORTIFY_SOURCE)
+add_compile_options(${unoptimised})
 add_subdirectory(base)
 add_subdirectory(verbs)
 add_subdirectory(wire)
@@ -26,9 +31,14 @@ add_subdirectory(asio)
 add_subdirectory(rpc)
 add_subdirectory(sim)
 add_subdirectory(package)
-add_subdirectory(docs)
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)
 endif()
 add_subdirectory(scale)
 add_subdirectory(faults)
+if(RDMIO_PRECOMPILE_HEADERS)
+  use_precompiled_headers()
+endif()
+
+# The code in the docs must include what it needs.
+add_subdirectory(docs)

@@ -22,8 +22,8 @@ target_link_libraries(conformance_peer PRIVATE rdmio)
 add_library(conformance_system_cases OBJECT costs_test.cpp memory_processes_test.cpp
   processes_test.cpp)
 target_link_libraries(conformance_system_cases PUBLIC conformance_fixture)
-set_source_files_properties(memory_processes_test.cpp processes_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
+target_compile_definitions(conformance_system_cases PRIVATE
+  RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
 
 add_library(conformance_thread_cases OBJECT threads_test.cpp)
 target_link_libraries(conformance_thread_cases PUBLIC conformance_fixture)
