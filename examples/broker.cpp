@@ -86,7 +86,7 @@ class worker {
     from->peer.receive().then([this, from](rdmio::result<rdmio::message> message) {
       if (!message) return from->peer.close().then([from](const rdmio::result<>&) {});
       // The only copy: every send on every thread shares this buffer.
-      loop_.acquire(message->size())
+      loop_.acquire_for_overwrite(message->size())
           .then([this, from, held = std::move(*message)](rdmio::result<rdmio::buffer> room) {
             if (!room) return from->peer.abort();
             std::ranges::copy(held.bytes(), room->data());

@@ -9,7 +9,7 @@ rdmio::task<> echo(rdmio::connection peer) {
   while (auto message = co_await peer.receive()) {
     if (!co_await peer.send(message->bytes())) break;
   }
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 rdmio::task<> serve(rdmio::loop& loop, const char* url) {

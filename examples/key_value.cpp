@@ -64,8 +64,8 @@ rdmio::task<> serve(rdmio::loop& loop, rdmio::connection peer, std::span<slot> t
     const bool stored = *size == sizeof entry && !entry.torn() && store(table, entry);
     if (!co_await peer.send(stored ? "stored" : "refused")) break;
   }
-  co_await offered.revoke();
-  co_await peer.close();
+  (void)co_await offered.revoke();
+  (void)co_await peer.close();
 }
 
 class client {

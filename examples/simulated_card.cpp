@@ -23,7 +23,8 @@ rdmio::task<rdmio::result<std::string>> ask(rdmio::connection& server, std::stri
 rdmio::task<> echo_to_one_client(rdmio::listener& listener) {
   auto client = co_await listener.accept();
   if (!client) co_return;
-  while (auto message = co_await client->receive()) co_await client->send(std::move(*message));
+  while (auto message = co_await client->receive())
+    (void)co_await client->send(std::move(*message));
 }
 
 bool notices_a_cut_link(const rdmio::sim::profile& card, std::uint64_t seed) {

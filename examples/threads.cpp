@@ -16,7 +16,7 @@ rdmio::task<> answer(rdmio::connection peer, int thread) {
   while (auto message = co_await peer.receive()) {
     if (!co_await peer.send(message->bytes(), signature)) break;
   }
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 rdmio::task<> serve(rdmio::loop& loop, rdmio::listener& listener, int thread) {

@@ -201,8 +201,8 @@ class asio_listener {
 };
 
 /// As `listen` on a plain loop.
-inline result<asio_listener> listen(asio_loop& owner, std::string_view url,
-                                    const listen_options& options = {}) {
+[[nodiscard]] inline result<asio_listener> listen(asio_loop& owner, std::string_view url,
+                                                  const listen_options& options = {}) {
   auto source = rdmio::listen(owner.underlying(), url, options);
   if (!source) return std::unexpected(std::move(source.error()));
   return asio_listener(owner, std::move(*source));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <type_traits>

@@ -35,7 +35,8 @@ struct transport_info {
 ///
 /// Any number of operations may be pending; start order is wire order, and receives are served
 /// first come, first served. The connection must exist when an operation starts, and may be moved
-/// or destroyed after that. Borrowed bytes must last until the operation completes.
+/// or destroyed after that. An operation keeps alive any `buffer`, `message` or `memory` that it is
+/// handed, or handed a view of. Other borrowed bytes must last until it completes.
 class connection {
  public:
   /// Not connected: every operation fails with `errc::closed`.
@@ -64,20 +65,25 @@ class connection {
         *sending_, request_kind::message, detail::keep(std::forward<Parts>(parts))...);
   }
 
-  /// The same for a list of parts, which is borrowed too.
-  detail::gather_operation send(std::span<const std::span<const std::byte>> parts) noexcept {
+  /// The same for a list of parts. The list is borrowed too, unless it is moved in.
+  detail::gather_operation<detail::part_list> send(
+      std::span<const std::span<const std::byte>> parts) noexcept {
     return {*sending_, request_kind::message, parts};
+  }
+  template <detail::temporary_list List>
+  detail::gather_operation<List> send(List&& parts) noexcept {
+    return {*sending_, request_kind::message, std::forward<List>(parts)};
   }
 
   /// The same for a list of views, whose large parts the peer can fetch. It allocates.
-  detail::view_list_operation send(std::span<const memory_view> parts) {
+  detail::view_list_operation send(std::span<const memory_view> parts) noexcept {
     return {*sending_, parts};
   }
 
   /// Takes a copy of the message now, or fails with `errc::would_block` while earlier sends wait or
   /// the peer's window is full.
   template <detail::payload Part>
-  result<void> try_send(Part&& part) {
+  [[nodiscard]] result<void> try_send(Part&& part) {
     if constexpr (detail::registered<Part>) {
       if (detail::part_of(part).on_device) return std::unexpected(errc::unsupported);
     }
@@ -95,7 +101,7 @@ class connection {
 
   /// Yields `result<message>`. Messages that arrived before the connection ended come first; then
   /// `errc::end_of_stream` if the peer finished in good order, and another error if not.
-  /// A receive that is cancelled loses no message.
+  /// A receive that is cancelled or destroyed loses no message.
   detail::receive_operation receive() noexcept { return detail::receive_operation(*receiving_); }
 
   /// Copies the next message into `into`, and yields its size as `result<std::size_t>`. If it does
@@ -115,20 +121,22 @@ class connection {
   /// that has begun, cancelling only gives it `grace_period` to succeed, and then aborts the
   /// connection.
   template <detail::registered Memory>
-  detail::read_operation receive_into(Memory&& into) noexcept {
+  detail::held_read_operation receive_into(Memory&& into) noexcept {
     static_assert(std::is_lvalue_reference_v<Memory> || std::same_as<Memory, memory_view>,
-                  "the memory must outlive the operation");
+                  "nobody could read what it receives");
     return {*receiving_, detail::part_of(into)};
   }
 
   /// As `loop::allocate`. On shm the buffer lies in memory that this connection's peer has mapped,
   /// so that it can fetch a large message with one copy. That peer can read all such buffers at any
   /// time.
-  result<buffer> allocate(std::size_t size);
+  [[nodiscard]] result<buffer> allocate(std::size_t size) noexcept;
+  [[nodiscard]] result<buffer> allocate_for_overwrite(std::size_t size) noexcept;
 
-  // One-sided operations. A card serves them even while the owner's process is stopped; otherwise
-  // the owner's loop does. They pass messages that wait for the peer's window. No message passes a
-  // write, but anything may pass a read or an atomic that has not completed.
+  // One-sided operations. A card that can confine its keys serves them even while the owner's
+  // process is stopped; otherwise the owner's loop does. They pass messages that wait for the
+  // peer's window. No message passes a write, but anything may pass a read or an atomic that has
+  // not completed.
   //
   // One that is outside the window or its rights is refused whole, and the connection stays usable.
   // One that fails later has failed the connection, and no later message is seen. Cancelling a
@@ -147,7 +155,7 @@ class connection {
                                   std::uint64_t offset = 0) noexcept {
     return one_range(transfer_kind::read, into, from, offset);
   }
-  /// Reads any number of ranges. The list is borrowed.
+  /// Reads any number of ranges. The list is copied.
   detail::transfer_operation read(memory_view into, const remote_window& from,
                                   std::span<const transfer> ranges) noexcept {
     return batch(transfer_kind::read, into, from, ranges);
@@ -233,7 +241,8 @@ class connection {
   using transfer_kind = detail::transfer_kind;
 
   explicit connection(std::unique_ptr<detail::connection_core> core) noexcept;
-  result<void> send_copy(std::span<const std::byte> bytes);
+  result<void> send_copy(std::span<const std::byte> bytes) noexcept;
+  void drop_core() noexcept;
 
   detail::transfer_operation one_range(transfer_kind what, memory_view local,
                                        const remote_window& remote, std::uint64_t offset) noexcept {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <expected>
 #include <iosfwd>
 #include <memory>
@@ -39,16 +41,25 @@ inline std::error_code make_error_code(errc kind) noexcept {
   return {static_cast<int>(kind), error_category()};
 }
 
+class error;
+
+namespace detail {
+/// Its message, for as long as it lasts, without a copy.
+const char* text_of(const error& failure) noexcept;
+}  // namespace detail
+
 /// A failure: its kind, and a sentence that names the cause and, where there is one, the fix.
 /// Cheap to copy, and safe to share between threads.
 class error {
  public:
   /// Carries the kind's standard sentence, and allocates nothing.
   error(errc kind) noexcept : kind_(kind) {}
-  error(errc kind, std::string message, int system_errno = 0, std::string reply = {});
+  /// Copies the texts. Without the memory for them, it carries the standard sentence.
+  error(errc kind, std::string_view message, int system_errno = 0,
+        std::string_view reply = {}) noexcept;
 
   /// "`doing`: the system's words for `number`", of the kind that fits that errno.
-  static error from_errno(int number, std::string doing);
+  static error from_errno(int number, std::string_view doing) noexcept;
 
   errc kind() const noexcept { return kind_; }
   std::error_code code() const noexcept { return make_error_code(kind_); }
@@ -61,6 +72,7 @@ class error {
   friend bool operator==(const error& failure, errc kind) noexcept { return failure.kind_ == kind; }
 
  private:
+  friend const char* detail::text_of(const error& failure) noexcept;
   struct texts;
 
   errc kind_;
@@ -80,14 +92,12 @@ struct std::is_error_code_enum<rdmio::errc> : std::true_type {};
 template <>
 class std::bad_expected_access<rdmio::error> : public std::bad_expected_access<void> {
  public:
-  explicit bad_expected_access(rdmio::error failure)
-      : error_(std::move(failure)), message_(error_.message()) {}
-  const char* what() const noexcept override { return message_.c_str(); }
+  explicit bad_expected_access(rdmio::error failure) noexcept : error_(std::move(failure)) {}
+  const char* what() const noexcept override { return rdmio::detail::text_of(error_); }
   const rdmio::error& error() const noexcept { return error_; }
 
  private:
   rdmio::error error_;
-  std::string message_;
 };
 
 namespace rdmio {
@@ -95,4 +105,15 @@ namespace rdmio {
 template <class T = void>
 using result = std::expected<T, error>;
 
+namespace detail {
+
+/// It allocates nothing.
+error out_of_memory() noexcept;
+
+template <class T>
+inline constexpr bool is_result = false;
+template <class T>
+inline constexpr bool is_result<result<T>> = true;
+
+}  // namespace detail
 }  // namespace rdmio

@@ -18,14 +18,19 @@ namespace detail {
 class listener_core;
 class listener_group;
 
-class [[nodiscard]] accept_operation
-    : public awaitable<accept_operation, waiting_node<connection>> {
+/// It stays in its listener's line until its result has been taken, so that it can give its
+/// connection back if it is destroyed before then.
+class [[nodiscard]] accept_operation : public awaitable<accept_operation, waiting_node<connection>>,
+                                       public list_hook<listener_core> {
  public:
   explicit accept_operation(listener_core* source) noexcept : source_(source) {}
+  accept_operation(accept_operation&&) noexcept = default;
+  ~accept_operation();
 
   scheduler* home() const noexcept;
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
+  result<connection> finish() noexcept;
 
  private:
   listener_core* source_;
@@ -34,12 +39,14 @@ class [[nodiscard]] accept_operation
 }  // namespace detail
 
 /// Listens on `url`, which has the forms that `connect` takes. Port 0 picks a free port; an empty
-/// host or `*` means every address. A host name is looked up in this call, which can block.
-result<listener> listen(loop& owner, std::string_view url, const listen_options& options = {});
+/// host or `*` means every address. A host name stands for all of its addresses that this host
+/// has. It is looked up in this call, which can block.
+[[nodiscard]] result<listener> listen(loop& owner, std::string_view url,
+                                      const listen_options& options = {});
 
 /// Joins a listener from another loop. Call it on that loop's thread. New clients then go to the
 /// first listener and to each that joined in turn, until the first one is closed.
-result<listener> listen(loop& owner, const listener_share& share);
+[[nodiscard]] result<listener> listen(loop& owner, const listener_share& share);
 
 /// A ticket to join a listener. It may be copied to any thread.
 class listener_share {
@@ -72,7 +79,7 @@ class listener {
 
   /// The URL that it listens on, with the real port.
   std::string address() const;
-  /// The URL of each transport that it serves, which is more than one for `auto://`.
+  /// The URL of each transport and address that it serves.
   std::vector<std::string> addresses() const;
 
   /// For spreading its clients over several loops.

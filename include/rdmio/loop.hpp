@@ -34,17 +34,19 @@ struct loop_options {
   /// loop. Under `poll` and `arm` only its `now` is used.
   rdmio::clock* clock = nullptr;
   /// The most threads that run calls which can block, such as name look-ups. They exist only while
-  /// such a call runs. With 0 the calls run on the loop's thread, which makes tests repeatable.
+  /// such a call runs, and up to 1,024 whose caller has given up do not count. With 0 the calls run
+  /// on the loop's thread, which makes tests repeatable.
   unsigned worker_threads = 64;
   /// The most memory for putting together messages that are larger than their connection's window.
-  /// More of them wait their turn. One is always let through, whatever its size, and so is one
-  /// that a cancelled `receive_into` had asked for.
+  /// More of them wait their turn, and senders that have stopped keep at most half. One more is
+  /// always let through, whatever its size, and so is one that a cancelled `receive_into` had asked
+  /// for.
   std::size_t reassembly_budget = std::size_t{256} << 20;
   /// The most memory in this loop's pool of packet buffers on each RDMA device, and again in its
   /// pool for large messages that a card fetches. All pools of the process together also pin no
   /// more than half of the locked-memory limit.
   std::size_t pool_limit = std::size_t{256} << 20;
-  /// The most memory behind the loop's `buffer`s.
+  /// The most memory in the loop's `buffer`s.
   std::size_t buffer_limit = std::size_t{1} << 30;
   /// If not 0, `pin` keeps up to this many bytes registered after their `memory` has gone, in at
   /// most 4,096 ranges, and later pins inside such a range cost nothing. You must then call
@@ -53,6 +55,9 @@ struct loop_options {
   /// Is told of connections that open, end or fail. The loop calls it as it does a callback.
   /// Without one, the library is silent.
   std::function<void(const log_record&)> log = {};
+  /// For the unread messages of all its connections. Each has a window of 64 KiB, and a wider one,
+  /// up to its `receive_window`, counts here with twice its size. One is always let through.
+  std::size_t receive_budget = std::size_t{512} << 20;
 };
 
 /// A way to reach a loop from any thread. It may be copied freely, and may outlive the loop.
@@ -89,7 +94,7 @@ class loop {
   /// or a callable that returns one. Spawned tasks carry on in the next `run` or `poll`.
   /// Rethrows what a spawned task or a callback throws, and then withdraws `work`.
   template <detail::spawnable Work>
-  auto run(Work work) {
+  [[nodiscard]] auto run(Work work) {
     if constexpr (operation<Work>) {
       run_until(work, [](detail::operation_node& node, const detail::start_context& context) {
         return static_cast<Work&>(node).start(context);
@@ -121,17 +126,21 @@ class loop {
   detail::descriptor_operation readable(int fd) noexcept;
   detail::descriptor_operation writable(int fd) noexcept;
 
-  /// Takes a buffer of up to 1 GiB from the pool. Fails with `errc::would_block` while
-  /// `buffer_limit` is in use.
-  result<buffer> allocate(std::size_t size);
+  /// Takes a buffer of up to 1 GiB from the pool, filled with zeros. Fails with `errc::would_block`
+  /// while `buffer_limit` is in use.
+  [[nodiscard]] result<buffer> allocate(std::size_t size) noexcept;
   /// The same, but it waits for room, first come, first served. Yields `result<buffer>`.
   detail::allocation_operation acquire(std::size_t size) noexcept;
+  /// These two skip the clearing. The buffer may hold other peers' bytes, so write all of it before
+  /// you send or expose it.
+  [[nodiscard]] result<buffer> allocate_for_overwrite(std::size_t size) noexcept;
+  detail::allocation_operation acquire_for_overwrite(std::size_t size) noexcept;
   /// Prepares the program's own memory for transfers without a copy. Constant bytes are pinned
   /// read-only.
-  result<memory> pin(memory_view bytes);
+  [[nodiscard]] result<memory> pin(memory_view bytes) noexcept;
   /// A dma-buf serves `expose`, `read` and `write` on RDMA. They fail with `errc::unsupported`
   /// where the driver cannot register it.
-  result<memory> pin(const dmabuf& bytes);
+  [[nodiscard]] result<memory> pin(const dmabuf& bytes) noexcept;
 
   /// It visits every open connection.
   loop_stats stats();

@@ -3,9 +3,9 @@
 #include <rdmio/detail/payload.hpp>
 #include <rdmio/message.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <utility>
 
@@ -29,9 +29,11 @@ struct memory_part {
   region* home = nullptr;
   bool writable = false;
   bool on_device = false;
+  /// What keeps the bytes and the region in existence. Null for ordinary memory.
+  shared_block* holder = nullptr;
 
   memory_part slice(std::size_t offset, std::size_t length) const noexcept {
-    return {data + offset, length, home, writable, on_device};
+    return {data + offset, length, home, writable, on_device, holder};
   }
 };
 
@@ -56,8 +58,11 @@ concept plain_range =
 
 }  // namespace detail
 
-/// A slice of a `buffer`, a `memory`, a `message` or ordinary memory. It owns nothing. A
-/// transfer may fill it if what it came from is writable.
+/// A slice of a `buffer`, a `memory`, a `message` or ordinary memory. A transfer may fill it if
+/// what it came from is writable.
+///
+/// It owns nothing. But an operation, a window or a reply that is handed one keeps that buffer,
+/// message or pin alive for as long as it needs it.
 class memory_view {
  public:
   memory_view() = default;
@@ -66,9 +71,11 @@ class memory_view {
   memory_view(const shared_buffer& whole) noexcept;
   memory_view(const memory& whole) noexcept;
   memory_view(const message& whole) noexcept
-      : part_{
-            const_cast<std::byte*>(whole.data_), whole.size(),
-            whole.size() >= detail::least_zero_copy ? detail::region_of(*whole.block_) : nullptr} {}
+      : part_{.data = const_cast<std::byte*>(whole.data_),
+              .size = whole.size(),
+              .home = whole.size() >= detail::least_zero_copy ? detail::region_of(*whole.block_)
+                                                              : nullptr,
+              .holder = whole.block_} {}
 
   /// It would outlive its bytes.
   template <detail::memory_owner Owner>
@@ -100,7 +107,8 @@ class memory_view {
 };
 
 /// Pooled memory from `loop::allocate` or `connection::allocate`, which large messages and
-/// one-sided operations use without a copy. It holds whatever it held last.
+/// one-sided operations use without a copy. It starts as zeros, unless it comes from a
+/// `_for_overwrite` call.
 ///
 /// It is valid on every loop and device, and may be destroyed on any thread, even after its loop.
 /// From 4 KiB up it starts on a page boundary, as `O_DIRECT` needs. A forked child must not touch
@@ -109,19 +117,17 @@ class buffer {
  public:
   buffer() = default;
   buffer(buffer&& other) noexcept
-      : block_(std::exchange(other.block_, nullptr)),
+      : share_(std::move(other.share_)),
         part_(std::exchange(other.part_, {})),
         capacity_(std::exchange(other.capacity_, 0)) {}
   buffer& operator=(buffer&& other) noexcept {
     buffer taken(std::move(other));
-    std::swap(block_, taken.block_);
+    std::swap(share_, taken.share_);
     std::swap(part_, taken.part_);
     std::swap(capacity_, taken.capacity_);
     return *this;
   }
-  ~buffer() {
-    if (block_ != nullptr) detail::release(*block_);
-  }
+  ~buffer() = default;
 
   std::span<std::byte> bytes() noexcept { return {part_.data, part_.size}; }
   std::span<const std::byte> bytes() const noexcept { return {part_.data, part_.size}; }
@@ -148,7 +154,7 @@ class buffer {
   friend memory_view;
   friend shared_buffer;
 
-  detail::shared_block* block_ = nullptr;
+  detail::block_share share_;
   detail::memory_part part_;
   std::size_t capacity_ = 0;
 };
@@ -160,9 +166,8 @@ class shared_buffer {
   shared_buffer() = default;
   explicit shared_buffer(buffer filled) noexcept : held_(std::move(filled)) {}
   shared_buffer(const shared_buffer& other) noexcept {
-    held_.block_ = other.held_.block_;
+    held_.share_ = other.held_.share_;
     held_.part_ = other.held_.part_;
-    if (held_.block_ != nullptr) held_.block_->holders.fetch_add(1, std::memory_order_relaxed);
   }
   shared_buffer(shared_buffer&&) noexcept = default;
   shared_buffer& operator=(shared_buffer other) noexcept {
@@ -192,17 +197,17 @@ struct dmabuf {
   std::size_t size = 0;
 };
 
-/// The program's own memory, from `loop::pin`. Each device registers it on first use, until this is
-/// destroyed. The bytes must stay mapped for that long.
+/// The program's own memory, from `loop::pin`. Each device registers it on first use, until this
+/// and the operations and windows on it have gone. The bytes must stay mapped for that long.
 ///
 /// It is valid on every loop, and may be destroyed on any thread, even after its loop.
 class memory {
  public:
   memory() = default;
   memory(memory&& other) noexcept
-      : region_(std::move(other.region_)), part_(std::exchange(other.part_, {})) {}
+      : share_(std::move(other.share_)), part_(std::exchange(other.part_, {})) {}
   memory& operator=(memory&& other) noexcept {
-    region_ = std::move(other.region_);
+    share_ = std::move(other.share_);
     part_ = std::exchange(other.part_, {});
     return *this;
   }
@@ -221,8 +226,7 @@ class memory {
   friend detail::memory_access;
   friend memory_view;
 
-  // Shared with the registration cache, and so with later pins of the same bytes.
-  std::shared_ptr<detail::region> region_;
+  detail::block_share share_;
   detail::memory_part part_;
 };
 
@@ -243,9 +247,10 @@ namespace detail {
 struct memory_access {
   static const memory_part& part(const memory_view& viewed) noexcept { return viewed.part_; }
   static memory_view view(const memory_part& part) noexcept { return memory_view(part); }
-  static memory adopt(std::shared_ptr<region> home, const memory_part& part) noexcept {
+  /// Takes over a share of the part's holder.
+  static memory adopt(const memory_part& part) noexcept {
     memory made;
-    made.region_ = std::move(home);
+    made.share_ = block_share::adopt(part.holder);
     made.part_ = part;
     return made;
   }
@@ -255,25 +260,55 @@ inline memory_part part_of(const memory_view& viewed) noexcept {
   return memory_access::part(viewed);
 }
 
+/// A view that keeps alive what it is a view of.
+class held_view : public memory_view {
+ public:
+  held_view() = default;
+  explicit held_view(const memory_view& viewed) noexcept
+      : memory_view(viewed), share_(part_of(viewed).holder) {}
+
+ private:
+  block_share share_;
+};
+
+/// The same for bytes that are only ever copied.
+struct held_bytes {
+  byte_view bytes() const noexcept { return held.bytes(); }
+
+  held_view held;
+};
+
 /// The types that know where their bytes are registered.
 template <class T, class Bare = std::remove_cvref_t<T>>
-concept registered = memory_owner<Bare> || std::same_as<Bare, memory_view>;
+concept registered = memory_owner<Bare> || std::derived_from<Bare, memory_view>;
 
-/// What a send keeps of a part: the object itself if it was moved in and owns bytes, or if it can
-/// be shared; else a view.
-template <class T>
-using kept = std::conditional_t<
-    (std::is_lvalue_reference_v<T> && !std::same_as<std::remove_cvref_t<T>, shared_buffer>) ||
-        c_string<T> || std::ranges::borrowed_range<T>,
-    std::conditional_t<registered<T>, memory_view, byte_view>, std::remove_cvref_t<T>>;
-
+/// What a send keeps of a part: the object itself if it was moved in and owns bytes; else a share
+/// of the library's own memory; else only where the bytes are.
 template <payload T>
-kept<T> keep(T&& part) {
-  if constexpr (std::same_as<kept<T>, byte_view>) {
-    return view_of(part);
+auto keep(T&& part) {
+  constexpr bool moved_in = !std::is_lvalue_reference_v<T> && !c_string<T> &&
+                            !std::ranges::borrowed_range<T> &&
+                            !std::same_as<std::remove_cv_t<T>, memory_view>;
+  if constexpr (moved_in) {
+    return std::remove_cv_t<T>(std::forward<T>(part));
+  } else if constexpr (registered<T>) {
+    return held_view(part);
+  } else if constexpr (requires {
+                         { part.view() } -> std::same_as<memory_view>;
+                       }) {
+    return held_bytes{held_view(part.view())};
   } else {
-    return std::forward<T>(part);
+    return view_of(part);
   }
+}
+
+template <class T>
+using kept = decltype(keep(std::declval<T>()));
+
+/// For an operation that has completed, and may yet last long.
+template <class Kept>
+void let_go(Kept& part) noexcept {
+  if constexpr (std::same_as<Kept, held_view> || std::same_as<Kept, held_bytes>) part = {};
 }
 
 template <class T>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -38,6 +40,35 @@ inline void release(shared_block& held) noexcept {
       held.holders.fetch_sub(1, std::memory_order_acq_rel) == 1)
     give_back(held);
 }
+
+/// Owns one share of a block, or nothing.
+class block_share {
+ public:
+  block_share() = default;
+  /// Adds a holder to a block that has one.
+  explicit block_share(shared_block* held) noexcept : held_(held) {
+    if (held_ != nullptr) held_->holders.fetch_add(1, std::memory_order_relaxed);
+  }
+  /// Takes over the caller's share.
+  static block_share adopt(shared_block* held) noexcept {
+    block_share made;
+    made.held_ = held;
+    return made;
+  }
+
+  block_share(const block_share& other) noexcept : block_share(other.held_) {}
+  block_share(block_share&& other) noexcept : held_(std::exchange(other.held_, nullptr)) {}
+  block_share& operator=(block_share other) noexcept {
+    std::swap(held_, other.held_);
+    return *this;
+  }
+  ~block_share() {
+    if (held_ != nullptr) release(*held_);
+  }
+
+ private:
+  shared_block* held_ = nullptr;
+};
 
 }  // namespace detail
 

@@ -40,6 +40,14 @@ class task_state : public promise_mark {
     };
   }
 
+  /// Lets the others run first.
+  template <class Operation>
+  void start_later(Operation& awaited) noexcept {
+    wait_for(awaited);
+    awaited.next = continuation::to<&task_state::start_awaited<Operation>>(this);
+    context_.loop->make_ready(awaited);
+  }
+
   void request_stop(errc why) noexcept {
     if (context_.stopped()) return;
     context_.stop = why;
@@ -63,6 +71,15 @@ class task_state : public promise_mark {
     context_.loop->enter(context_.root);
     bar_shortcuts_if_stopped();
     frame_.resume();
+  }
+
+  template <class Operation>
+  void start_awaited() {
+    auto& awaited = static_cast<Operation&>(*std::exchange(awaited_, nullptr));
+    context_.loop->enter(context_.root);
+    if (awaited.start(context_)) return resume();
+    if (context_.stopped()) awaited.cancel(context_.stop);
+    wait_for(awaited);
   }
 
   operation_node* awaited_ = nullptr;
@@ -112,6 +129,9 @@ template <class Derived, class Node = operation_node>
 class awaitable : public Node {
  public:
   using Node::Node;
+  /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
+  /// it, such as a message that a task has received. Its waiter yields before it, not after.
+  static constexpr bool holds_value = false;
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
   [[nodiscard]] auto timeout(any_duration limit) && {
@@ -140,8 +160,14 @@ class awaitable : public Node {
   RDMIO_INLINE bool await_suspend(std::coroutine_handle<Promise> awaiting) {
     task_state& task = promise_mark::find(awaiting);
     const start_context& context = task.context();
+    if constexpr (Derived::holds_value) {
+      if (!context.loop->may_continue()) [[unlikely]] {
+        task.start_later(self());
+        return true;
+      }
+    }
     if (self().start(context)) {
-      if (context.loop->may_continue()) [[likely]]
+      if (Derived::holds_value || context.loop->may_continue()) [[likely]]
         return false;
       context.loop->make_ready(*this);
     } else if (context.stopped()) [[unlikely]] {
@@ -151,7 +177,7 @@ class awaitable : public Node {
     return true;
   }
 
-  RDMIO_INLINE auto await_resume() { return self().finish(); }
+  [[nodiscard]] RDMIO_INLINE auto await_resume() { return self().finish(); }
 
  private:
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
@@ -161,6 +187,7 @@ template <class Operation, class Trigger>
 class [[nodiscard]] interruptible : public awaitable<interruptible<Operation, Trigger>> {
  public:
   using result_type = typename Operation::result_type;
+  static constexpr bool holds_value = Operation::holds_value;
 
   interruptible(Operation&& work, Trigger&& trigger)
       : work_(std::move(work)), trigger_(std::move(trigger)) {}

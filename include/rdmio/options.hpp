@@ -34,7 +34,7 @@ struct connection_options {
   std::size_t max_message_size = std::size_t{64} << 20;
   /// The peer may start a message while fewer bytes than this wait here unread, each message
   /// counting at least 64. A message larger than this moves only once a receive is pending.
-  /// 1 KiB to 1 GiB.
+  /// Past 64 KiB it draws on the loop's `receive_budget`. 1 KiB to 1 GiB.
   std::size_t receive_window = std::size_t{4} << 20;
   /// How soon a cut link fails the connection. 100 ms to 1 hour.
   duration peer_timeout = std::chrono::seconds(10);
@@ -48,7 +48,8 @@ struct connection_options {
   std::size_t zero_copy_threshold = std::size_t{128} << 10;
   /// Whether the messages behind a loop turn's first one travel together.
   bool packing = true;
-  /// For `auto://`. As a query: `transports=shm,rdma`.
+  /// What `auto://` may choose. Another scheme must be among them. As a query:
+  /// `transports=shm,rdma`.
   transport_set transports = {};
 
   /// RDMA: use only this device, such as "mlx5_0". Empty lets the address decide.
@@ -62,10 +63,11 @@ struct connection_options {
   unsigned retry_count = 6;
   /// RDMA: outstanding reads, 1 to 255; lowered to what both cards can do.
   unsigned read_depth = 16;
-  /// RDMA: whether the card serves atomics on this end's windows, if both ends' cards can. They are
-  /// then atomic only among themselves. Otherwise, and always with `auto://`, the loop serves them,
-  /// and they are atomic with `std::atomic_ref` too.
-  bool card_atomics = true;
+  /// RDMA: whether the card serves atomics on this end's windows, if both ends' cards can. Unless
+  /// this is set, it does only if they are atomic with the processor's, and else the loop does.
+  /// `true` also takes a card whose atomics are atomic only among themselves, except with
+  /// `auto://`.
+  std::optional<bool> card_atomics = std::nullopt;
   /// RDMA: receive through one queue with the loop's other connections that ask for it, in packets
   /// of 2 KiB. Only for trusted peers: one that breaks flow control can fail the others. Where the
   /// card has no such queue, or it is full, the connection gets its own.
@@ -89,6 +91,11 @@ struct connection_options {
   std::size_t ring_size = std::size_t{512} << 10;
   /// shm: whether the peer may run as another user.
   bool allow_other_users = false;
+
+  /// RDMA: whether this end may hand out keys that work on every connection of its card, so that
+  /// another peer could guess them. Without them, what the card cannot confine to one connection is
+  /// served by the loop or copied, and a dma-buf cannot be exposed.
+  bool shared_keys = false;
 };
 
 /// Trivially copyable, so that g++ 12 compiles it rightly inside a `co_await` expression.
@@ -125,9 +132,9 @@ struct listen_options {
   /// Decides on each client, on the thread of the loop that would serve it. If it throws, the
   /// client is dropped and the loop's `run` throws.
   std::function<verdict(const connect_request&)> filter = {};
-  /// The most connections that wait for `accept()`; more are refused. 1 to 65,535. As a query too.
-  /// As many again, but at least 1,024, may be in their handshake, where a newcomer displaces the
-  /// oldest.
+  /// The most connections that wait for `accept()`; more are refused unless the program is
+  /// accepting. 1 to 65,535. As a query too. As many again, but at least 16,384, may be in their
+  /// handshake, where a newcomer displaces the oldest.
   unsigned backlog = 1024;
   /// How long a client has to finish its handshake. As a query too.
   duration handshake_timeout = std::chrono::seconds(10);

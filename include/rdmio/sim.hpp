@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/clock.hpp>
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -8,8 +10,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include <rdmio/clock.hpp>
 
 /// Simulated RDMA cards. Linking `rdmio::sim` replaces libibverbs and librdmacm in a program.
 /// docs/simulator.md describes the profiles, rules, quirks and faults.
@@ -53,6 +53,8 @@ struct profile {
   bool irregular_post_errors = false;
   /// On iWARP, an unsignalled payload of 4 KiB or more is still read after later completions.
   bool holds_unsignalled_buffers = false;
+  /// Its atomics are atomic with the processor's too, and it says so.
+  bool global_atomics = false;
 
   static profile connectx();
   static profile iwarp();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -73,8 +75,8 @@ struct loop_stats {
   std::uint64_t cache_misses = 0;
   std::uint64_t cache_bytes = 0;
 
-  /// For the whole process: what all pools have pinned, and the registrations of buffers, pinned
-  /// memory and windows.
+  /// For the whole process: the bytes that pools, pinned memory and windows have registered, and
+  /// the registrations of buffers, pinned memory and windows.
   std::uint64_t process_pinned_bytes = 0;
   std::uint64_t process_registrations = 0;
 };

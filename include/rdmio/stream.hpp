@@ -44,8 +44,14 @@ class stream {
         detail::keep(std::forward<Parts>(parts))...);
   }
 
-  detail::gather_operation write(std::span<const std::span<const std::byte>> parts) noexcept {
+  detail::gather_operation<detail::part_list> write(
+      std::span<const std::span<const std::byte>> parts) noexcept {
     return {*connection_.sending_, connection::request_kind::stream_bytes, parts};
+  }
+  template <detail::temporary_list List>
+  detail::gather_operation<List> write(List&& parts) noexcept {
+    return {*connection_.sending_, connection::request_kind::stream_bytes,
+            std::forward<List>(parts)};
   }
 
   detail::control_operation flush() noexcept { return connection_.flush(); }

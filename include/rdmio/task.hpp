@@ -4,6 +4,7 @@
 
 #include <coroutine>
 #include <exception>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -63,6 +64,21 @@ class promise : public promise_base {
  public:
   task<T> get_return_object() noexcept;
 
+  /// A task that yields a `result` reports a lack of memory as any operation does.
+  void unhandled_exception() noexcept {
+    if constexpr (is_result<T>) {
+      try {
+        throw;
+      } catch (const std::bad_alloc&) {
+        value_.emplace(std::unexpect, out_of_memory());
+      } catch (...) {
+        promise_base::unhandled_exception();
+      }
+    } else {
+      promise_base::unhandled_exception();
+    }
+  }
+
   template <class Value = T>
   void return_value(Value&& value) {
     value_.emplace(std::forward<Value>(value));
@@ -91,11 +107,14 @@ class promise<void> : public promise_base {
 ///
 /// Cancelling a task (by `timeout`, `stop_on` or its group) fails the operation that it is waiting
 /// for, and every one that it starts afterwards. The task still returns by itself.
+///
+/// If it yields a `result`, a `std::bad_alloc` that leaves it becomes `errc::no_resources`.
 template <class T>
 class [[nodiscard]] task : public detail::awaitable<task<T>> {
  public:
   using promise_type = detail::promise<T>;
   using result_type = T;
+  static constexpr bool holds_value = !std::is_void_v<T>;
 
   task(task&& other) noexcept : promise_(std::exchange(other.promise_, {})), home_(other.home_) {}
   task& operator=(task&& other) noexcept {

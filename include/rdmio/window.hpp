@@ -52,16 +52,18 @@ class remote_window {
   /// The format never changes.
   std::array<std::byte, encoded_size> encode() const noexcept;
   /// Reads the first `encoded_size` bytes, or fails with `errc::invalid_argument`.
-  static result<remote_window> decode(std::span<const std::byte> bytes);
+  [[nodiscard]] static result<remote_window> decode(std::span<const std::byte> bytes) noexcept;
 
-  /// A part, or `errc::invalid_argument` if it does not lie inside. This is a convenience and no
-  /// protection: the peer can still reach the whole window.
-  result<remote_window> subwindow(std::uint64_t offset, std::uint64_t size) const;
+  /// For the end that uses the window: a part, or `errc::invalid_argument` if it does not lie
+  /// inside. It fails too on the owner's own `window::remote()`, since a part would not limit the
+  /// peer. To offer less, expose a view of just those bytes.
+  [[nodiscard]] result<remote_window> subwindow(std::uint64_t offset,
+                                                std::uint64_t size) const noexcept;
 
   std::uint64_t size() const noexcept { return size_; }
   rdmio::rights rights() const noexcept { return rights_; }
 
-  bool operator==(const remote_window&) const = default;
+  bool operator==(const remote_window& other) const noexcept { return encode() == other.encode(); }
 
  private:
   friend detail::window_access;
@@ -70,6 +72,7 @@ class remote_window {
   std::uint64_t offset_ = 0;
   std::uint64_t size_ = 0;
   rdmio::rights rights_ = rdmio::rights::none;
+  bool at_owner_ = false;
 };
 
 namespace detail {
@@ -80,7 +83,7 @@ struct revoke_request : waiting_node<void> {
   ~revoke_request() { cancel(errc::cancelled); }
 
   scheduler* home() const noexcept;
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
 
   window_state* window;
@@ -93,8 +96,9 @@ class [[nodiscard]] revoke_operation : public awaitable<revoke_operation, revoke
 
 }  // namespace detail
 
-/// Bytes that one peer may reach, from `connection::expose`. They must outlive it. It belongs to
-/// its loop's thread, and closes by itself when its connection ends.
+/// Bytes that one peer may reach, from `connection::expose`. It keeps a `buffer`, `message` or
+/// `memory` alive while it is open; other bytes must outlive it. It belongs to its loop's thread,
+/// and closes by itself when its connection ends.
 class window {
  public:
   window() noexcept;

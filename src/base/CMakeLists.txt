@@ -1,1 +1,1 @@
-target_sources(rdmio PRIVATE error.cpp ip_address.cpp text.cpp url.cpp)
+target_sources(rdmio PRIVATE error.cpp fork.cpp ip_address.cpp text.cpp url.cpp)

@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <utility>
+
+#include "base/fork.hpp"
 
 namespace rdmio::detail {
 
@@ -18,11 +21,26 @@ class descriptor {
   }
   ~descriptor() { reset(); }
 
+  /// Takes the descriptor that `call` returns, and keeps it from forked children. If the result is
+  /// empty, errno says why.
+  template <class Call>
+  static descriptor open(Call call) noexcept {
+    const fork_guard guard;
+    descriptor opened(call());
+    if (close_on_fork(opened.fd_, guard)) return opened;
+    opened.reset();
+    errno = ENOMEM;
+    return opened;
+  }
+
   int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }
 
   void reset() noexcept {
-    if (fd_ >= 0) ::close(std::exchange(fd_, -1));
+    if (fd_ < 0) return;
+    const fork_guard guard;
+    forget_descriptor(fd_, guard);
+    ::close(std::exchange(fd_, -1));
   }
 
  private:

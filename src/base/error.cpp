@@ -3,37 +3,41 @@
 #include <cerrno>
 #include <ostream>
 
+#include "base/failure.hpp"
+
 namespace rdmio {
 namespace {
+
+const char* sentence_for(errc kind) noexcept {
+  switch (kind) {
+    case errc::end_of_stream: return "the peer has finished sending";
+    case errc::timed_out: return "the operation timed out";
+    case errc::cancelled: return "the operation was cancelled";
+    case errc::closed: return "this end is closed";
+    case errc::peer_closed: return "the peer has closed the connection";
+    case errc::peer_lost: return "the peer was lost";
+    case errc::rejected: return "the server rejected the connection";
+    case errc::refused: return "the connection was refused";
+    case errc::unreachable: return "the address cannot be reached";
+    case errc::address_in_use: return "the address is in use";
+    case errc::no_device: return "no RDMA device";
+    case errc::would_block: return "there is no room just now";
+    case errc::too_large: return "the size is past its limit";
+    case errc::invalid_argument: return "invalid argument";
+    case errc::unsupported: return "not supported";
+    case errc::access_denied: return "access denied";
+    case errc::no_resources: return "out of resources";
+    case errc::protocol: return "the peer broke the protocol";
+    case errc::io_error: return "input or output failed";
+  }
+  return "unknown rdmio error";
+}
 
 class category final : public std::error_category {
  public:
   const char* name() const noexcept override { return "rdmio"; }
 
-  std::string message(int value) const override {
-    switch (static_cast<errc>(value)) {
-      case errc::end_of_stream: return "the peer has finished sending";
-      case errc::timed_out: return "the operation timed out";
-      case errc::cancelled: return "the operation was cancelled";
-      case errc::closed: return "this end is closed";
-      case errc::peer_closed: return "the peer has closed the connection";
-      case errc::peer_lost: return "the peer was lost";
-      case errc::rejected: return "the server rejected the connection";
-      case errc::refused: return "the connection was refused";
-      case errc::unreachable: return "the address cannot be reached";
-      case errc::address_in_use: return "the address is in use";
-      case errc::no_device: return "no RDMA device";
-      case errc::would_block: return "there is no room just now";
-      case errc::too_large: return "the size is past its limit";
-      case errc::invalid_argument: return "invalid argument";
-      case errc::unsupported: return "not supported";
-      case errc::access_denied: return "access denied";
-      case errc::no_resources: return "out of resources";
-      case errc::protocol: return "the peer broke the protocol";
-      case errc::io_error: return "input or output failed";
-    }
-    return "unknown rdmio error " + std::to_string(value);
-  }
+  std::string message(int value) const override { return sentence_for(static_cast<errc>(value)); }
 
   std::error_condition default_error_condition(int value) const noexcept override {
     switch (static_cast<errc>(value)) {
@@ -52,7 +56,7 @@ class category final : public std::error_category {
   }
 };
 
-errc kind_of(int number) {
+errc kind_of(int number) noexcept {
   switch (number) {
     case ETIMEDOUT: return errc::timed_out;
     case ECANCELED: return errc::cancelled;
@@ -81,10 +85,23 @@ errc kind_of(int number) {
     case ENOMEM:
     case ENOBUFS:
     case ENOSPC:
+    case EFBIG:
+    case ETOOMANYREFS:
     case EMFILE:
     case ENFILE: return errc::no_resources;
     case EPROTO: return errc::protocol;
     default: return errc::io_error;
+  }
+}
+
+/// The limit of the host that an errno stands for.
+const char* limit_behind(int number) noexcept {
+  switch (number) {
+    case EMFILE:
+    case ETOOMANYREFS: return " (raise `ulimit -n`)";
+    case ENFILE: return " (raise fs.file-max)";
+    case EFBIG: return " (raise `ulimit -f`)";
+    default: return "";
   }
 }
 
@@ -100,18 +117,30 @@ struct error::texts {
   std::string reply;
 };
 
-error::error(errc kind, std::string message, int system_errno, std::string reply)
-    : kind_(kind),
-      errno_(system_errno),
-      texts_(std::make_shared<const texts>(texts{std::move(message), std::move(reply)})) {}
-
-error error::from_errno(int number, std::string doing) {
-  doing += ": " + std::generic_category().message(number);
-  if (number == EMFILE) doing += " (raise `ulimit -n`)";
-  return {kind_of(number), std::move(doing), number};
+error::error(errc kind, std::string_view message, int system_errno, std::string_view reply) noexcept
+    : kind_(kind), errno_(system_errno) {
+  if (message.empty() && reply.empty()) return;
+  detail::had_memory([&] {
+    texts_ = std::make_shared<const texts>(texts{std::string(message), std::string(reply)});
+  });
 }
 
-std::string error::message() const { return texts_ ? texts_->message : code().message(); }
+error error::from_errno(int number, std::string_view doing) noexcept {
+  const auto words = [&] {
+    return std::string(doing) + ": " + std::generic_category().message(number) +
+           limit_behind(number);
+  };
+  return detail::worded(kind_of(number), words, number);
+}
+
+const char* detail::text_of(const error& failure) noexcept {
+  if (failure.texts_) return failure.texts_->message.c_str();
+  return failure.errno_ == ENOMEM ? "out of memory" : sentence_for(failure.kind_);
+}
+
+std::string error::message() const { return texts_ ? texts_->message : detail::text_of(*this); }
+
+error detail::out_of_memory() noexcept { return {errc::no_resources, {}, ENOMEM}; }
 
 std::string_view error::reply() const noexcept {
   return texts_ ? texts_->reply : std::string_view();

@@ -3,34 +3,76 @@
 #include <rdmio/error.hpp>
 
 #include <cerrno>
+#include <new>
 #include <string>
 #include <string_view>
+#include <type_traits>
+
+// Failures are often met when memory has run out, so nothing here throws.
 
 namespace rdmio::detail {
 
-inline std::unexpected<error> failure(error cause) { return std::unexpected(std::move(cause)); }
-
-inline std::unexpected<error> failure(errc kind, std::string message) {
-  return std::unexpected(error(kind, std::move(message)));
+/// Calls `work`. False if that ran out of memory.
+template <class Work>
+bool had_memory(Work work) noexcept {
+  try {
+    work();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
-/// The failure that errno holds. It takes a view so that no allocation can change errno first.
-inline std::unexpected<error> system_failure(std::string_view doing) {
-  const int number = errno;
-  return std::unexpected(error::from_errno(number, std::string(doing)));
+/// Calls `work`, which returns a `result`, and makes a lack of memory its failure.
+template <class Work>
+std::invoke_result_t<Work&> or_out_of_memory(Work work) noexcept {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return std::unexpected(out_of_memory());
+  }
+}
+
+/// An error with the text that `words` puts together, if there is the memory for that.
+template <class Words>
+error worded(errc kind, Words words, int system_errno = 0, std::string_view reply = {}) noexcept {
+  try {
+    return {kind, words(), system_errno, reply};
+  } catch (const std::bad_alloc&) {
+    return {kind, {}, system_errno};
+  }
+}
+
+inline std::unexpected<error> failure(error cause) noexcept {
+  return std::unexpected(std::move(cause));
+}
+
+inline std::unexpected<error> failure(errc kind, std::string_view message) noexcept {
+  return std::unexpected(error(kind, message));
+}
+
+/// The failure that errno holds.
+inline std::unexpected<error> system_failure(std::string_view doing) noexcept {
+  return std::unexpected(error::from_errno(errno, doing));
 }
 
 /// `deed` follows "it", as in "overran the window".
-inline error protocol_violation(std::string_view deed) {
-  return {errc::protocol, "the peer broke the protocol: it " + std::string(deed)};
+inline error protocol_violation(std::string_view deed) noexcept {
+  return worded(errc::protocol,
+                [&] { return "the peer broke the protocol: it " + std::string(deed); });
 }
 
-inline error not_rdmio() { return {errc::protocol, "the peer does not speak rdmio"}; }
+inline error not_rdmio() noexcept { return {errc::protocol, "the peer does not speak rdmio"}; }
 
-/// The same failure, told as "`context`: cause".
-inline error in_context(const std::string& context, const error& cause) {
-  return {cause.kind(), context + ": " + cause.message(), cause.system_errno(),
-          std::string(cause.reply())};
+/// The same failure, told as "`context``subject`: cause".
+inline error in_context(std::string_view context, std::string_view subject,
+                        const error& cause) noexcept {
+  const auto words = [&] { return std::string(context).append(subject) + ": " + cause.message(); };
+  return worded(cause.kind(), words, cause.system_errno(), cause.reply());
+}
+
+inline error in_context(std::string_view context, const error& cause) noexcept {
+  return in_context(context, {}, cause);
 }
 
 }  // namespace rdmio::detail

@@ -1,10 +1,12 @@
 #include "base/ip_address.hpp"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <memory>
@@ -38,11 +40,14 @@ result<std::vector<ip_address>> resolve(const std::string& host, std::uint16_t p
   addrinfo* first = nullptr;
   const int status = ::getaddrinfo(host.c_str(), nullptr, &hints, &first);
   if (status == EAI_SYSTEM) return system_failure("cannot look up the host name");
+  if (status == EAI_MEMORY) return failure(out_of_memory());
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, &::freeaddrinfo);
 
   std::vector<ip_address> found;
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    if (const auto address = if_internet(entry->ai_addr)) found.push_back(address->with_port(port));
+    const auto address = if_internet(entry->ai_addr);
+    if (address && std::ranges::count(found, address->with_port(port)) == 0)
+      found.push_back(address->with_port(port));
   }
   if (!found.empty()) return found;
   return failure(errc::unreachable, "cannot look up the host name " + quote(host) + ": " +
@@ -73,6 +78,16 @@ ip_address::ip_address(const sockaddr_storage& raw) noexcept : raw_(raw) {
   std::memcpy(&four.sin_addr, &six.sin6_addr.s6_addr[12], sizeof four.sin_addr);
   raw_ = {};
   std::memcpy(&raw_, &four, sizeof four);
+}
+
+ip_address ip_address::wildcard(int family, std::uint16_t port) noexcept {
+  sockaddr_storage raw{};
+  raw.ss_family = static_cast<sa_family_t>(family);
+  return ip_address(raw).with_port(port);
+}
+
+bool ip_address::operator==(const ip_address& other) const noexcept {
+  return std::memcmp(&raw_, &other.raw_, size()) == 0;
 }
 
 std::optional<ip_address> ip_address::from_literal(const std::string& host, std::uint16_t port) {
@@ -131,6 +146,32 @@ ip_address ip_address::with_port(std::uint16_t port) const noexcept {
   const std::uint16_t field = htons(port);
   std::memcpy(reinterpret_cast<char*>(&changed.raw_) + port_offset, &field, sizeof field);
   return changed;
+}
+
+result<void> check_zone(const std::string& host) {
+  const auto percent = host.find('%');
+  const std::string bare = host.substr(0, percent);
+  in6_addr address{};
+  if (::inet_pton(AF_INET6, bare.c_str(), &address) != 1) return {};
+  const std::string zone = percent != std::string::npos ? host.substr(percent + 1) : "";
+  if (!IN6_IS_ADDR_LINKLOCAL(&address)) {
+    if (percent == std::string::npos || ip_address::from_literal(host, 0)) return {};
+    return failure(errc::invalid_argument,
+                   "only a link-local address has a zone (write [" + bare + "])");
+  }
+  if (zone.empty()) {
+    return failure(
+        errc::invalid_argument,
+        "a link-local address needs a zone, which names its interface, as in [" + bare + "%eth0]");
+  }
+  std::array<char, IF_NAMESIZE> name{};
+  const auto index = parse_count(zone);
+  if (::if_nametoindex(zone.c_str()) != 0 ||
+      (index && *index <= UINT32_MAX &&
+       ::if_indextoname(static_cast<unsigned>(*index), name.data()) != nullptr))
+    return {};
+  return failure(errc::invalid_argument,
+                 "the zone " + quote(zone) + " is no interface of this host (see `ip link`)");
 }
 
 }  // namespace rdmio::detail

@@ -22,7 +22,8 @@ class ip_address {
 
   /// Nothing if `host` is not a numeric address. It never blocks.
   static std::optional<ip_address> from_literal(const std::string& host, std::uint16_t port);
-  /// At least one address. It can block.
+  static ip_address wildcard(int family, std::uint16_t port) noexcept;
+  /// At least one address, and none twice. It can block.
   static result<std::vector<ip_address>> look_up(const std::string& host, std::uint16_t port);
   /// The addresses of this host's interfaces that are up, with port 0.
   static std::vector<ip_address> of_this_host();
@@ -38,7 +39,8 @@ class ip_address {
   ip_address with_port(std::uint16_t port) const noexcept;
   /// The interface of this host that has this address, or 0.
   std::uint32_t interface_index() const;
-  bool is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
+  bool is_wildcard() const noexcept { return *this == wildcard(family(), port()); }
+  bool operator==(const ip_address& other) const noexcept;
   bool is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
 
   std::string to_url(url_scheme scheme) const { return to_string(url{scheme, host(), port(), {}}); }
@@ -46,5 +48,8 @@ class ip_address {
  private:
   sockaddr_storage raw_{};
 };
+
+/// Fails if `host` is a link-local address without a zone, or has a zone that is no interface.
+result<void> check_zone(const std::string& host);
 
 }  // namespace rdmio::detail

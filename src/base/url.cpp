@@ -38,8 +38,7 @@ bool is_name(std::string_view text) {
 
 bool is_ipv6_literal(std::string_view text) {
   const auto percent = text.find('%');
-  if (percent != npos && (percent + 1 == text.size() || !is_name(text.substr(percent + 1))))
-    return false;
+  if (percent != npos && !is_name(text.substr(percent + 1))) return false;
   const std::string address(text.substr(0, percent));
   in6_addr parsed{};
   return !address.contains('\0') && ::inet_pton(AF_INET6, address.c_str(), &parsed) == 1;
@@ -108,6 +107,19 @@ result<void> parse_query(std::string_view text, url& parsed) {
   return {};
 }
 
+/// "tcp:7471" is a host and a port, but "tcp:host:7471" and "tcp//host:7471" are slips.
+result<void> check_for_broken_scheme(std::string_view text) {
+  const std::string_view start = text.substr(0, text.find_first_of(":/"));
+  const auto scheme = parse_scheme(start);
+  std::string_view rest = text.substr(start.size());
+  if (!scheme || rest.empty() ||
+      (rest.starts_with(':') && parse_count(rest.substr(1, rest.find('/') - 1))))
+    return {};
+  rest.remove_prefix(std::min(rest.find_first_not_of(":/"), rest.size()));
+  return wrong("a scheme is followed by \"://\", as in " + std::string(name_of(*scheme)) + "://" +
+               printable(rest));
+}
+
 result<void> parse_parts(std::string_view text, url& parsed) {
   if (text.empty()) return wrong("it is empty");
   if (text.size() > max_url_size) return wrong("it is longer than " + format_size(max_url_size));
@@ -120,6 +132,8 @@ result<void> parse_parts(std::string_view text, url& parsed) {
     if (!scheme) return failure(scheme.error());
     parsed.scheme = *scheme;
     text.remove_prefix(separator + 3);
+  } else if (auto whole = check_for_broken_scheme(text); !whole) {
+    return whole;
   }
   if (text.ends_with('/')) text.remove_suffix(1);
   return parsed.scheme == url_scheme::shm ? parse_shm_name(text, parsed)
@@ -127,6 +141,10 @@ result<void> parse_parts(std::string_view text, url& parsed) {
 }
 
 }  // namespace
+
+std::string_view name_of(url_scheme scheme) noexcept {
+  return std::ranges::find(scheme_names, scheme, &scheme_name::scheme)->name;
+}
 
 result<url> parse_url(std::string_view text) {
   url parsed;
@@ -137,7 +155,7 @@ result<url> parse_url(std::string_view text) {
 }
 
 std::string to_string(const url& address) {
-  std::string text(std::ranges::find(scheme_names, address.scheme, &scheme_name::scheme)->name);
+  std::string text(name_of(address.scheme));
   text += "://";
   if (address.scheme == url_scheme::shm) return text + address.host;
   text += address.host.contains(':') ? '[' + address.host + ']' : address.host;

@@ -30,6 +30,9 @@ struct url {
   bool operator==(const url&) const = default;
 };
 
+/// As before the "://".
+std::string_view name_of(url_scheme scheme) noexcept;
+
 result<url> parse_url(std::string_view text);
 /// Without the query.
 std::string to_string(const url& address);

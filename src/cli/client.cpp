@@ -39,7 +39,7 @@ task<result<connection>> connect_for(loop& owner, std::string_view url, std::str
   if (!peer || size <= peer->max_message_size()) co_return peer;
 
   const std::size_t limit = peer->max_message_size();
-  co_await peer->close();
+  (void)co_await peer->close();
   co_return failure(errc::too_large,
                     fmt::format("cannot send {}: the connection's limit is {} (raise it at the "
                                 "server with `?max_message_size={}` in its URL)",

@@ -2,7 +2,6 @@
 
 #include <rdmio/when_all.hpp>
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -17,18 +16,18 @@ task<> sink_lane(loop& owner, connection& peer, buffer& room, std::size_t expect
       continue;
     }
     // The other lanes may have yet to count what came before the marker.
-    co_await owner.yield();
+    (void)co_await owner.yield();
     const std::string answer = std::to_string(std::exchange(count, 0));
     if (!co_await peer.send(answer)) break;
   }
   // Or the other lanes would wait for ever after a message that was too large.
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 }  // namespace
 
 task<> sink_into_buffer(loop& owner, connection& peer, service_request request) {
-  auto room = owner.allocate(request.room());
+  auto room = owner.allocate_for_overwrite(request.room());
   if (!room) co_return;
   std::uint64_t count = 0;
   std::vector<task<>> lanes;
@@ -40,8 +39,6 @@ task<> sink_into_buffer(loop& owner, connection& peer, service_request request) 
 task<> offer_window(loop& owner, connection& peer, service_request request) {
   auto room = owner.allocate(request.room());
   if (!room) co_return;
-  // It holds what an earlier client wrote.
-  std::ranges::fill(room->bytes(), std::byte{});
   auto offered = co_await peer.expose(*room, rights::read_write | rights::atomic);
   const std::string answer = offered ? std::string() : offered.error().message();
   const auto name = (offered ? offered->remote() : remote_window()).encode();

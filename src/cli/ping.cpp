@@ -47,7 +47,7 @@ task<result<void>> ping(loop& owner, const ping_settings& settings) {
       rounded_time(times.quantile(0.5)), rounded_time(times.quantile(0.99)),
       rounded_time(times.most()));
   // The replies have proved delivery, so how the connection ends changes nothing.
-  co_await peer->close();
+  (void)co_await peer->close();
   co_return {};
 }
 

@@ -133,7 +133,7 @@ class server {
     } catch (const std::bad_alloc&) {
       peer.abort();
     }
-    co_await peer.close();
+    (void)co_await peer.close();
   }
 
   loop& loop_;

@@ -14,7 +14,7 @@ scheduler* home_of(const connection_core* connection) noexcept {
 constinit send_lane send_lane::none(nullptr, nullptr, nullptr, 0);
 constinit receive_lane receive_lane::none(nullptr, nullptr, 0);
 
-bool request::submit(errc stop) {
+bool request::submit(errc stop) noexcept {
   if (stop != errc{} && what == kind::close && connection != nullptr) connection->abort();
   if (stop != errc{}) return refuse(stop);
   return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
@@ -24,7 +24,7 @@ namespace {
 
 /// Fills a send in. False if it has failed.
 bool describe_send(request& send, send_lane& lane, std::span<const byte_view> views,
-                   std::span<region* const> regions) {
+                   std::span<region* const> regions) noexcept {
   send.connection = lane.owner();
   std::construct_at(&send.parts, views);
   std::construct_at(&send.homes, regions);
@@ -40,7 +40,7 @@ bool describe_send(request& send, send_lane& lane, std::span<const byte_view> vi
 }  // namespace
 
 bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
-                           std::span<region* const> regions, errc stop) {
+                           std::span<region* const> regions, errc stop) noexcept {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
   if (copied && stop == errc{} && lane.make_room_for(views.front().size()) &&
       lane.send_at_once(views.front()))
@@ -49,7 +49,7 @@ bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
 }
 
 bool request::refuse_early(send_lane& lane, std::span<const byte_view> views,
-                           std::span<region* const> regions) {
+                           std::span<region* const> regions) noexcept {
   if (!describe_send(*this, lane, views, regions)) return true;
   if (connection == nullptr) return refuse(errc::closed);
   auto cause = connection->output().refusal(*this);
@@ -63,25 +63,36 @@ void request::abandon() noexcept {
   if (waiting) connection->lose_operation();
 }
 
-view_list_operation::view_list_operation(send_lane& lane, std::span<const memory_view> list)
+view_list_operation::view_list_operation(send_lane& lane,
+                                         std::span<const memory_view> list) noexcept
     : awaitable(lane.owner(), kind::message), lane_(&lane) {
-  for (const memory_view& part : list) {
-    views_.push_back(part.bytes());
-    homes_.push_back(region_behind(part));
-  }
+  const bool listed = had_memory([&] {
+    for (const memory_view& part : list) {
+      views_.push_back(part.bytes());
+      homes_.push_back(region_behind(part));
+      shares_.emplace_back(part_of(part).holder);
+    }
+  });
+  if (!listed) refuse(out_of_memory());
 }
 
-bool receive_request::submit(errc stop) {
-  if (stop != errc{}) return refuse(stop);
+bool receive_request::submit(errc stop) noexcept {
   connection_core* const connection = lane->owner();
-  return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
+  const bool finished = stop != errc{}          ? refuse(stop)
+                        : connection != nullptr ? connection->submit(*this)
+                                                : refuse(errc::closed);
+  // One that has been served while it was starting is on the ready queue already.
+  served |= finished;
+  return finished;
 }
 
 void receive_request::withdraw(errc why) noexcept { lane->owner()->withdraw(*this, why); }
 
 void receive_request::abandon() noexcept {
+  if (served) return lane->owner()->take_back(*this);
   withdraw(errc::cancelled);
-  if (waiting) lane->owner()->lose_operation();
+  if (!served) lane->owner()->lose_operation();
+  leave_line();
 }
 
 }  // namespace detail
@@ -95,23 +106,34 @@ connection& connection::operator=(connection&& other) noexcept {
   if (this == &other) return *this;
   sending_ = std::exchange(other.sending_, &detail::send_lane::none);
   receiving_ = std::exchange(other.receiving_, &detail::receive_lane::none);
+  drop_core();
   core_ = std::move(other.core_);
   return *this;
 }
 
-connection::~connection() = default;
+connection::~connection() { drop_core(); }
 
-result<void> connection::send_copy(std::span<const std::byte> bytes) {
+void connection::drop_core() noexcept {
+  // Ending it in a forked child would end it for the parent.
+  if (core_ && core_->inherited()) static_cast<void>(core_.release());
+  core_.reset();
+}
+
+result<void> connection::send_copy(std::span<const std::byte> bytes) noexcept {
   if (sending_->make_room_for(bytes.size()) && sending_->send_at_once(bytes)) return {};
   return core_ ? core_->send_copy(bytes) : detail::failure(errc::closed);
 }
 
-result<buffer> connection::allocate(std::size_t size) {
-  return core_ ? core_->allocate(size) : detail::failure(errc::closed);
+result<buffer> connection::allocate(std::size_t size) noexcept {
+  return core_ ? core_->allocate(size, detail::contents::zeros) : detail::failure(errc::closed);
+}
+
+result<buffer> connection::allocate_for_overwrite(std::size_t size) noexcept {
+  return core_ ? core_->allocate(size, detail::contents::anything) : detail::failure(errc::closed);
 }
 
 void connection::abort() noexcept {
-  if (core_) core_->abort();
+  if (core_ && !core_->inherited()) core_->abort();
 }
 
 bool connection::is_open() const noexcept { return core_ && core_->is_open(); }

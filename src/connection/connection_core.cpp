@@ -15,29 +15,33 @@ constexpr std::uint8_t closing_too = 2;
 
 }  // namespace
 
-connection connection_core::open(link_ptr carrier, const link_settings& settings, const hello& peer,
+connection connection_core::open(link_ptr& carrier, const link_settings& settings,
+                                 window_claim window, const hello& peer,
                                  std::string why_this_path) {
-  return connection(std::make_unique<connection_core>(std::move(carrier), settings, peer,
+  return connection(std::make_unique<connection_core>(carrier, settings, std::move(window), peer,
                                                       std::move(why_this_path)));
 }
 
-connection_core::connection_core(link_ptr carrier, const link_settings& settings, const hello& peer,
-                                 std::string why_this_path)
-    : link_(std::move(carrier)),
+connection_core::connection_core(link_ptr& carrier, const link_settings& settings,
+                                 window_claim window, const hello& peer, std::string why_this_path)
+    : link_(carrier.get()),
+      census_(link_->loop().use<census>()),
       control_(*link_),
-      sender_(*this, control_, stats_, peer.window,
+      sender_(*this, control_, stats_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(*this, control_, stats_, settings.receive_window, sender_.max_message_size()),
+      receiver_(*this, control_, stats_, std::move(window), peer, sender_.max_message_size()),
       card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
-      tuning_{
-          settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
-          settings.card_atomics && peer.card_atomics && card_ != nullptr && card_->has_atomics()},
+      tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
+              peer.card_atomics && card_ != nullptr && card_->has_atomics() &&
+                  settings.card_atomics.value_or(card_->has_global_atomics()),
+              peer.version},
       greeting_(peer.greeting),
       description_(link_->description()) {
   description_.transport.reason = std::move(why_this_path);
+  owned_link_ = std::move(carrier);
   link_->hand_to(*this);
   link_->loop().attach(*this);
-  link_->loop().use<census>().opened(*this);
+  census_.opened(*this);
 }
 
 connection_core::~connection_core() { abort(); }
@@ -46,7 +50,7 @@ connection_stats connection_core::stats() const noexcept {
   connection_stats all = stats_;
   all.messages_sent = sender_.messages_sent();
   all.bytes_sent = sender_.bytes_sent();
-  if (!link_) return all;
+  if (link_ == nullptr) return all;
   add_to(all, link_->stats());
   if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
   return all;
@@ -57,13 +61,13 @@ one_sided& connection_core::transfers() {
   return *transfers_;
 }
 
-result<buffer> connection_core::allocate(std::size_t size) {
-  if (!link_) return failure(errc::closed);
+result<buffer> connection_core::allocate(std::size_t size, contents initial) noexcept {
+  if (link_ == nullptr) return failure(errc::closed);
   if (buffer_pool* const own =
           is_open() && link_->direct() != nullptr ? link_->direct()->own_pool() : nullptr) {
-    if (auto made = own->allocate(size)) return made;
+    if (auto made = own->allocate(size, initial)) return made;
   }
-  return buffer_pool::for_users(link_->loop()).allocate(size);
+  return buffer_pool::allocate(link_->loop(), size, initial);
 }
 
 void connection_core::note_fallback(const error& cause) noexcept {
@@ -74,7 +78,7 @@ void connection_core::note_fallback(const error& cause) noexcept {
   });
 }
 
-std::optional<error> connection_core::one_sided_refusal() const {
+std::optional<error> connection_core::one_sided_refusal() const noexcept {
   if (!is_open()) return sender_.stop_cause();
   if (closing_) return errc::closed;
   if (link_->carries_one_sided()) return std::nullopt;
@@ -83,7 +87,7 @@ std::optional<error> connection_core::one_sided_refusal() const {
 
 // Requests
 
-bool connection_core::submit(request& added) {
+bool connection_core::submit(request& added) noexcept {
   const bool is_close = added.what == request::kind::close;
   if (!is_close && added.what != request::kind::closed) {
     sender_.submit(added);
@@ -104,8 +108,8 @@ void connection_core::withdraw(request& pending, errc why) noexcept {
   if (pending.what == request::kind::close || pending.what == request::kind::closed) {
     pending.fail(link_->loop(), why);
     if (pending.what == request::kind::close) abort();
-  } else if (!sender_.withdraw(pending, why)) {
-    fail({errc::closed, "it was aborted, because a write was cancelled half way"});
+  } else if (const auto withdrawn = sender_.withdraw(pending, why); !withdrawn) {
+    fail(withdrawn.error());
   }
 }
 
@@ -125,14 +129,15 @@ void connection_core::start_grace(timer& limit) noexcept {
 
 void connection_core::grace_expired() noexcept {
   // Not `timed_out`, which every later receive would give too, and which invites a retry.
-  fail({errc::closed,
-        "it was aborted, because a cancelled transfer did not end within grace_period (" +
-            format_duration(tuning_.grace_period) + "; raise it for a busy peer or a slow link)"});
+  fail(worded(errc::closed, [this] {
+    return "it was aborted, because a cancelled transfer did not end within grace_period (" +
+           format_duration(tuning_.grace_period) + "; raise it for a busy peer or a slow link)";
+  }));
 }
 
 // Input
 
-std::size_t connection_core::on_input(byte_view bytes, block* lender) {
+std::size_t connection_core::on_input(byte_view bytes, block* lender) noexcept {
   const bool served = bytes.size() >= frame_header_size && receiver_.serve_lone_message(bytes);
   return served ? bytes.size() : take_frames(bytes, lender);
 }
@@ -141,7 +146,8 @@ bool connection_core::on_lone_message(byte_view bytes) noexcept {
   return receiver_.serve_lone_message(bytes);
 }
 
-[[gnu::noinline]] std::size_t connection_core::take_frames(byte_view bytes, block* lender) {
+[[gnu::noinline]] std::size_t connection_core::take_frames(byte_view bytes,
+                                                           block* lender) noexcept {
   const std::size_t offered = bytes.size();
   const block_ptr copy = lender == nullptr ? receiver_.copy_if_packed(bytes) : nullptr;
   if (copy) lender = copy.get();
@@ -166,7 +172,7 @@ bool connection_core::on_lone_message(byte_view bytes) noexcept {
   return offered - bytes.size();
 }
 
-bool connection_core::take_fragment_bytes(byte_view& bytes, block*& lender) {
+bool connection_core::take_fragment_bytes(byte_view& bytes, block*& lender) noexcept {
   check_input(receiver_.take_fragment_bytes(bytes));
   // A byte stream can cut a fragment anywhere, and messages are promised to be aligned.
   if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 8 != 0) lender = nullptr;
@@ -174,14 +180,16 @@ bool connection_core::take_fragment_bytes(byte_view& bytes, block*& lender) {
 }
 
 /// False if the frame is not whole yet, or the connection has ended.
-bool connection_core::take_other_frame(frame_header header, byte_view& bytes, block*& lender) {
+bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
+                                       block*& lender) noexcept {
   if (header.type == frame_type::fragment) {
     bytes = bytes.subspan(frame_header_size);
     check_input(receiver_.on_fragment(header.length));
     return is_open() && take_fragment_bytes(bytes, lender);
   }
   const bool skipped = header.type >= frame_type::nothing;
-  const bool number = header.type > frame_type::message && header.type <= frame_type::fetched;
+  const bool number = (header.type > frame_type::message && header.type <= frame_type::fetched) ||
+                      (header.type >= frame_type::resend && header.type <= frame_type::widened);
   const bool transfer = header.type >= frame_type::offer && header.type <= frame_type::answer;
   check_claim(skipped || transfer ? header.length <= max_frame_payload
                                   : number && header.length == sizeof(std::uint64_t),
@@ -194,19 +202,27 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes, bl
   return is_open();
 }
 
-void connection_core::on_transfer_frame(frame_header header, byte_view payload) {
+void connection_core::on_transfer_frame(frame_header header, byte_view payload) noexcept {
   if (header.type == frame_type::offer) return check_input(receiver_.on_offer(payload));
-  if (const auto taken = transfers().on_frame(header, payload); !taken) fail(taken.error());
+  const auto taken = or_out_of_memory([&] { return transfers().on_frame(header, payload); });
+  if (!taken) fail(taken.error());
   if (header.type == frame_type::released) continue_closing();
 }
 
-void connection_core::on_number_frame(frame_header header, std::uint64_t number) {
+void connection_core::on_number_frame(frame_header header, std::uint64_t number) noexcept {
   switch (header.type) {
     case frame_type::begin: return check_input(receiver_.on_begin(number));
     case frame_type::announce: return check_input(receiver_.on_announce(number));
     case frame_type::withdraw: return check_input(receiver_.on_withdraw());
     case frame_type::grant:
-      return check_claim(sender_.on_grant(number), "asked for a message that was not announced");
+      return check_claim(sender_.on_grant(number, (header.flags & grant_is_provisional) != 0),
+                         "asked for a message that was not announced");
+    case frame_type::resend:
+      return check_claim(sender_.on_resend(number), "asked for a message that was not announced");
+    case frame_type::widen: return check_input(receiver_.on_widen(number));
+    case frame_type::narrowed: return check_input(receiver_.on_narrowed(number));
+    case frame_type::widened:
+      return check_claim(sender_.on_widened(number), "widened its window past its own limit");
     case frame_type::window:
       return check_claim(sender_.on_window(number), "returned more of the window than was used");
     case frame_type::fetched:
@@ -228,16 +244,16 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
   }
 }
 
-void connection_core::on_sink_filled(std::size_t size) {
+void connection_core::on_sink_filled(std::size_t size) noexcept {
   check_input(receiver_.on_sink_filled(size));
   receiver_.serve();
 }
 
-void connection_core::check_input(bool accepted) {
+void connection_core::check_input(bool accepted) noexcept {
   if (!accepted) fail(receiver_.problem());
 }
 
-void connection_core::check_claim(bool possible, const char* what) {
+void connection_core::check_claim(bool possible, const char* what) noexcept {
   if (!possible) fail(protocol_violation(what));
 }
 
@@ -250,7 +266,7 @@ void connection_core::confirm() noexcept {
   control_.post(frame_type::confirm, stats_.messages_received, flags);
 }
 
-void connection_core::on_room() {
+void connection_core::on_room() noexcept {
   // By turns, so that a stream of either does not shut the other out.
   transfers_first_ = !transfers_first_;
   if (transfers_first_) pump_transfers();
@@ -259,7 +275,7 @@ void connection_core::on_room() {
   continue_closing();
 }
 
-void connection_core::pump_transfers() {
+void connection_core::pump_transfers() noexcept {
   if (!transfers_ || !is_open()) return;
   control_.drain();
   if (const auto pumped = transfers_->pump(); !pumped) fail(pumped.error());
@@ -267,7 +283,7 @@ void connection_core::pump_transfers() {
 
 // Endings
 
-void connection_core::start_closing() {
+void connection_core::start_closing() noexcept {
   if (std::exchange(closing_, true)) return;
   close_timer_.start(link_->loop(), tuning_.close_timeout,
                      continuation::to<&connection_core::close_timed_out>(this));
@@ -279,7 +295,7 @@ void connection_core::start_closing() {
   continue_closing();
 }
 
-void connection_core::continue_closing() {
+void connection_core::continue_closing() noexcept {
   if (awaiting_transfers_.linked() && transfers_->requests.idle())
     sender_.lift(awaiting_transfers_);
   if (!is_open() || !closing_ || !sender_.end_confirmed() ||
@@ -296,19 +312,21 @@ bool connection_core::transfers_idle() const noexcept {
   return sender_.loans().idle() && !receiver_.fetching() && (!transfers_ || transfers_->idle());
 }
 
-void connection_core::close_timed_out() {
+void connection_core::close_timed_out() noexcept {
   if (sender_.end_confirmed()) return finish(errc::closed, ending::orderly);
-  fail({errc::timed_out, "the peer did not take all messages within close_timeout (" +
-                             format_duration(tuning_.close_timeout) + ")"});
+  fail(worded(errc::timed_out, [this] {
+    return "the peer did not take all messages within close_timeout (" +
+           format_duration(tuning_.close_timeout) + ")";
+  }));
 }
 
-void connection_core::on_goodbye(std::uint64_t messages) {
+void connection_core::on_goodbye(std::uint64_t messages) noexcept {
   check_claim(receiver_.peer_ended() && sender_.on_confirm(messages, false),
               "left with a wrong count of messages");
   finish(errc::peer_closed, ending::orderly);
 }
 
-void connection_core::on_lost(error cause) {
+void connection_core::on_lost(error cause) noexcept {
   if (closing_ && sender_.end_confirmed()) return finish(errc::closed, ending::orderly);
   fail(cause);
 }
@@ -321,17 +339,18 @@ void connection_core::abort() noexcept {
 void connection_core::loop_ending() noexcept {
   abort();
   stats_ = stats();
-  link_.reset();
+  link_ = nullptr;
+  owned_link_.reset();
 }
 
-result<void> connection_core::close_outcome() const {
+result<void> connection_core::close_outcome() const noexcept {
   if (!*outcome_ || sender_.all_delivered()) return *outcome_;
   if (closing_ && sender_.end_confirmed()) return {};
   return failure(errc::peer_closed, "the peer closed before it had all that was sent");
 }
 
 void connection_core::fail(const error& cause) noexcept {
-  finish(in_context("connection with " + description_.peer_address, cause), ending::failed);
+  finish(in_context("connection with ", description_.peer_address, cause), ending::failed);
 }
 
 void connection_core::finish(const error& cause, ending how) noexcept {
@@ -346,7 +365,7 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);
   link_->close();
-  link_->loop().use<census>().ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
+  census_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
   while (!awaiting_close_.empty()) {
     request& waiter = awaiting_close_.front();
     waiter.outcome = waiter.what == request::kind::close ? close_outcome() : *outcome_;

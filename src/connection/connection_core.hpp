@@ -22,6 +22,7 @@ struct connection_tuning {
   std::size_t zero_copy_threshold;
   /// Both cards can, and this end allows it.
   bool card_atomics;
+  std::uint16_t peer_version;
 };
 
 /// An open connection on any transport: routes frames to its parts, and decides how it ends.
@@ -31,31 +32,35 @@ struct connection_tuning {
 /// that the peer's own `close` can still tell whether all of its messages arrived.
 class connection_core final : public link_events, public list_hook<census>, private dependent {
  public:
-  /// Takes over the link's events.
-  static connection open(link_ptr carrier, const link_settings& settings, const hello& peer,
-                         std::string why_this_path = {});
+  /// Takes over the link's events. If it throws, the link is still the caller's, who may be inside
+  /// one of its events.
+  static connection open(link_ptr& carrier, const link_settings& settings, window_claim window,
+                         const hello& peer, std::string why_this_path = {});
   static connection_core& of(connection& handle) noexcept { return *handle.core_; }
 
-  connection_core(link_ptr carrier, const link_settings& settings, const hello& peer,
-                  std::string why_this_path);
+  connection_core(link_ptr& carrier, const link_settings& settings, window_claim window,
+                  const hello& peer, std::string why_this_path);
   virtual ~connection_core();
 
-  result<void> send_copy(byte_view bytes) { return sender_.send_copy(bytes); }
+  result<void> send_copy(byte_view bytes) noexcept { return sender_.send_copy(bytes); }
 
   /// These two return whether the request has finished.
-  bool submit(request& added);
+  bool submit(request& added) noexcept;
   bool submit(receive_request& added) noexcept { return receiver_.submit(added); }
   void withdraw(request& pending, errc why) noexcept;
   void withdraw(receive_request& pending, errc why) noexcept;
+  void take_back(receive_request& gone) noexcept { check_input(receiver_.take_back(gone)); }
   void abort() noexcept;
   /// An operation is being destroyed while the card or the peer may use its memory.
   void lose_operation() noexcept;
-  result<buffer> allocate(std::size_t size);
+  result<buffer> allocate(std::size_t size, contents initial) noexcept;
   /// Why no one-sided operation may start, if so.
-  std::optional<error> one_sided_refusal() const;
+  std::optional<error> one_sided_refusal() const noexcept;
 
   /// Null once the loop is gone.
-  loop_core* loop() const noexcept { return link_ ? &link_->loop() : nullptr; }
+  loop_core* loop() const noexcept { return link_ != nullptr ? &link_->loop() : nullptr; }
+  /// Whether this is a forked child, and the connection its parent's.
+  bool inherited() const noexcept { return link_ != nullptr && link_->loop().inherited(); }
   bool is_open() const noexcept { return !outcome_; }
   const sender& output() const noexcept { return sender_; }
   const std::string& greeting() const noexcept { return greeting_; }
@@ -68,48 +73,55 @@ class connection_core final : public link_events, public list_hook<census>, priv
   direct_path* card() const noexcept { return card_; }
   sender& output() noexcept { return sender_; }
   receiver& input() noexcept { return receiver_; }
+  /// It is made on first use, which can throw.
   one_sided& transfers();
+  /// Only after that.
+  one_sided& started_transfers() const noexcept { return *transfers_; }
   connection_stats& counters() noexcept { return stats_; }
   const connection_tuning& tuning() const noexcept { return tuning_; }
   void note_fallback(const error& cause) noexcept;
   /// Aborts the connection unless the timer is stopped within `grace_period`.
   void start_grace(timer& limit) noexcept;
   /// Call it when something that `close` waits for has ended. It may end the connection.
-  void continue_closing();
+  void continue_closing() noexcept;
+  /// Tells the peer how many of its messages have arrived.
+  void confirm() noexcept;
   void fail(const error& cause) noexcept;
 
-  std::size_t on_input(byte_view bytes, block* lender) override;
+  std::size_t on_input(byte_view bytes, block* lender) noexcept override;
   bool on_lone_message(byte_view bytes) noexcept override;
-  std::span<std::byte> input_sink() override { return receiver_.sink(); }
-  void on_sink_filled(std::size_t size) override;
-  void on_room() override;
-  void on_lost(error cause) override;
+  std::span<std::byte> input_sink() noexcept override { return receiver_.sink(); }
+  void on_sink_filled(std::size_t size) noexcept override;
+  void on_room() noexcept override;
+  void on_lost(error cause) noexcept override;
 
  private:
   enum class ending { orderly, aborted, failed };
 
   void loop_ending() noexcept override;
 
-  std::size_t take_frames(byte_view bytes, block* lender);
-  bool take_fragment_bytes(byte_view& bytes, block*& lender);
-  bool take_other_frame(frame_header header, byte_view& bytes, block*& lender);
-  void on_transfer_frame(frame_header header, byte_view payload);
-  void pump_transfers();
-  void on_number_frame(frame_header header, std::uint64_t number);
-  void check_input(bool accepted);
-  void check_claim(bool possible, const char* what);
-  void confirm() noexcept;
+  std::size_t take_frames(byte_view bytes, block* lender) noexcept;
+  bool take_fragment_bytes(byte_view& bytes, block*& lender) noexcept;
+  bool take_other_frame(frame_header header, byte_view& bytes, block*& lender) noexcept;
+  void on_transfer_frame(frame_header header, byte_view payload) noexcept;
+  void pump_transfers() noexcept;
+  void on_number_frame(frame_header header, std::uint64_t number) noexcept;
+  void check_input(bool accepted) noexcept;
+  void check_claim(bool possible, const char* what) noexcept;
 
-  void start_closing();
+  void start_closing() noexcept;
   bool transfers_idle() const noexcept;
   void grace_expired() noexcept;
-  void close_timed_out();
-  void on_goodbye(std::uint64_t messages);
-  result<void> close_outcome() const;
+  void close_timed_out() noexcept;
+  void on_goodbye(std::uint64_t messages) noexcept;
+  result<void> close_outcome() const noexcept;
   /// Ends the connection. Operations that need it from now on fail with `cause`.
   void finish(const error& cause, ending how) noexcept;
 
-  link_ptr link_;
+  /// First, since the parts need it while they are made, and must go before it.
+  link* link_;
+  link_ptr owned_link_;
+  census& census_;
   connection_stats stats_;
   control_outbox control_;
   sender sender_;

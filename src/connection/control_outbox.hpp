@@ -34,7 +34,7 @@ class control_outbox {
   link& link_;
   /// One bit for each frame type.
   unsigned due_ = 0;
-  std::array<entry, static_cast<std::size_t>(frame_type::fetched) + 1> entries_{};
+  std::array<entry, static_cast<std::size_t>(frame_type::widened) + 1> entries_{};
 };
 
 }  // namespace rdmio::detail

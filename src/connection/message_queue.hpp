@@ -8,6 +8,9 @@ namespace rdmio::detail {
 
 /// Messages that wait to be received. It grows and shrinks by pooled pages, so a burst costs no
 /// allocation and leaves no memory behind.
+///
+/// A block for each small message would take several times its size. So behind the first page they
+/// are copied side by side into slabs, and get blocks of their own only when their page comes up.
 class message_queue {
  public:
   message_queue(queue_ends& ends, heap_pool& pool) noexcept : ends_(ends), pool_(pool) {}
@@ -24,8 +27,10 @@ class message_queue {
     return ends_.tail++;
   }
 
-  /// Takes back the last `push`.
-  void unpush() noexcept { --ends_.tail; }
+  /// Adds a copy of the bytes. False if there is no memory.
+  bool push_copy(byte_view bytes, std::uint32_t charge) noexcept;
+  /// Puts a message before all others. It takes the share of the block unless there is no memory.
+  bool push_front(const queued_message& entry) noexcept;
 
   /// The caller has taken over the front's share of its block.
   void pop() noexcept {
@@ -44,11 +49,19 @@ class message_queue {
 
   static page& page_in(const block& holder) noexcept;
   bool add_page() noexcept;
+  bool add_first_page() noexcept;
+  bool copy_to_block(queued_message& entry) noexcept;
+  bool copy_to_slab(queued_message& entry) noexcept;
+  void unpack_first_page() noexcept;
 
   queue_ends& ends_;
   block_ptr first_page_;
   page* last_page_ = nullptr;
   heap_pool& pool_;
+  /// The slab that is being filled.
+  block_ptr slab_;
+  std::size_t slab_used_ = 0;
+  bool has_packed_ = false;
 };
 
 }  // namespace rdmio::detail

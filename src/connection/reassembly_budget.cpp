@@ -1,56 +1,127 @@
 #include "connection/reassembly_budget.hpp"
 
+#include <algorithm>
+
 namespace rdmio::detail {
+namespace {
+
+constexpr duration stall_check_interval = std::chrono::milliseconds(100);
+/// A message has stalled if less than this has come in so many checks.
+constexpr std::size_t least_progress = std::size_t{64} << 10;
+constexpr int first_patience = 3;
+constexpr int most_patience = 24;
+
+}  // namespace
 
 class reassembly_budget final : public service {
- public:
-  explicit reassembly_budget(loop_core& loop) noexcept : limit_(loop.options().reassembly_budget) {}
+  using state = reassembly_claim::state;
 
-  void add(reassembly_claim& claim) {
+ public:
+  explicit reassembly_budget(loop_core& loop) noexcept
+      : loop_(loop), limit_(loop.options().reassembly_budget) {}
+
+  void add(reassembly_claim& claim) noexcept {
+    claim.state_ = state::waiting;
     waiting_.push_back(claim);
     grant();
   }
 
-  void overdraw(std::size_t size) noexcept { used_ += size; }
-
-  void remove(reassembly_claim& claim) noexcept {
-    if (!claim.linked()) used_ -= claim.size_;
-    claim.unlink();
-    grant();
-  }
-
- private:
-  void grant() {
-    while (!waiting_.empty() && (used_ == 0 || used_ + waiting_.front().size_ <= limit_)) {
-      reassembly_claim& next = waiting_.pop_front();
-      used_ += next.size_;
-      next.granted_();
+  void hold(reassembly_claim& claim, state how) noexcept {
+    claim.state_ = how;
+    claim.progress_ = 0;
+    claim.stalled_checks_ = 0;
+    used_ += claim.size_;
+    if (how == state::provisional) {
+      provisional_.push_back(claim);
+    } else {
+      firm_ += claim.size_;
     }
   }
 
+  void remove(reassembly_claim& claim) noexcept {
+    if (claim.held()) used_ -= claim.size_;
+    if (claim.state_ == state::firm) firm_ -= claim.size_;
+    claim.state_ = state::none;
+    claim.unlink();
+  }
+
+  void grant() noexcept {
+    while (!waiting_.empty()) {
+      reassembly_claim& next = waiting_.front();
+      const bool fits = used_ + next.size_ <= limit_;
+      const bool recallable = next.recalled_.call != nullptr;
+      if (!fits && (recallable ? !provisional_.empty() : used_ > 0)) break;
+      next.unlink();
+      const bool firm = !recallable || (fits && firm_ + next.size_ <= limit_ / 2);
+      hold(next, firm ? state::firm : state::provisional);
+      next.granted_();
+    }
+    if (!waiting_.empty() && !check_timer_.running()) {
+      check_timer_.start(loop_, stall_check_interval,
+                         continuation::to<&reassembly_budget::recall_stalled>(this));
+    }
+  }
+
+ private:
+  void recall_stalled() noexcept {
+    if (waiting_.empty()) return;
+    list<reassembly_claim> recalled;
+    for (reassembly_claim* next = provisional_.first(); next != nullptr;) {
+      reassembly_claim& each = *std::exchange(next, provisional_.after(*next));
+      if (each.progress_ >= least_progress) {
+        each.progress_ = 0;
+        each.stalled_checks_ = 0;
+      } else if (++each.stalled_checks_ >= each.patience_) {
+        each.patience_ = std::min(2 * each.patience_, most_patience);
+        recalled.steal(each);
+      }
+    }
+    // Those in line may have stopped too, and each would be waited for in turn. The ones that live
+    // soon ask again.
+    for (reassembly_claim* next = waiting_.first(); next != nullptr && !recalled.empty();) {
+      reassembly_claim& each = *std::exchange(next, waiting_.after(*next));
+      if (each.recalled_.call != nullptr) recalled.steal(each);
+    }
+    while (!recalled.empty()) {
+      reassembly_claim& each = recalled.front();
+      remove(each);
+      each.recalled_();
+    }
+    grant();
+  }
+
+  loop_core& loop_;
   std::size_t limit_;
   std::size_t used_ = 0;
+  std::size_t firm_ = 0;
   list<reassembly_claim> waiting_;
+  list<reassembly_claim> provisional_;
+  timer check_timer_;
 };
 
-void reassembly_claim::make(loop_core& loop, std::size_t size, continuation granted) {
-  if (budget_ != nullptr) return;
-  budget_ = &loop.use<reassembly_budget>();
+reassembly_claim::reassembly_claim(loop_core& loop, continuation granted, continuation recalled)
+    : budget_(loop.use<reassembly_budget>()),
+      granted_(granted),
+      recalled_(recalled),
+      patience_(first_patience) {}
+
+void reassembly_claim::make(std::size_t size) noexcept {
+  if (state_ != state::none) return;
   size_ = size;
-  granted_ = granted;
-  budget_->add(*this);
+  budget_.add(*this);
 }
 
-void reassembly_claim::seize(loop_core& loop, std::size_t size) {
-  if (held()) return;
-  drop();
-  budget_ = &loop.use<reassembly_budget>();
+void reassembly_claim::seize(std::size_t size) noexcept {
+  budget_.remove(*this);
   size_ = size;
-  budget_->overdraw(size);
+  budget_.hold(*this, state::firm);
+  budget_.grant();
 }
 
 void reassembly_claim::drop() noexcept {
-  if (budget_ != nullptr) std::exchange(budget_, nullptr)->remove(*this);
+  if (state_ == state::none) return;
+  budget_.remove(*this);
+  budget_.grant();
 }
 
 }  // namespace rdmio::detail

@@ -1,6 +1,7 @@
 #include "connection/receiver.hpp"
 
 #include "base/failure.hpp"
+#include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
 #include "connection/transfers/fetcher.hpp"
@@ -10,9 +11,11 @@ namespace {
 
 using receive_kind = receive_request::kind;
 
-error too_small(const receive_request& asking, std::size_t size) {
-  return {errc::too_large, "the next message has " + format_size(size) +
-                               ", and the buffer holds only " + format_size(asking.into.size())};
+error too_small(const receive_request& asking, std::size_t size) noexcept {
+  return worded(errc::too_large, [&] {
+    return "the next message has " + format_size(size) + ", and the buffer holds only " +
+           format_size(asking.into.size());
+  });
 }
 
 /// Lists `first` and the messages of its size that follow it, as far as their frames lie within
@@ -36,15 +39,19 @@ std::size_t list_alike(const queued_message& first, std::size_t room,
 }  // namespace
 
 receiver::receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
-                   std::size_t window, std::size_t max_message_size)
-    : receive_lane(&owner, owner.loop(), window),
+                   window_claim window, const hello& peer, std::size_t max_message_size)
+    : receive_lane(&owner, owner.loop(), window.window()),
       pool_(heap_pool::of(*owner.loop())),
       queue_(ends_, pool_),
       stats_(stats),
       core_(owner),
       loop_(*owner.loop()),
       control_(control),
-      max_message_size_(max_message_size) {
+      max_message_size_(max_message_size),
+      claim_(loop_, continuation::to<&receiver::grant>(this),
+             peer.version >= 2 ? continuation::to<&receiver::recall>(this) : continuation{}),
+      window_claim_(std::move(window)),
+      first_window_(window_claim_.window()) {
   update_fast_path();
 }
 
@@ -66,32 +73,71 @@ bool receiver::submit(receive_request& added) noexcept {
         {errc::invalid_argument, "cannot receive into read-only memory or a dma-buf"});
   }
   receives_into_ = added.what == receive_kind::message_into;
-  const bool first = pending_.empty();
-  if (first && satisfy(added)) return true;
-  receive_request::wait_on(pending_, added);
+  const bool first = pending().empty();
+  if (first && satisfy(added)) {
+    note_served(added);
+    return true;
+  }
+  pending_.push_back(added);
   // The fast path is open only between messages.
   if (fast_path_limit_ == 0 && (first || fetching())) [[unlikely]]
     prepare_for(added);
   return false;
 }
 
-bool receiver::withdraw(receive_request& pending, errc why) noexcept {
-  if (fetching() && offers_->hurry(pending)) return true;
-  const bool kept =
-      put_back(pending) && (incoming_.borrower != &pending || assemble_in_own_memory());
-  pending.fail(loop_, why);
-  if (pending_.empty() && !claim_.held()) claim_.drop();
+bool receiver::withdraw(receive_request& asking, errc why) noexcept {
+  if (fetching() && offers_->hurry(asking)) return true;
+  const bool kept = set_aside(asking);
+  asking.leave_line();
+  asking.served = true;
+  asking.fail(loop_, why);
+  if (pending().empty() && !claim_.held()) claim_.drop();
   if (kept) serve();
   if (kept && fetching()) offers_->plan();
   return kept;
 }
 
+bool receiver::take_back(receive_request& gone) noexcept {
+  bool kept = true;
+  receive_line later;
+  if (gone.outcome) {
+    kept = pending().empty() || set_aside(pending_.front());
+    for (receive_request* last = nullptr; last != &gone;) {
+      last = &served_.back();
+      last->leave_line();
+      later.push_front(*last);
+      kept = kept && put_back(*last);
+    }
+  }
+  gone.leave_line();
+  if (!kept) {
+    // What is behind a message that has been lost must not be received.
+    queue_.clear();
+    ending_ = problem_;
+  }
+  while (!later.empty()) serve_again(later.front());
+  if (kept) serve();
+  return kept;
+}
+
+void receiver::serve_again(receive_request& earlier) noexcept {
+  earlier.served = false;
+  earlier.outcome.emplace();
+  // Only if messages and stream reads are mixed can there be too little for it now.
+  if (!satisfy(earlier)) earlier.refuse(put_back(earlier) ? error(errc::cancelled) : problem_);
+  note_served(earlier);
+}
+
 void receiver::serve_pending() noexcept {
-  do {
-    receive_request& first = pending_.front();
-    if (!satisfy(first)) return prepare_for(first);
-    first.complete(loop_);
-  } while (!pending_.empty());
+  while (receive_request* const first = pending().first()) {
+    if (!satisfy(*first)) return prepare_for(*first);
+    complete(*first);
+  }
+}
+
+void receiver::complete(receive_request& asking) noexcept {
+  note_served(asking);
+  loop_.make_ready(asking);
 }
 
 bool receiver::satisfy(receive_request& asking) noexcept {
@@ -100,17 +146,19 @@ bool receiver::satisfy(receive_request& asking) noexcept {
       hand_over(*asking.outcome);
       return true;
     }
+  } else if (fetching() && offers_->fills(asking)) [[unlikely]] {
+    return false;
   } else if (asking.what == receive_kind::message_into ? copy_message(asking)
                                                        : copy_stream_bytes(asking)) {
     return true;
   }
   if (!ending_) [[likely]]
     return false;
-  if (fetching() && offers_->fills(asking)) return false;
   return asking.refuse(put_back(asking) ? *ending_ : problem_);
 }
 
 bool receiver::copy_message(receive_request& asking) noexcept {
+  check_usable(asking.into.data(), asking.into.size());
   if (has_message() && copy_at_once(asking.into, asking.filled)) return true;
   const std::size_t size = !queue_.empty() ? queue_.front().size
                            : fetching()    ? offers_->next_size()
@@ -132,31 +180,47 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
          (asking.filled > 0 && asking.what == receive_kind::some_bytes);
 }
 
-/// A read that gives up has drained the queue, so what it had gathered becomes the queue's start.
+/// Makes what a receive has taken the start of the queue.
 bool receiver::put_back(receive_request& asking) noexcept {
-  if (asking.what == receive_kind::message) return true;
-  byte_view gathered = asking.into.first(discarding_ ? 0 : std::exchange(asking.filled, 0));
-  while (!gathered.empty()) {
-    const std::size_t size = std::min(gathered.size(), link::max_direct_size);
-    queued_message* const entry = queue_.push();
-    if (entry == nullptr) return lack_memory(size);
-    *entry = {nullptr, gathered.data(), static_cast<std::uint32_t>(size), 0};
-    if (!copy_out(*entry)) return false;
-    gathered = gathered.subspan(size);
+  if (discarding_ || !asking.outcome) return true;
+  if (asking.what == receive_kind::message) {
+    message& taken = *asking.outcome;
+    if (!asking.served) return true;
+    if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
+      return lack_memory(taken.size_);
+    taken.block_ = nullptr;
+    return true;
+  }
+  const auto put_copy = [this](byte_view bytes) {
+    block_ptr copy = pool_.take(bytes.size());
+    if (!copy ||
+        !queue_.push_front({copy.get(), copy->data, static_cast<std::uint32_t>(bytes.size()), 0}))
+      return lack_memory(bytes.size());
+    copy_bytes(copy.release()->data, bytes);
+    return true;
+  };
+  byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
+  if (asking.what == receive_kind::message_into) return !asking.served || put_copy(taken);
+  // It must leave as much as before for the reads behind it.
+  if (asking.served && !taken.empty()) asking.into = asking.into.first(taken.size());
+  while (!taken.empty()) {
+    const byte_view piece = taken.last(std::min(taken.size(), link::max_direct_size));
+    if (!put_copy(piece)) return false;
+    taken = taken.first(taken.size() - piece.size());
   }
   return true;
+}
+
+/// Takes from a receive that waits all that it has gathered so far.
+bool receiver::set_aside(receive_request& waiting) noexcept {
+  return put_back(waiting) && (incoming_.borrower != &waiting || assemble_in_own_memory());
 }
 
 void receiver::drop_front() noexcept {
   const queued_message entry = queue_.front();
   queue_.pop();
-  if (entry.holder != nullptr) release(*entry.holder);
+  release(*entry.holder);
   open_window(entry.charge);
-}
-
-void receiver::report_window() noexcept {
-  const std::uint64_t total = window_.report();
-  if (!stopped_ && !peer_ended_) control_.post(frame_type::window, total);
 }
 
 // Whole messages
@@ -214,19 +278,6 @@ bool receiver::queue_run(byte_view& input, block& lender) noexcept {
   return count > 0;
 }
 
-bool receiver::copy_out(queued_message& entry) noexcept {
-  block_ptr copy = pool_.take(entry.size);
-  if (!copy) [[unlikely]] {
-    // The connection fails, and a message that is not whole must not be received.
-    queue_.unpush();
-    return lack_memory(entry.size);
-  }
-  std::memcpy(copy->data, entry.data, entry.size);
-  entry.data = copy->data;
-  entry.holder = copy.release();
-  return true;
-}
-
 bool receiver::may_start(std::uint64_t size) noexcept {
   if (peer_ended_) return violation("sent a message after its end");
   if (size > max_message_size_) return violation("sent a message past max_message_size");
@@ -234,37 +285,38 @@ bool receiver::may_start(std::uint64_t size) noexcept {
   if (!invited && incoming_.reached != stage::none)
     return violation("started a message inside another");
   if (!invited && size > window_.size()) return violation("sent a large message unasked");
-  return window_.admit(charge_for(size, window_.size())) || violation("overran the window");
+  return window_.admit(message_charge(size, invited)) || violation("overran the window");
 }
 
 bool receiver::on_unusual_message(byte_view bytes) noexcept {
   if (incoming_.reached != stage::none) return violation("started a message inside another");
   if (!may_start(bytes.size())) return false;
   // What is left is a proper message while we discard, or behind an offered one.
-  if (discarding_) return take_whole(nullptr, bytes.size(), nullptr);
+  if (discarding_) return take_whole(nullptr, bytes.size(), false, nullptr);
   block_ptr copy = pool_.take(bytes.size());
   if (!copy) return lack_memory(bytes.size());
   copy_bytes(copy->data, bytes);
-  return hold_back(std::move(copy), bytes.size());
+  return hold_back(std::move(copy), bytes.size(), false);
 }
 
-bool receiver::hold_back(block_ptr storage, std::size_t size) noexcept {
-  if (!fetching()) return take_whole(std::move(storage), size, nullptr);
+bool receiver::hold_back(block_ptr storage, std::size_t size, bool announced) noexcept {
+  if (!fetching()) return take_whole(std::move(storage), size, announced, nullptr);
   if (!offers_->add_behind({storage.get(), storage->data, static_cast<std::uint32_t>(size),
-                            charge_for(size, window_.size())}))
+                            message_charge(size, announced)}))
     return lack_memory(size);
   static_cast<void>(storage.release());
   return true;
 }
 
-bool receiver::take_whole(block_ptr storage, std::size_t size, receive_request* borrower) noexcept {
+bool receiver::take_whole(block_ptr storage, std::size_t size, bool announced,
+                          receive_request* borrower) noexcept {
   if (borrower != nullptr) {
     borrower->filled = size;
-    borrower->complete(loop_);
+    complete(*borrower);
   }
   const std::byte* const data = storage ? storage->data : nullptr;
-  return enqueue({storage.release(), data, static_cast<std::uint32_t>(size),
-                  charge_for(size, window_.size())});
+  return enqueue(
+      {storage.release(), data, static_cast<std::uint32_t>(size), message_charge(size, announced)});
 }
 
 bool receiver::enqueue(const queued_message& whole) noexcept {
@@ -279,135 +331,6 @@ bool receiver::enqueue(const queued_message& whole) noexcept {
   ++stats_.messages_received;
   stats_.bytes_received += whole.size;
   return true;
-}
-
-// Large messages
-
-bool receiver::on_offer(byte_view payload) {
-  const auto offer = message_offer::decode(payload);
-  if (!offer || core_.carrier().direct() == nullptr || (offers_ && offers_->full()))
-    return violation("offered a message that it may not");
-  if (!may_start(offer->message_size())) return false;
-  // The claim on the reassembly budget stays until the message has been fetched.
-  incoming_ = {};
-  serve();
-  if (!offers_) offers_ = std::make_unique<fetcher>(core_, *this);
-  offers_->add(*offer, payload.last(offer->enclosed));
-  update_fast_path();
-  // A receive that is too small fails first.
-  serve();
-  offers_->plan();
-  return true;
-}
-
-bool receiver::on_announce(std::uint64_t size) noexcept {
-  if (peer_ended_ || incoming_.reached != stage::none || size <= window_.size() ||
-      size > max_message_size_) {
-    return violation("announced a message that it may not send");
-  }
-  ++announcements_;
-  incoming_.reached = stage::announced;
-  incoming_.size = size;
-  update_fast_path();
-  if (discarding_) grant();
-  return true;
-}
-
-void receiver::prepare_for(receive_request& asking) noexcept {
-  if (fetching()) return offers_->plan();
-  const bool has_memory = asking.what == receive_kind::message_into;
-  if (incoming_.reached == stage::announced) {
-    // A card does not fetch into ordinary memory.
-    if (has_memory && (asking.home_region != nullptr || core_.card() == nullptr)) return grant();
-    claim_.make(loop_, incoming_.size, continuation::to<&receiver::grant>(this));
-  } else if (incoming_.reached == stage::assembling && has_memory &&
-             incoming_.borrower == nullptr) {
-    copy_bytes(asking.into.data(), {incoming_.data, incoming_.filled});
-    incoming_.data = asking.into.data();
-    incoming_.borrower = &asking;
-    incoming_.storage.reset();
-  }
-}
-
-void receiver::grant() noexcept {
-  if (incoming_.reached != stage::announced) return;
-  incoming_.reached = stage::granted;
-  control_.post(frame_type::grant, announcements_);
-}
-
-bool receiver::on_begin(std::uint64_t size) noexcept {
-  if (size == 0) return violation("began an empty message");
-  if (!may_start(size)) return false;
-  incoming_.reached = stage::assembling;
-  incoming_.size = size;
-  update_fast_path();
-  serve();
-  return discarding_ || incoming_.borrower != nullptr || assemble_in_own_memory();
-}
-
-bool receiver::assemble_in_own_memory() noexcept {
-  incoming_.borrower = nullptr;
-  // It was granted to a `receive_into` that has been cancelled since, and cannot be held back.
-  if (incoming_.size > window_.size()) claim_.seize(loop_, incoming_.size);
-  incoming_.storage = pool_.take(incoming_.size);
-  if (!incoming_.storage) return lack_memory(incoming_.size);
-  copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});
-  incoming_.data = incoming_.storage->data;
-  return true;
-}
-
-bool receiver::on_fragment(std::size_t length) noexcept {
-  if (incoming_.reached != stage::assembling || length == 0 ||
-      length > incoming_.size - incoming_.filled) {
-    return violation("sent a fragment that fits no message");
-  }
-  fragment_left_ = length;
-  padding_left_ = -length % 8;
-  return true;
-}
-
-std::span<std::byte> receiver::sink() const noexcept {
-  if (incoming_.data == nullptr) return {};
-  return {incoming_.data + incoming_.filled, fragment_left_};
-}
-
-bool receiver::take_fragment_bytes(byte_view& bytes) noexcept {
-  const byte_view payload = bytes.first(std::min(bytes.size(), fragment_left_));
-  const std::size_t padding = std::min(bytes.size() - payload.size(), padding_left_);
-  bytes = bytes.subspan(payload.size() + padding);
-  padding_left_ -= padding;
-  if (padding > 0) update_fast_path();
-  if (payload.empty()) return true;
-  if (incoming_.data != nullptr) copy_bytes(sink().data(), payload);
-  return on_sink_filled(payload.size());
-}
-
-bool receiver::on_sink_filled(std::size_t size) noexcept {
-  fragment_left_ -= size;
-  incoming_.filled += size;
-  return incoming_.filled < incoming_.size || finish_incoming();
-}
-
-bool receiver::finish_incoming() noexcept {
-  const bool taken = incoming_.storage ? hold_back(std::move(incoming_.storage), incoming_.size)
-                                       : take_whole(nullptr, incoming_.size, incoming_.borrower);
-  forget_incoming();
-  return taken;
-}
-
-bool receiver::on_withdraw() noexcept {
-  if (incoming_.reached == stage::none)
-    return violation("withdrew a message that it had not started");
-  if (incoming_.reached == stage::assembling)
-    open_window(charge_for(incoming_.size, window_.size()));
-  forget_incoming();
-  return true;
-}
-
-void receiver::forget_incoming() noexcept {
-  incoming_ = {};
-  if (!fetching()) claim_.drop();
-  update_fast_path();
 }
 
 // Endings
@@ -426,6 +349,7 @@ bool receiver::on_end(std::uint64_t messages) noexcept {
 void receiver::discard() noexcept {
   discarding_ = true;
   ending_ = errc::closed;
+  forget_served();
   while (!queue_.empty()) drop_front();
   incoming_.storage.reset();
   incoming_.data = nullptr;
@@ -443,12 +367,24 @@ void receiver::stop(const error& cause) noexcept {
   fragment_left_ = padding_left_ = 0;
   if (offers_) offers_->stop();
   forget_incoming();
+  // The budget comes back as the rest is received.
+  window_claim_.stop_waiting();
+  window_.resize(std::min(window_.size(), window_claim::assured_window));
+  report_window();
   serve();
 }
 
 void receiver::drop_queue() noexcept {
   ending_ = errc::closed;
+  forget_served();
   queue_.clear();
+  window_claim_.drop();
+}
+
+/// They keep their results, and have nothing to give them back to.
+void receiver::forget_served() noexcept {
+  pending();
+  while (!served_.empty()) served_.pop_front();
 }
 
 void receiver::update_fast_path() noexcept {
@@ -464,7 +400,8 @@ bool receiver::violation(const char* what) noexcept {
 }
 
 bool receiver::lack_memory(std::size_t size) noexcept {
-  problem_ = {errc::no_resources, "no memory for a message of " + format_size(size)};
+  problem_ = worded(errc::no_resources,
+                    [size] { return "no memory for a message of " + format_size(size); });
   return false;
 }
 

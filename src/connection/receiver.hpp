@@ -7,7 +7,9 @@
 #include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
 #include "connection/message_queue.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "connection/reassembly_budget.hpp"
+#include "connection/window_budget.hpp"
 
 namespace rdmio::detail {
 
@@ -17,11 +19,12 @@ class fetcher;
 /// together, serves receives in order, and opens the window as they take messages.
 ///
 /// The functions that take frames return false if the connection must fail, and `problem()` says
-/// why.
+/// why. receiver.cpp serves receives, receiver_large.cpp takes in the messages that come in parts,
+/// and receiver_window.cpp keeps the window.
 class receiver final : public receive_lane {
  public:
   receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
-           std::size_t window, std::size_t max_message_size);
+           window_claim window, const hello& peer, std::size_t max_message_size);
   receiver(const receiver&) = delete;
   ~receiver();
 
@@ -34,14 +37,14 @@ class receiver final : public receive_lane {
       return false;
     receive_request& asking = pending_.front();
     std::byte* to = nullptr;
-    if (asking.what == receive_request::kind::message) {
+    if (asking.what == receive_request::kind::message && !asking.served) {
       block* const copy = size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
       if (copy == nullptr) [[unlikely]]
         return false;
       to = copy->data;
       asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
-    } else if (asking.what == receive_request::kind::message_into && size <= asking.into.size())
-        [[likely]] {
+    } else if (asking.what == receive_request::kind::message_into && !asking.served &&
+               size <= asking.into.size()) [[likely]] {
       to = asking.into.data();
       asking.filled = size;
     } else {
@@ -49,8 +52,8 @@ class receiver final : public receive_lane {
     }
     ++stats_.messages_received;
     stats_.bytes_received += size;
-    asking.waiting = false;
-    loop_.make_ready_from_queue(asking);
+    asking.served = true;
+    loop_.make_ready(asking);
     const std::byte* const from = input.data() + frame_header_size;
     if (window_.pass(std::max(size, least_charge)) || !is_short(size)) [[unlikely]]
       return finish_lone_message(to, {from, size});
@@ -67,7 +70,10 @@ class receiver final : public receive_lane {
 
   /// Returns whether the request has finished.
   bool submit(receive_request& added) noexcept;
-  bool withdraw(receive_request& pending, errc why) noexcept;
+  bool withdraw(receive_request& asking, errc why) noexcept;
+  /// For a receive that is destroyed with its result untaken. Those that were served after it are
+  /// served again, as if it had never been.
+  bool take_back(receive_request& gone) noexcept;
 
   bool on_message(byte_view bytes, block* lender) noexcept {
     const auto size = static_cast<std::uint32_t>(bytes.size());
@@ -75,23 +81,29 @@ class receiver final : public receive_lane {
     // One comparison also covers "between messages" and "not discarding".
     if (size >= fast_path_limit_ || !window_.admit(charge)) [[unlikely]]
       return on_unusual_message(bytes);
-    queued_message* const entry = queue_.push();
-    if (entry == nullptr) [[unlikely]]
-      return lack_memory(size);
-    *entry = {lender, bytes.data(), size, charge};
+    if (lender == nullptr) {
+      if (!queue_.push_copy(bytes, charge)) [[unlikely]]
+        return lack_memory(size);
+    } else {
+      queued_message* const entry = queue_.push();
+      if (entry == nullptr) [[unlikely]]
+        return lack_memory(size);
+      *entry = {lender, bytes.data(), size, charge};
+      lender->share();
+    }
     ++stats_.messages_received;
     stats_.bytes_received += size;
-    if (lender == nullptr) return copy_out(*entry);
-    lender->share();
     return true;
   }
 
-  bool on_offer(byte_view payload);
+  bool on_offer(byte_view payload) noexcept;
   bool on_announce(std::uint64_t size) noexcept;
   bool on_begin(std::uint64_t size) noexcept;
   bool on_fragment(std::size_t length) noexcept;
   bool on_withdraw() noexcept;
   bool on_end(std::uint64_t messages) noexcept;
+  bool on_widen(std::uint64_t wanted) noexcept;
+  bool on_narrowed(std::uint64_t total) noexcept;
 
   /// Whether the next bytes of input belong to a fragment or its padding.
   bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
@@ -127,9 +139,14 @@ class receiver final : public receive_lane {
   /// The one large message that is on its way.
   struct incoming {
     stage reached = stage::none;
+    bool announced = false;
+    /// Whether its sender waits for a `confirm`.
+    bool provisional = false;
+    /// Its sender has been asked to start again. All of it is dropped, until its `withdraw`.
+    bool recalled = false;
     std::size_t size = 0;
     std::size_t filled = 0;
-    /// Null while discarding.
+    /// Null while it is being dropped.
     std::byte* data = nullptr;
     /// Where `data` is: our own block, or the memory of the first pending receive.
     block_ptr storage;
@@ -142,23 +159,29 @@ class receiver final : public receive_lane {
   }
 
   [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
-  bool copy_out(queued_message& entry) noexcept;
   bool on_unusual_message(byte_view bytes) noexcept;
   /// Counts a message whose turn it is, and queues or discards it.
   bool enqueue(const queued_message& whole) noexcept;
   /// The same for one that is in `storage`, or in the memory of `borrower`, or nowhere.
-  bool take_whole(block_ptr storage, std::size_t size, receive_request* borrower) noexcept;
-  bool hold_back(block_ptr storage, std::size_t size) noexcept;
+  bool take_whole(block_ptr storage, std::size_t size, bool announced,
+                  receive_request* borrower) noexcept;
+  bool hold_back(block_ptr storage, std::size_t size, bool announced) noexcept;
   bool may_start(std::uint64_t size) noexcept;
   [[gnu::noinline]] void report_window() noexcept;
+  void widen_window() noexcept;
   void serve_pending() noexcept;
+  void complete(receive_request& asking) noexcept;
   bool satisfy(receive_request& asking) noexcept;
   bool copy_message(receive_request& asking) noexcept;
   bool copy_stream_bytes(receive_request& asking) noexcept;
   bool put_back(receive_request& asking) noexcept;
+  bool set_aside(receive_request& waiting) noexcept;
+  void serve_again(receive_request& earlier) noexcept;
   void drop_front() noexcept;
+  void forget_served() noexcept;
   void prepare_for(receive_request& asking) noexcept;
   void grant() noexcept;
+  void recall() noexcept;
   bool assemble_in_own_memory() noexcept;
   bool finish_incoming() noexcept;
   void forget_incoming() noexcept;
@@ -180,6 +203,13 @@ class receiver final : public receive_lane {
   incoming incoming_;
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
+  window_claim window_claim_;
+  /// The window is never narrower.
+  std::size_t first_window_;
+  std::size_t wanted_window_ = 0;
+  /// By how much the window has been widened and narrowed in all.
+  std::uint64_t widened_ = 0;
+  std::uint64_t narrowed_ = 0;
   std::unique_ptr<fetcher> offers_;
 
   bool discarding_ = false;

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
+#include "connection/opening/settings.hpp"
 #include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
@@ -22,12 +23,14 @@ bool waits_for_peer(const request& entry) noexcept {
 }  // namespace
 
 sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
-               std::size_t peer_window, std::size_t max_message_size) noexcept
-    : send_lane(&owner, owner.loop(), &owner.carrier(), peer_window),
+               const hello& peer, std::size_t max_message_size) noexcept
+    : send_lane(&owner, owner.loop(), &owner.carrier(), peer.window),
       link_(owner.carrier()),
       stats_(stats),
       control_(control),
       max_message_size_(max_message_size),
+      first_window_(peer.window),
+      widest_window_(peer.widest_window),
       loans_(owner) {
   pump_later_.next = continuation::to<&sender::pump>(this);
   settle_waiters();
@@ -54,9 +57,10 @@ std::optional<error> sender::refusal(const request& added) noexcept {
   if (carries_bytes(added) && added.what != request_kind::stream_bytes &&
       added.number > max_message_size_) {
     ++stats_.errors;
-    return error(errc::too_large, "cannot send " + format_size(added.number) +
-                                      ": the connection's max_message_size is " +
-                                      format_size(max_message_size_) + " (raise it at both ends)");
+    return worded(errc::too_large, [&] {
+      return "cannot send " + format_size(added.number) + ": " +
+             past_message_limit(added.number, max_message_size_);
+    });
   }
   return std::nullopt;
 }
@@ -76,7 +80,7 @@ void sender::submit(request& added) noexcept {
   pump();
 }
 
-result<void> sender::send_copy(byte_view bytes) {
+result<void> sender::send_copy(byte_view bytes) noexcept {
   request probe(nullptr, request_kind::copied_message);
   probe.number = bytes.size();
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
@@ -87,8 +91,7 @@ result<void> sender::send_copy(byte_view bytes) {
   copy_.entry.number = bytes.size();
   // Taken first, so that a lack of memory is known before any of the message has left.
   copy_.storage = heap_pool::of(link_.loop()).take(bytes.size());
-  if (!copy_.storage)
-    return failure(errc::no_resources, "no memory to copy " + format_size(bytes.size()));
+  if (!copy_.storage) return failure(out_of_memory());
   queue_.push_back(copy_.entry);
   queued_bytes_ += bytes.size();
   pump();
@@ -99,17 +102,19 @@ result<void> sender::send_copy(byte_view bytes) {
   return {};
 }
 
-bool sender::withdraw(request& pending, errc why) noexcept {
-  if (loans_.hurry(pending)) return true;
+result<void> sender::withdraw(request& pending, errc why) noexcept {
+  if (loans_.hurry(pending)) return {};
   const bool at_front = queue_.first() == &pending;
+  if (at_front && front_.reached >= stage::written) return keep_copy_of(pending);
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending)) queued_bytes_ -= pending.number - reached.sent;
   pending.fail(link_.loop(), why);
-  if (pending.what == request_kind::stream_bytes && reached.sent > 0) return false;
+  if (pending.what == request_kind::stream_bytes && reached.sent > 0)
+    return failure(errc::closed, "it was aborted, because a write was cancelled half way");
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
   // Not now: the requests behind it may be about to be cancelled with it, and must not slip past.
   pump_soon();
-  return true;
+  return {};
 }
 
 void sender::pump_soon() noexcept {
@@ -151,6 +156,7 @@ void sender::stop(const error& cause, bool orderly) noexcept {
     if (entry.waiting) entry.fail(link_.loop(), cause);
   }
   loans_.stop(cause);
+  review_timer_.stop();
   copy_.storage.reset();
   if (orderly && all_delivered()) {
     while (!awaiting_end_.empty()) awaiting_end_.front().complete(link_.loop());
@@ -176,6 +182,7 @@ void sender::pump() noexcept {
 
 void sender::settle_waiters() noexcept {
   const bool open = end_ == end_state::open;
+  if (!awaiting_room_.empty() && !window_.open()) ask_for_window(0);
   // A `withdraw` frame in the outbox must precede the next message.
   // The fast path would also let an empty message onto a wire that has none.
   const bool clear = open && queue_.empty() && control_.empty() && !link_.foreign();
@@ -229,7 +236,7 @@ bool sender::offer(request& front) noexcept {
   front_.must_copy = result == lender::outcome::must_copy;
   if (result == lender::outcome::offered) {
     front_.reached = stage::offered;
-    window_.spend(charge_for(front.number, window_.size()));
+    window_.spend(message_charge(front.number, front_.announced));
     count_message(front.number);
     queued_bytes_ -= front.number;
   }
@@ -238,14 +245,15 @@ bool sender::offer(request& front) noexcept {
 
 bool sender::advance_message(request& front) noexcept {
   const std::size_t size = front.number;
+  if (front_.reached >= stage::written) return front_.reached == stage::confirmed;
   if (front_.reached != stage::begun) {
-    if (!window_open() || (size > window_.size() && !announce(size))) return false;
+    if (!may_start(size)) return false;
     if (!front.homes.empty() && !front_.must_copy && !offer(front)) return false;
     if (front_.reached == stage::offered) return true;
     const bool copied = size < link_.direct_threshold();
     const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
     if (!link_.reserve(std::max(wanted, number_frame_size))) return false;
-    if (copied && size <= std::min(max_frame_payload, window_.size()) && link_.room() >= wanted) {
+    if (copied && size <= max_frame_payload && !front_.announced && link_.room() >= wanted) {
       write_message(front, size);
       return true;
     }
@@ -275,24 +283,9 @@ bool sender::advance_stream(const request& front) noexcept {
   return true;
 }
 
-bool sender::window_open() noexcept {
-  if (!std::exchange(stalled_, !window_.open()) && stalled_) ++stats_.window_stalls;
-  return !stalled_;
-}
-
-bool sender::announce(std::size_t size) noexcept {
-  if (front_.reached == stage::waiting && link_.reserve(number_frame_size)) {
-    write_number_frame(link_, frame_type::announce, size);
-    link_.commit(number_frame_size);
-    ++announcements_;
-    front_.reached = stage::announced;
-  }
-  return front_.reached == stage::granted;
-}
-
 void sender::write_message(const request& front, std::size_t size) noexcept {
   copy_out(front, start_frame(link_.cursor(), {static_cast<std::uint32_t>(size)}), size);
-  window_.spend(charge_for(size, window_.size()));
+  window_.spend(message_charge(size));
   count_message(size);
   link_.commit(frame_size(size));
 }
@@ -300,7 +293,7 @@ void sender::write_message(const request& front, std::size_t size) noexcept {
 void sender::write_begin(std::size_t size) noexcept {
   write_number_frame(link_, frame_type::begin, size);
   link_.append(number_frame_size);
-  window_.spend(charge_for(size, window_.size()));
+  window_.spend(message_charge(size, front_.announced));
   front_.reached = stage::begun;
   front_.message_start = front_.sent;
   front_.message_end = front_.sent + size;
@@ -321,6 +314,10 @@ bool sender::write_fragments(const request& front) noexcept {
              start_frame(link_.cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
              size);
     link_.commit(frame_size(size));
+  }
+  if (front_.provisional) {
+    front_.reached = stage::written;
+    return false;
   }
   count_message(front_.message_end - front_.message_start);
   front_.reached = stage::waiting;
@@ -349,34 +346,23 @@ void sender::step(std::size_t size) noexcept {
   queued_bytes_ -= size;
 }
 
-bool sender::on_window(std::uint64_t total) noexcept {
-  if (!window_.update(total)) return false;
-  stalled_ = stalled_ && !window_.open();
-  pump();
-  return true;
-}
-
 bool sender::on_fetched(std::uint64_t total) noexcept {
   if (!loans_.on_fetched(total)) return false;
   pump();
   return true;
 }
 
-bool sender::on_grant(std::uint64_t announcement) noexcept {
-  if (announcement > announcements_) return false;
-  // A grant may cross the withdrawal of its message.
-  if (announcement == announcements_ && front_.reached == stage::announced)
-    front_.reached = stage::granted;
-  pump();
-  return true;
-}
-
 bool sender::on_confirm(std::uint64_t messages, bool has_end) noexcept {
+  const bool has_front = front_.reached == stage::written && messages == messages_sent_ + 1;
+  if (has_front) {
+    count_message(front_.sent);
+    front_.reached = stage::confirmed;
+  }
   if (messages < confirmed_ || messages > messages_sent_) return false;
   if (has_end && (end_ < end_state::sent || messages != messages_sent_)) return false;
   confirmed_ = messages;
   if (has_end) end_ = end_state::confirmed;
-  settle_waiters();
+  has_front ? pump() : settle_waiters();
   return true;
 }
 

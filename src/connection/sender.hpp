@@ -6,6 +6,7 @@
 
 #include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
+#include "connection/opening/handshake_codec.hpp"
 #include "connection/transfers/lender.hpp"
 
 namespace rdmio::detail {
@@ -14,18 +15,21 @@ using request_queue = list<request, operation_node>;
 
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and
 /// the link allow, and keeps track of what the peer has confirmed.
+///
+/// sender_announced.cpp has what only messages larger than the window need, and sender_window.cpp
+/// asks for a wider window and gives it back.
 class sender final : public send_lane {
  public:
   sender(connection_core& owner, control_outbox& control, connection_stats& stats,
-         std::size_t peer_window, std::size_t max_message_size) noexcept;
+         const hello& peer, std::size_t max_message_size) noexcept;
 
   /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
   void submit(request& added) noexcept;
   /// Why `submit` would fail it at once, if so. That counts as the attempt.
   std::optional<error> refusal(const request& added) noexcept;
-  result<void> send_copy(byte_view bytes);
-  /// Takes a request back. False if that has broken a byte stream.
-  bool withdraw(request& pending, errc why) noexcept;
+  result<void> send_copy(byte_view bytes) noexcept;
+  /// Takes a request back. If this fails, the connection must.
+  result<void> withdraw(request& pending, errc why) noexcept;
   /// Nothing that is started later passes `barrier` until it is lifted.
   void hold_behind(request& barrier) noexcept;
   void lift(request& barrier) noexcept;
@@ -41,7 +45,9 @@ class sender final : public send_lane {
   // What the peer says. False if it cannot be true.
   bool on_window(std::uint64_t total) noexcept;
   bool on_fetched(std::uint64_t total) noexcept;
-  bool on_grant(std::uint64_t announcement) noexcept;
+  bool on_widened(std::uint64_t total) noexcept;
+  bool on_grant(std::uint64_t announcement, bool provisional) noexcept;
+  bool on_resend(std::uint64_t announcement) noexcept;
   bool on_confirm(std::uint64_t messages, bool has_end) noexcept;
 
   bool end_confirmed() const noexcept { return end_ == end_state::confirmed; }
@@ -56,11 +62,14 @@ class sender final : public send_lane {
   friend send_lane;
 
   enum class end_state { open, wanted, sent, confirmed };
-  enum class stage { waiting, announced, granted, begun, offered };
+  /// Only under a provisional grant does a message reach the last two.
+  enum class stage { waiting, announced, granted, begun, offered, written, confirmed };
 
   /// How far the request at the front of the queue has got.
   struct progress {
     stage reached = stage::waiting;
+    bool announced = false;
+    bool provisional = false;
     bool must_copy = false;
     std::size_t sent = 0;
     /// The message in progress, which for a byte stream is one piece of the request.
@@ -70,7 +79,7 @@ class sender final : public send_lane {
     std::size_t offset = 0;
   };
 
-  /// The message that `try_send` has taken and the link has not.
+  /// A message whose caller has not waited for the link to take it.
   struct copied_message {
     request entry{nullptr, request::kind::copied_message};
     block_ptr storage;
@@ -83,7 +92,12 @@ class sender final : public send_lane {
   bool offer(request& front) noexcept;
   void pump_soon() noexcept;
   bool advance_stream(const request& front) noexcept;
-  bool announce(std::size_t size) noexcept;
+  bool may_start(std::size_t size) noexcept;
+  void start_over() noexcept;
+  result<void> keep_copy_of(request& written) noexcept;
+  void ask_for_window(std::size_t least) noexcept;
+  void review_window() noexcept;
+  void review_later() noexcept;
   void write_message(const request& front, std::size_t size) noexcept;
   void write_begin(std::size_t size) noexcept;
   bool write_fragments(const request& front) noexcept;
@@ -104,6 +118,14 @@ class sender final : public send_lane {
   progress front_;
   std::uint64_t announcements_ = 0;
   bool stalled_ = false;
+  std::size_t first_window_;
+  std::size_t widest_window_;
+  /// What has been asked for and not granted yet, or 0.
+  std::size_t asked_window_ = 0;
+  /// By how much the window has been widened in all.
+  std::uint64_t widened_ = 0;
+  std::uint64_t spent_at_review_ = 0;
+  timer review_timer_;
   copied_message copy_;
   lender loans_;
   operation_node pump_later_;

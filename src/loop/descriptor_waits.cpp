@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/failure.hpp"
 #include "loop/loop_core.hpp"
 
 namespace rdmio::detail {
@@ -35,11 +36,11 @@ class descriptor_waits final : public service {
     entry& waits = entries_.find(fd)->second;
     const std::uint32_t wanted = (waits.readers.empty() ? 0 : event_for(direction::read)) |
                                  (waits.writers.empty() ? 0 : event_for(direction::write));
-    if (wanted == 0) {
-      entries_.erase(fd);
-    } else {
-      waits.events.change(wanted);
+    const auto changed = wanted != 0 ? waits.events.change(wanted) : result<void>();
+    for (wait_queue* queue : {&waits.readers, &waits.writers}) {
+      while (!changed && !queue->empty()) queue->front().fail(loop_, changed.error());
     }
+    if (wanted == 0 || !changed) entries_.erase(fd);
   }
 
  private:
@@ -74,9 +75,10 @@ class descriptor_waits final : public service {
 
 }  // namespace
 
-bool descriptor_operation::start(const start_context& context) {
+bool descriptor_operation::start(const start_context& context) noexcept {
   if (context.stopped()) return refuse(context.stop);
-  auto added = core_of(loop_).use<descriptor_waits>().add(*this, fd_, wanted_);
+  auto added = or_out_of_memory(
+      [this] { return core_of(loop_).use<descriptor_waits>().add(*this, fd_, wanted_); });
   if (added) return false;
   // epoll refuses files that never block.
   return added.error().system_errno() == EPERM || refuse(std::move(added.error()));
@@ -86,7 +88,7 @@ void descriptor_operation::cancel(errc why) noexcept {
   // A wait that outlived its loop is on no queue.
   if (!waiting || !linked()) return;
   fail(loop_, why);
-  core_of(loop_).use<descriptor_waits>().update(fd_);
+  core_of(loop_).find<descriptor_waits>()->update(fd_);
 }
 
 }  // namespace rdmio::detail

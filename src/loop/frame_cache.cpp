@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "base/sanitizer.hpp"
+#include "loop/frame_reserve.hpp"
 #include "loop/loop_core.hpp"
 
 namespace rdmio::detail {
@@ -10,10 +10,16 @@ namespace rdmio::detail {
 void* recycled::operator new(std::size_t size) {
   size = frame_cache::rounded(size);
   void* const cached = running_loop != nullptr ? running_loop->frames().take(size) : nullptr;
-  return cached != nullptr ? cached : ::operator new(size);
+  if (cached != nullptr) [[likely]]
+    return cached;
+  if (void* const fresh = ::operator new(size, std::nothrow)) return fresh;
+  if (void* const reserved = frame_reserve::take(size)) return reserved;
+  throw std::bad_alloc();
 }
 
 void recycled::operator delete(void* memory, std::size_t size) noexcept {
+  if (frame_reserve::holds(memory)) [[unlikely]]
+    return frame_reserve::give_back(memory, size);
   if (running_loop == nullptr || !running_loop->frames().keep(memory, frame_cache::rounded(size))) {
     ::operator delete(memory);
   }
@@ -29,17 +35,15 @@ void* frame_cache::take(std::size_t size) noexcept {
   if (size > largest) return nullptr;
   piece* const taken = free_[size / step];
   if (taken == nullptr) return nullptr;
-  mark_usable(taken, size);
   free_[size / step] = taken->next;
-  bytes_ -= size;
+  room_ += size;
   return taken;
 }
 
 bool frame_cache::keep(void* memory, std::size_t size) noexcept {
-  if (size > largest || bytes_ + size > most_bytes) return false;
+  if (size > largest || size > room_) return false;
   free_[size / step] = new (memory) piece{free_[size / step]};
-  bytes_ += size;
-  mark_unusable(static_cast<std::byte*>(memory) + sizeof(piece), size - sizeof(piece));
+  room_ -= size;
   return true;
 }
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstddef>
 
+#include "base/sanitizer.hpp"
+
 namespace rdmio::detail {
 
 /// Freed coroutine frames and callback nodes, kept so that steady work allocates nothing.
@@ -29,10 +31,10 @@ class frame_cache {
   };
 
   static constexpr std::size_t largest = 4096;
-  static constexpr std::size_t most_bytes = std::size_t{1} << 20;
 
   std::array<piece*, largest / step + 1> free_{};
-  std::size_t bytes_ = 0;
+  /// The sanitizer should see each frame freed.
+  std::size_t room_ = under_sanitizer() ? 0 : std::size_t{1} << 20;
 };
 
 }  // namespace rdmio::detail

@@ -6,7 +6,7 @@
 
 namespace rdmio::detail {
 
-void remote_call::bind(scheduler& loop, continuation action) {
+void remote_call::bind(scheduler& loop, continuation action) noexcept {
   inbox_ = core_of(loop).shared_inbox();
   action_ = action;
 }
@@ -18,7 +18,7 @@ void remote_call::revoke() noexcept {
 }
 
 inbox::inbox()
-    : wake_(essential(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+    : wake_(essential([] { return ::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); },
                       "cannot create the loop's event descriptor")) {}
 
 bool inbox::post(work posted) {
@@ -50,8 +50,8 @@ continuation inbox::take_call(list<remote_call>& calls) noexcept {
   return calls.empty() ? continuation{} : calls.pop_front().action_;
 }
 
-void inbox::run(scheduler& loop) {
-  std::deque<work> posted;
+void inbox::run(scheduler& loop) noexcept {
+  std::list<work> posted;
   list<remote_call> calls;
   {
     const std::scoped_lock lock(mutex_);
@@ -74,7 +74,7 @@ void inbox::run(scheduler& loop) {
 
 void inbox::close() noexcept {
   // Destroyed after the lock is released, because a destructor may post.
-  std::deque<work> dropped;
+  std::list<work> dropped;
   const std::scoped_lock lock(mutex_);
   wake_.reset();
   dropped.swap(posted_);

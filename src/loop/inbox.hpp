@@ -3,8 +3,8 @@
 #include <rdmio/detail/scheduler.hpp>
 
 #include <atomic>
-#include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 
 #include "base/descriptor.hpp"
@@ -27,7 +27,7 @@ class inbox {
   int fd() const noexcept { return wake_.get(); }
   bool pending() const noexcept { return pending_.load(std::memory_order_relaxed); }
   /// Runs the work that has come. What it throws goes to `loop`.
-  void run(scheduler& loop);
+  void run(scheduler& loop) noexcept;
   void close() noexcept;
 
  private:
@@ -35,7 +35,7 @@ class inbox {
   continuation take_call(list<remote_call>& calls) noexcept;
 
   std::mutex mutex_;
-  std::deque<work> posted_;
+  std::list<work> posted_;
   list<remote_call> calls_;
   /// True exactly while `wake_` is readable.
   std::atomic<bool> pending_ = false;

@@ -22,7 +22,6 @@ log_queue::log_queue(scheduler& loop, const loop_options& options) noexcept
 }
 
 void log_queue::add_text(log_level level, std::string_view text) {
-  if (waiting_.empty()) loop_.make_ready(delivery_);
   if (waiting_.size() < most_records_per_turn) {
     waiting_.emplace_back(level, one_printable_line(text));
   } else {
@@ -33,8 +32,11 @@ void log_queue::add_text(log_level level, std::string_view text) {
 void log_queue::deliver() noexcept {
   auto records = std::exchange(waiting_, {});
   if (dropped_ > 0) {
-    records.emplace_back(log_level::warning,
-                         std::to_string(std::exchange(dropped_, 0)) + " more records were dropped");
+    had_memory([&] {
+      records.emplace_back(log_level::warning,
+                           std::to_string(dropped_) + " more records were dropped");
+      dropped_ = 0;
+    });
   }
   for (const auto& [level, text] : records) {
     try {

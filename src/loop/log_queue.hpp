@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/failure.hpp"
+
 namespace rdmio::detail {
 
 /// Takes records from anywhere in the library, and calls the user's log from the ready queue.
@@ -15,11 +17,13 @@ class log_queue {
 
   /// `describe` gives the text. It is called only if somebody listens.
   template <class Describe>
-  void add(log_level level, Describe describe) {
-    if (listener_) add_text(level, describe());
+  void add(log_level level, Describe describe) noexcept {
+    if (!listener_) return;
+    if (!delivery_.linked()) loop_.make_ready(delivery_);
+    if (!had_memory([&] { add_text(level, describe()); })) ++dropped_;
   }
 
-  bool empty() const noexcept { return waiting_.empty(); }
+  bool empty() const noexcept { return !delivery_.linked(); }
 
  private:
   void add_text(log_level level, std::string_view text);

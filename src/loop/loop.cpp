@@ -8,7 +8,7 @@ namespace detail {
 
 loop_core& core_of(loop& owner) noexcept { return *owner.core_; }
 
-bool sleep_operation::start(const start_context& context) {
+bool sleep_operation::start(const start_context& context) noexcept {
   if (context.stopped()) return refuse(context.stop);
   if (delay_ <= duration::zero()) {
     loop_.give_way();
@@ -35,7 +35,6 @@ class main_operation : public operation_node {
   main_operation(scheduler& loop, operation_node& work, starter start) noexcept
       : loop_(loop), work_(work), start_(start) {
     next = continuation::to<&main_operation::begin>(this);
-    loop.make_ready(*this);
   }
 
   const bool& done() const noexcept { return done_; }
@@ -65,11 +64,18 @@ bool loop_handle::post(std::move_only_function<void()> work) const {
 
 loop::loop() : loop(loop_options{}) {}
 loop::loop(const loop_options& options) : core_(std::make_unique<detail::loop_core>(options)) {}
-loop::~loop() { core_->shut_down(); }
+
+loop::~loop() {
+  if (core_->inherited()) {
+    static_cast<void>(core_.release());
+  } else {
+    core_->shut_down();
+  }
+}
 
 void loop::run_until(detail::operation_node& work, starter start) {
   detail::main_operation awaited(*core_, work, start);
-  core_->run_until(awaited.done());
+  core_->run_until(awaited, awaited.done());
 }
 
 void loop::run() { core_->run_while_busy(); }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/failure.hpp"
+
 namespace rdmio::detail {
 namespace {
 
@@ -34,6 +36,11 @@ constexpr int always_hot = 4;
 constexpr int idle_rounds_beside_work = 10;
 constexpr duration cooling_interval = 1ms;
 
+[[noreturn]] void refuse_inherited_loop() {
+  throw std::logic_error(
+      "rdmio: this loop was made before a fork, and is the parent's (make a new one)");
+}
+
 }  // namespace
 
 thread_local constinit loop_core* running_loop = nullptr;
@@ -54,8 +61,15 @@ void scheduler::report(std::exception_ptr thrown) noexcept {
 class loop_core::running_scope {
  public:
   explicit running_scope(loop_core& loop) : loop_(loop), outer_(running_loop) {
-    if (loop.running_) throw std::logic_error("rdmio: a loop cannot be run from inside itself");
-    loop.running_ = true;
+    if (loop.inherited()) refuse_inherited_loop();
+    if (const void* runner = nullptr;
+        !loop.runner_.compare_exchange_strong(runner, &running_loop)) {
+      throw std::logic_error(
+          runner == &running_loop
+              ? "rdmio: a loop cannot be run from inside itself"
+              : "rdmio: another thread is running this loop (give each thread its own, "
+                "or hand work over with handle().post)");
+    }
     running_loop = &loop;
     // A budget is only for its own loop's tasks.
     if (outer_ != nullptr) outer_->give_way();
@@ -65,7 +79,7 @@ class loop_core::running_scope {
     // What is sent from outside is the first of a turn again.
     ++loop_.turn_number_;
     loop_.give_way();
-    loop_.running_ = false;
+    loop_.runner_.store(nullptr, std::memory_order_release);
     running_loop = outer_;
   }
 
@@ -99,7 +113,6 @@ void loop_core::shut_down() noexcept {
 
 template <class Done>
 void loop_core::run(Done done) {
-  const running_scope scope(*this);
   rethrow_reported();
   countdown_ = 0;
   worked_since_look_ = true;
@@ -116,13 +129,16 @@ void loop_core::run(Done done) {
   }
 }
 
-void loop_core::run_until(const bool& done) {
-  run([&] { return done && thrown_.empty() && log_.empty(); });
+void loop_core::run_until(operation_node& first, const bool& done) {
+  const running_scope scope(*this);
+  make_ready(first);
+  run([&] { return done && !thrown_ && log_.empty(); });
 }
 
 void loop_core::run_while_busy() {
+  const running_scope scope(*this);
   run([&] {
-    return thrown_.empty() &&
+    return !thrown_ &&
            (std::exchange(stop_requested_, false) || (detached_.empty() && ready_.empty()));
   });
 }
@@ -140,7 +156,7 @@ bool loop_core::poll_once() {
 
 bool loop_core::arm_for_host() {
   host_may_sleep_ = false;
-  if (running_ || !thrown_.empty() || !arm()) return false;
+  if (runner_ != nullptr || thrown_ || !arm()) return false;
   const time_point deadline = timers_.next_deadline();
   if (deadline != time_point::max()) {
     const duration left = deadline - now();
@@ -301,6 +317,8 @@ inline bool loop_core::wants_to_sleep() const noexcept {
 }
 
 void loop_core::sleep() {
+  // A task may have forked.
+  if (inherited()) refuse_inherited_loop();
   countdown_ = 0;
   if (!arm()) return;
   const time_point deadline = timers_.next_deadline();
@@ -321,11 +339,22 @@ void loop_core::sleep() {
   if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = 1;
 }
 
+void loop_core::keep_for_caller(std::exception_ptr thrown) noexcept {
+  if (thrown_) {
+    had_memory([&] { thrown_later_.push_back(std::move(thrown)); });
+  } else {
+    thrown_ = std::move(thrown);
+  }
+}
+
 inline void loop_core::rethrow_reported() {
-  if (thrown_.empty()) [[likely]]
+  if (!thrown_) [[likely]]
     return;
-  const std::exception_ptr first = std::move(thrown_.front());
-  thrown_.pop_front();
+  const std::exception_ptr first = std::exchange(thrown_, nullptr);
+  if (!thrown_later_.empty()) {
+    thrown_ = std::move(thrown_later_.front());
+    thrown_later_.pop_front();
+  }
   std::rethrow_exception(first);
 }
 

@@ -2,12 +2,14 @@
 
 #include <rdmio/loop.hpp>
 
+#include <atomic>
 #include <exception>
 #include <list>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "base/fork.hpp"
 #include "loop/frame_cache.hpp"
 #include "loop/inbox.hpp"
 #include "loop/log_queue.hpp"
@@ -31,7 +33,8 @@ class loop_core final : public scheduler {
   /// The first half of destruction, during which tasks' destructors may still use the loop.
   void shut_down() noexcept;
 
-  void run_until(const bool& done);
+  /// `first` goes on the ready queue.
+  void run_until(operation_node& first, const bool& done);
   void run_while_busy();
   void request_stop() noexcept { stop_requested_ = true; }
   bool poll_once();
@@ -58,22 +61,33 @@ class loop_core final : public scheduler {
     if (!output.linked()) flushers_.push_back(output);
   }
   void attach(dependent& object) noexcept { dependents_.push_back(object); }
-  void keep_for_caller(std::exception_ptr thrown) { thrown_.push_back(std::move(thrown)); }
+  void keep_for_caller(std::exception_ptr thrown) noexcept;
+  /// Whether this is a forked child, and the loop its parent's.
+  bool inherited() const noexcept { return made_.inherited(); }
+
+  /// Null before its first `use`.
+  template <class Service>
+  Service* find() const noexcept {
+    for (const auto& [known, instance] : services_) {
+      if (known == &key_of<Service>) return static_cast<Service*>(instance.get());
+    }
+    return nullptr;
+  }
 
   template <class Service>
   Service& use() {
-    static constexpr char key = 0;
-    for (const auto& [known, instance] : services_) {
-      if (known == &key) return static_cast<Service&>(*instance);
-    }
+    if (auto* const known = find<Service>()) return *known;
     auto made = std::make_unique<Service>(*this);
     Service& added = *made;
-    services_.emplace_back(&key, std::move(made));
+    services_.emplace_back(&key_of<Service>, std::move(made));
     return added;
   }
 
  private:
   class running_scope;
+
+  template <class Service>
+  static constexpr char key_of = 0;
 
   template <class Done>
   void run(Done done);
@@ -103,11 +117,15 @@ class loop_core final : public scheduler {
   list<flusher> flushers_;
   list<dependent> dependents_;
   std::vector<std::pair<const void*, std::unique_ptr<service>>> services_;
-  std::list<std::exception_ptr> thrown_;
+  /// The first apart, so that keeping it takes no memory.
+  std::exception_ptr thrown_;
+  std::list<std::exception_ptr> thrown_later_;
   log_queue log_{*this, options_};
   std::uint64_t wake_ups_ = 0;
   bool host_may_sleep_ = false;
-  bool running_ = false;
+  /// The thread that is running it, by the address of its `running_loop`.
+  std::atomic<const void*> runner_ = nullptr;
+  fork_mark made_;
   bool stop_requested_ = false;
 
   std::uint64_t turn_number_ = 1;

@@ -10,16 +10,20 @@
 
 namespace rdmio::detail {
 
-descriptor essential(int fd, const char* what) {
-  if (fd < 0) throw std::system_error(errno, std::generic_category(), what);
-  return descriptor(fd);
+descriptor essential(int (*open)(), const char* what) {
+  descriptor opened = descriptor::open(open);
+  if (!opened) throw std::system_error(errno, std::generic_category(), what);
+  return opened;
 }
 
-result<void> watch::start(reactor& owner, int fd, std::uint32_t events, continuation ready) {
+result<void> watch::start(reactor& owner, int fd, std::uint32_t events,
+                          continuation ready) noexcept {
   stop();
   epoll_event event{.events = events, .data = {.ptr = this}};
   if (::epoll_ctl(owner.fd(), EPOLL_CTL_ADD, fd, &event) != 0) {
-    return system_failure("cannot wait for a file descriptor");
+    return system_failure(errno == ENOSPC
+                              ? "cannot wait for a file descriptor, past fs.epoll.max_user_watches"
+                              : "cannot wait for a file descriptor");
   }
   reactor_ = &owner;
   fd_ = fd;
@@ -28,10 +32,13 @@ result<void> watch::start(reactor& owner, int fd, std::uint32_t events, continua
   return {};
 }
 
-void watch::change(std::uint32_t events) noexcept {
-  if (!active() || std::exchange(wanted_, events) == events) return;
+result<void> watch::change(std::uint32_t events) noexcept {
+  if (!active() || wanted_ == events) return {};
   epoll_event event{.events = events, .data = {.ptr = this}};
-  ::epoll_ctl(reactor_->fd(), EPOLL_CTL_MOD, fd_, &event);
+  if (::epoll_ctl(reactor_->fd(), EPOLL_CTL_MOD, fd_, &event) != 0)
+    return system_failure("cannot wait for a file descriptor");
+  wanted_ = events;
+  return {};
 }
 
 void watch::stop() noexcept {
@@ -45,9 +52,9 @@ void watch::stop() noexcept {
 }
 
 reactor::reactor()
-    : epoll_(
-          essential(::epoll_create1(EPOLL_CLOEXEC), "cannot create the loop's epoll descriptor")),
-      alarm_(essential(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
+    : epoll_(essential([] { return ::epoll_create1(EPOLL_CLOEXEC); },
+                       "cannot create the loop's epoll descriptor")),
+      alarm_(essential([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC); },
                        "cannot create the loop's timer descriptor")) {
   alarm_watch_.start(*this, alarm_.get(), EPOLLIN, continuation::to<&reactor::alarm_rang>(this))
       .value();

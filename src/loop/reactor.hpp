@@ -14,16 +14,15 @@ namespace rdmio::detail {
 
 class reactor;
 
-/// Calls a function while a descriptor is ready. Stop it before closing the descriptor: epoll keeps
-/// reporting one that a forked child still holds.
+/// Calls a function while a descriptor is ready. Stop it before closing the descriptor.
 class watch {
  public:
   watch() = default;
   watch(const watch&) = delete;
   ~watch() { stop(); }
 
-  result<void> start(reactor& owner, int fd, std::uint32_t events, continuation ready);
-  void change(std::uint32_t events) noexcept;
+  result<void> start(reactor& owner, int fd, std::uint32_t events, continuation ready) noexcept;
+  result<void> change(std::uint32_t events) noexcept;
   void stop() noexcept;
 
   bool active() const noexcept { return reactor_ != nullptr; }
@@ -67,7 +66,7 @@ class reactor {
   watch alarm_watch_;
 };
 
-/// For what a loop cannot exist without. Throws `std::system_error` if `fd` is negative.
-descriptor essential(int fd, const char* what);
+/// For what a loop cannot exist without. Throws `std::system_error` if `open` fails.
+descriptor essential(int (*open)(), const char* what);
 
 }  // namespace rdmio::detail

@@ -13,9 +13,9 @@ namespace rdmio::detail {
 class poller : public list_hook<poller> {
  public:
   /// Returns whether there was work.
-  virtual bool poll() = 0;
+  virtual bool poll() noexcept = 0;
   /// Makes later work raise an event on a watched descriptor. The loop polls once more afterwards.
-  virtual void arm() = 0;
+  virtual void arm() noexcept = 0;
 
   /// For the loop.
   bool worked_lately = false;
@@ -28,7 +28,7 @@ class poller : public list_hook<poller> {
 /// Output that has been packed, and must leave before the turn ends.
 class flusher : public list_hook<flusher> {
  public:
-  virtual void flush_turn() = 0;
+  virtual void flush_turn() noexcept = 0;
 
  protected:
   ~flusher() = default;

@@ -33,6 +33,7 @@ using detail::spawned_task;
 task_group::task_group(loop& owner) noexcept : loop_(detail::core_of(owner)) {}
 
 task_group::~task_group() {
+  if (detail::core_of(loop_).inherited()) return;
   while (!tasks_.empty()) {
     std::unique_ptr<spawned_task> unfinished(static_cast<spawned_task*>(&tasks_.pop_front()));
     // The task that is destroying its own group cannot be destroyed under itself.

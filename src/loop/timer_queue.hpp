@@ -3,7 +3,6 @@
 #include <rdmio/detail/scheduler.hpp>
 
 #include <cstdint>
-#include <vector>
 
 namespace rdmio::detail {
 
@@ -13,37 +12,29 @@ inline time_point later(time_point from, duration delay) noexcept {
   return from > time_point::max() - delay ? time_point::max() : from + delay;
 }
 
-/// A binary heap of timers. Equal deadlines expire in the order in which they were started.
+/// A pairing heap, linked through the timers themselves so that starting one cannot fail. Equal
+/// deadlines expire in the order in which they were started.
 class timer_queue {
  public:
   timer_queue() = default;
   timer_queue(const timer_queue&) = delete;
   ~timer_queue();
 
-  void add(timer& added, time_point deadline);
+  void add(timer& added, time_point deadline) noexcept;
   void remove(timer& removed) noexcept;
 
   time_point next_deadline() const noexcept {
-    return heap_.empty() ? time_point::max() : heap_.front().deadline;
+    return root_ != nullptr ? root_->deadline_ : time_point::max();
   }
   /// Fires the timers that were due by `now` before this call. Returns whether there were any.
   bool expire(time_point now);
 
  private:
-  struct entry {
-    time_point deadline;
-    std::uint64_t sequence;
-    timer* owner;
+  /// Joins two heaps, either of which may be null.
+  static timer* meld(timer* one, timer* other) noexcept;
+  static timer* meld_siblings(timer* first) noexcept;
 
-    bool before(const entry& other) const noexcept {
-      return deadline != other.deadline ? deadline < other.deadline : sequence < other.sequence;
-    }
-  };
-
-  void settle(entry moved, std::size_t position) noexcept;
-  void place(const entry& placed, std::size_t position) noexcept;
-
-  std::vector<entry> heap_;
+  timer* root_ = nullptr;
   std::uint64_t next_sequence_ = 0;
 };
 

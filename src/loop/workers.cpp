@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -11,29 +11,8 @@
 namespace rdmio::detail {
 namespace {
 
-using job = std::move_only_function<void()>;
-
-struct job_queue {
-  /// Null once the queue is empty, and the calling thread no longer counts as a worker.
-  job next() {
-    const std::scoped_lock lock(mutex);
-    if (jobs.empty()) {
-      --threads;
-      return nullptr;
-    }
-    job first = std::move(jobs.front());
-    jobs.pop_front();
-    return first;
-  }
-
-  void drain() {
-    while (job current = next()) current();
-  }
-
-  std::mutex mutex;
-  std::deque<job> jobs;
-  unsigned threads = 0;
-};
+/// Threads in calls that nobody waits for. Past this many they count as busy again.
+constexpr unsigned most_abandoned = 1024;
 
 /// A new thread inherits the mask, and ours must not take the program's signals.
 class signals_blocked {
@@ -50,37 +29,92 @@ class signals_blocked {
   sigset_t previous_{};
 };
 
-class workers final : public service {
- public:
-  explicit workers(loop_core& loop) : most_threads_(loop.options().worker_threads) {}
-
-  void run(job added) {
-    if (most_threads_ == 0) return added();
-    {
-      const std::scoped_lock lock(queue_->mutex);
-      queue_->jobs.push_back(std::move(added));
-      if (queue_->threads == most_threads_) return;
-      ++queue_->threads;
-    }
-    try {
-      const signals_blocked inherited;
-      std::thread([queue = queue_] { queue->drain(); }).detach();
-    } catch (const std::system_error&) {
-      // With no thread to be had, blocking the loop is better than never finishing.
-      queue_->drain();
-    }
-  }
-
- private:
-  unsigned most_threads_;
-  // Shared with the threads: a call can block for minutes, and the loop's destructor does not wait.
-  std::shared_ptr<job_queue> queue_ = std::make_shared<job_queue>();
-};
-
 }  // namespace
 
-void run_on_worker(loop_core& loop, std::move_only_function<void()> job) {
-  loop.use<workers>().run(std::move(job));
+struct worker_call::job {
+  enum class stage { queued, running, abandoned, done };
+
+  std::move_only_function<void()> call;
+  stage reached = stage::queued;
+  /// Only while it is queued.
+  std::list<std::shared_ptr<job>>::iterator place;
+};
+
+struct worker_call::pool : std::enable_shared_from_this<pool> {
+  /// Starts a thread if a job waits and one is allowed. Call it with the lock.
+  result<void> add_thread() noexcept {
+    if (queue.empty() || threads - std::min(abandoned, most_abandoned) >= most_threads) return {};
+    try {
+      const signals_blocked inherited;
+      std::thread([self = shared_from_this()] { self->work(); }).detach();
+    } catch (const std::bad_alloc&) {
+      return failure(out_of_memory());
+    } catch (const std::system_error& thrown) {
+      return failure({errc::no_resources,
+                      "cannot start a thread (raise `ulimit -u`, or the cgroup's pids.max)",
+                      thrown.code().value()});
+    }
+    ++threads;
+    return {};
+  }
+
+  void work() noexcept {
+    std::unique_lock lock(mutex);
+    while (!queue.empty() && threads - std::min(abandoned, most_abandoned) <= most_threads) {
+      const std::shared_ptr<job> current = std::move(queue.front());
+      queue.pop_front();
+      current->reached = job::stage::running;
+      lock.unlock();
+      std::exchange(current->call, nullptr)();
+      lock.lock();
+      if (std::exchange(current->reached, job::stage::done) == job::stage::abandoned) --abandoned;
+    }
+    --threads;
+  }
+
+  std::mutex mutex;
+  std::list<std::shared_ptr<job>> queue;
+  unsigned most_threads = 0;
+  unsigned threads = 0;
+  unsigned abandoned = 0;
+};
+
+class worker_call::workers final : public service {
+ public:
+  explicit workers(loop_core& loop) { shared->most_threads = loop.options().worker_threads; }
+
+  std::shared_ptr<pool> shared = std::make_shared<pool>();
+};
+
+result<worker_call> worker_call::start(loop_core& loop, std::move_only_function<void()> call) {
+  worker_call started;
+  if (loop.options().worker_threads == 0) {
+    call();
+    return started;
+  }
+  const std::shared_ptr<pool> threads = loop.use<workers>().shared;
+  const auto added = std::make_shared<job>();
+  added->call = std::move(call);
+  const std::scoped_lock lock(threads->mutex);
+  added->place = threads->queue.insert(threads->queue.end(), added);
+  // Without a new thread, one that is not stuck will get to it.
+  if (const auto begun = threads->add_thread(); !begun && threads->threads == threads->abandoned) {
+    threads->queue.erase(added->place);
+    return failure(begun.error());
+  }
+  started.pool_ = threads;
+  started.job_ = added;
+  return started;
+}
+
+worker_call::~worker_call() {
+  if (!job_) return;
+  const std::scoped_lock lock(pool_->mutex);
+  if (job_->reached == job::stage::queued) pool_->queue.erase(job_->place);
+  if (job_->reached != job::stage::running) return;
+  job_->reached = job::stage::abandoned;
+  ++pool_->abandoned;
+  static_cast<void>(pool_->add_thread());
 }
 
 }  // namespace rdmio::detail

@@ -1,28 +1,53 @@
 #pragma once
 
 #include <rdmio/oneshot.hpp>
+#include <rdmio/task.hpp>
 
 #include <functional>
+#include <memory>
 #include <type_traits>
 #include <utility>
 
+#include "base/failure.hpp"
 #include "loop/loop_core.hpp"
 
 namespace rdmio::detail {
 
-void run_on_worker(loop_core& loop, std::move_only_function<void()> job);
+/// A call on a worker thread, for as long as somebody waits for it. Once this is gone, a call that
+/// has not started never does, and one that still blocks no longer keeps others from a thread.
+class worker_call {
+ public:
+  /// Fails if no thread can be had.
+  static result<worker_call> start(loop_core& loop, std::move_only_function<void()> call);
 
-/// Starts `call`, which returns a `result`, off the loop's thread, and gives the operation that
-/// waits for it. Cancelling ends only the wait, so `call` must own all that it uses.
+  worker_call(worker_call&&) noexcept = default;
+  ~worker_call();
+
+ private:
+  struct pool;
+  struct job;
+  class workers;
+
+  worker_call() = default;
+
+  // Both are shared with the threads: a call can block for minutes, and nothing waits for that.
+  std::shared_ptr<pool> pool_;
+  std::shared_ptr<job> job_;
+};
+
+/// Runs `call`, which returns a `result`, off the loop's thread. Cancelling ends only the wait, so
+/// `call` must own all that it uses.
 template <class Call>
-auto run_blocking(loop_core& loop, Call call) {
+task<std::invoke_result_t<Call&>> run_blocking(loop_core& loop, Call call) {
   oneshot<typename std::invoke_result_t<Call&>::value_type> answer;
-  run_on_worker(loop, [done = answer.sender(), call = std::move(call)]() mutable {
-    // What the call owns is released before its waiter runs on.
-    auto outcome = Call(std::move(call))();
-    done.set(std::move(outcome));
-  });
-  return answer.wait();
+  const auto running =
+      worker_call::start(loop, [done = answer.sender(), call = std::move(call)]() mutable {
+        // What the call owns is released before its waiter runs on.
+        auto outcome = or_out_of_memory(std::move(call));
+        done.set(std::move(outcome));
+      });
+  if (!running) co_return failure(running.error());
+  co_return co_await answer.wait();
 }
 
 }  // namespace rdmio::detail

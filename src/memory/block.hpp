@@ -30,6 +30,7 @@ struct block : shared_block {
   /// Whether it counts against its pool's cap on buffers that messages have borrowed.
   bool lent = false;
   std::byte* data = nullptr;
+  /// Null for a pin.
   block_pool* home = nullptr;
   block* next_free = nullptr;
   /// Set if any device can register it.

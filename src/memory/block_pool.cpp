@@ -23,8 +23,7 @@ bool block_pool::may_lend(std::size_t size_class) noexcept {
 }
 
 void block_pool::lend(block& borrowed) noexcept {
-  borrowed.lent = true;
-  lent_bytes_ += capacity_of(borrowed);
+  if (!std::exchange(borrowed.lent, true)) lent_bytes_ += capacity_of(borrowed);
 }
 
 void block_pool::count_all(loop_core& owner, loop_stats& total) {

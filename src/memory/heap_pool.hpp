@@ -2,40 +2,39 @@
 
 #include <array>
 
-#include "base/sanitizer.hpp"
 #include "memory/block_pool.hpp"
 
 namespace rdmio::detail {
 
 /// A loop's blocks of ordinary memory, up to 1 GiB each. It keeps freed ones for reuse, so that
-/// steady traffic allocates nothing, and lets large ones go when a second passes without a call for
-/// them.
+/// steady traffic allocates nothing, and lets go of those that a second or two have passed by.
+/// Under AddressSanitizer it keeps none, so that the sanitizer sees each one freed.
 class heap_pool final : public block_pool {
  public:
   static heap_pool& of(loop_core& loop);
 
-  explicit heap_pool(loop_core& loop) noexcept;
+  explicit heap_pool(loop_core& loop);
 
   /// Null if there is no memory.
   block_ptr take(std::size_t size) noexcept {
     const std::uint8_t size_class = size_class_for(size);
-    if (size_class >= first_large_class || free_[size_class] == nullptr) [[unlikely]]
+    if (free_[size_class] == nullptr) [[unlikely]]
       return take_slowly(size_class);
-    return hand_out(pop(size_class));
+    return hand_out(pop(free_, size_class));
   }
 
   /// The same for 1 to `capacity_of(0)` bytes, or null if none is at hand.
   block* take_smallest() noexcept {
-    return free_[0] != nullptr ? hand_out(pop(0)).release() : nullptr;
+    return free_[0] != nullptr ? hand_out(pop(free_, 0)).release() : nullptr;
   }
 
   /// What `give_back` comes to for most blocks, without its virtual call. False if it is not
   /// enough.
   bool take_back_small(block& returned) noexcept {
-    if (!on_own_loop() || returned.lent || small_bytes_ >= most_small_bytes) [[unlikely]]
+    if (!on_own_loop() || returned.lent || small_room_ <= 0) [[unlikely]]
       return false;
     count_return();
-    small_bytes_ += capacity_of(returned);
+    small_room_ -= static_cast<std::ptrdiff_t>(capacity_of(returned));
     push(returned);
     return true;
   }
@@ -43,24 +42,21 @@ class heap_pool final : public block_pool {
  private:
   class holder;
 
-  static constexpr std::size_t most_small_bytes = std::size_t{16} << 20;
+  using free_lists = std::array<block*, size_class_count>;
 
   static constexpr std::uint8_t first_large_class = size_class_for(std::size_t{512} << 10);
 
-  block& pop(std::uint8_t size_class) noexcept {
-    block& taken = *std::exchange(free_[size_class], free_[size_class]->next_free);
-    cached_bytes(size_class) -= capacity_of(size_class);
-    mark_usable(taken.data, capacity_of(size_class));
-    return taken;
+  block& pop(free_lists& from, std::uint8_t size_class) noexcept {
+    room_for(size_class) += static_cast<std::ptrdiff_t>(capacity_of(size_class));
+    return *std::exchange(from[size_class], from[size_class]->next_free);
   }
 
   void push(block& returned) noexcept {
     returned.next_free = std::exchange(free_[returned.size_class], &returned);
-    mark_unusable(returned.data, capacity_of(returned));
   }
 
-  std::size_t& cached_bytes(std::uint8_t size_class) noexcept {
-    return size_class < first_large_class ? small_bytes_ : large_bytes_;
+  std::ptrdiff_t& room_for(std::uint8_t size_class) noexcept {
+    return size_class < first_large_class ? small_room_ : large_room_;
   }
 
   block_ptr take_slowly(std::uint8_t size_class) noexcept;
@@ -71,17 +67,20 @@ class heap_pool final : public block_pool {
   void destroy(block& unused) noexcept;
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
-  void free_from(std::uint8_t first_class) noexcept;
+  void free_all(free_lists& unused) noexcept;
+  void trim_later() noexcept;
   void trim() noexcept;
 
   loop_core& loop_;
-  std::array<block*, size_class_count> free_{};
-  /// Of all blocks, and of the free ones.
+  free_lists free_{};
+  /// Those that have been free since before the last `trim`, and go at the next.
+  free_lists stale_{};
+  /// Of all blocks: now, and at most since the heap was last trimmed.
   std::size_t bytes_ = 0;
-  std::size_t small_bytes_ = 0;
-  std::size_t large_bytes_ = 0;
-  std::size_t large_in_use_ = 0;
-  bool large_wanted_ = false;
+  std::size_t peak_ = 0;
+  /// How many more bytes of free blocks it may keep.
+  std::ptrdiff_t small_room_;
+  std::ptrdiff_t large_room_;
   timer trim_timer_;
 };
 

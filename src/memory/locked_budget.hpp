@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/fork.hpp"
+
 namespace rdmio::detail {
 
 /// A share of the memory that all pools of the process may pin together: half of the locked-memory
@@ -18,7 +20,7 @@ class locked_share {
   /// Nothing if that would take the total past `ceiling`.
   static std::optional<locked_share> take(std::size_t size, std::size_t ceiling) noexcept;
   /// What to tell the user then.
-  static error refusal(std::size_t size);
+  static error refusal(std::size_t size) noexcept;
 
   locked_share(locked_share&& other) noexcept : size_(std::exchange(other.size_, 0)) {}
   ~locked_share();
@@ -27,6 +29,7 @@ class locked_share {
   explicit locked_share(std::size_t size) noexcept : size_(size) {}
 
   std::size_t size_;
+  fork_mark made_;
 };
 
 }  // namespace rdmio::detail

@@ -4,6 +4,7 @@
 #include <linux/mempolicy.h>
 #include <linux/mman.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
+#include "memory/mapping_count.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -62,7 +64,7 @@ void* map_aligned(std::size_t size) noexcept {
 
 std::size_t page_size() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
 
-result<pages> pages::allocate(std::size_t size, int node) {
+result<pages> pages::allocate(std::size_t size, int node) noexcept {
   size = round_up(size, page_size());
   const bool huge = size % huge_page_size == 0;
   if (huge) {
@@ -70,7 +72,7 @@ result<pages> pages::allocate(std::size_t size, int node) {
       return reserved;
   }
   void* const start = huge ? map_aligned(size) : map_anonymous(size);
-  if (start == MAP_FAILED) return system_failure("cannot map memory for buffers");
+  if (start == MAP_FAILED) return failure(mapping_failure("cannot map memory for buffers"));
   pages mapped(start, size);
   place_on(mapped.bytes(), node);
   prefer_huge_pages(mapped.bytes());
@@ -78,6 +80,7 @@ result<pages> pages::allocate(std::size_t size, int node) {
 }
 
 void pages::unmapper::operator()(std::byte* start) const noexcept {
+  if (made.inherited()) return;
   mark_usable(start, size);
   ::munmap(start, size);
 }
@@ -88,6 +91,28 @@ void prefer_huge_pages(std::span<std::byte> bytes) noexcept {
   if (std::align(huge_page_size, huge_page_size, start, size) != nullptr) {
     ::madvise(start, size / huge_page_size * huge_page_size, MADV_HUGEPAGE);
   }
+}
+
+void avoid_huge_pages(std::span<std::byte> bytes) noexcept {
+  ::madvise(bytes.data(), bytes.size(), MADV_NOHUGEPAGE);
+}
+
+bool discard_pages(std::span<std::byte> bytes) noexcept {
+  return ::madvise(bytes.data(), bytes.size(), MADV_DONTNEED) == 0;
+}
+
+error mapping_failure(std::string_view doing) noexcept {
+  if (errno != ENOMEM) return error::from_errno(errno, doing);
+  if (const auto counted = mapping_claim::make(0, mapping_claim::count::now); !counted)
+    return in_context(doing, counted.error());
+  const auto is_set = [](auto resource) {
+    rlimit limit{};
+    return ::getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  };
+  const char* const cause = is_set(RLIMIT_AS)     ? "out of address space (raise `ulimit -v`)"
+                            : is_set(RLIMIT_DATA) ? "out of memory (raise `ulimit -d`)"
+                                                  : "out of memory";
+  return in_context(doing, {errc::no_resources, cause, ENOMEM});
 }
 
 }  // namespace rdmio::detail

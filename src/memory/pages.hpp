@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string_view>
+
+#include "base/fork.hpp"
 
 namespace rdmio::detail {
 
@@ -20,24 +23,34 @@ class pages {
  public:
   pages() = default;
   /// Takes over what `mmap` returned.
-  pages(void* start, std::size_t size) noexcept : start_(static_cast<std::byte*>(start), {size}) {}
+  pages(void* start, std::size_t size) noexcept
+      : start_(static_cast<std::byte*>(start), {size, {}}) {}
 
   /// Zeroed memory that shares no page with anything else. A multiple of 2 MiB gets
   /// explicit huge pages if there are any, else transparent ones if the kernel will.
-  static result<pages> allocate(std::size_t size, int node = no_node);
+  static result<pages> allocate(std::size_t size, int node = no_node) noexcept;
 
   std::span<std::byte> bytes() const noexcept { return {start_.get(), start_.get_deleter().size}; }
 
  private:
   struct unmapper {
     std::size_t size;
+    /// A child may lack these pages, and have others at their address.
+    fork_mark made;
     void operator()(std::byte* start) const noexcept;
   };
 
-  std::unique_ptr<std::byte, unmapper> start_{nullptr, {0}};
+  std::unique_ptr<std::byte, unmapper> start_{nullptr, {0, {}}};
 };
 
 /// Asks for transparent huge pages in as much of the range as they can cover.
 void prefer_huge_pages(std::span<std::byte> bytes) noexcept;
+/// Keeps the kernel from joining the range into huge pages, which would fill its holes.
+void avoid_huge_pages(std::span<std::byte> bytes) noexcept;
+/// Gives whole pages of private memory back to the kernel. If it succeeds, they read as zeros.
+bool discard_pages(std::span<std::byte> bytes) noexcept;
+
+/// Why `mmap` has just failed, with the limit that is to blame.
+error mapping_failure(std::string_view doing) noexcept;
 
 }  // namespace rdmio::detail

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "base/fork.hpp"
+
 namespace rdmio::detail {
 namespace {
 
@@ -10,11 +12,7 @@ struct cache_registry {
   list<pin_cache> caches;
 };
 
-/// Never destroyed, since static destructors free memory and so may invalidate.
-cache_registry& all_caches() {
-  static cache_registry& registry = *std::make_unique<cache_registry>().release();
-  return registry;
-}
+cache_registry& all_caches() noexcept { return process_wide<cache_registry>(); }
 
 std::uintptr_t start_of(const memory_part& bytes) noexcept {
   return reinterpret_cast<std::uintptr_t>(bytes.data);
@@ -76,7 +74,10 @@ std::shared_ptr<region> pin_cache::find_or_add(const memory_part& bytes) {
   drop_overlapping(bytes, dropped);
   while (counts_.bytes + bytes.size > limit_ || regions_.size() == most_entries)
     drop(index_.find(start_of(regions_.front()->whole())), dropped);
-  index_.emplace(start_of(bytes), regions_.insert(regions_.end(), made));
+  // So that a lack of memory leaves it in neither.
+  by_age added{made};
+  index_.emplace(start_of(bytes), added.begin());
+  regions_.splice(regions_.end(), added);
   counts_.bytes += bytes.size;
   return made;
 }

@@ -10,18 +10,50 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "memory/buffer_pool.hpp"
+#include "memory/heap_pool.hpp"
 #include "memory/pin_cache.hpp"
 
 namespace rdmio {
 namespace detail {
+namespace {
+
+/// Behind a `memory`.
+struct pinned_block : block {
+  /// Shared with the registration cache, and so with later pins of the same bytes.
+  std::shared_ptr<region> kept;
+  /// Of the message whose bytes these are, if they are one's.
+  block_share source;
+};
+
+memory as_memory(std::shared_ptr<region> home, memory_part part) {
+  auto made = std::make_unique<pinned_block>();
+  made->holders = 1;
+  made->source = block_share(part.holder);
+  part.home = home.get();
+  made->kept = std::move(home);
+  part.holder = made.release();
+  return memory_access::adopt(part);
+}
+
+}  // namespace
+
+void give_back(shared_block& unheld) noexcept {
+  auto& returned = static_cast<block&>(unheld);
+  if (returned.small_heap && static_cast<heap_pool*>(returned.home)->take_back_small(returned))
+      [[likely]]
+    return;
+  if (returned.home != nullptr) return returned.home->give_back(returned);
+  const std::unique_ptr<pinned_block> pin(static_cast<pinned_block*>(&returned));
+}
 
 region* region_of(const shared_block& held) noexcept {
   return static_cast<const block&>(held).area;
 }
 
-bool allocation_request::start(const start_context& context) {
+bool allocation_request::start(const start_context& context) noexcept {
   if (context.stopped()) return refuse(context.stop);
-  pool = &buffer_pool::for_users(core_of(*loop));
+  if (!had_memory([this] { pool = &buffer_pool::for_users(core_of(*loop)); }))
+    return refuse(out_of_memory());
   return pool->submit(*this);
 }
 
@@ -52,36 +84,48 @@ void invalidate_pins(memory_view bytes) noexcept {
   if (!bytes.bytes().empty()) detail::pin_cache::invalidate_everywhere(detail::part_of(bytes));
 }
 
-result<buffer> loop::allocate(std::size_t size) {
-  return detail::buffer_pool::for_users(*core_).allocate(size);
+result<buffer> loop::allocate(std::size_t size) noexcept {
+  return detail::buffer_pool::allocate(*core_, size, detail::contents::zeros);
 }
 
-detail::allocation_operation loop::acquire(std::size_t size) noexcept { return {*core_, size}; }
+result<buffer> loop::allocate_for_overwrite(std::size_t size) noexcept {
+  return detail::buffer_pool::allocate(*core_, size, detail::contents::anything);
+}
 
-result<memory> loop::pin(memory_view bytes) {
+detail::allocation_operation loop::acquire(std::size_t size) noexcept {
+  return {*core_, size, detail::contents::zeros};
+}
+
+detail::allocation_operation loop::acquire_for_overwrite(std::size_t size) noexcept {
+  return {*core_, size, detail::contents::anything};
+}
+
+result<memory> loop::pin(memory_view bytes) noexcept {
   using namespace detail;
-  memory_part part = part_of(bytes);
+  const memory_part part = part_of(bytes);
   if (part.size == 0) return failure(errc::invalid_argument, "cannot pin 0 bytes");
   if (part.home != nullptr) {
     return failure(errc::invalid_argument,
                    "cannot pin a buffer or pinned memory again: use a view of it");
   }
-  auto home =
-      core_->options().registration_cache > 0
-          ? core_->use<pin_cache>().find_or_add(part)
-          : std::make_shared<region>(bytes.bytes(), region::traits{.writable = part.writable});
-  part.home = home.get();
-  return memory_access::adopt(std::move(home), part);
+  return or_out_of_memory([&]() -> result<memory> {
+    return as_memory(
+        core_->options().registration_cache > 0
+            ? core_->use<pin_cache>().find_or_add(part)
+            : std::make_shared<region>(bytes.bytes(), region::traits{.writable = part.writable}),
+        part);
+  });
 }
 
-result<memory> loop::pin(const dmabuf& bytes) {
+result<memory> loop::pin(const dmabuf& bytes) noexcept {
   using namespace detail;
   if (bytes.size == 0) return failure(errc::invalid_argument, "cannot pin 0 bytes");
-  descriptor own(::fcntl(bytes.fd, F_DUPFD_CLOEXEC, 0));
+  auto own = descriptor::open([&] { return ::fcntl(bytes.fd, F_DUPFD_CLOEXEC, 0); });
   if (!own) return system_failure("cannot pin the dma-buf");
-  auto home = std::make_shared<region>(std::move(own), bytes.offset, bytes.size);
-  const memory_part whole = home->whole();
-  return memory_access::adopt(std::move(home), whole);
+  return or_out_of_memory([&]() -> result<memory> {
+    const auto home = std::make_shared<region>(std::move(own), bytes.offset, bytes.size);
+    return as_memory(home, home->whole());
+  });
 }
 
 }  // namespace rdmio

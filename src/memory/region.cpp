@@ -36,6 +36,7 @@ region::region(descriptor file, std::uint64_t offset, std::size_t size) noexcept
       file_offset_(offset) {}
 
 region::~region() {
+  if (made_.inherited()) return;
   for (const std::weak_ptr<registrar>& user : users_) {
     if (const auto alive = user.lock()) alive->forget(*this);
   }
@@ -43,6 +44,7 @@ region::~region() {
 
 void region::note(const std::shared_ptr<registrar>& user) {
   const std::scoped_lock lock(mutex_);
+  ever_registered_ = true;
   std::erase_if(users_, [&](const std::weak_ptr<registrar>& known) {
     return known.expired() || (!known.owner_before(user) && !user.owner_before(known));
   });

@@ -42,18 +42,26 @@ class region {
     return file_offset_ + static_cast<std::uint64_t>(address - data_);
   }
 
-  /// `user` holds a registration, and must be told when this goes.
+  /// `user` is about to make a registration that it keeps, and must be told when this goes.
   void note(const std::shared_ptr<registrar>& user);
+  /// Calls `change`, which may swap unused pages for new ones. A card would keep the old ones.
+  template <class Change>
+  void unless_ever_registered(Change change) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (!ever_registered_) change();
+  }
 
  private:
   std::byte* data_;
   std::size_t size_;
   traits kind_;
   std::uint64_t serial_;
+  fork_mark made_;
   descriptor file_;
   std::uint64_t file_offset_ = 0;
 
   std::mutex mutex_;
+  bool ever_registered_ = false;
   std::vector<std::weak_ptr<registrar>> users_;
 };
 

@@ -20,13 +20,13 @@ pool_ptr<registered_pool> registered_pool::create(loop_core& loop,
 }
 
 registered_pool::registered_pool(loop_core& loop, const verbs::protection_domain& domain,
-                                 std::size_t cap) noexcept
+                                 std::size_t cap)
     : block_pool(loop, std::min(most_lent, cap / 4)),
       domain_(domain),
       own_limit_(loop.options().pool_limit),
       cap_(cap) {}
 
-result<block_ptr> registered_pool::take(std::uint8_t size_class) {
+result<block_ptr> registered_pool::take(std::uint8_t size_class) noexcept {
   shelf& reserve = reserve_[size_class];
   if (reserve.source == nullptr && refill_spares(size_class)) return pop(spare_[size_class]);
   if (reserve.source == nullptr && !grow(size_class, true)) {
@@ -82,7 +82,7 @@ void registered_pool::recycle(block& returned) noexcept {
   push(freed);
 }
 
-result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) {
+result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) noexcept {
   const std::size_t least = round_up(capacity_of(size_class), page_size());
   // Chunks double, but stay small beside the cap, since one block in use keeps a whole chunk.
   const std::size_t most = std::min(huge_page_size, cap_ / 16);
@@ -90,7 +90,9 @@ result<void> registered_pool::grow(std::uint8_t size_class, bool reserve) {
       std::min(most, std::bit_ceil(std::max({spare_[size_class].bytes + reserve_[size_class].bytes,
                                              4 * least, first_chunk_size})));
   for (;; size /= 2) {
-    auto added = add_chunk(size_class, std::max(least, size / page_size() * page_size()), reserve);
+    auto added = or_out_of_memory([&] {
+      return add_chunk(size_class, std::max(least, size / page_size() * page_size()), reserve);
+    });
     if (added || size <= least || added.error() != errc::no_resources) return added;
   }
 }

@@ -22,14 +22,13 @@ class registered_pool final : public block_pool {
   /// `domain` must outlive the last call that takes a block.
   static pool_ptr<registered_pool> create(loop_core& loop, const verbs::protection_domain& domain);
 
-  registered_pool(loop_core& loop, const verbs::protection_domain& domain,
-                  std::size_t cap) noexcept;
+  registered_pool(loop_core& loop, const verbs::protection_domain& domain, std::size_t cap);
 
   /// Has later chunks placed on this NUMA node.
   void prefer_node(int node) noexcept { node_ = node; }
 
   /// For a block that is needed.
-  result<block_ptr> take(std::uint8_t size_class);
+  result<block_ptr> take(std::uint8_t size_class) noexcept;
 
   /// For a block that would only make things faster. Null if memory is short.
   block_ptr take_spare(std::uint8_t size_class) noexcept {
@@ -86,7 +85,7 @@ class registered_pool final : public block_pool {
   block_ptr pop(shelf& from) noexcept;
   void push(chunk_block& freed) noexcept;
   bool refill_spares(std::uint8_t size_class) noexcept;
-  result<void> grow(std::uint8_t size_class, bool reserve);
+  result<void> grow(std::uint8_t size_class, bool reserve) noexcept;
   result<void> add_chunk(std::uint8_t size_class, std::size_t size, bool reserve);
   void count(loop_stats& total) const noexcept override {
     total.pool_bytes += bytes_;

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "base/fork.hpp"
 #include "memory/pages.hpp"
 
 namespace rdmio::detail {
@@ -12,7 +13,18 @@ namespace {
 
 constexpr std::size_t most_bases = 128;
 
-std::atomic<std::size_t> registration_count = 0;
+struct registration_totals {
+  std::atomic<std::size_t> count = 0;
+  std::atomic<std::size_t> bytes_outside_pools = 0;
+};
+
+registration_totals& totals() noexcept { return process_wide<registration_totals>(); }
+
+/// The kernel pins whole pages, and none of a dma-buf.
+std::size_t pinned_by(const memory_part& bytes) noexcept {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data) % page_size();
+  return bytes.on_device ? 0 : round_up(lead + bytes.size, page_size());
+}
 
 unsigned local_access(const memory_part& bytes) noexcept {
   return bytes.writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
@@ -25,14 +37,22 @@ std::optional<locked_share> spare_share(std::size_t size) noexcept {
 
 }  // namespace
 
-std::size_t registration::count() noexcept { return registration_count; }
+std::size_t registration::count() noexcept { return totals().count; }
+std::size_t registration::bytes_outside_pools() noexcept { return totals().bytes_outside_pools; }
 
-registration::registration(std::optional<locked_share> taken, verbs::memory_region made) noexcept
-    : share(std::move(taken)), memory(std::move(made)) {
-  ++registration_count;
+registration::registration(const memory_part& bytes, std::optional<locked_share> taken,
+                           verbs::memory_region made) noexcept
+    : share(std::move(taken)),
+      memory(std::move(made)),
+      outside_pools_(share ? 0 : pinned_by(bytes)) {
+  ++totals().count;
+  totals().bytes_outside_pools += outside_pools_;
 }
 
-registration::~registration() { --registration_count; }
+registration::~registration() {
+  --totals().count;
+  totals().bytes_outside_pools -= outside_pools_;
+}
 
 result<registration_ptr> registrar::make(const memory_part& bytes, unsigned access,
                                          std::optional<locked_share> share) {
@@ -46,10 +66,10 @@ result<registration_ptr> registrar::make(const memory_part& bytes, unsigned acce
   auto made = attempt();
   if (!made && made.error() == errc::no_resources && drop_bases()) made = attempt();
   if (!made) return failure(made.error());
-  return std::make_shared<registration>(std::move(share), std::move(*made));
+  return std::make_shared<registration>(bytes, std::move(share), std::move(*made));
 }
 
-result<registration_ptr> registrar::whole(region& home) {
+result<registration_ptr> registrar::whole(region& home) noexcept try {
   {
     const std::scoped_lock lock(mutex_);
     if (const auto known = wholes_.find(&home); known != wholes_.end()) return known->second;
@@ -61,20 +81,22 @@ result<registration_ptr> registrar::whole(region& home) {
     drop_bases();
     return failure(locked_share::refusal(bytes.size));
   }
+  home.note(shared_from_this());
   // Without the lock, since pinning gigabytes takes long and other loops use this device too.
   auto made = make(bytes, local_access(bytes) | (may_bind(home) ? unsigned{IBV_ACCESS_MW_BIND} : 0),
                    std::move(share));
   if (!made) return made;
-  home.note(shared_from_this());
   const std::scoped_lock lock(mutex_);
   return wholes_.try_emplace(&home, *made).first->second;
+} catch (const std::bad_alloc&) {
+  return failure(out_of_memory());
 }
 
-result<registration_ptr> registrar::exactly(const memory_part& bytes, unsigned access) {
-  return make(bytes, access, std::nullopt);
+result<registration_ptr> registrar::exactly(const memory_part& bytes, unsigned access) noexcept {
+  return or_out_of_memory([&] { return make(bytes, access, std::nullopt); });
 }
 
-result<registration_ptr> registrar::window_base(const memory_part& bytes) {
+result<registration_ptr> registrar::window_base(const memory_part& bytes) noexcept try {
   const unsigned access = local_access(bytes) | IBV_ACCESS_MW_BIND;
   if (bytes.home == nullptr) return exactly(bytes, access);
   if (may_bind(*bytes.home)) {
@@ -92,13 +114,15 @@ result<registration_ptr> registrar::window_base(const memory_part& bytes) {
       return known->made;
     }
   }
+  bytes.home->note(shared_from_this());
   auto made = make(bytes, access, spare_share(bytes.size));
   if (!made || !(*made)->share) return made;
-  bytes.home->note(shared_from_this());
   const std::scoped_lock lock(mutex_);
   bases_.push_front({bytes, *made});
   if (bases_.size() > most_bases) bases_.pop_back();
   return made;
+} catch (const std::bad_alloc&) {
+  return failure(out_of_memory());
 }
 
 bool registrar::drop_bases() noexcept {

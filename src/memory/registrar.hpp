@@ -17,13 +17,19 @@ namespace rdmio::detail {
 struct registration {
   /// How many the process has.
   static std::size_t count() noexcept;
+  /// What those pin that hold no `locked_share`.
+  static std::size_t bytes_outside_pools() noexcept;
 
-  registration(std::optional<locked_share> taken, verbs::memory_region made) noexcept;
+  registration(const memory_part& bytes, std::optional<locked_share> taken,
+               verbs::memory_region made) noexcept;
   registration(const registration&) = delete;
   ~registration();
 
   std::optional<locked_share> share;
   verbs::memory_region memory;
+
+ private:
+  std::size_t outside_pools_;
 };
 
 /// Shared, because a transfer on one thread may use what another thread evicts.
@@ -39,11 +45,11 @@ class registrar : public std::enable_shared_from_this<registrar> {
       : domain_(domain), bindable_(bindable) {}
 
   /// All of a region, kept for as long as it lasts.
-  result<registration_ptr> whole(region& home);
+  result<registration_ptr> whole(region& home) noexcept;
   /// Just these bytes, for as long as the caller holds it.
-  result<registration_ptr> exactly(const memory_part& bytes, unsigned access);
+  result<registration_ptr> exactly(const memory_part& bytes, unsigned access) noexcept;
   /// Just these bytes, to bind memory windows to. The latest few of regions are kept.
-  result<registration_ptr> window_base(const memory_part& bytes);
+  result<registration_ptr> window_base(const memory_part& bytes) noexcept;
 
   /// Drops the window bases that have not been used since the last call.
   void trim() noexcept;

@@ -49,7 +49,7 @@ task<result<>> client::close() { return at_home(core_.get(), close_client(core_)
 connection& client::underlying() noexcept { return core_->peer(); }
 
 bool may_have_run(const error& failure) {
-  return !failure.message().starts_with(detail::never_sent_prefix);
+  return !std::string_view(detail::text_of(failure)).starts_with(detail::never_sent_prefix);
 }
 
 }  // namespace rdmio::rpc

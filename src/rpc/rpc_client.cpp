@@ -2,6 +2,8 @@
 
 #include <rdmio/rpc/server.hpp>
 
+#include <bit>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "loop/loop_core.hpp"
@@ -9,6 +11,8 @@
 
 namespace rdmio::detail {
 namespace {
+
+static_assert(rpc::max_method_size == UINT8_MAX, "a method_name holds that much");
 
 task<result<>> send_call(rpc_call& call, connection& to, rpc_call_head head) {
   std::array<std::byte, rpc_call_head::largest> room;
@@ -41,22 +45,22 @@ bool means_server_is_down(const error& cause) noexcept {
 
 }  // namespace
 
-error unreadable_payload() {
+error unreadable_payload() noexcept {
   return {errc::unsupported, "a dma-buf cannot be a payload (expose it, and send its window)"};
 }
 
 scheduler* rpc_call::home() const noexcept { return client != nullptr ? client->home() : nullptr; }
 
-bool rpc_call::submit(const start_context& context) {
+bool rpc_call::submit(const start_context& context) noexcept {
   if (context.stopped()) return refuse_unsent(context.stop);
   return client != nullptr ? client->submit(*this) : refuse_unsent(errc::closed);
 }
 
-bool rpc_call::refuse_unsent(const error& cause) { return refuse(as_unsent(cause)); }
+bool rpc_call::refuse_unsent(const error& cause) noexcept { return refuse(as_unsent(cause)); }
 
 void rpc_call::withdraw(error cause) noexcept { client->withdraw(*this, std::move(cause)); }
 
-void rpc_call::sent() {
+void rpc_call::sent() noexcept {
   auto left = sending->finish();
   sending.reset();
   if (client == nullptr) return complete(*started_on);
@@ -84,7 +88,10 @@ rpc_client::rpc_client(loop& owner, connection peer) : rpc_client(owner, {}, {.s
   peer_ = std::move(peer);
 }
 
-rpc_client::~rpc_client() { end(); }
+rpc_client::~rpc_client() {
+  // A forked child must not cancel its parent's calls.
+  if (home() == nullptr || !core_of(scheduler_).inherited()) end();
+}
 
 connection rpc_client::end() noexcept {
   ended_ = errc::closed;
@@ -102,12 +109,12 @@ void rpc_client::loop_ending() noexcept {
 
 // Sending
 
-bool rpc_client::submit(rpc_call& call) {
+bool rpc_client::submit(rpc_call& call) noexcept {
   if (ended_) [[unlikely]]
     return call.refuse_unsent(*ended_);
   if (call.send == nullptr) {
     if (open_) return true;
-  } else if (call.method.empty() || call.method.size() > rpc::max_method_size) [[unlikely]] {
+  } else if (call.method.text().empty()) [[unlikely]] {
     return call.refuse_unsent({errc::invalid_argument, "a method's name must have 1 to 255 bytes"});
   }
   call.started_on = &scheduler_;
@@ -123,8 +130,8 @@ bool rpc_client::submit(rpc_call& call) {
   return false;
 }
 
-inline bool rpc_client::transmit(rpc_call& call, duration time_left) {
-  rpc_call_head head{call.method, {}};
+inline bool rpc_client::transmit(rpc_call& call, duration time_left) noexcept {
+  rpc_call_head head{call.method.text(), {}};
   if (time_left != duration::max()) head.time_left = time_left;
   const std::size_t size = head.size() + call.size;
   if (size > largest_message_) [[unlikely]] {
@@ -134,9 +141,10 @@ inline bool rpc_client::transmit(rpc_call& call, duration time_left) {
   if (!limits_.admit(bytes_in_flight_, size)) return false;
   if (free_ids_.empty()) [[unlikely]] {
     if (slots_.size() == limits_.calls) return false;
-    slots_.emplace_back();
-    free_ids_.reserve(slots_.capacity());
-    free_ids_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+    if (!add_slot()) {
+      settle(call, as_unsent(out_of_memory()));
+      return true;
+    }
   }
   call.unlink();
   call.id = free_ids_.back();
@@ -154,13 +162,25 @@ inline bool rpc_client::transmit(rpc_call& call, duration time_left) {
   return true;
 }
 
-void rpc_client::send_in_parts(rpc_call& call, const rpc_call_head& head) {
-  auto& sending = call.sending.emplace(send_call(call, peer_, head));
+bool rpc_client::add_slot() noexcept {
+  return had_memory([this] {
+    free_ids_.reserve(std::bit_ceil(slots_.size() + 1));
+    slots_.emplace_back();
+    free_ids_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+  });
+}
+
+void rpc_client::send_in_parts(rpc_call& call, const rpc_call_head& head) noexcept {
+  if (!had_memory([&] { call.sending.emplace(send_call(call, peer_, head)); })) {
+    free_slot(call.id);
+    return settle(call, as_unsent(out_of_memory()));
+  }
+  auto& sending = *call.sending;
   sending.next = continuation::to<&rpc_call::sent>(&call);
   if (sending.start({.loop = &scheduler_, .root = &call})) scheduler_.make_ready(sending);
 }
 
-void rpc_client::transmit_waiting() {
+void rpc_client::transmit_waiting() noexcept {
   while (open_ && !waiting_.empty()) {
     rpc_call& call = waiting_.front();
     if (call.send == nullptr) {
@@ -173,9 +193,11 @@ void rpc_client::transmit_waiting() {
 
 void rpc_client::withdraw(rpc_call& call, error cause) noexcept {
   const errc why = cause == errc::timed_out ? errc::timed_out : errc::cancelled;
-  if (call.id == rpc_call::not_sent && last_refusal_)
-    cause = {cause.kind(),
-             cause.message() + " (the last attempt: " + last_refusal_->message() + ")"};
+  if (call.id == rpc_call::not_sent && last_refusal_) {
+    cause = worded(cause.kind(), [&] {
+      return cause.message() + " (the last attempt: " + last_refusal_->message() + ")";
+    });
+  }
   if (call.id == rpc_call::not_sent) cause = as_unsent(cause);
   settle(call, std::move(cause));
   if (call.id == rpc_call::not_sent) {
@@ -189,11 +211,12 @@ void rpc_client::withdraw(rpc_call& call, error cause) noexcept {
   send_cancel(call.id, why);
 }
 
-void rpc_client::send_cancel(std::uint32_t id, errc why) {
+void rpc_client::send_cancel(std::uint32_t id, errc why) noexcept {
   const rpc_header header{id, rpc_type::cancel, static_cast<std::uint8_t>(why)};
   const auto sent = peer_.try_send(header.encode());
   // If the connection has ended, the reader learns that.
-  if (!sent && peer_.is_open()) peer_.send(header.encode()).then([](const result<>&) {});
+  if (sent || !peer_.is_open()) return;
+  if (!had_memory([&] { peer_.send(header.encode()).then([](const result<>&) {}); })) peer_.abort();
 }
 
 inline void rpc_client::free_slot(std::uint32_t id) noexcept {
@@ -203,13 +226,13 @@ inline void rpc_client::free_slot(std::uint32_t id) noexcept {
 
 // Receiving
 
-bool rpc_client::read_next() {
+bool rpc_client::read_next() noexcept {
   receive_operation& reading = reading_.emplace(peer_.receive());
   reading.next = continuation::to<&rpc_client::on_received>(this);
   return reading.start({});
 }
 
-void rpc_client::resume_reading() {
+void rpc_client::resume_reading() noexcept {
   if (read_next()) on_received();
 }
 
@@ -220,6 +243,7 @@ void rpc_client::read_next_turn() noexcept {
 
 void rpc_client::on_received() {
   do {
+    reading_->leave_line();
     rpc_call* const finished = take_frame(reading_->outcome);
     if (!open_) return;
     if (finished == nullptr) continue;
@@ -234,7 +258,7 @@ void rpc_client::on_received() {
   transmit_waiting();
 }
 
-inline rpc_call* rpc_client::take_frame(result<message>& frame) {
+inline rpc_call* rpc_client::take_frame(result<message>& frame) noexcept {
   if (!frame) [[unlikely]] {
     lose(as_loss(frame.error()));
     return nullptr;
@@ -257,7 +281,7 @@ inline rpc_call* rpc_client::take_frame(result<message>& frame) {
     call.outcome->frame_ = std::move(*frame);
     call.outcome->offset_ = rpc_header_size;
   } else {
-    call.refuse(decode_rpc_failure(header, frame->bytes(), call.method));
+    call.refuse(decode_rpc_failure(header, frame->bytes(), call.method.text()));
   }
   call.client = nullptr;
   call.alarm.stop();
@@ -293,7 +317,7 @@ void rpc_client::fail_sent(const error& cause) noexcept {
   bytes_in_flight_ = 0;
 }
 
-void rpc_client::lose(const error& cause) {
+void rpc_client::lose(const error& cause) noexcept {
   peer_.abort();
   fail_sent(in_context("the call may or may not have run", cause));
   if (!url_) return fail_waiting(as_unsent(ended_.emplace(cause)));
@@ -303,8 +327,10 @@ void rpc_client::lose(const error& cause) {
 
 // Connecting
 
-void rpc_client::start_connecting() {
-  if (!open_ && connector_->size() == 0) connector_->spawn(keep_connecting());
+void rpc_client::start_connecting() noexcept {
+  if (open_ || connector_->size() > 0) return;
+  if (!had_memory([this] { connector_->spawn(keep_connecting()); }))
+    fail_waiting(as_unsent(out_of_memory()));
 }
 
 task<> rpc_client::keep_connecting() {
@@ -313,7 +339,9 @@ task<> rpc_client::keep_connecting() {
       static_cast<void>(co_await loop_.sleep(next_attempt_ - now));
       continue;
     }
-    const auto connected = co_await connect_once();
+    result<> connected = failure(out_of_memory());
+    std::optional<task<result<>>> attempt;
+    if (had_memory([&] { attempt.emplace(connect_once()); })) connected = co_await *attempt;
     if (ended_) co_return peer_.abort();
     if (connected) {
       open_ = true;

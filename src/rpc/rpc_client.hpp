@@ -27,7 +27,7 @@ class rpc_client final : public dependent {
   virtual ~rpc_client();
 
   /// Returns whether the call has finished.
-  bool submit(rpc_call& call);
+  bool submit(rpc_call& call) noexcept;
   void withdraw(rpc_call& call, error cause) noexcept;
   /// Fails all calls for good, and gives up the connection.
   connection end() noexcept;
@@ -49,25 +49,26 @@ class rpc_client final : public dependent {
   void loop_ending() noexcept override;
 
   /// False if the server's limits hold the call back.
-  bool transmit(rpc_call& call, duration time_left);
-  void send_in_parts(rpc_call& call, const rpc_call_head& head);
-  void transmit_waiting();
-  void send_cancel(std::uint32_t id, errc why);
+  bool transmit(rpc_call& call, duration time_left) noexcept;
+  bool add_slot() noexcept;
+  void send_in_parts(rpc_call& call, const rpc_call_head& head) noexcept;
+  void transmit_waiting() noexcept;
+  void send_cancel(std::uint32_t id, errc why) noexcept;
   void free_slot(std::uint32_t id) noexcept;
 
   /// True if a frame, or the end, was there already.
-  bool read_next();
+  bool read_next() noexcept;
   void read_next_turn() noexcept;
-  void resume_reading();
+  void resume_reading() noexcept;
   void on_received();
   /// Gives the call that the frame has finished, which is on no queue, or null.
-  rpc_call* take_frame(result<message>& frame);
+  rpc_call* take_frame(result<message>& frame) noexcept;
   void settle(rpc_call& call, error cause) noexcept;
   void fail_waiting(const error& cause) noexcept;
   void fail_sent(const error& cause) noexcept;
-  void lose(const error& cause);
+  void lose(const error& cause) noexcept;
 
-  void start_connecting();
+  void start_connecting() noexcept;
   task<> keep_connecting();
   task<result<>> connect_once();
 

@@ -8,7 +8,8 @@ rpc_server::rpc_server(loop& home, const rpc::server_options& options)
     : owner(home),
       limits{static_cast<std::uint32_t>(options.max_calls_per_client),
              options.max_bytes_per_client},
-      free_places_(options.max_handlers) {}
+      free_places_(options.max_handlers),
+      max_bytes_(options.max_bytes) {}
 
 void rpc_server::join_line(rpc_session& hungry) noexcept {
   if (!hungry.linked()) line_.push_back(hungry);

@@ -39,6 +39,8 @@ class rpc_server {
       share_places();
   }
 
+  bool over_budget() const noexcept { return bytes_held >= max_bytes_; }
+
   /// For a session that has a call to start.
   void join_line(rpc_session& hungry) noexcept;
 
@@ -46,12 +48,15 @@ class rpc_server {
   const rpc_limits limits;
   method_table methods;
   std::size_t sessions = 0;
+  /// Of all clients' calls and unsent replies.
+  std::uint64_t bytes_held = 0;
 
  private:
   void share_places() noexcept;
 
   method* latest_ = nullptr;
   std::size_t free_places_;
+  std::size_t max_bytes_;
   list<rpc_session> line_;
 };
 

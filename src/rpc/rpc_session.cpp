@@ -15,6 +15,7 @@ rpc_session::~rpc_session() {
   // First, so that the card has let go of the handlers' buffers.
   peer_.abort();
   while (!calls_.empty()) const std::unique_ptr<served_call> unfinished(&calls_.pop_front());
+  server_->bytes_held -= bytes_in_flight_;
   --server_->sessions;
 }
 
@@ -57,7 +58,7 @@ task<result<>> rpc_session::read() {
     if (const char* const wrong = take_frame(std::move(*frame))) [[unlikely]]
       co_return failure(rpc_violation(wrong));
     // An honest client has no more ids than this, and takes its answers. Another is held up here.
-    while (unsent_answers_ > server_->limits.calls) [[unlikely]] {
+    while (unsent_answers_ > server_->limits.calls || held_up()) [[unlikely]] {
       co_await call_end(*this, true);
       const auto going = co_await server_->owner.yield();
       if (!going) co_return going;
@@ -97,6 +98,7 @@ inline served_call& rpc_session::add_call(std::uint32_t id, std::size_t size, rp
   calls_.push_back(call);
   by_id_[id] = &call;
   bytes_in_flight_ += size;
+  server_->bytes_held += size;
   return call;
 }
 
@@ -111,16 +113,19 @@ bool rpc_session::place_or_queue(served_call& call) noexcept {
 void rpc_session::free_id(std::uint32_t id, std::size_t size) noexcept {
   by_id_[id] = nullptr;
   bytes_in_flight_ -= size;
+  server_->bytes_held -= size;
 }
 
 void rpc_session::answer_queued(std::size_t size) noexcept {
   ++unsent_answers_;
   unsent_bytes_ += size;
+  server_->bytes_held += size;
 }
 
 void rpc_session::answer_left(std::size_t size) noexcept {
   --unsent_answers_;
   unsent_bytes_ -= size;
+  server_->bytes_held -= size;
   if (wants_place()) server_->join_line(*this);
 }
 

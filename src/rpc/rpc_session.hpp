@@ -52,7 +52,9 @@ class rpc_session : public list_hook<rpc_session> {
     bool stoppable;
   };
 
-  bool clogged() const noexcept { return unsent_bytes_ >= server_->limits.bytes; }
+  /// Whether this client must take its replies before the server takes more from it.
+  bool held_up() const noexcept { return unsent_answers_ > 0 && server_->over_budget(); }
+  bool clogged() const noexcept { return unsent_bytes_ >= server_->limits.bytes || held_up(); }
   task<result<>> greet();
   task<result<>> read();
   /// Null, or how the frame breaks the rules.

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/opening/settings.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -50,23 +51,26 @@ result<rpc_limits> decode_rpc_welcome(byte_view bytes) {
   return limits;
 }
 
-error decode_rpc_failure(const rpc_header& header, byte_view frame, std::string_view method) {
+error decode_rpc_failure(const rpc_header& header, byte_view frame,
+                         std::string_view method) noexcept {
   const bool known = header.code >= 1 && header.code <= static_cast<int>(errc::io_error);
   const errc kind = known ? static_cast<errc>(header.code) : errc::io_error;
-  std::string text(as_text(frame.subspan(rpc_header_size)).substr(0, longest_rpc_error));
-  if (text.empty()) text = error(kind).message();
-  std::string message = quote(method) + " failed at the server: " + printable(text);
-  return {kind, std::move(message), 0, std::move(text)};
+  std::string_view text = as_text(frame.subspan(rpc_header_size)).substr(0, longest_rpc_error);
+  if (text.empty()) text = text_of(kind);
+  return worded(
+      kind, [&] { return quote(method) + " failed at the server: " + printable(text); }, 0, text);
 }
 
-error too_large_for(const char* what, std::size_t size, std::size_t limit) {
-  return {errc::too_large, std::string("the ") + what + " has " + format_size(size) +
-                               " with its header, and max_message_size is " + format_size(limit) +
-                               " (raise it at both ends)"};
+error too_large_for(const char* what, std::size_t size, std::size_t limit) noexcept {
+  return worded(errc::too_large, [&] {
+    return std::string("the ") + what + " has " + format_size(size) + " with its header, and " +
+           past_message_limit(size, limit);
+  });
 }
 
-error rpc_violation(const char* what) {
-  return {errc::protocol, std::string("the peer broke the RPC protocol: it ") + what};
+error rpc_violation(const char* what) noexcept {
+  return worded(errc::protocol,
+                [what] { return std::string("the peer broke the RPC protocol: it ") + what; });
 }
 
 }  // namespace rdmio::detail

@@ -103,12 +103,13 @@ struct rpc_call_head {
 };
 
 /// The error that a `failure` frame stands for.
-error decode_rpc_failure(const rpc_header& header, byte_view frame, std::string_view method);
+error decode_rpc_failure(const rpc_header& header, byte_view frame,
+                         std::string_view method) noexcept;
 
 /// `what` is "call" or "reply".
-error too_large_for(const char* what, std::size_t size, std::size_t limit);
+error too_large_for(const char* what, std::size_t size, std::size_t limit) noexcept;
 
 /// "the peer broke the RPC protocol: it `what`".
-error rpc_violation(const char* what);
+error rpc_violation(const char* what) noexcept;
 
 }  // namespace rdmio::detail

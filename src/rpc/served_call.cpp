@@ -9,6 +9,7 @@
 #include "rpc/rpc_session.hpp"
 #include "rpc/small_frames.hpp"
 
+// NOLINTBEGIN(bugprone-exception-escape): a reply's body is never valueless, so visiting it is safe
 namespace rdmio::detail {
 
 served_call::served_call(rpc_session& session, std::uint32_t id, std::size_t size,
@@ -28,7 +29,7 @@ served_call::~served_call() {
   session_.call_ended();
 }
 
-void served_call::begin(const rpc_call_head& head) {
+void served_call::begin(const rpc_call_head& head) noexcept {
   rpc_server& server = session_.server();
   rpc_server::method* const found = server.find(head.method);
   if (found == nullptr) [[unlikely]]
@@ -50,12 +51,12 @@ void served_call::take_place() noexcept {
   session_.home().make_ready(*this);
 }
 
-void served_call::run_placed() {
+void served_call::run_placed() noexcept {
   --session_.placed_calls;
   run();
 }
 
-void served_call::run() {
+void served_call::run() noexcept {
   stage_ = stage::running;
   if (stop_ != errc{}) [[unlikely]]
     return answer(failure(stop_));
@@ -74,7 +75,6 @@ void served_call::release(errc why) noexcept {
   cancel(why);
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): a failure's body is a string, so visiting it is safe
 void served_call::cancel(errc why) noexcept {
   if (stop_ == errc{}) stop_ = why;
   switch (stage_) {
@@ -85,25 +85,25 @@ void served_call::cancel(errc why) noexcept {
   }
 }
 
-error served_call::thrown_by_handler() {
-  std::string text = "the handler threw";
+error served_call::thrown_by_handler() noexcept {
+  error cause(errc::io_error, "the handler threw something that is not a std::exception");
   try {
     throw;
   } catch (const std::bad_expected_access<error>& thrown) {
     return thrown.error();
   } catch (const std::bad_alloc&) {
-    return errc::no_resources;
+    return out_of_memory();
   } catch (const std::exception& thrown) {
-    text.append(": ").append(thrown.what());
-  } catch (...) {
-    text.append(" something that is not a std::exception");
+    cause =
+        worded(errc::io_error, [&] { return std::string("the handler threw: ") + thrown.what(); });
+  } catch (...) {  // NOLINT(bugprone-empty-catch): `cause` says all that is known
   }
   // This is a fault in the server, which would otherwise be seen only by the client.
   core_of(session_.server().owner).log().add(log_level::warning, [&] {
     return "RPC client " + request_.peer.peer_address() + ", method " + quote(request_.method) +
-           ": " + text;
+           ": " + cause.message();
   });
-  return {errc::io_error, std::move(text)};
+  return cause;
 }
 
 inline result<rpc::reply> served_call::take_outcome() noexcept {
@@ -114,9 +114,9 @@ inline result<rpc::reply> served_call::take_outcome() noexcept {
   }
 }
 
-void served_call::handler_finished() { answer(take_outcome()); }
+void served_call::handler_finished() noexcept { answer(take_outcome()); }
 
-inline byte_view served_call::body_of(const rpc::reply& content) {
+inline byte_view served_call::body_of(const rpc::reply& content) noexcept {
   return std::visit([](const auto& body) { return view_of(body); }, content.body_);
 }
 
@@ -132,7 +132,7 @@ memory_view served_call::registered_body_of(const rpc::reply& content) {
       content.body_);
 }
 
-void served_call::answer(result<rpc::reply>&& outcome) {
+void served_call::answer(result<rpc::reply>&& outcome) noexcept {
   // The client may use the id again as soon as it has the answer.
   session_.free_id(id_, size_);
   if (session_.ending()) [[unlikely]]
@@ -143,7 +143,7 @@ void served_call::answer(result<rpc::reply>&& outcome) {
   }
   if (!outcome) [[unlikely]]
     return answer_failure(outcome.error());
-  if (const auto* const view = std::get_if<memory_view>(&outcome->body_); view && on_device(*view))
+  if (const auto* const view = std::get_if<held_view>(&outcome->body_); view && on_device(*view))
     return answer_failure(unreadable_payload());
   send({id_, rpc_type::reply}, std::move(*outcome));
 }
@@ -153,15 +153,16 @@ void served_call::drop_body() noexcept {
   size_ = 0;
 }
 
-void served_call::answer_failure(const error& cause) {
+void served_call::answer_failure(const error& cause) noexcept {
   drop_body();
   // The handshake has shown that a message can be longer than a header.
   const std::size_t room = request_.peer.max_message_size() - rpc_header_size;
-  send({id_, rpc_type::failure, static_cast<std::uint8_t>(cause.kind())},
-       cause.message().substr(0, std::min(room, longest_rpc_error)));
+  rpc::reply text;
+  had_memory([&] { text = cause.message().substr(0, std::min(room, longest_rpc_error)); });
+  send({id_, rpc_type::failure, static_cast<std::uint8_t>(cause.kind())}, std::move(text));
 }
 
-void served_call::send(rpc_header header, rpc::reply&& content) {
+void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
   connection& peer = request_.peer;
   const byte_view head = view_of(content.head_);
   const byte_view body = body_of(content);
@@ -180,7 +181,11 @@ void served_call::send(rpc_header header, rpc::reply&& content) {
   // Counted first, so that the place does not go to a client that takes no more replies.
   session_.answer_queued(size_ += size);
   if (std::exchange(stage_, stage::sending) == stage::running) session_.server().return_place();
-  sending_.emplace(send_in_parts(peer, header.encode(), std::move(content)));
+  if (!had_memory(
+          [&] { sending_.emplace(send_in_parts(peer, header.encode(), std::move(content))); })) {
+    peer.abort();
+    return destroy();
+  }
   sending_->next = continuation::to<&served_call::sent>(this);
   if (sending_->start({.loop = &session_.home(), .root = session_.root()})) sent();
 }
@@ -191,7 +196,7 @@ task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes heade
   co_return co_await to.send(header, content.head_, body);
 }
 
-void served_call::sent() {
+void served_call::sent() noexcept {
   // A client must never be left waiting for an answer that was dropped.
   if (const auto left = sending_->finish(); !left && !session_.ending() && request_.peer.is_open())
     request_.peer.abort();
@@ -199,3 +204,4 @@ void served_call::sent() {
 }
 
 }  // namespace rdmio::detail
+// NOLINTEND(bugprone-exception-escape)

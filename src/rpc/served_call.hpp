@@ -15,7 +15,7 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   ~served_call();
 
   /// Runs the handler, or waits for a place.
-  void begin(const rpc_call_head& head);
+  void begin(const rpc_call_head& head) noexcept;
   /// It has been given a place, and starts on the loop's next turn.
   void take_place() noexcept;
   /// The caller has given up, and is told only when the call is over.
@@ -27,22 +27,22 @@ class served_call final : public list_hook<served_call>, public operation_node, 
  private:
   enum class stage : std::uint8_t { waiting, placed, running, sending };
 
-  void run_placed();
-  void run();
+  void run_placed() noexcept;
+  void run() noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
   /// The exception that is being handled.
-  error thrown_by_handler();
+  error thrown_by_handler() noexcept;
   result<rpc::reply> take_outcome() noexcept;
-  void handler_finished();
-  void answer(result<rpc::reply>&& outcome);
+  void handler_finished() noexcept;
+  void answer(result<rpc::reply>&& outcome) noexcept;
   /// For an answer that cannot refer to the request. It may wait long, and the id is free already.
   void drop_body() noexcept;
-  void answer_failure(const error& cause);
-  void send(rpc_header header, rpc::reply&& content);
-  void sent();
+  void answer_failure(const error& cause) noexcept;
+  void send(rpc_header header, rpc::reply&& content) noexcept;
+  void sent() noexcept;
   void destroy() noexcept { const std::unique_ptr<served_call> self(this); }
 
-  static byte_view body_of(const rpc::reply& content);
+  static byte_view body_of(const rpc::reply& content) noexcept;
   /// The same bytes, with what a send needs to know to do without a copy.
   static memory_view registered_body_of(const rpc::reply& content);
   static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content);

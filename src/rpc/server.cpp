@@ -5,6 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/opening/listener_core.hpp"
 #include "loop/loop_core.hpp"
 #include "rpc/rpc_session.hpp"
 
@@ -24,12 +25,13 @@ task<result<>> serve_client(const server_core& core, connection peer) {
   return serving;
 }
 
-task<result<>> serve_all(server_core core, listener& source) {
+task<result<>> serve_all(server_core core, detail::listener_ref source) {
   task_group clients(core->owner);
   for (;;) {
-    auto peer = co_await source.accept();
+    auto peer = co_await detail::accept_operation(source ? *source : nullptr);
     if (peer) {
-      clients.spawn(serve_client(core, std::move(*peer)));
+      // Without the memory for it, this client is dropped.
+      detail::had_memory([&] { clients.spawn(serve_client(core, std::move(*peer))); });
       continue;
     }
     co_await clients.join();
@@ -42,8 +44,9 @@ task<result<>> serve_all(server_core core, listener& source) {
 }  // namespace
 
 server::server(loop& owner, const server_options& options) {
-  if (options.max_handlers == 0 || options.max_bytes_per_client == 0)
-    throw std::invalid_argument("rdmio: max_handlers and max_bytes_per_client must be at least 1");
+  if (options.max_handlers == 0 || options.max_bytes_per_client == 0 || options.max_bytes == 0)
+    throw std::invalid_argument(
+        "rdmio: max_handlers, max_bytes and max_bytes_per_client must be at least 1");
   if (options.max_calls_per_client == 0 || options.max_calls_per_client > detail::most_rpc_calls)
     throw std::invalid_argument("rdmio: max_calls_per_client must be 1 to 65,536");
   core_ = std::make_shared<detail::rpc_server>(owner, options);
@@ -61,7 +64,7 @@ void server::add(std::string_view method, handler answer) {
 }
 
 task<result<>> server::serve(listener& source) {
-  auto serving = serve_all(core_, source);
+  auto serving = serve_all(core_, detail::listener_core::watch(source));
   serving.set_home(detail::core_of(core_->owner));
   return serving;
 }

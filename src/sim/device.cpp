@@ -60,7 +60,9 @@ ibv_device_attr attributes_of(const card& home) {
   attributes.max_res_rd_atom = object_limit * limits.max_reads;
   constexpr std::uint32_t mellanox = 0x02c9;
   if (limits.memory_windows && limits.enforces_window_bounds) attributes.vendor_id = mellanox;
-  attributes.atomic_cap = limits.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+  attributes.atomic_cap = !limits.atomics         ? IBV_ATOMIC_NONE
+                          : limits.global_atomics ? IBV_ATOMIC_GLOB
+                                                  : IBV_ATOMIC_HCA;
   attributes.max_pkeys = 1;
   attributes.phys_port_cnt = 1;
   if (!home.iwarp()) attributes.device_cap_flags |= IBV_DEVICE_RC_RNR_NAK_GEN;

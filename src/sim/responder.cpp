@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -131,15 +132,17 @@ void complete_receive(world& w, queue_pair& to, const send_request& request) {
   add_receive_completion(w, to, wc, solicited);
 }
 
-std::uint64_t apply_atomic(const send_request& request, std::byte* word) {
-  std::uint64_t before = 0;
-  std::memcpy(&before, word, sizeof before);
-  std::uint64_t after = before + request.compare_or_add;
-  if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-    after = before == request.compare_or_add ? request.swap : before;
+/// Only a card with global atomics keeps the processor from coming between its load and its store.
+std::uint64_t apply_atomic(const send_request& request, std::byte* word, bool global) {
+  const std::atomic_ref shared(*reinterpret_cast<std::uint64_t*>(word));
+  for (std::uint64_t before = shared.load();;) {
+    std::uint64_t after = before + request.compare_or_add;
+    if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+      after = before == request.compare_or_add ? request.swap : before;
+    }
+    if (!global) shared.store(after);
+    if (!global || shared.compare_exchange_strong(before, after)) return before;
   }
-  std::memcpy(word, &after, sizeof after);
-  return before;
 }
 
 }  // namespace
@@ -184,7 +187,7 @@ ibv_wc_status serve_request(world& w, queue_pair& from, queue_pair& to, send_req
   if (source.data == nullptr) return reject(w, to, IBV_WC_REM_ACCESS_ERR);
   std::uint64_t before = 0;
   if (request.is_atomic()) {
-    before = apply_atomic(request, source.data);
+    before = apply_atomic(request, source.data, to.home->profile.global_atomics);
     if (from.home->profile.big_endian_atomics) before = htobe64(before);
     source.data = reinterpret_cast<std::byte*>(&before);
   }

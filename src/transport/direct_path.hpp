@@ -94,6 +94,8 @@ class direct_path {
   /// Whether it serves windows, and not only large messages.
   virtual bool is_card() const noexcept = 0;
   virtual bool has_atomics() const noexcept { return false; }
+  /// Whether those are atomic with the processor's.
+  virtual bool has_global_atomics() const noexcept { return false; }
   /// Memory that is worth allocating for this link in particular, or null.
   virtual buffer_pool* own_pool() noexcept { return nullptr; }
 
@@ -103,12 +105,14 @@ class direct_path {
   virtual std::size_t most_exposures() const noexcept = 0;
   /// Whether that many `expose` calls may follow, or "not now".
   virtual bool may_expose(std::size_t count) noexcept = 0;
-  /// First the part that can be refused, which leaves nothing to undo.
-  virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) = 0;
+  /// First the part that can be refused, which leaves nothing to undo. It is
+  /// `errc::unsupported` if other peers could reach the bytes too.
+  virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
+                                                    rights allowed) noexcept = 0;
   virtual void expose(exposure& /*prepared*/) noexcept {}
 
   /// Fails if the job cannot take this path at all.
-  virtual result<void> prepare(direct_job& job) = 0;
+  virtual result<void> prepare(direct_job& job) noexcept = 0;
   /// Issues what it can. True if that was all of it, else "not now". It completes nothing, and
   /// fails if it cannot register the rest.
   virtual result<bool> issue(direct_job& job) noexcept = 0;

@@ -33,6 +33,10 @@ enum class frame_type : std::uint8_t {
   fetch_add = 18,
   compare_swap = 19,
   answer = 20,
+  resend = 21,
+  narrowed = 22,
+  widen = 23,
+  widened = 24,
 
   hello = 0x40,
   welcome = 0x41,
@@ -50,6 +54,16 @@ inline constexpr std::size_t max_frame_payload = std::size_t{64} << 10;
 
 /// A flag of a `confirm` frame.
 inline constexpr std::uint8_t confirm_saw_end = 1;
+/// A flag of a `grant`: the sender must keep the message until it is confirmed, or asked for again.
+inline constexpr std::uint8_t grant_is_provisional = 1;
+
+/// The flags of a `rejection` frame, whose payload is text.
+enum class rejection_kind : std::uint8_t {
+  by_filter = 0,
+  no_room = 1,
+  transport_forbidden = 2,
+  no_resources = 3
+};
 
 struct frame_header {
   std::uint32_t length = 0;

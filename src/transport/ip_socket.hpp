@@ -10,6 +10,8 @@
 
 namespace rdmio::detail {
 
+error out_of_local_ports() noexcept;
+
 task<result<descriptor>> connect_socket(loop& owner, ip_address server);
 
 /// Sets the port of `address` to the one that it got.

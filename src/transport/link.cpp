@@ -21,7 +21,7 @@ void link_cursor::send_or_hold() noexcept {
 // Not inlined, or the compiler would guess it for every link and pay for the guess.
 [[gnu::noinline]] void link::send_first() noexcept { push(); }
 
-void link::flush_turn() {
+void link::flush_turn() noexcept {
   holding_ = false;
   end_turn();
 }

@@ -23,20 +23,20 @@ class link_events {
   /// Frames have arrived. Returns how many bytes were used: all but an unfinished last frame, which
   /// a link that can cut frames offers again with what follows. Messages may keep a share of
   /// `lender`, which holds the bytes; if it is null they are copied.
-  virtual std::size_t on_input(byte_view bytes, block* lender) = 0;
+  virtual std::size_t on_input(byte_view bytes, block* lender) noexcept = 0;
 
   /// The fast path for input that may be one small message. If it says false, it has done nothing.
   /// `bytes` may claim any size, as long as the 8 bytes at its start can be read.
   virtual bool on_lone_message(byte_view bytes) noexcept;
 
   /// Where the next bytes of input would be copied to, so that a link can put them there itself.
-  virtual std::span<std::byte> input_sink() { return {}; }
-  virtual void on_sink_filled(std::size_t /*size*/) {}
+  virtual std::span<std::byte> input_sink() noexcept { return {}; }
+  virtual void on_sink_filled(std::size_t /*size*/) noexcept {}
 
   /// There may be room again, after `make_room` or `send_directly` failed.
-  virtual void on_room() = 0;
+  virtual void on_room() noexcept = 0;
   /// The last call, after all input that had arrived.
-  virtual void on_lost(error cause) = 0;
+  virtual void on_lost(error cause) noexcept = 0;
 
  protected:
   ~link_events() = default;
@@ -147,7 +147,7 @@ class link : private flusher, public link_cursor {
  private:
   friend link_cursor;
 
-  void flush_turn() final;
+  void flush_turn() noexcept final;
   void report_loss() noexcept;
 
   /// The turn in which a frame last left at once.

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <functional>
+#include <optional>
 
 #include "base/descriptor.hpp"
 #include "transport/transport.hpp"
@@ -24,8 +25,12 @@ class socket_acceptor final : public acceptor {
       : loop_(loop), socket_(std::move(socket)), events_(events), wrap_(std::move(wrap)) {}
 
  private:
-  void accept_some();
-  void resume() noexcept { watch_.change(EPOLLIN); }
+  void accept_some() noexcept;
+  descriptor accept(sockaddr_storage& peer) const noexcept;
+  void on_shortage(int number) noexcept;
+  void refuse_some(const error& cause) noexcept;
+  void take_spare() noexcept;
+  void resume() noexcept;
 
   loop_core& loop_;
   descriptor socket_;
@@ -33,6 +38,10 @@ class socket_acceptor final : public acceptor {
   wrapper wrap_;
   watch watch_;
   timer pause_;
+  /// Given up for a moment when there are no descriptors left, to tell a client so.
+  descriptor spare_;
+  /// Since when clients have waited for a descriptor.
+  std::optional<time_point> short_since_;
 };
 
 }  // namespace rdmio::detail

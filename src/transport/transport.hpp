@@ -25,15 +25,17 @@ class arrival {
   virtual transport_kind kind() const noexcept = 0;
   virtual task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                                       link_events& events) = 0;
+  /// Tells it which resource has run out, unless `open` has got further than that.
+  virtual void refuse(const error& cause) noexcept = 0;
 };
 
 class acceptor_events {
  public:
-  virtual void on_arrival(std::unique_ptr<arrival> client) = 0;
+  virtual void on_arrival(std::unique_ptr<arrival> client) noexcept = 0;
   /// Descriptors have run out, and a client waits. Asks for one to be freed.
-  virtual void on_exhausted() = 0;
+  virtual void on_exhausted() noexcept = 0;
   /// No client will arrive any more. The acceptor must not be destroyed from here.
-  virtual void on_broken(error cause) = 0;
+  virtual void on_broken(error cause) noexcept = 0;
 
  protected:
   ~acceptor_events() = default;

@@ -3,10 +3,13 @@
 #include <rdmio/verbs/device_list.hpp>
 #include <rdmio/verbs/process.hpp>
 
+#include <span>
+
 #include "base/failure.hpp"
 #include "verbs/cm_state.hpp"
 #include "verbs/descriptor.hpp"
 #include "verbs/failures.hpp"
+#include "verbs/shared_contexts.hpp"
 
 namespace rdmio::verbs {
 
@@ -35,8 +38,12 @@ std::unexpected<error> creation_failure(int number) {
 
 // librdmacm notices a removal only when it lists the devices. Until then it keeps the context open,
 // and a software driver's removal waits for that.
-void let_removed_devices_go() {
-  if (ibv_context** contexts = rdma_get_devices(nullptr)) rdma_free_devices(contexts);
+void let_removed_devices_go(const fork_guard& held) noexcept {
+  int count = 0;
+  ibv_context** const contexts = rdma_get_devices(&count);
+  if (contexts == nullptr) return;
+  for (ibv_context* each : std::span(contexts, count)) note_shared_context(each, held);
+  rdma_free_devices(contexts);
 }
 
 struct acknowledge {
@@ -48,18 +55,28 @@ struct acknowledge {
 result<cm_channel> cm_channel::create() {
   prepare_for_fork();
   const auto state = std::make_shared<cm_channel_state>();
+  const fork_guard guard;
+  if (const auto own = reopen_inherited_contexts(guard); !own) return failure(own.error());
   errno = 0;
   state->native = rdma_create_event_channel();
   if (state->native == nullptr) return creation_failure(errno);
+  if (!close_on_fork(state->native->fd, guard)) return failure(out_of_memory());
   if (auto ready = prepare_event_descriptor(state->native->fd); !ready) {
     return failure(ready.error());
   }
   return cm_channel(state->native, state);
 }
 
-result<std::optional<cm_event>> cm_channel::next_event() const {
-  // Declared first: if an allocation throws, the new id may go only after the acknowledgement.
+result<std::optional<cm_event>> cm_channel::next_event() const noexcept {
+  // Memory first, so that a lack of it loses no event.
   cm_event event;
+  std::shared_ptr<cm_id_state> state;
+  if (!had_memory([&] {
+        state = std::make_shared<cm_id_state>();
+        event.private_data.reserve(max_private_data);
+      }))
+    return failure(out_of_memory());
+  const fork_guard guard;
   const std::lock_guard lock(shared_state()->fetching);
   rdma_cm_event* fetched = nullptr;
   if (rdma_get_cm_event(native(), &fetched) != 0) {
@@ -67,11 +84,11 @@ result<std::optional<cm_event>> cm_channel::next_event() const {
     return device_failure(errno, "cannot fetch a connection event");
   }
   const std::unique_ptr<rdma_cm_event, acknowledge> raw(fetched);
-  if (raw->event == RDMA_CM_EVENT_DEVICE_REMOVAL) let_removed_devices_go();
+  if (raw->event == RDMA_CM_EVENT_DEVICE_REMOVAL) let_removed_devices_go(guard);
+  adopt_context(*raw->id, guard);
 
   const bool is_request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST;
   if (is_request) {
-    const auto state = std::make_shared<cm_id_state>();
     state->channel = shared_state();
     state->native = raw->id;
     state->native->context = tag_to_context(0);

@@ -13,6 +13,7 @@
 #include "verbs/cm_state.hpp"
 #include "verbs/failures.hpp"
 #include "verbs/ownership.hpp"
+#include "verbs/shared_contexts.hpp"
 
 namespace rdmio::verbs {
 
@@ -44,15 +45,15 @@ std::unexpected<error> step_failure(int number, std::string_view doing) {
                    number);
 }
 
-std::unexpected<error> address_failure(int number, std::string doing, const sockaddr* address) {
-  doing += " " + describe(address);
+std::unexpected<error> address_failure(int number, std::string_view deed, const sockaddr* address) {
+  const std::string doing = std::string(deed) + " " + describe(address);
   if (number == ENODEV) {
     return explained(errc::no_device, doing,
                      "no RDMA device serves that address (`rdma link` lists their interfaces)",
                      number);
   }
   // Here it means a privileged port.
-  if (number == EACCES) return failure(error::from_errno(number, std::move(doing)));
+  if (number == EACCES) return failure(error::from_errno(number, doing));
   return step_failure(number, doing);
 }
 
@@ -118,6 +119,7 @@ result<cm_id> cm_id::create(const cm_channel& channel, std::uint64_t tag) {
   const auto state = std::make_shared<cm_id_state>();
   state->channel = share(channel);
   rdma_cm_id* id = nullptr;
+  const fork_guard guard;
   if (rdma_create_id(channel.native(), &id, tag_to_context(tag), RDMA_PS_TCP) != 0) {
     return device_failure(errno, doing);
   }
@@ -150,9 +152,11 @@ result<> cm_id::set_ack_timeout(std::uint8_t exponent) const {
 
 result<> cm_id::bind(const sockaddr* address) const {
   if (address == nullptr) return empty_parent("cannot bind an id", "address");
-  if (rdma_bind_addr(native(), const_cast<sockaddr*>(address)) == 0) return {};
-  const int number = errno;
-  return address_failure(number, "cannot bind to", address);
+  const fork_guard guard;
+  if (rdma_bind_addr(native(), const_cast<sockaddr*>(address)) != 0)
+    return address_failure(errno, "cannot bind to", address);
+  adopt_context(*native(), guard);
+  return {};
 }
 
 result<> cm_id::listen(int backlog) const {

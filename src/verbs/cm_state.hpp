@@ -6,13 +6,19 @@
 #include <memory>
 #include <mutex>
 
+#include "base/fork.hpp"
+
 namespace rdmio::detail {
 
 struct cm_channel_state {
   ~cm_channel_state() {
-    if (native != nullptr) rdma_destroy_event_channel(native);
+    if (native == nullptr || made.inherited()) return;
+    const fork_guard guard;
+    forget_descriptor(native->fd, guard);
+    rdma_destroy_event_channel(native);
   }
 
+  fork_mark made;
   rdma_event_channel* native = nullptr;
   // Held while an event is fetched, for librdmacm then uses the id's fields and its queue pair.
   std::mutex fetching;
@@ -20,9 +26,12 @@ struct cm_channel_state {
 
 struct cm_id_state {
   ~cm_id_state() {
-    if (native != nullptr) rdma_destroy_id(native);
+    if (native == nullptr || made.inherited()) return;
+    const fork_guard guard;
+    rdma_destroy_id(native);
   }
 
+  fork_mark made;
   rdma_cm_id* native = nullptr;
   std::shared_ptr<cm_channel_state> channel;
   // Guards `channel` and `native->qp` against the queue pair's destructor. Taken before `fetching`.

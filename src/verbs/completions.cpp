@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <climits>
 #include <mutex>
-#include <new>
 
 #include "base/failure.hpp"
 #include "verbs/descriptor.hpp"
@@ -18,10 +17,14 @@ namespace rdmio::detail {
 
 struct completion_channel_state {
   ~completion_channel_state() {
+    if (native == nullptr || made.inherited()) return;
+    const fork_guard guard;
+    forget_descriptor(native->fd, guard);
     // A queue that a removed device would not destroy keeps the channel busy for good.
-    if (native != nullptr && ibv_destroy_comp_channel(native) == EBUSY) close(native->fd);
+    if (ibv_destroy_comp_channel(native) == EBUSY) close(native->fd);
   }
 
+  fork_mark made;
   ibv_comp_channel* native = nullptr;
   std::shared_ptr<void> device;
   // Destroying a queue waits for all its fetched events to be acknowledged, so it must not overlap
@@ -42,7 +45,7 @@ constexpr unsigned acknowledgement_batch = 64;
 
 struct queue_state {
   ~queue_state() {
-    if (native == nullptr) return;
+    if (native == nullptr || made.inherited()) return;
     std::unique_lock<std::mutex> lock;
     if (channel) lock = std::unique_lock(channel->fetching);
     acknowledge();
@@ -55,6 +58,7 @@ struct queue_state {
     if (unacknowledged > 0) ibv_ack_cq_events(native, std::exchange(unacknowledged, 0));
   }
 
+  fork_mark made;
   ibv_cq* native = nullptr;
   std::shared_ptr<void> device;
   std::shared_ptr<completion_channel_state> channel;
@@ -69,9 +73,11 @@ result<completion_channel> completion_channel::create(const device& parent) {
   if (!parent) return empty_parent(doing, "device");
   const auto state = std::make_shared<completion_channel_state>();
   state->device = share(parent);
+  const fork_guard guard;
   errno = 0;
   state->native = ibv_create_comp_channel(parent.native());
   if (state->native == nullptr) return device_failure(errno, doing);
+  if (!close_on_fork(state->native->fd, guard)) return failure(out_of_memory());
   if (auto ready = prepare_event_descriptor(state->native->fd); !ready) {
     return failure(ready.error());
   }
@@ -139,13 +145,9 @@ result<> completion_queue::arm() const {
 }  // namespace rdmio::verbs
 
 rdmio::error rdmio::detail::poll_failure(int status) noexcept {
-  try {
-    // The value is the driver's own code, and often no errno.
-    return {errc::io_error,
-            "cannot poll a completion queue: it overran or the device failed "
-            "(driver status " +
-                std::to_string(status) + ")"};
-  } catch (const std::bad_alloc&) {
-    return errc::io_error;
-  }
+  // The value is the driver's own code, and often no errno.
+  return worded(errc::io_error, [status] {
+    return "cannot poll a completion queue: it overran or the device failed (driver status " +
+           std::to_string(status) + ")";
+  });
 }

@@ -6,7 +6,7 @@
 
 namespace rdmio::detail {
 
-result<> prepare_event_descriptor(int fd) {
+result<> prepare_event_descriptor(int fd) noexcept {
   const int flags = fcntl(fd, F_GETFL);
   if (flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ||
       fcntl(fd, F_SETFD, FD_CLOEXEC) < 0) {

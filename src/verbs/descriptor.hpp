@@ -5,6 +5,6 @@
 namespace rdmio::detail {
 
 /// Makes an event descriptor non-blocking and close-on-exec.
-result<> prepare_event_descriptor(int fd);
+result<> prepare_event_descriptor(int fd) noexcept;
 
 }  // namespace rdmio::detail

@@ -16,6 +16,7 @@
 #include "verbs/descriptor.hpp"
 #include "verbs/failures.hpp"
 #include "verbs/ownership.hpp"
+#include "verbs/shared_contexts.hpp"
 
 namespace rdmio::verbs {
 
@@ -54,12 +55,21 @@ struct placeholder {
 // be held.
 std::shared_ptr<void> hold_context_of(const cm_id& id) {
   if (auto own = std::make_shared<placeholder>(); own->bind_beside(id)) return own;
+  const fork_guard guard;
   int count = 0;
   if (ibv_context** contexts = rdma_get_devices(&count)) {
+    for (ibv_context* each : std::span(contexts, count)) note_shared_context(each, guard);
     auto list = adopt(contexts, rdma_free_devices);
     if (std::count(contexts, contexts + count, id.device_context()) > 0) return list;
   }
   return share(id);
+}
+
+void close_device(ibv_context* context) noexcept {
+  const fork_guard guard;
+  forget_descriptor(context->cmd_fd, guard);
+  forget_descriptor(context->async_fd, guard);
+  ibv_close_device(context);
 }
 
 std::string netdev_name(std::uint32_t index) {
@@ -96,6 +106,7 @@ async_event copy_of(const ibv_async_event& raw) {
 }  // namespace
 
 result<device_list> device_list::query() {
+  const fork_guard guard;
   int count = 0;
   errno = 0;
   if (ibv_device** list = ibv_get_device_list(&count)) {
@@ -125,6 +136,7 @@ result<device> device::open(const device_list& list, std::string_view name) {
   if (found == entries.end()) return unknown_device(list, doing);
 
   prepare_for_fork();
+  const fork_guard guard;
   errno = 0;
   ibv_context* context = ibv_open_device(*found);
   if (context == nullptr) {
@@ -135,7 +147,9 @@ result<device> device::open(const device_list& list, std::string_view name) {
     return explained(errc::access_denied, doing,
                      "permission denied (allow reading and writing " + file + ")", number);
   }
-  device opened(context, adopt(context, ibv_close_device));
+  device opened(context, adopt(context, close_device));
+  if (!close_on_fork(context->cmd_fd, guard) || !close_on_fork(context->async_fd, guard))
+    return failure(out_of_memory());
   if (auto ready = prepare_event_descriptor(opened.fd()); !ready) return failure(ready.error());
   return opened;
 }

@@ -41,11 +41,12 @@ std::string describe_limit(std::uint64_t limit, std::optional<std::uint64_t> siz
 int errno_in(int status) noexcept { return status == -1 ? EIO : std::abs(status); }
 
 std::unexpected<error> explained(errc kind, std::string_view doing, std::string_view cause,
-                                 int number) {
-  return failure(error(kind, std::string(doing).append(": ").append(cause), number));
+                                 int number) noexcept {
+  return failure(
+      worded(kind, [&] { return std::string(doing).append(": ").append(cause); }, number));
 }
 
-std::unexpected<error> device_failure(int number, std::string_view doing) {
+std::unexpected<error> device_failure(int number, std::string_view doing) noexcept {
   switch (number) {
     case 0: return explained(errc::io_error, doing, "the driver gave no reason");
     case EIO:
@@ -62,7 +63,7 @@ std::unexpected<error> device_failure(int number, std::string_view doing) {
     case EPROTONOSUPPORT:
       return explained(errc::unsupported, doing, "the device or its driver does not support that",
                        number);
-    default: return failure(error::from_errno(number, std::string(doing)));
+    default: return failure(error::from_errno(number, doing));
   }
 }
 

@@ -15,10 +15,10 @@ int errno_in(int status) noexcept;
 
 /// "`doing`: `cause`".
 std::unexpected<error> explained(errc kind, std::string_view doing, std::string_view cause,
-                                 int number = 0);
+                                 int number = 0) noexcept;
 
 /// A failed call on a device, which tells a removed device from other causes.
-std::unexpected<error> device_failure(int number, std::string_view doing);
+std::unexpected<error> device_failure(int number, std::string_view doing) noexcept;
 
 /// A failed call that pins memory, `size` bytes of it if that is known.
 std::unexpected<error> pinning_failure(int number, std::string_view doing,

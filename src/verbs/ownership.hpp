@@ -5,6 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include "base/fork.hpp"
+
 namespace rdmio::detail {
 
 struct verbs_access {
@@ -27,13 +29,14 @@ std::shared_ptr<void> share_if_given(const Owner* object) {
 
 /// Calls `destroy(handle)` when the last share goes, and releases `parents` only after that.
 /// Its status is ignored: it fails only on a removed device, where the kernel has cleaned up.
+/// A forked child leaves the object to its parent.
 template <class Native, class Destroy, class... Parents>
 std::shared_ptr<void> adopt(Native* handle, Destroy destroy, Parents... parents) {
-  return std::shared_ptr<Native>(
-      handle, [destroy = std::move(destroy), ... kept = std::move(parents)](Native* doomed) {
-        destroy(doomed);
-        (static_cast<void>(kept), ...);
-      });
+  return std::shared_ptr<Native>(handle, [destroy = std::move(destroy), made = fork_mark(),
+                                          ... kept = std::move(parents)](Native* doomed) {
+    if (!made.inherited()) destroy(doomed);
+    (static_cast<void>(kept), ...);
+  });
 }
 
 }  // namespace rdmio::detail

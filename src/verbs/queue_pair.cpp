@@ -203,7 +203,7 @@ result<> queue_pair::to_error() const { return modify(entering(IBV_QPS_ERR), IBV
 
 result<> queue_pair::to_reset() const { return modify(entering(IBV_QPS_RESET), IBV_QP_STATE); }
 
-result<> queue_pair::modify(ibv_qp_attr attributes, int mask) const {
+result<> queue_pair::modify(ibv_qp_attr attributes, int mask) const noexcept try {
   const int status = ibv_modify_qp(native(), &attributes, mask);
   if (status == 0) return {};
 
@@ -215,6 +215,8 @@ result<> queue_pair::modify(ibv_qp_attr attributes, int mask) const {
     cause += " (RoCE needs a global route)";
   }
   return explained(errc::invalid_argument, doing, cause, EINVAL);
+} catch (const std::bad_alloc&) {
+  return failure(out_of_memory());
 }
 
 result<ibv_qp_state> queue_pair::state() const {

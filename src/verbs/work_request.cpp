@@ -49,7 +49,7 @@ error explain(int status, const Request& chain, const Request* refused) noexcept
     if (refused != nullptr) return refusal(number, describe(chain, *refused)).error();
     return device_failure(number, "cannot start the work requests that were queued").error();
   } catch (const std::bad_alloc&) {
-    return errc::no_resources;
+    return out_of_memory();
   }
 }
 

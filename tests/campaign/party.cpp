@@ -205,11 +205,8 @@ void party::receive(bool plain) {
   entry.memory.fill(payload(room, 0), pick_memory(room), *home_);
   largest_read_ = std::max(largest_read_, entry.memory.size());
   const auto into = entry.memory.bytes();
-  launch(entry,
-         !as_stream_ ? link().receive_into(entry.memory.view())
-         : simple    ? carrier_.read_some(into)
-                     : carrier_.read_exactly(into),
-         plain);
+  if (!as_stream_) return launch(entry, link().receive_into(entry.memory.view()), plain);
+  launch(entry, simple ? carrier_.read_some(into) : carrier_.read_exactly(into), plain);
 }
 
 void party::control(job what, bool plain) {

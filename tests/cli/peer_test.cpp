@@ -47,9 +47,9 @@ class peer : public testing::Test {
     while (auto request = co_await client->receive()) {
       if (!respond) continue;
       const std::string reply = respond(request->text());
-      co_await client->send(reply);
+      (void)co_await client->send(reply);
     }
-    co_await client->close();
+    (void)co_await client->close();
   }
 };
 

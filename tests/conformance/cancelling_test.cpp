@@ -190,7 +190,7 @@ TEST_P(cancelling, a_task_fails_even_what_could_finish_at_once) {
   task_group group(*loop_);
   int successes = -1;
   group.spawn([&]() -> task<> {
-    co_await loop_->yield();
+    (void)co_await loop_->yield();
     group.request_stop();
     const auto taken = co_await client_.receive();
     successes = int{taken.has_value()};
@@ -209,7 +209,8 @@ TEST_P(cancelling, by_destroying_a_task_withdraws_its_operations) {
     group.spawn([&]() -> task<> {
       std::string bytes = pattern(bulk_size());
       std::string room(100, '.');
-      co_await when_all(client_.send(bytes), client_.receive_into(room_in(room)), client_.flush());
+      (void)co_await when_all(client_.send(bytes), client_.receive_into(room_in(room)),
+                              client_.flush());
     });
     group.spawn(server_.receive());
     ASSERT_TRUE(eventually(

@@ -52,7 +52,7 @@ TEST_P(connecting, takes_temporary_arguments_inside_a_task) {
         *loop_, listener_.address(),
         {.greeting = std::string(100, 'g'), .connection = {.receive_window = mib}});
     if (!tuned) co_return std::unexpected(tuned.error());
-    co_await tuned->send(std::string(100, 'a'), "b", std::vector<char>(100, 'c'));
+    (void)co_await tuned->send(std::string(100, 'a'), "b", std::vector<char>(100, 'c'));
     co_return co_await tuned->close();
   };
   ASSERT_OK(run(dialler()));

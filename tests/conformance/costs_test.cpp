@@ -48,7 +48,7 @@ class costs : public conformance_case {
 INSTANTIATE_TEST_SUITE_P(, costs, testing::ValuesIn(subjects()), subject_name);
 
 task<> echo(connection& peer) {
-  while (auto message = co_await peer.receive()) co_await peer.send(std::move(*message));
+  while (auto message = co_await peer.receive()) (void)co_await peer.send(std::move(*message));
 }
 
 TEST_P(costs, steady_small_messages_allocate_nothing_by_coroutine) {

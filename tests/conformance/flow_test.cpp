@@ -15,7 +15,7 @@ task<result<>> receive_with_a_break(loop& owner, connection& from, series sizes,
   for (std::size_t number = 0; number < sizes.size(); ++number) {
     if (number == sizes.size() / 4) {
       owner.stop();
-      co_await resume.wait();
+      (void)co_await resume.wait();
     }
     const auto got = co_await from.receive();
     if (!got) co_return std::unexpected(got.error());

@@ -155,7 +155,7 @@ TEST_P(lifetimes, a_loop_may_be_destroyed_in_the_middle_of_everything) {
   const auto exchange = [held](connection& end, std::size_t size) -> task<> {
     std::string bytes = pattern(size);
     std::string room(size, '.');
-    co_await when_all(end.send(bytes), end.receive_into(room_in(room)), end.flush());
+    (void)co_await when_all(end.send(bytes), end.receive_into(room_in(room)), end.flush());
     ++*held;
   };
   loop_->spawn(exchange(client_, bulk_size()));

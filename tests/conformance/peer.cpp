@@ -24,7 +24,7 @@ rdmio::task<> keep_writing(rdmio::connection& peer) {
   std::string bytes(there.size(), 'a');
   while (co_await peer.write_then_send(bytes, there, 0, "written"))
     std::ranges::fill(bytes, bytes.front() == 'a' ? 'b' : 'a');
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 rdmio::task<> answer(rdmio::connection peer) {
@@ -34,14 +34,14 @@ rdmio::task<> answer(rdmio::connection peer) {
     offered =
         (co_await peer.expose(owned, rdmio::rights::read_write | rdmio::rights::atomic)).value();
     const auto name = offered.remote().encode();
-    co_await peer.send(name);
+    (void)co_await peer.send(name);
   }
   if (peer.greeting() == "writer") co_await keep_writing(peer);
-  if (peer.greeting() == "deaf") co_await peer.closed();
+  if (peer.greeting() == "deaf") (void)co_await peer.closed();
   while (auto message = co_await peer.receive()) {
     if (!co_await peer.send(std::move(*message))) break;
   }
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 rdmio::task<> serve(rdmio::loop& loop, std::string_view url) {

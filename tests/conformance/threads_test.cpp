@@ -16,9 +16,9 @@ thread_local std::string thread_name = "main";
 
 /// Says which thread it runs on, and then echoes.
 task<> answer(connection peer) {
-  co_await peer.send(thread_name);
-  while (auto message = co_await peer.receive()) co_await peer.send(std::move(*message));
-  co_await peer.close();
+  (void)co_await peer.send(thread_name);
+  while (auto message = co_await peer.receive()) (void)co_await peer.send(std::move(*message));
+  (void)co_await peer.close();
 }
 
 task<result<connection>> accept_all(loop& owner, listener& source) {

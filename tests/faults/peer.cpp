@@ -41,7 +41,7 @@ bool become_unprivileged(rlim_t locked_bytes) {
 task<> serve_one(connection peer) {
   const error ending = co_await echo(peer);
   if (!peer.greeting().empty()) say(std::string(peer.greeting()), std::unexpected(ending));
-  co_await peer.close();
+  (void)co_await peer.close();
 }
 
 task<> serve(loop& owner, listener source) {

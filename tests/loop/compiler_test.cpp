@@ -22,7 +22,7 @@ task<int> one() { co_return 1; }
 
 task<int> nested(loop& owner, int depth) {
   if (depth > 0) co_return 1 + co_await nested(owner, depth - 1);
-  co_await owner.sleep(1s);
+  (void)co_await owner.sleep(1s);
   co_return 0;
 }
 

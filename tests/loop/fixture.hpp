@@ -30,7 +30,7 @@ class manual_loop : public testing::Test {
   }
 
   task<> throw_after(duration delay, const char* what) {
-    co_await loop_.sleep(delay);
+    (void)co_await loop_.sleep(delay);
     throw std::runtime_error(what);
   }
 

@@ -99,7 +99,7 @@ TEST_F(timers, follow_a_clock_that_is_advanced_by_hand) {
 TEST_F(timers, a_manual_clock_stands_still_while_there_is_work) {
   loop_.spawn(note_after(1ns, 'b'));
   loop_.spawn([&]() -> task<> {
-    for (int turn = 0; turn < 1000; ++turn) co_await loop_.yield();
+    for (int turn = 0; turn < 1000; ++turn) (void)co_await loop_.yield();
     trace_ += 'a';
   });
   loop_.run();
@@ -155,7 +155,7 @@ TEST(destruction, drops_tasks_callbacks_and_posted_work_uncalled) {
     loop doomed;
     handle = doomed.handle();
     const auto waiter = [&, held]() -> task<> {
-      co_await answer.wait().stop_on(stop.get_token()).timeout(1h);
+      (void)co_await answer.wait().stop_on(stop.get_token()).timeout(1h);
       ++*held;
     };
     doomed.spawn(waiter);

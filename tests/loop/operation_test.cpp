@@ -101,7 +101,7 @@ TEST_F(callbacks, never_run_inside_the_call_that_set_them) {
   loop_.run([&]() -> task<> {
     ready.wait().then([&](const result<>&) { trace_ += 'b'; });
     trace_ += 'a';
-    co_await loop_.yield();
+    (void)co_await loop_.yield();
   });
   EXPECT_EQ(trace_, "ab");
 }

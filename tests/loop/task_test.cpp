@@ -23,7 +23,7 @@ task<> note(std::string& trace, char letter) {
 }
 
 task<> hold(loop& owner, std::shared_ptr<int> held) {
-  co_await owner.sleep(1h);
+  (void)co_await owner.sleep(1h);
   ++*held;
 }
 
@@ -66,7 +66,7 @@ TEST_F(tasks, spawned_ones_start_on_the_next_turn_in_order) {
 TEST_F(tasks, a_spawned_callable_lives_as_long_as_its_task) {
   const auto held = std::make_shared<int>(0);
   loop_.spawn([this, held]() -> task<> {
-    co_await loop_.sleep(1s);
+    (void)co_await loop_.sleep(1s);
     *held = static_cast<int>(held.use_count());
   });
   loop_.run();
@@ -102,7 +102,7 @@ TEST_F(tasks, no_exception_is_lost_when_several_come_in_one_turn) {
 TEST_F(tasks, one_whose_awaits_complete_at_once_lets_others_run) {
   int awaits = 0;
   loop_.spawn([&]() -> task<> {
-    for (; trace_.empty() && awaits < 100'000; ++awaits) co_await at_once(0);
+    for (; trace_.empty() && awaits < 100'000; ++awaits) (void)co_await at_once(0);
   });
   loop_.spawn(note(trace_, 'a'));
   loop_.run();
@@ -126,7 +126,7 @@ TEST_F(tasks, steady_work_allocates_nothing) {
       if (round == 10) before = allocation_count();
       loop_.spawn(at_once(0));
       loop_.yield().then([](const result<>&) {});
-      co_await when_all(value_after(1s, 1).timeout(2s), at_once(2));
+      (void)co_await when_all(value_after(1s, 1).timeout(2s), at_once(2));
     }
     co_return allocation_count() - before;
   });
@@ -145,7 +145,8 @@ TEST_F(waiting_for_all, starts_from_the_left_and_runs_side_by_side) {
 
 TEST_F(waiting_for_all, waits_for_the_rest_and_rethrows_the_leftmost) {
   const auto work = [&] {
-    loop_.run(when_all(throw_after(2s, "left"), throw_after(1s, "right"), note_after(3s, 'a')));
+    (void)loop_.run(
+        when_all(throw_after(2s, "left"), throw_after(1s, "right"), note_after(3s, 'a')));
   };
   EXPECT_EQ(thrown_by(work), "left");
   EXPECT_EQ(trace_, "a");
@@ -178,7 +179,7 @@ TEST_F(groups, join_waits_for_every_task_even_late_ones) {
     group.spawn(note_after(2s, 'c'));
   });
   EXPECT_EQ(group.size(), 2U);
-  loop_.run(when_all(group.join(), group.join()));
+  (void)loop_.run(when_all(group.join(), group.join()));
   EXPECT_EQ(trace_, "abc");
   EXPECT_EQ(group.size(), 0U);
   EXPECT_FALSE(group.stop_requested());

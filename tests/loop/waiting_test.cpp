@@ -85,7 +85,7 @@ TEST_P(wait_modes, a_busy_task_starves_neither_timers_nor_descriptors) {
   pending nap(loop_, loop_.sleep(5ms));
   loop_.run([&]() -> task<> {
     const time_point deadline = loop_.now() + patience;
-    while (!(input.done() && nap.done()) && loop_.now() < deadline) co_await loop_.yield();
+    while (!(input.done() && nap.done()) && loop_.now() < deadline) (void)co_await loop_.yield();
   });
   EXPECT_TRUE(input.done());
   EXPECT_TRUE(nap.done());
@@ -271,13 +271,13 @@ TEST(spinning_loop, looks_at_its_timers_whenever_a_slow_task_yields) {
   loop owner({.wait = wait_mode::spin});
   const int chunks = owner.run([&]() -> task<int> {
     // Idle turns teach the loop to look at the clock rarely.
-    co_await owner.sleep(5ms);
+    (void)co_await owner.sleep(5ms);
     int count = 0;
     for (; count < 5; ++count) {
       bool fired = false;
       owner.sleep(1ns).then([&](const result<>& /*slept*/) { fired = true; });
-      co_await owner.yield();
-      co_await owner.yield();
+      (void)co_await owner.yield();
+      (void)co_await owner.yield();
       if (!fired) break;
     }
     co_return count;
@@ -288,8 +288,8 @@ TEST(spinning_loop, looks_at_its_timers_whenever_a_slow_task_yields) {
 TEST(spinning_loop, stops_polling_an_idle_source_only_beside_a_busy_one) {
   struct source final : detail::poller {
     virtual ~source() = default;
-    bool poll() override { return busy; }
-    void arm() override {}
+    bool poll() noexcept override { return busy; }
+    void arm() noexcept override {}
 
     bool busy = false;
   };

@@ -72,7 +72,7 @@ TEST(sim_time, a_loop_sleeps_through_a_transport_timeout) {
 }
 
 task<> stay_busy(loop& events) {
-  for (;;) co_await events.yield();
+  for (;;) (void)co_await events.yield();
 }
 
 TEST(sim_time, a_busy_loop_does_not_starve_the_connection_manager) {

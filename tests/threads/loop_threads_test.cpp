@@ -148,7 +148,7 @@ TEST(workers, keep_to_their_limit) {
       --inside;
       return {};
     };
-    std::vector<detail::oneshot_wait<void>> waits;
+    std::vector<task<result<>>> waits;
     while (waits.size() < 10) waits.push_back(detail::run_blocking(detail::core_of(owner), call));
     for (const auto& outcome : owner.run(when_all(std::move(waits)))) EXPECT_OK(outcome);
   }

@@ -106,17 +106,18 @@ TEST(wire, has_the_documented_bytes) {
   EXPECT_EQ(hex(view_of(number_frame(frame_type::confirm, 258, 1))),
             "0800000009010000"
             "0201000000000000");
-  EXPECT_EQ(hex(encode(hello{1 << 26, 1 << 22, "hi"})),
+  EXPECT_EQ(hex(encode(hello{1 << 26, 1 << 16, "hi", false, 1 << 22})),
             "52444d4f"
-            "0100"
-            "1400"
+            "0200"
+            "1800"
             "00000004"
-            "00004000"
+            "00000100"
             "00000000"
+            "00004000"
             "6869");
   EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x"}}})),
             "52444d4f"
-            "0100"
+            "0200"
             "0100"
             "0100000000000000"
             "0200000000000000"
@@ -178,6 +179,10 @@ TEST(wire, the_frames_of_windows_and_offers_keep_their_bytes) {
   EXPECT_EQ(bytes(frame(frame_type::answer, "hi")),
             "0200000014000000"
             "6869000000000000");
+  EXPECT_EQ(bytes(number_frame(frame_type::resend, 1)), "0800000015000000" + one);
+  EXPECT_EQ(bytes(number_frame(frame_type::narrowed, 1)), "0800000016000000" + one);
+  EXPECT_EQ(bytes(number_frame(frame_type::widen, 1)), "0800000017000000" + one);
+  EXPECT_EQ(bytes(number_frame(frame_type::widened, 1)), "0800000018000000" + one);
   EXPECT_EQ(message_offer::piece_id(2, 3), 19U);
   EXPECT_EQ(test_word, 0x0102'0304'0506'0708U);
 
@@ -225,14 +230,15 @@ TEST(wire, a_later_version_with_more_fields_is_understood) {
   const auto later_hello = byte_writer()
                                .put_text("RDMO")
                                .put(std::uint16_t{9})
-                               .put(std::uint16_t{28})
+                               .put(std::uint16_t{32})
                                .put(4096U)
                                .put(2048U)
                                .put(~0U)
+                               .put(8192U)
                                .put(std::uint64_t{7})
                                .put_text("hi")
                                .take();
-  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi", true}));
+  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi", true, 8192, 9}));
 
   const rdma_offer offer{.max_packet = 4096};
   auto later_offer = encode(offer);

@@ -91,7 +91,9 @@ class frame_script {
       case 2: return say_in_two(frame(frame_type::fragment, std::string(next_size(), 'x')), lend);
       case 3:
       case 4: {
-        const auto type = static_cast<frame_type>(3 + next_byte() % 9);
+        // Those that carry a number.
+        const int which = next_byte() % 13;
+        const auto type = static_cast<frame_type>(which < 9 ? 3 + which : 12 + which);
         const std::uint8_t flags = next_byte();
         return peer_.say(number_frame(type, next_size(), flags), lend);
       }
@@ -251,7 +253,7 @@ class frame_script {
     for (byte_reader frames(view_of(output)); !output.empty();) {
       const auto header = frame_header::decode(frames.get<std::uint64_t>());
       frames.get_bytes(frame_size(header.length) - frame_header_size);
-      require(frames.good() && header.type <= frame_type::answer,
+      require(frames.good() && header.type <= frame_type::widened,
               "the connection wrote a broken frame");
       const std::string_view payload = output.substr(frame_header_size, header.length);
       require(raw_ || header.type != frame_type::answer || !payload.contains(secret),

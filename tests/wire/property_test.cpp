@@ -133,8 +133,8 @@ TEST(byte_window, bounds_unread_bytes_and_never_blocks_a_sender_whose_messages_w
     std::size_t unread_bytes = 0;
     for (const char turn : turns) {
       if (turn % 2 == 0 && sending.open()) {
-        const std::size_t charge =
-            charge_for(std::size_t{5} * static_cast<std::uint8_t>(turn), size);
+        const std::size_t length = std::size_t{5} * static_cast<std::uint8_t>(turn);
+        const std::size_t charge = message_charge(length, length > size);
         sending.spend(charge);
         require(receiving.admit(charge), "an honest sender was refused");
         unread.push_back(charge);

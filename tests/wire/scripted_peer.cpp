@@ -95,11 +95,11 @@ class scripted_peer::script final : public link, private link_events, private di
   void cut(bool /*orderly*/) noexcept override { fetches_.clear(); }
 
   result<std::unique_ptr<exposure>> prepare(const memory_part& /*bytes*/,
-                                            rights /*allowed*/) override {
+                                            rights /*allowed*/) noexcept override {
     return std::make_unique<exposure>();
   }
 
-  result<void> prepare(direct_job& /*job*/) override { return {}; }
+  result<void> prepare(direct_job& /*job*/) noexcept override { return {}; }
 
   result<bool> issue(direct_job& job) noexcept override {
     if (job.remote.key % 2 != 0) return std::unexpected(errc::no_resources);
@@ -110,9 +110,9 @@ class scripted_peer::script final : public link, private link_events, private di
   }
 
   // Only until the connection takes the link over.
-  std::size_t on_input(byte_view /*bytes*/, block* /*lender*/) override { return 0; }
-  void on_room() override {}
-  void on_lost(error /*cause*/) override {}
+  std::size_t on_input(byte_view /*bytes*/, block* /*lender*/) noexcept override { return 0; }
+  void on_room() noexcept override {}
+  void on_lost(error /*cause*/) noexcept override {}
 
   std::array<std::byte, assured_room> area_{};
   std::string leftover_;
@@ -126,8 +126,9 @@ scripted_peer::scripted_peer(loop& owner, bool direct) {
   link_settings settings;
   settings.receive_window = window;
   settings.zero_copy_threshold = zero_copy_threshold;
-  subject_ =
-      connection_core::open(link_ptr(made.release()), settings, {max_message_size, window, {}});
+  link_ptr carrier(made.release());
+  subject_ = connection_core::open(carrier, settings, window_claim(window),
+                                   {max_message_size, window, {}});
 }
 
 scripted_peer::~scripted_peer() = default;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -16,9 +18,9 @@ namespace rdmio::detail {
 /// Queueing a message costs memory even if it is empty.
 inline constexpr std::size_t least_charge = 64;
 
-/// A message larger than the window moves only into a pending receive, and so counts as the least.
-constexpr std::uint32_t charge_for(std::size_t size, std::size_t window) noexcept {
-  return static_cast<std::uint32_t>(size > window ? least_charge : std::max(size, least_charge));
+/// A message that was announced moves only into a pending receive, and so counts as the least.
+constexpr std::uint32_t message_charge(std::size_t size, bool announced = false) noexcept {
+  return static_cast<std::uint32_t>(announced ? least_charge : std::max(size, least_charge));
 }
 
 class send_window {
@@ -29,6 +31,10 @@ class send_window {
   std::size_t size() const noexcept { return size_; }
   bool open() const noexcept { return left_ > 0; }
   void spend(std::size_t charge) noexcept { left_ -= static_cast<std::int64_t>(charge); }
+
+  void resize(std::size_t size) noexcept {
+    left_ += static_cast<std::int64_t>(size - std::exchange(size_, size));
+  }
 
   /// The peer has released `total` since the start. False if that cannot be.
   bool update(std::uint64_t total) noexcept {
@@ -51,6 +57,18 @@ class receive_window {
       : size_(size), left_(static_cast<std::int64_t>(size)), until_report_(quarter()) {}
 
   std::size_t size() const noexcept { return size_; }
+
+  /// The charge of the messages that have not been released.
+  std::size_t unread() const noexcept {
+    return size_ - static_cast<std::size_t>(left_ + quarter() - until_report_);
+  }
+
+  /// A report may be due afterwards.
+  void resize(std::size_t size) noexcept {
+    until_report_ -= quarter();
+    left_ += static_cast<std::int64_t>(size - std::exchange(size_, size));
+    until_report_ += quarter();
+  }
 
   /// False if the peer had no right to start a message.
   bool admit(std::size_t charge) noexcept {

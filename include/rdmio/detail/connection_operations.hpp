@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 // A small message's operation lives for a few dozen instructions, so what only a wait needs is left
@@ -49,12 +50,12 @@ struct request : waiting_node<void> {
   }
 
   /// These three return whether the request has finished.
-  bool submit(errc stop);
+  bool submit(errc stop) noexcept;
   bool submit_bytes(send_lane& lane, std::span<const byte_view> views,
-                    std::span<region* const> regions, errc stop);
+                    std::span<region* const> regions, errc stop) noexcept;
   /// Starts nothing, but fails a send that its connection would refuse.
   bool refuse_early(send_lane& lane, std::span<const byte_view> views,
-                    std::span<region* const> regions);
+                    std::span<region* const> regions) noexcept;
   void withdraw(errc why) noexcept;
   void abandon() noexcept;
 
@@ -94,6 +95,13 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
       : awaitable<send_operation, request>(other.what),
         lane_(other.lane_),
         held_(std::move(other.held_)) {}
+  RDMIO_INLINE ~send_operation() {
+    // While the parts still exist.
+    if constexpr (!std::is_trivially_destructible_v<std::tuple<Parts...>>) {
+      if (this->waiting) [[unlikely]]
+        this->abandon();
+    }
+  }
 
   scheduler* home() const noexcept { return home_of(lane_->owner()); }
 
@@ -101,7 +109,7 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
     return send_at_once<budget::spent>(std::index_sequence_for<Parts...>());
   }
 
-  RDMIO_INLINE result<void> await_resume() noexcept {
+  [[nodiscard]] RDMIO_INLINE result<void> await_resume() noexcept {
     result<void> sent = finish();
     this->mark_spent();
     return sent;
@@ -121,6 +129,7 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   }
 
   RDMIO_INLINE result<void> finish() noexcept {
+    std::apply([](Parts&... part) { (let_go(part), ...); }, held_);
     if (this->outcome) [[likely]]
       return {};
     return std::move(this->outcome);
@@ -156,37 +165,68 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   [[no_unique_address]] regions homes_;
 };
 
-/// A send of as many borrowed parts as a span holds.
-class [[nodiscard]] gather_operation : public awaitable<gather_operation, request> {
+/// A send of as many borrowed parts as a list holds. `List` is a span, or a container that was
+/// moved in.
+template <class List>
+class [[nodiscard]] gather_operation : public awaitable<gather_operation<List>, request> {
  public:
-  gather_operation(send_lane& lane, kind job, std::span<const byte_view> views) noexcept
-      : awaitable(lane.owner(), job), lane_(&lane) {
-    parts = views;
+  gather_operation(send_lane& lane, request::kind job, List views) noexcept
+      : awaitable<gather_operation, request>(lane.owner(), job),
+        lane_(&lane),
+        list_(std::move(views)) {}
+  gather_operation(gather_operation&&) noexcept = default;
+  ~gather_operation() {
+    if (this->waiting) [[unlikely]]
+      this->abandon();
   }
 
-  bool start(const start_context& context) { return submit_bytes(*lane_, parts, {}, context.stop); }
+  bool start(const start_context& context) noexcept {
+    return this->submit_bytes(*lane_, list_, {}, context.stop);
+  }
 
  private:
   send_lane* lane_;
+  List list_;
 };
+
+using part_list = std::span<const byte_view>;
+
+/// A list of parts that would be gone by the end of the statement.
+template <class T>
+concept temporary_list = !std::ranges::borrowed_range<T> && std::convertible_to<T&, part_list>;
 
 /// The same for views, which know where they are registered.
 class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, request> {
  public:
-  view_list_operation(send_lane& lane, std::span<const memory_view> list);
+  view_list_operation(send_lane& lane, std::span<const memory_view> list) noexcept;
+  view_list_operation(view_list_operation&&) noexcept = default;
+  ~view_list_operation() {
+    if (waiting) [[unlikely]]
+      abandon();
+  }
 
-  bool start(const start_context& context) {
-    return submit_bytes(*lane_, views_, homes_, context.stop);
+  bool start(const start_context& context) noexcept {
+    return !outcome || submit_bytes(*lane_, views_, homes_, context.stop);
+  }
+
+  result<void> finish() noexcept {
+    shares_.clear();
+    return std::move(outcome);
   }
 
  private:
   send_lane* lane_;
   std::vector<byte_view> views_;
   std::vector<region*> homes_;
+  std::vector<block_share> shares_;
 };
 
-/// A pending receive. It yields a `message`, or says how many bytes it put into `into`.
-struct receive_request : waiting_node<message> {
+/// A receive. It yields a `message`, or says how many bytes it put into `into`.
+///
+/// It stays in its connection's line until its result has been taken, so that it can give its
+/// message back if it is destroyed before then.
+struct receive_request : waiting_node<message>, list_hook<receive_lane> {
+  using line_hook = list_hook<receive_lane>;
   /// The last is into memory that the processor may not write.
   enum class kind : std::uint8_t { message, message_into, some_bytes, all_bytes, impossible };
 
@@ -216,23 +256,32 @@ struct receive_request : waiting_node<message> {
     filled = 0;
   }
   RDMIO_INLINE ~receive_request() {
-    if (waiting) [[unlikely]]
+    if (line_hook::linked()) [[unlikely]]
       abandon();
   }
 
   scheduler* home() const noexcept { return home_of(lane->owner()); }
   void cancel(errc why) noexcept {
-    if (waiting) [[unlikely]]
+    if (line_hook::linked() && !served) [[unlikely]]
       withdraw(why);
   }
 
-  bool submit(errc stop);
+  bool submit(errc stop) noexcept;
   void withdraw(errc why) noexcept;
   void abandon() noexcept;
+  /// For when its result has been taken.
+  RDMIO_INLINE void leave_line() noexcept { line_hook::unlink(); }
+
+  /// As `waiting_node::mark_spent`.
+  RDMIO_INLINE void mark_spent() noexcept {
+    operation_node::mark_unlinked();
+    line_hook::mark_unlinked();
+    std::construct_at(&outcome);
+  }
 
   kind what;
-  /// False in an await that finds its message at hand, and takes it on resuming.
-  bool started = false;
+  /// Whether it has its result. False in an await that finds its message at hand.
+  bool served = false;
   /// Whether it has been cancelled, and could not stop.
   bool hurried = false;
   receive_lane* lane;
@@ -244,69 +293,111 @@ struct receive_request : waiting_node<message> {
   std::size_t filled;
 };
 
+receive_line& receive_lane::pending() noexcept {
+  if (!pending_.empty() && pending_.front().served) served_.steal(pending_.front());
+  return pending_;
+}
+
+void receive_lane::note_served(receive_request& done) noexcept {
+  pending();
+  done.leave_line();
+  done.served = true;
+  served_.push_back(done);
+}
+
 class [[nodiscard]] receive_operation : public awaitable<receive_operation, receive_request> {
  public:
   explicit receive_operation(receive_lane& source) noexcept : awaitable(source) {}
 
   RDMIO_INLINE bool await_ready() noexcept { return lane->has_message_for_task(); }
 
-  RDMIO_INLINE result<message> await_resume() noexcept {
-    result<message> taken = started ? finish() : result<message>(std::in_place, lane->take());
+  [[nodiscard]] RDMIO_INLINE result<message> await_resume() noexcept {
+    result<message> taken = served ? finish() : result<message>(std::in_place, lane->take());
     mark_spent();
     return taken;
   }
 
   RDMIO_INLINE bool start(const start_context& context) {
-    started = true;
     if (!context.stopped()) [[likely]] {
       if (lane->has_message()) {
         lane->hand_over(*outcome);
+        lane->note_served(*this);
         return true;
       }
-      if (lane->is_plain()) [[likely]]
-        return wait_on(lane->waiting_line(false), *this);
+      if (lane->is_plain()) [[likely]] {
+        lane->waiting_line(false).push_back(*this);
+        return false;
+      }
     }
     return submit(context.stop);
   }
 
   RDMIO_INLINE result<message> finish() noexcept {
+    leave_line();
     if (outcome) [[likely]]
       return result<message>(std::in_place, taken_from{*outcome});
     return std::move(outcome);
   }
 };
 
-class [[nodiscard]] read_operation : public awaitable<read_operation, receive_request> {
+/// `Share` keeps the destination alive, where the library can.
+template <class Share>
+class [[nodiscard]] basic_read_operation
+    : public awaitable<basic_read_operation<Share>, receive_request> {
+  using base = awaitable<basic_read_operation, receive_request>;
+
  public:
-  using awaitable::awaitable;
   using result_type = result<std::size_t>;
 
-  RDMIO_INLINE bool await_ready() noexcept {
-    if (!takes_message() || !lane->has_message_for_task()) return false;
-    lane->note_receive_into();
-    return lane->copy_at_once(into, filled);
+  basic_read_operation(receive_lane& source, receive_request::kind job,
+                       std::span<std::byte> destination) noexcept
+      : base(source, job, destination) {}
+  basic_read_operation(receive_lane& source, const memory_part& destination) noexcept
+      : base(source, destination), share_(destination.holder) {}
+  basic_read_operation(basic_read_operation&&) noexcept = default;
+  RDMIO_INLINE ~basic_read_operation() {
+    // While the destination still exists.
+    if constexpr (!std::is_empty_v<Share>) {
+      if (this->list_hook<receive_lane>::linked()) [[unlikely]]
+        this->abandon();
+    }
   }
 
-  RDMIO_INLINE result_type await_resume() noexcept {
+  RDMIO_INLINE bool await_ready() noexcept {
+    if (!takes_message() || !this->lane->has_message_for_task()) return false;
+    this->lane->note_receive_into();
+    return this->lane->copy_at_once(this->into, this->filled);
+  }
+
+  [[nodiscard]] RDMIO_INLINE result_type await_resume() noexcept {
     result_type size = finish();
-    mark_spent();
+    this->mark_spent();
     return size;
   }
 
-  RDMIO_INLINE bool start(const start_context& context) {
-    if (!context.stopped() && takes_message() && !lane->has_message() && lane->is_plain())
-      return wait_on(lane->waiting_line(true), *this);
-    return submit(context.stop);
+  RDMIO_INLINE bool start(const start_context& context) noexcept {
+    receive_lane& source = *this->lane;
+    if (context.stopped() || !takes_message() || source.has_message() || !source.is_plain())
+      return this->submit(context.stop);
+    source.waiting_line(true).push_back(*this);
+    return false;
   }
 
   RDMIO_INLINE result_type finish() noexcept {
-    if (!outcome) [[unlikely]]
-      return std::unexpected(std::move(outcome.error()));
-    return filled;
+    this->leave_line();
+    share_ = {};
+    if (!this->outcome) [[unlikely]]
+      return std::unexpected(std::move(this->outcome.error()));
+    return this->filled;
   }
 
  private:
-  bool takes_message() const noexcept { return what == kind::message_into; }
+  bool takes_message() const noexcept { return this->what == receive_request::kind::message_into; }
+
+  [[no_unique_address]] Share share_;
 };
+
+using read_operation = basic_read_operation<std::monostate>;
+using held_read_operation = basic_read_operation<block_share>;
 
 }  // namespace rdmio::detail

@@ -15,7 +15,10 @@
 namespace rdmio::detail {
 
 class connection_core;
+class receive_lane;
 struct receive_request;
+
+using receive_line = list<receive_request, receive_lane>;
 
 /// The sizes that most small messages have.
 constexpr bool is_short(std::size_t size) noexcept { return size >= 32 && size <= 64; }
@@ -162,7 +165,7 @@ class receive_lane {
 
   connection_core* owner() const noexcept { return owner_; }
 
-  /// Pending receives imply an empty queue, so taking a message cannot pass one.
+  /// Receives wait only on an empty queue, or behind one that a card is filling.
   bool has_message() const noexcept { return ends_.head != ends_.tail; }
 
   /// Whether there is one, and the running task may take it without giving way.
@@ -210,20 +213,27 @@ class receive_lane {
 
   /// Whether a receive that finds no message has nothing to do but wait.
   bool is_plain() const noexcept { return fast_path_limit_ != 0; }
-  list<receive_request, operation_node>& waiting_line(bool brings_memory) noexcept {
+  receive_line& waiting_line(bool brings_memory) noexcept {
     receives_into_ = brings_memory;
     return pending_;
   }
+  /// Keeps track of a receive that has got its result, until it hands that over.
+  inline void note_served(receive_request& done) noexcept;
 
  protected:
   /// Reports the window and leaves the queue's page, where that is due.
   void after_taking() noexcept;
+  /// The receives that wait.
+  inline receive_line& pending() noexcept;
 
   queue_ends ends_;
   receive_window window_;
   /// Messages below this size are simply queued. 0 while none are.
   std::size_t fast_path_limit_ = 0;
-  list<receive_request, operation_node> pending_;
+  /// The fast path leaves a receive that it has served at the front. `pending()` moves it on.
+  receive_line pending_;
+  /// Receives whose results have not been taken yet, in the order of their messages.
+  receive_line served_;
   /// Whether the program is likely to bring memory for the next large message.
   bool receives_into_ = true;
   /// Whether a `message` has ever been handed out, which another thread might release.

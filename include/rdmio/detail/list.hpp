@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 namespace rdmio::detail {
 
 template <class T, class Tag>
@@ -72,7 +74,15 @@ class list {
     head_.previous_ = &link;
   }
 
-  /// The same for an item that is on another list.
+  void push_front(T& item) noexcept {
+    hook& link = item;
+    link.next_ = head_.next_;
+    link.previous_ = &head_;
+    head_.next_->previous_ = &link;
+    head_.next_ = &link;
+  }
+
+  /// As `push_back`, for an item that is on another list.
   void steal(T& item) noexcept {
     const hook& link = item;
     link.next_->previous_ = link.previous_;

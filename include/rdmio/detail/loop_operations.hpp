@@ -10,7 +10,7 @@ class [[nodiscard]] sleep_operation : public awaitable<sleep_operation, waiting_
   sleep_operation(scheduler& loop, duration delay) noexcept : loop_(loop), delay_(delay) {}
 
   scheduler* home() const noexcept { return &loop_; }
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
 
  private:
@@ -32,7 +32,7 @@ class [[nodiscard]] descriptor_operation
   ~descriptor_operation() { cancel(errc::cancelled); }
 
   scheduler* home() const noexcept { return &loop_; }
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
 
  private:
@@ -41,17 +41,22 @@ class [[nodiscard]] descriptor_operation
   direction wanted_;
 };
 
+/// What a new buffer holds.
+enum class contents : bool { zeros, anything };
+
 struct allocation_request : waiting_node<buffer> {
-  allocation_request(scheduler& owner, std::size_t wanted) noexcept : loop(&owner), size(wanted) {}
+  allocation_request(scheduler& owner, std::size_t wanted, contents holding) noexcept
+      : loop(&owner), size(wanted), initial(holding) {}
   allocation_request(allocation_request&&) noexcept = default;
   ~allocation_request() { cancel(errc::cancelled); }
 
   scheduler* home() const noexcept { return loop; }
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
 
   scheduler* loop;
   std::size_t size;
+  contents initial;
   buffer_pool* pool = nullptr;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/language.hpp>
+
 #include <concepts>
 #include <cstddef>
 #include <ranges>

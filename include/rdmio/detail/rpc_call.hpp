@@ -21,7 +21,24 @@ bool on_device(const Part& part) noexcept {
   return false;
 }
 
-error unreadable_payload();
+error unreadable_payload() noexcept;
+
+/// A copy of a method's name, made without the heap.
+class method_name {
+ public:
+  /// It stays empty if the name is too long.
+  explicit method_name(std::string_view name) noexcept
+      : size_(name.size() <= UINT8_MAX ? static_cast<std::uint8_t>(name.size()) : 0) {
+    name.copy(text_.data(), size_);
+  }
+  method_name(const method_name& other) noexcept : method_name(other.text()) {}
+
+  std::string_view text() const noexcept { return {text_.data(), size_}; }
+
+ private:
+  std::array<char, UINT8_MAX> text_;
+  std::uint8_t size_;
+};
 
 /// One call, as the client sees it.
 struct rpc_call : waiting_node<rpc::payload> {
@@ -31,6 +48,7 @@ struct rpc_call : waiting_node<rpc::payload> {
 
   rpc_call(rpc_client* owner, std::string_view name, sender how) noexcept
       : client(owner), method(name), send(how) {}
+  rpc_call(rpc_call&&) noexcept = default;
 
   scheduler* home() const noexcept;
   void cancel(errc why) noexcept {
@@ -39,16 +57,16 @@ struct rpc_call : waiting_node<rpc::payload> {
   }
 
   /// Returns whether the call has finished.
-  bool submit(const start_context& context);
+  bool submit(const start_context& context) noexcept;
   /// The same as `refuse`, in words that `may_have_run` knows.
-  bool refuse_unsent(const error& cause);
+  bool refuse_unsent(const error& cause) noexcept;
   void withdraw(error cause) noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
-  void sent();
+  void sent() noexcept;
 
   /// Null once the outcome is known. The call may then still wait for `sending` to end.
   rpc_client* client;
-  std::string_view method;
+  method_name method;
   /// Null if this only waits for a connection.
   sender send;
   std::span<const byte_view> parts;
@@ -87,6 +105,11 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
     this->parts = views_;
     for (const byte_view part : views_) this->size += part.size();
     return this->submit(context);
+  }
+
+  result<rpc::payload> finish() noexcept {
+    std::apply([](Parts&... part) { (let_go(part), ...); }, held_);
+    return std::move(this->outcome);
   }
 
  private:

@@ -56,7 +56,8 @@ struct start_context {
   bool stopped() const noexcept { return stop != errc{}; }
 };
 
-/// Coroutine frames and callbacks take their memory from the running loop's cache.
+/// Coroutine frames and callbacks take their memory from the running loop's cache, and from a
+/// reserve once the heap has run out.
 struct recycled {
   static void* operator new(std::size_t size);
   static void operator delete(void* memory, std::size_t size) noexcept;
@@ -76,8 +77,8 @@ class timer {
   ~timer() { stop(); }
 
   /// `expired` runs inside the loop, and so must not call a user's code.
-  void start(scheduler& loop, time_point deadline, continuation expired);
-  void start(scheduler& loop, duration delay, continuation expired);
+  void start(scheduler& loop, time_point deadline, continuation expired) noexcept;
+  void start(scheduler& loop, duration delay, continuation expired) noexcept;
   bool running() const noexcept { return loop_ != nullptr; }
   void stop() noexcept {
     if (running()) remove();
@@ -88,8 +89,14 @@ class timer {
   void remove() noexcept;
 
   scheduler* loop_ = nullptr;
-  std::size_t position_ = 0;
-  continuation expired_{};
+  // The rest is set only while it runs.
+  continuation expired_;
+  time_point deadline_;
+  std::uint64_t sequence_;
+  timer* first_child_;
+  timer* next_sibling_;
+  /// Its previous sibling, or else its parent.
+  timer* previous_;
 };
 
 /// Lets any thread have a function called on a loop's thread.
@@ -100,7 +107,7 @@ class remote_call : public list_hook<remote_call> {
   remote_call(remote_call&& /*other*/) noexcept {}
   ~remote_call() { revoke(); }
 
-  void bind(scheduler& loop, continuation action);
+  void bind(scheduler& loop, continuation action) noexcept;
   /// From any thread, between `bind` and `revoke`.
   void request() noexcept;
   /// After this the action does not run.
@@ -123,7 +130,6 @@ class scheduler {
   static scheduler& choose(scheduler* preferred);
 
   void make_ready(operation_node& finished) noexcept { ready_.push_back(finished); }
-  void make_ready_from_queue(operation_node& finished) noexcept { ready_.steal(finished); }
   /// False once the running task has had its share of operations that completed at once.
   bool may_continue() noexcept { return --budget_ >= 0; }
 

@@ -5,6 +5,7 @@
 #include <rdmio/window.hpp>
 
 #include <cstdint>
+#include <vector>
 
 namespace rdmio::detail {
 
@@ -27,8 +28,8 @@ struct transfer_order {
 
 /// A one-sided operation. It yields what an atomic found.
 struct transfer_request : waiting_node<std::uint64_t> {
-  transfer_request(connection_core* target, const transfer_order& wanted) noexcept
-      : connection(target), order(wanted) {}
+  /// It copies a batch's list.
+  transfer_request(connection_core* target, const transfer_order& wanted) noexcept;
   transfer_request(transfer_request&&) noexcept = default;
   ~transfer_request() {
     if (waiting) [[unlikely]]
@@ -36,12 +37,14 @@ struct transfer_request : waiting_node<std::uint64_t> {
   }
 
   scheduler* home() const noexcept { return home_of(connection); }
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
   void abandon() noexcept;
 
   connection_core* connection;
   transfer_order order;
+  block_share local_share;
+  std::vector<transfer> ranges;
   user_transfer* job = nullptr;
 };
 
@@ -56,6 +59,7 @@ class [[nodiscard]] transfer_operation : public awaitable<transfer_operation, tr
   using result_type = result<void>;
 
   result_type finish() noexcept {
+    local_share = {};
     if (!outcome) return std::unexpected(std::move(outcome.error()));
     return {};
   }
@@ -83,7 +87,11 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
     write_.cancel(why);
   }
 
-  result_type finish() noexcept { return write_.outcome ? send_.finish() : write_.finish(); }
+  result_type finish() noexcept {
+    const result_type written = write_.finish();
+    const result_type sent = send_.finish();
+    return written ? sent : written;
+  }
 
  private:
   template <class Part>
@@ -104,7 +112,7 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
 
 struct expose_request : waiting_node<window> {
   expose_request(connection_core* target, const memory_part& offered, rights granted) noexcept
-      : connection(target), bytes(offered), allowed(granted) {}
+      : connection(target), bytes(offered), share(offered.holder), allowed(granted) {}
   expose_request(expose_request&&) noexcept = default;
   ~expose_request() {
     if (waiting) [[unlikely]]
@@ -112,12 +120,14 @@ struct expose_request : waiting_node<window> {
   }
 
   scheduler* home() const noexcept { return home_of(connection); }
-  bool start(const start_context& context);
+  bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
   void abandon() noexcept;
 
   connection_core* connection;
   memory_part bytes;
+  /// Passes to the window.
+  block_share share;
   rights allowed;
 };
 

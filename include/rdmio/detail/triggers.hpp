@@ -17,7 +17,7 @@ class deadline_trigger {
 
   /// Never: even with no time at all, an operation that can finish at once does.
   static bool already_fired() noexcept { return false; }
-  void arm(scheduler& loop, continuation fire) { timer_.start(loop, limit_, fire); }
+  void arm(scheduler& loop, continuation fire) noexcept { timer_.start(loop, limit_, fire); }
   void disarm() noexcept { timer_.stop(); }
 
  private:
@@ -35,7 +35,7 @@ class stop_trigger {
 
   bool already_fired() const noexcept { return token_.stop_requested(); }
 
-  void arm(scheduler& loop, continuation fire) {
+  void arm(scheduler& loop, continuation fire) noexcept {
     call_.bind(loop, fire);
     callback_.emplace(token_, forward_stop{&call_});
   }

@@ -39,7 +39,7 @@ class client {
   ~client();
 
   /// Sends the parts, each of which is as for `connection::send`, to `method`. Yields
-  /// `result<payload>`. The name is borrowed until the call completes. Calls leave in the order in
+  /// `result<payload>`. The name is copied. Calls leave in the order in
   /// which they start.
   ///
   /// Cancelling a call cancels its handler, without waiting for that. An error from a handler has

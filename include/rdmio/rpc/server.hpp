@@ -37,8 +37,7 @@ class reply {
   reply() = default;
 
   /// Keeps a `shared_buffer`, and a `buffer`, `payload`, string or vector of bytes that is moved
-  /// in. Borrows a `memory_view`, whose bytes must outlive the sending: the request's do, and the
-  /// handler's local variables do not. Copies any other text or bytes.
+  /// in. A `memory_view` keeps its buffer, message or pin alive. Copies any other text or bytes.
   template <detail::payload Body>
   reply(Body&& body) : body_(hold(std::forward<Body>(body))) {}
 
@@ -51,23 +50,28 @@ class reply {
  private:
   friend detail::served_call;
 
+  using body_type = std::variant<detail::held_view, payload, buffer, shared_buffer, std::string,
+                                 std::vector<std::byte>>;
+
   template <class Body>
-  static decltype(auto) hold(Body&& body) {
+  static body_type hold(Body&& body) {
     using bare = std::remove_cvref_t<Body>;
-    static_assert(!std::same_as<bare, memory>, "reply with its view(), and keep it pinned");
-    if constexpr (std::same_as<bare, memory_view> || std::same_as<bare, shared_buffer> ||
-                  std::same_as<Body, buffer> || std::same_as<Body, payload> ||
-                  std::same_as<Body, std::string> || std::same_as<Body, std::vector<std::byte>>) {
-      return std::forward<Body>(body);
+    static_assert(!std::same_as<bare, memory>, "reply with its view()");
+    if constexpr (std::same_as<bare, shared_buffer> || std::same_as<Body, buffer> ||
+                  std::same_as<Body, payload> || std::same_as<Body, std::string> ||
+                  std::same_as<Body, std::vector<std::byte>>) {
+      return body_type(std::in_place_type<bare>, std::forward<Body>(body));
     } else {
+      if constexpr (std::same_as<bare, memory_view>) {
+        if (detail::part_of(body).holder != nullptr) return detail::held_view(body);
+      }
       const auto bytes = detail::view_of(body);
       return std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     }
   }
 
   std::string head_;
-  std::variant<memory_view, payload, buffer, shared_buffer, std::string, std::vector<std::byte>>
-      body_;
+  body_type body_;
 };
 
 /// A coroutine that answers one call. An error that it returns or throws reaches the caller.
@@ -82,6 +86,9 @@ struct server_options {
   /// The same for the bytes of those calls, though one call alone may be larger. While this many
   /// bytes of replies wait for a client, none of its calls is started. At least 1.
   std::size_t max_bytes_per_client = std::size_t{16} << 20;
+  /// While all clients' calls and unsent replies come to this, a client that has replies to take
+  /// gets no further calls read or started. At least 1.
+  std::size_t max_bytes = std::size_t{256} << 20;
 };
 
 /// Methods by name. It belongs to its loop's thread. For several threads, make one on each loop
@@ -99,7 +106,7 @@ class server {
 
   /// Serves the listener's clients. Once the listener is closed, it succeeds when the last of them
   /// has left. Cancelling it drops the clients, cancels their handlers and waits for those.
-  /// The listener must outlive the task, and must not be moved meanwhile.
+  /// Destroying the listener closes it.
   task<result<>> serve(listener& source);
 
   /// The same for one client. Succeeds if that leaves in good order.

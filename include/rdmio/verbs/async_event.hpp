@@ -2,6 +2,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <rdmio/detail/language.hpp>
+
 #include <cstdint>
 
 namespace rdmio::verbs {

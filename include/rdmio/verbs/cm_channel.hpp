@@ -20,12 +20,12 @@ class cm_channel : public owner<rdma_event_channel, detail::cm_channel_state> {
   cm_channel() = default;
 
   /// A host without RDMA gives `errc::no_device`.
-  static result<cm_channel> create();
+  [[nodiscard]] static result<cm_channel> create();
 
   /// Readable when an event is pending. Non-blocking and close-on-exec.
   int fd() const noexcept { return native()->fd; }
   /// The next event, or nothing if none is pending.
-  result<std::optional<cm_event>> next_event() const;
+  [[nodiscard]] result<std::optional<cm_event>> next_event() const noexcept;
 
  private:
   using owner::owner;

@@ -44,49 +44,49 @@ class cm_id : public owner<rdma_cm_id, detail::cm_id_state> {
   cm_id() = default;
 
   /// `tag` comes back in each of the id's events.
-  static result<cm_id> create(const cm_channel& channel, std::uint64_t tag = 0);
+  [[nodiscard]] static result<cm_id> create(const cm_channel& channel, std::uint64_t tag = 0);
   /// The id from a connection request starts with tag 0.
   void set_tag(std::uint64_t tag) const;
 
   /// Set these two before `bind`.
-  result<> set_reuse_address(bool reuse) const;
-  result<> set_ipv6_only(bool only) const;
+  [[nodiscard]] result<> set_reuse_address(bool reuse) const;
+  [[nodiscard]] result<> set_ipv6_only(bool only) const;
   /// Set this before `resolve_route` or `listen`.
-  result<> set_type_of_service(std::uint8_t type) const;
+  [[nodiscard]] result<> set_type_of_service(std::uint8_t type) const;
   /// 4.096 µs times 2 to this power, at most 31. Set it before `connect` or `accept`.
-  result<> set_ack_timeout(std::uint8_t exponent) const;
+  [[nodiscard]] result<> set_ack_timeout(std::uint8_t exponent) const;
 
   /// Port 0 picks a free one. A wildcard address spans all devices.
-  result<> bind(const sockaddr* address) const;
-  result<> listen(int backlog) const;
+  [[nodiscard]] result<> bind(const sockaddr* address) const;
+  [[nodiscard]] result<> listen(int backlog) const;
 
   /// Ends with ADDR_RESOLVED, which binds the id to a device, or ADDR_ERROR.
-  result<> resolve_address(const sockaddr* peer, std::chrono::milliseconds timeout,
-                           const sockaddr* source = nullptr) const;
+  [[nodiscard]] result<> resolve_address(const sockaddr* peer, std::chrono::milliseconds timeout,
+                                         const sockaddr* source = nullptr) const;
   /// Ends with ROUTE_RESOLVED or ROUTE_ERROR.
-  result<> resolve_route(std::chrono::milliseconds timeout) const;
+  [[nodiscard]] result<> resolve_route(std::chrono::milliseconds timeout) const;
   /// The path, once the route is resolved. iWARP has none.
   std::optional<ibv_sa_path_rec> path() const noexcept;
   /// Takes the place of `resolve_route`, for instance with an earlier id's path and a smaller MTU.
   /// Ends with ROUTE_RESOLVED.
-  result<> set_path(const ibv_sa_path_rec& path) const;
+  [[nodiscard]] result<> set_path(const ibv_sa_path_rec& path) const;
 
   /// Needs a queue pair on the id. Ends with ESTABLISHED, REJECTED, UNREACHABLE or CONNECT_ERROR.
   /// On Soft-iWARP this blocks while TCP connects, and may report a refusal itself; destroying the
   /// queue pair waits for it.
-  result<> connect(const connection_parameters& parameters = {},
-                   std::span<const std::byte> private_data = {}) const;
+  [[nodiscard]] result<> connect(const connection_parameters& parameters = {},
+                                 std::span<const std::byte> private_data = {}) const;
   /// Needs a queue pair on the id. Data may arrive before ESTABLISHED, so post receives first.
-  result<> accept(const connection_parameters& parameters = {},
-                  std::span<const std::byte> private_data = {}) const;
-  result<> reject(std::span<const std::byte> private_data = {}) const;
+  [[nodiscard]] result<> accept(const connection_parameters& parameters = {},
+                                std::span<const std::byte> private_data = {}) const;
+  [[nodiscard]] result<> reject(std::span<const std::byte> private_data = {}) const;
   /// Call it at both ends. On iWARP only `queue_pair::to_error` is sure to flush the requests.
-  result<> disconnect() const;
+  [[nodiscard]] result<> disconnect() const;
   /// Passes on IBV_EVENT_COMM_EST. It is no error if the connection is established already.
-  result<> notify(ibv_event_type event = IBV_EVENT_COMM_EST) const;
+  [[nodiscard]] result<> notify(ibv_event_type event = IBV_EVENT_COMM_EST) const;
 
   /// Moves the id and its pending events to another channel.
-  result<> migrate(const cm_channel& channel) const;
+  [[nodiscard]] result<> migrate(const cm_channel& channel) const;
 
   /// Of family AF_UNSPEC until they are known.
   sockaddr_storage local_address() const;

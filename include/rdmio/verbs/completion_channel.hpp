@@ -27,12 +27,12 @@ class completion_channel : public owner<ibv_comp_channel, detail::completion_cha
  public:
   completion_channel() = default;
 
-  static result<completion_channel> create(const device& parent);
+  [[nodiscard]] static result<completion_channel> create(const device& parent);
 
   /// Readable when an event is pending. Non-blocking and close-on-exec.
   int fd() const noexcept { return native()->fd; }
   /// The next event, or nothing if none is pending. It needs no acknowledgement.
-  result<std::optional<completion_event>> next_event() const;
+  [[nodiscard]] result<std::optional<completion_event>> next_event() const;
 
  private:
   using owner::owner;

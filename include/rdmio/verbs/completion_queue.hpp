@@ -34,15 +34,15 @@ class completion_queue : public owner<ibv_cq> {
  public:
   completion_queue() = default;
 
-  static result<completion_queue> create(const device& parent,
-                                         const completion_queue_options& options = {});
+  [[nodiscard]] static result<completion_queue> create(
+      const device& parent, const completion_queue_options& options = {});
 
   /// What the device gave, which may be more than was asked for.
   std::uint32_t capacity() const noexcept { return static_cast<std::uint32_t>(native()->cqe); }
 
   /// Moves completions to the front of `into`, which holds at most INT_MAX, and counts them. Of a
   /// failed one only `wr_id`, `status`, `qp_num` and `vendor_err` are defined.
-  result<std::size_t> poll(std::span<ibv_wc> into) const noexcept {
+  [[nodiscard]] result<std::size_t> poll(std::span<ibv_wc> into) const noexcept {
     const int count = ibv_poll_cq(native(), static_cast<int>(into.size()), into.data());
     if (count < 0) [[unlikely]] {
       return std::unexpected(detail::poll_failure(count));
@@ -52,7 +52,7 @@ class completion_queue : public owner<ibv_cq> {
 
   /// Asks for one event at the next completion. Those already queued raise none, so poll until
   /// the queue is empty after arming and before sleeping.
-  result<> arm() const;
+  [[nodiscard]] result<> arm() const;
 
  private:
   using owner::owner;

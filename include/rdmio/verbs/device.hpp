@@ -31,28 +31,28 @@ class device : public owner<ibv_context> {
   device() = default;
 
   /// Opens a context of its own, which queue pairs on a `cm_id` cannot use: see `borrow`.
-  static result<device> open(const device_list& list, std::string_view name);
-  static result<device> open(std::string_view name);
+  [[nodiscard]] static result<device> open(const device_list& list, std::string_view name);
+  [[nodiscard]] static result<device> open(std::string_view name);
 
   /// The context that `id` is bound to, which librdmacm shares across the process: `native()` is
   /// the same for all ids on one device. It stays valid after the id is destroyed. This takes a
   /// descriptor and a port, so borrow once for each device rather than for each connection.
-  static result<device> borrow(const cm_id& id);
+  [[nodiscard]] static result<device> borrow(const cm_id& id);
 
   std::string_view name() const noexcept { return native()->device->name; }
   bool is_iwarp() const noexcept { return native()->device->transport_type == IBV_TRANSPORT_IWARP; }
 
   /// The maxima in here are upper bounds, which a device may not reach in combination.
-  result<ibv_device_attr> query() const;
+  [[nodiscard]] result<ibv_device_attr> query() const;
   /// Ports count from 1.
-  result<ibv_port_attr> query_port(std::uint8_t port) const;
+  [[nodiscard]] result<ibv_port_attr> query_port(std::uint8_t port) const;
   /// The used entries, by rising index. The table has holes, and changes with the addresses.
-  result<std::vector<gid_entry>> query_gids(std::uint8_t port) const;
+  [[nodiscard]] result<std::vector<gid_entry>> query_gids(std::uint8_t port) const;
 
   /// Readable when an asynchronous event is pending. Non-blocking and close-on-exec.
   int fd() const noexcept { return native()->async_fd; }
   /// The next event, or nothing if none is pending. Each event reaches one reader of the context.
-  result<std::optional<async_event>> next_event() const;
+  [[nodiscard]] result<std::optional<async_event>> next_event() const;
 
  private:
   using owner::owner;

@@ -17,7 +17,7 @@ class device_list : public owner<ibv_device*> {
   device_list() = default;
 
   /// A host with no device, or with no RDMA support in its kernel, gives an empty list.
-  static result<device_list> query();
+  [[nodiscard]] static result<device_list> query();
 
   /// Valid while the list lives. Like the members below, this works on an empty owner too.
   std::span<ibv_device* const> entries() const noexcept;

@@ -22,15 +22,18 @@ class memory_region : public owner<ibv_mr> {
   /// Pins at least one byte. `access` holds IBV_ACCESS_* bits; remote writes and atomics imply
   /// local writes. Read-only memory takes none of those three. Passing the locked-memory limit
   /// gives `errc::no_resources`.
-  static result<memory_region> create(const protection_domain& domain,
-                                      std::span<const std::byte> bytes, unsigned access);
+  [[nodiscard]] static result<memory_region> create(const protection_domain& domain,
+                                                    std::span<const std::byte> bytes,
+                                                    unsigned access);
 
   /// Registers part of a dma-buf, such as GPU memory, or gives `errc::unsupported` if the driver
   /// cannot. Requests name its first byte by `address`, which must have the same offset in its
   /// page as `offset`. The descriptor stays the caller's. Never send such memory inline.
-  static result<memory_region> create_from_dmabuf(const protection_domain& domain, int fd,
-                                                  std::uint64_t offset, std::size_t size,
-                                                  std::uint64_t address, unsigned access);
+  [[nodiscard]] static result<memory_region> create_from_dmabuf(const protection_domain& domain,
+                                                                int fd, std::uint64_t offset,
+                                                                std::size_t size,
+                                                                std::uint64_t address,
+                                                                unsigned access);
 
   std::uint64_t address() const noexcept { return address_; }
   std::size_t size() const noexcept { return native()->length; }

@@ -21,21 +21,23 @@ class memory_window : public owner<ibv_mw> {
   memory_window() = default;
 
   /// `region` needs IBV_ACCESS_MW_BIND. A device without windows gives `errc::unsupported`.
-  static result<memory_window> create(const queue_pair& pair, const memory_region& region);
+  [[nodiscard]] static result<memory_window> create(const queue_pair& pair,
+                                                    const memory_region& region);
 
   /// A window that is given its region with each bind, and does not keep that alive.
-  static result<memory_window> create(const queue_pair& pair);
+  [[nodiscard]] static result<memory_window> create(const queue_pair& pair);
 
   /// Posts a request on the queue pair that opens the range under a new key, with the
   /// IBV_ACCESS_REMOTE_* bits in `access`. A bound window must be invalidated first. A key has 8
   /// changing bits, so it recurs after 256 binds. Soft-RoCE does not enforce the range.
-  result<> bind(std::uint64_t id, std::size_t offset, std::size_t size, unsigned access,
-                unsigned flags = IBV_SEND_SIGNALED);
+  [[nodiscard]] result<> bind(std::uint64_t id, std::size_t offset, std::size_t size,
+                              unsigned access, unsigned flags = IBV_SEND_SIGNALED);
   /// The same for any region of the domain, which must last until the window is invalidated.
-  result<> bind(std::uint64_t id, const memory_region& region, std::size_t offset, std::size_t size,
-                unsigned access, unsigned flags = IBV_SEND_SIGNALED);
+  [[nodiscard]] result<> bind(std::uint64_t id, const memory_region& region, std::size_t offset,
+                              std::size_t size, unsigned access,
+                              unsigned flags = IBV_SEND_SIGNALED);
   /// Posts a request on the queue pair that revokes the key of the last bind.
-  result<> invalidate(std::uint64_t id, unsigned flags = IBV_SEND_SIGNALED);
+  [[nodiscard]] result<> invalidate(std::uint64_t id, unsigned flags = IBV_SEND_SIGNALED);
 
   /// What the peer needs to reach the first byte of the last bind.
   remote_address remote() const noexcept { return {.address = address_, .key = native()->rkey}; }

@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <rdmio/detail/language.hpp>
+
 #include <string_view>
 
 namespace rdmio::verbs {

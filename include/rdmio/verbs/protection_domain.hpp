@@ -14,7 +14,7 @@ class protection_domain : public owner<ibv_pd> {
  public:
   protection_domain() = default;
 
-  static result<protection_domain> create(const device& parent);
+  [[nodiscard]] static result<protection_domain> create(const device& parent);
 
  private:
   using owner::owner;

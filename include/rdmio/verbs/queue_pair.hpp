@@ -67,12 +67,12 @@ class queue_pair : public owner<ibv_qp> {
   queue_pair() = default;
 
   /// A pair in the reset state, to be connected with `to_init`, `to_rtr` and `to_rts`.
-  static result<queue_pair> create(const protection_domain& domain,
-                                   const queue_pair_options& options);
+  [[nodiscard]] static result<queue_pair> create(const protection_domain& domain,
+                                                 const queue_pair_options& options);
   /// The one pair of `id`, which connects it. Receives can be posted at once. The domain and the
   /// queues must come from `device::borrow`.
-  static result<queue_pair> create(const cm_id& id, const protection_domain& domain,
-                                   const queue_pair_options& options);
+  [[nodiscard]] static result<queue_pair> create(const cm_id& id, const protection_domain& domain,
+                                                 const queue_pair_options& options);
 
   std::uint32_t number() const noexcept { return native()->qp_num; }
   /// What the device gave, which may differ from what was asked for.
@@ -80,30 +80,33 @@ class queue_pair : public owner<ibv_qp> {
 
   /// `access` holds the IBV_ACCESS_REMOTE_* operations that the peer may use. On iWARP, which only
   /// connects through a `cm_id`, these three give `errc::unsupported`.
-  result<> to_init(std::uint8_t port, unsigned access, std::uint16_t pkey_index = 0) const;
-  result<> to_rtr(const rtr_options& options) const;
-  result<> to_rts(const rts_options& options = {}) const;
+  [[nodiscard]] result<> to_init(std::uint8_t port, unsigned access,
+                                 std::uint16_t pkey_index = 0) const;
+  [[nodiscard]] result<> to_rtr(const rtr_options& options) const;
+  [[nodiscard]] result<> to_rts(const rts_options& options = {}) const;
   /// Flushes every posted request. One posted afterwards may be refused or silently lost.
-  result<> to_error() const;
+  [[nodiscard]] result<> to_error() const;
   /// Drops every posted request without a completion.
-  result<> to_reset() const;
+  [[nodiscard]] result<> to_reset() const;
   /// Any other change. `mask` holds IBV_QP_* bits.
-  result<> modify(ibv_qp_attr attributes, int mask) const;
+  [[nodiscard]] result<> modify(ibv_qp_attr attributes, int mask) const noexcept;
 
-  result<ibv_qp_state> state() const;
-  result<ibv_qp_attr> query(int mask) const;
+  [[nodiscard]] result<ibv_qp_state> state() const;
+  [[nodiscard]] result<ibv_qp_attr> query(int mask) const;
 
   /// Posts a chain, without allocating unless it fails. A chain can be half posted: on failure
   /// `*unposted` is the first request that was not queued, and those before it are live. It is
   /// null if all were queued but the device could not be told. Count queue slots yourself: drivers
   /// report a full queue and an oversized request alike.
-  result<> post_send(ibv_send_wr& chain, ibv_send_wr** unposted = nullptr) const noexcept {
+  [[nodiscard]] result<> post_send(ibv_send_wr& chain,
+                                   ibv_send_wr** unposted = nullptr) const noexcept {
     ibv_send_wr* refused = nullptr;
     const int status = ibv_post_send(native(), &chain, &refused);
     return detail::post_outcome(status, chain, refused, unposted);
   }
   /// Like `post_send`. Not for a pair with a shared receive queue.
-  result<> post_receive(ibv_recv_wr& chain, ibv_recv_wr** unposted = nullptr) const noexcept {
+  [[nodiscard]] result<> post_receive(ibv_recv_wr& chain,
+                                      ibv_recv_wr** unposted = nullptr) const noexcept {
     ibv_recv_wr* refused = nullptr;
     const int status = ibv_post_recv(native(), &chain, &refused);
     return detail::post_outcome(status, chain, refused, unposted);
@@ -111,37 +114,40 @@ class queue_pair : public owner<ibv_qp> {
 
   // Each of these posts one request of one part. See work_request.hpp for their needs.
 
-  result<> receive(std::uint64_t id, ibv_sge into) const noexcept {
+  [[nodiscard]] result<> receive(std::uint64_t id, ibv_sge into) const noexcept {
     ibv_recv_wr request = receive_request(id, {&into, 1});
     return post_receive(request);
   }
-  result<> send(std::uint64_t id, ibv_sge from, unsigned flags = IBV_SEND_SIGNALED) const noexcept {
+  [[nodiscard]] result<> send(std::uint64_t id, ibv_sge from,
+                              unsigned flags = IBV_SEND_SIGNALED) const noexcept {
     return post_one(send_request(id, {&from, 1}, flags));
   }
-  result<> send_with_immediate(std::uint64_t id, ibv_sge from, std::uint32_t immediate,
-                               unsigned flags = IBV_SEND_SIGNALED) const noexcept {
+  [[nodiscard]] result<> send_with_immediate(std::uint64_t id, ibv_sge from,
+                                             std::uint32_t immediate,
+                                             unsigned flags = IBV_SEND_SIGNALED) const noexcept {
     return post_one(send_with_immediate_request(id, {&from, 1}, immediate, flags));
   }
-  result<> write(std::uint64_t id, ibv_sge from, remote_address to,
-                 unsigned flags = IBV_SEND_SIGNALED) const noexcept {
+  [[nodiscard]] result<> write(std::uint64_t id, ibv_sge from, remote_address to,
+                               unsigned flags = IBV_SEND_SIGNALED) const noexcept {
     return post_one(write_request(id, {&from, 1}, to, flags));
   }
-  result<> read(std::uint64_t id, ibv_sge into, remote_address from) const noexcept {
+  [[nodiscard]] result<> read(std::uint64_t id, ibv_sge into, remote_address from) const noexcept {
     return post_one(read_request(id, into, from));
   }
-  result<> fetch_add(std::uint64_t id, ibv_sge previous, remote_address word,
-                     std::uint64_t addend) const noexcept {
+  [[nodiscard]] result<> fetch_add(std::uint64_t id, ibv_sge previous, remote_address word,
+                                   std::uint64_t addend) const noexcept {
     return post_one(fetch_add_request(id, previous, word, addend));
   }
-  result<> compare_swap(std::uint64_t id, ibv_sge previous, remote_address word,
-                        std::uint64_t expected, std::uint64_t desired) const noexcept {
+  [[nodiscard]] result<> compare_swap(std::uint64_t id, ibv_sge previous, remote_address word,
+                                      std::uint64_t expected,
+                                      std::uint64_t desired) const noexcept {
     return post_one(compare_swap_request(id, previous, word, expected, desired));
   }
 
  private:
   using owner::owner;
 
-  result<> post_one(ibv_send_wr request) const noexcept { return post_send(request); }
+  [[nodiscard]] result<> post_one(ibv_send_wr request) const noexcept { return post_send(request); }
 
   ibv_qp_cap capacity_{};
 };

@@ -33,7 +33,7 @@ std::optional<std::chrono::duration<double>> counted_time(std::span<const tally>
 }
 
 task<> set_after(loop& owner, duration delay, bool& flag) {
-  co_await owner.sleep(delay);
+  (void)co_await owner.sleep(delay);
   flag = true;
 }
 
@@ -159,7 +159,7 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   auto report = co_await measure(settings, sessions, warm_up);
   if (report) report = co_await measure(settings, sessions, settings.length);
   if (!report) co_return report;
-  for (bench_client& client : clients) co_await client.peer.close();
+  for (bench_client& client : clients) (void)co_await client.peer.close();
   co_return report;
 }
 

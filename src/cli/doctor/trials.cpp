@@ -32,8 +32,8 @@ task<result<void>> echo_once(connection& peer, std::span<const std::byte> reques
 task<> echo_for_trial(listener& entrance) {
   auto peer = co_await entrance.accept();
   if (!peer) co_return;
-  while (auto request = co_await peer->receive()) co_await peer->send(request->bytes());
-  co_await peer->close();
+  while (auto request = co_await peer->receive()) (void)co_await peer->send(request->bytes());
+  (void)co_await peer->close();
 }
 
 trial run_trial(loop& owner, const std::string& address, duration timeout) {

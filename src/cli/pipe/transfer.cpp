@@ -61,7 +61,7 @@ class session {
     const auto outcome = co_await outcome_.wait();
     if (outcome) {
       // Only the peer needs anything from this: our confirmation.
-      co_await peer_.close();
+      (void)co_await peer_.close();
     } else if (failed_here_) {
       co_await say_farewell(outcome.error().message()).timeout(farewell_time);
     }
@@ -83,7 +83,7 @@ class session {
       std::swap(current, next);
     }
     input_ended_ = true;
-    co_await peer_.write(header(frame::end, sent_));
+    (void)co_await peer_.write(header(frame::end, sent_));
   }
 
   task<bool> read_input(chunk& piece) {
@@ -175,14 +175,14 @@ class session {
   /// Notices the peer's death also while a blocked output keeps us from reading.
   task<> watch_connection() {
     const auto ended = co_await peer_.underlying().closed();
-    co_await loop_.sleep(last_words_time);
+    (void)co_await loop_.sleep(last_words_time);
     give_up(cut_short(ended ? error(errc::peer_closed) : ended.error()));
   }
 
   task<> say_farewell(std::string reason) {
     reason.resize(std::min(reason.size(), longest_reason));
-    co_await peer_.write(header(frame::failed, reason.size()), reason);
-    co_await peer_.close();
+    (void)co_await peer_.write(header(frame::failed, reason.size()), reason);
+    (void)co_await peer_.close();
   }
 
   static error cut_short(const error& cause) {

@@ -28,7 +28,7 @@ class connector {
   task<result<connection>> run() {
     for (duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
       auto made = co_await try_once();
-      if (made || !settings_.retry || !may_pass(made.error())) co_return made;
+      if (made || !worth_retrying(made.error())) co_return made;
       last_failure_ = made.error();
       const auto waited = co_await loop_.sleep(pause);
       if (!waited) co_return failure(waited.error());
@@ -40,6 +40,9 @@ class connector {
     // The option overrides routing, so it may well be why the server cannot be reached.
     if (is_rdma_only(settings_.server.scheme) && !settings_.link.device_name.empty())
       context += " through " + quote(settings_.link.device_name);
+    if (settings_.server.host.contains('%') &&
+        (cause == errc::unreachable || cause == errc::timed_out))
+      context += " (is its zone the interface that leads there?)";
     if (cause != errc::timed_out || loop_.now() < deadline_) return in_context(context, cause);
     const std::string detail = last_failure_ ? "; the last try gave: " + last_failure_->message()
                                              : std::string(" while ") + step_;
@@ -49,7 +52,16 @@ class connector {
 
  private:
   static bool may_pass(const error& cause) noexcept {
-    return cause == errc::refused || cause == errc::unreachable || cause == errc::peer_lost;
+    return cause == errc::refused || cause == errc::unreachable || cause == errc::peer_lost ||
+           cause.system_errno() == EADDRNOTAVAIL;
+  }
+
+  /// A kernel's queue of clients fills up in a crowd, however fast the server takes from it. TCP
+  /// tries again by itself then.
+  bool worth_retrying(const error& cause) const {
+    if (settings_.retry) return may_pass(cause);
+    return cause == errc::refused && cause.system_errno() == EAGAIN &&
+           deadline_ - loop_.now() > settings_.timeout / 2;
   }
 
   /// Of several addresses' failures: what the server said, then what may pass, then the rest.
@@ -62,13 +74,17 @@ class connector {
   task<result<connection>> try_once() {
     auto found = co_await find_path();
     if (!found) co_return failure(found.error());
-    step_ = "waiting for the server's reply";
+    step_ =
+        settings_.server.scheme == url_scheme::verbs
+            ? "waiting for a first packet over the RDMA fabric (are both cards on the same one?)"
+            : "waiting for the server's reply";
     auto greeting = found->talk->greet(settings_.greeting, found->reason);
     co_return co_await greeting;
   }
 
   task<result<std::vector<ip_address>>> look_up() {
     const url& server = settings_.server;
+    if (const auto zoned = check_zone(server.host); !zoned) co_return failure(zoned.error());
     if (const auto literal = ip_address::from_literal(server.host, server.port))
       co_return std::vector(1, *literal);
     step_ = "looking up the host name";
@@ -128,7 +144,8 @@ task<result<connection>> connect_with(loop& owner, result<connect_settings> sett
 task<result<connection>> connect(loop& owner, std::string_view url,
                                  const connect_options& options) {
   // Not a coroutine itself, so that the caller's text is copied before this returns.
-  auto connecting = detail::connect_with(owner, detail::settle(url, options));
+  auto connecting = detail::connect_with(
+      owner, detail::or_out_of_memory([&] { return detail::settle(url, options); }));
   connecting.set_home(detail::core_of(owner));
   return connecting;
 }

@@ -21,7 +21,7 @@ error unexpected_answer(const setup_frame& frame) {
 
 }  // namespace
 
-bool handshake::next_operation::start(const start_context& context) {
+bool handshake::next_operation::start(const start_context& context) noexcept {
   if (context.stopped()) return refuse(context.stop);
   return source_.answer(*this) || wait_on(source_.waiting_, *this);
 }
@@ -47,10 +47,18 @@ void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noe
   link_->push();
 }
 
-std::vector<std::byte> handshake::our_hello(std::string greeting) const {
+std::vector<std::byte> handshake::our_hello(std::string greeting) {
+  // A wire that is not ours cannot be told of a wider window.
+  link_->foreign() ? window_.emplace(settings_.receive_window)
+                   : window_.emplace(loop_, settings_.receive_window);
   const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
-  return encode(
-      hello{settings_.max_message_size, settings_.receive_window, std::move(greeting), atomics});
+  return encode(hello{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
+                      window_->widest()});
+}
+
+connection handshake::open_with(const hello& peer, std::string why_this_path) {
+  return connection_core::open(link_, settings_, std::move(*window_), peer,
+                               std::move(why_this_path));
 }
 
 std::optional<hello> handshake::implied_hello() const {
@@ -76,8 +84,7 @@ task<result<connection>> handshake::greet(std::string greeting, std::string why_
   if (!ready) co_return failure(ready.error());
   why_this_path_ = std::move(why_this_path);
   send(frame_type::hello, our_hello(std::move(greeting)));
-  if (const auto server = implied_hello())
-    co_return connection_core::open(std::move(link_), settings_, *server);
+  if (const auto server = implied_hello()) co_return open_with(*server);
   const auto reply = co_await next();
   if (!reply) co_return failure(reply.error());
   if (link_) co_return failure(unexpected_answer(*reply));
@@ -87,10 +94,10 @@ task<result<connection>> handshake::greet(std::string greeting, std::string why_
 result<connection> handshake::welcome(const hello& client, std::string reply) {
   send(frame_type::welcome, our_hello(std::move(reply)));
   if (failure_) return failure(*failure_);
-  return connection_core::open(std::move(link_), settings_, client);
+  return open_with(client);
 }
 
-std::size_t handshake::on_input(byte_view bytes, block* lender) {
+std::size_t handshake::on_input(byte_view bytes, block* lender) noexcept {
   std::size_t used = 0;
   while (!failure_ && bytes.size() - used >= frame_header_size) {
     const auto header = frame_header::decode(load_frame_header(bytes.data() + used));
@@ -104,32 +111,43 @@ std::size_t handshake::on_input(byte_view bytes, block* lender) {
     used += frame_size(header.length);
     if (skipped) continue;
 
-    frame_ = setup_frame{header, {payload.begin(), payload.end()}};
-    const bool opened =
-        header.type == frame_type::welcome && why_this_path_ && open_connection(frame_->payload);
+    const auto opened = or_out_of_memory([&] { return take_frame(header, payload); });
+    if (!opened) {
+      frame_.reset();
+      give_up(opened.error());
+      break;
+    }
     wake();
-    if (opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), lender);
+    if (*opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), lender);
   }
   return failure_ ? bytes.size() : used;
 }
 
-bool handshake::open_connection(byte_view welcome) {
-  const auto server = decode_hello(welcome);
-  if (server) {
-    opened_ =
-        connection_core::open(std::move(link_), settings_, *server, std::move(*why_this_path_));
-  } else {
-    frame_.reset();
-    give_up(server.error());
-  }
-  return server.has_value();
+/// Returns whether it has opened the connection.
+result<bool> handshake::take_frame(frame_header header, byte_view payload) {
+  frame_ = setup_frame{header, {payload.begin(), payload.end()}};
+  if (header.type != frame_type::welcome || !why_this_path_) return false;
+  const auto server = decode_hello(frame_->payload);
+  if (!server) return failure(server.error());
+  opened_ = open_with(*server, std::move(*why_this_path_));
+  return true;
 }
 
-void handshake::on_lost(error cause) {
+void handshake::on_lost(error cause) noexcept {
   if (cause != errc::peer_lost) return give_up(std::move(cause));
-  give_up({errc::refused,
-           "the peer hung up during the handshake: it is closing, overloaded, or does not speak "
-           "rdmio"});
+  const bool on_fabric = link_ && description().transport.kind == transport_kind::rdma;
+  if (cause.system_errno() == ETIMEDOUT) {
+    const auto words = [&] {
+      return (on_fabric ? "no packet crosses the RDMA fabric (are both cards on the same one?): "
+                        : "no packet gets through: ") +
+             cause.message();
+    };
+    return give_up(worded(errc::unreachable, words, ETIMEDOUT));
+  }
+  give_up({errc::refused, on_fabric ? "the peer hung up during the handshake: it is closing or "
+                                      "overloaded, or no packet crosses the RDMA fabric"
+                                    : "the peer hung up during the handshake: it is closing, "
+                                      "overloaded, or does not speak rdmio"});
 }
 
 void handshake::give_up(error cause) noexcept {

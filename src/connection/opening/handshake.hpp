@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "connection/opening/handshake_codec.hpp"
+#include "connection/window_budget.hpp"
 #include "transport/transport.hpp"
 
 namespace rdmio::detail {
@@ -24,7 +25,7 @@ class handshake final : public link_events {
         : source_(source), for_room_(for_room) {}
 
     scheduler* home() const noexcept { return &source_.loop_; }
-    bool start(const start_context& context);
+    bool start(const start_context& context) noexcept;
     void cancel(errc why) noexcept;
 
    private:
@@ -60,13 +61,14 @@ class handshake final : public link_events {
   /// The server's last step.
   result<connection> welcome(const hello& client, std::string reply);
 
-  std::size_t on_input(byte_view bytes, block* lender) override;
-  void on_room() override { wake(); }
-  void on_lost(error cause) override;
+  std::size_t on_input(byte_view bytes, block* lender) noexcept override;
+  void on_room() noexcept override { wake(); }
+  void on_lost(error cause) noexcept override;
 
  private:
-  std::vector<std::byte> our_hello(std::string greeting) const;
-  bool open_connection(byte_view welcome);
+  std::vector<std::byte> our_hello(std::string greeting);
+  connection open_with(const hello& peer, std::string why_this_path = {});
+  result<bool> take_frame(frame_header header, byte_view payload);
   void give_up(error cause) noexcept;
   bool answer(next_operation& asking) noexcept;
   void wake() noexcept;
@@ -74,6 +76,8 @@ class handshake final : public link_events {
   loop_core& loop_;
   const link_settings& settings_;
   link_ptr link_;
+  /// From our `hello` or `welcome` on.
+  std::optional<window_claim> window_;
   list<next_operation, operation_node> waiting_;
   std::optional<setup_frame> frame_;
   std::optional<error> failure_;

@@ -8,16 +8,16 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::string_view magic = "RDMO";
-/// A later peer speaks the lower of both versions, so any version from 1 up will do.
-constexpr std::uint16_t version = 1;
-constexpr std::uint16_t hello_fields_size = 20;
+constexpr std::uint16_t least_hello_fields_size = 20;
+constexpr std::uint16_t hello_fields_size = 24;
 constexpr std::uint32_t card_atomics_feature = 1;
 
 /// The wire's numbers for transports are their places here.
 constexpr std::array wire_kinds{transport_kind::shm, transport_kind::rdma, transport_kind::tcp};
 
-bool starts_as_ours(byte_reader& fields) noexcept {
-  return fields.get_text(magic.size()) == magic && fields.get<std::uint16_t>() >= 1;
+/// 0 if the record is not ours. Both ends speak the lower of their versions, so any other will do.
+std::uint16_t read_version(byte_reader& fields) noexcept {
+  return fields.get_text(magic.size()) == magic ? fields.get<std::uint16_t>() : 0;
 }
 
 }  // namespace
@@ -25,27 +25,30 @@ bool starts_as_ours(byte_reader& fields) noexcept {
 std::vector<std::byte> encode(const hello& said) {
   return byte_writer()
       .put_text(magic)
-      .put(version)
+      .put(said.version)
       .put(hello_fields_size)
       .put(static_cast<std::uint32_t>(said.max_message_size))
       .put(static_cast<std::uint32_t>(said.window))
       .put(said.card_atomics ? card_atomics_feature : 0)
+      .put(static_cast<std::uint32_t>(said.widest_window))
       .put_text(said.greeting)
       .take();
 }
 
 result<hello> decode_hello(byte_view bytes) {
   byte_reader fields(bytes);
-  if (!starts_as_ours(fields)) return failure(not_rdmio());
-  const std::size_t fields_size = fields.get<std::uint16_t>();
   hello said;
+  said.version = read_version(fields);
+  if (said.version == 0) return failure(not_rdmio());
+  const std::size_t fields_size = fields.get<std::uint16_t>();
   said.max_message_size = fields.get<std::uint32_t>();
   said.window = fields.get<std::uint32_t>();
   said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
-  if (fields_size < hello_fields_size || fields_size > bytes.size() ||
+  if (fields_size >= hello_fields_size) said.widest_window = fields.get<std::uint32_t>();
+  if (fields_size < least_hello_fields_size || fields_size > bytes.size() ||
       bytes.size() - fields_size > max_greeting_size || said.max_message_size == 0 ||
       said.max_message_size > largest_message_limit || said.window < smallest_window ||
-      said.window > largest_window) {
+      std::max(said.window, said.widest_window) > largest_window) {
     return failure(errc::protocol, "the peer's handshake is malformed");
   }
   said.greeting = as_text(bytes.subspan(fields_size));
@@ -59,6 +62,8 @@ error decode_rejection(std::uint8_t flags, byte_view text) {
       return {errc::refused, "connection refused: the server's backlog is full"};
     case rejection_kind::transport_forbidden:
       return {errc::unsupported, "the server's transports option forbids this transport"};
+    case rejection_kind::no_resources:
+      return {errc::refused, "the server refused: " + printable(reason)};
     default: break;
   }
   return {errc::rejected,
@@ -70,7 +75,7 @@ std::vector<std::byte> encode(const routes& known) {
   const std::size_t count = std::min(known.entries.size(), max_routes);
   byte_writer fields;
   fields.put_text(magic)
-      .put(version)
+      .put(wire_version)
       .put(static_cast<std::uint16_t>(count))
       .put(known.listener_id[0])
       .put(known.listener_id[1]);
@@ -88,7 +93,7 @@ std::vector<std::byte> encode(const routes& known) {
 
 result<routes> decode_routes(byte_view bytes) {
   byte_reader fields(bytes);
-  if (!starts_as_ours(fields)) return failure(not_rdmio());
+  if (read_version(fields) == 0) return failure(not_rdmio());
   const std::size_t count = fields.get<std::uint16_t>();
   routes known;
   for (std::uint64_t& half : known.listener_id) half = fields.get<std::uint64_t>();

@@ -8,11 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.hpp"
+#include "transport/frame.hpp"
 
 // The payloads of the frames that open a connection. docs/protocol.md describes them.
 
 namespace rdmio::detail {
+
+/// A peer of version 1 has no keyless windows and takes no provisional grants.
+inline constexpr std::uint16_t wire_version = 2;
 
 /// A client's `hello`, and a server's `welcome`.
 struct hello {
@@ -21,15 +24,15 @@ struct hello {
   std::string greeting;
   /// Whether this end's card can post atomics.
   bool card_atomics = false;
+  /// How far the window can be widened. Not at all if this is no more than `window`.
+  std::size_t widest_window = 0;
+  std::uint16_t version = wire_version;
 
   bool operator==(const hello&) const = default;
 };
 
 std::vector<std::byte> encode(const hello& said);
 result<hello> decode_hello(byte_view bytes);
-
-/// The flags of a `rejection` frame, whose payload is text.
-enum class rejection_kind : std::uint8_t { by_filter = 0, no_room = 1, transport_forbidden = 2 };
 
 error decode_rejection(std::uint8_t flags, byte_view text);
 

@@ -6,11 +6,14 @@
 #include "base/text.hpp"
 #include "connection/opening/listening.hpp"
 #include "connection/stats/census.hpp"
+#include "loop/frame_reserve.hpp"
 
 namespace rdmio::detail {
 namespace {
 
-constexpr std::size_t least_handshake_limit = 1024;
+constexpr std::size_t least_handshake_limit = 16'384;
+/// A full backlog refuses a client once the program has accepted none for this long.
+constexpr duration accept_patience = std::chrono::milliseconds(10);
 
 /// When descriptors run out, handshakes that have taken this long make way, so many at a time.
 constexpr duration slow_handshake = std::chrono::milliseconds(250);
@@ -48,6 +51,7 @@ verdict judge(const listen_settings& settings, const link_description& path, con
 
 result<listener> listener_core::start(loop& owner, listen_settings settings) {
   auto joined = join(owner, std::make_shared<listener_group>(std::move(settings)));
+  if (!joined) return joined;
   listener_core& first = *joined->core_;
   auto started = start_listening(core_of(owner), first.group_->settings, first);
   if (!started) return failure(started.error());
@@ -60,7 +64,8 @@ result<listener> listener_core::start(loop& owner, listen_settings settings) {
 
 result<listener> listener_core::join(loop& owner, std::shared_ptr<listener_group> group) {
   auto core = std::make_unique<listener_core>(owner, std::move(group));
-  if (const auto joined = core->group_->join({.loop = owner.handle(), .listener = core->self_});
+  if (const auto joined = core->group_->join(
+          {.loop = owner.handle(), .listener = core->self_, .ended = &core->group_ended_});
       !joined)
     return failure(joined.error());
   return listener(std::move(core));
@@ -69,15 +74,28 @@ result<listener> listener_core::join(loop& owner, std::shared_ptr<listener_group
 listener_core::listener_core(loop& owner, std::shared_ptr<listener_group> group)
     : loop_(&owner), group_(std::move(group)), self_(std::make_shared<listener_core*>(this)) {
   core_of(owner).attach(*this);
+  group_ended_.bind(core_of(owner), continuation::to<&listener_core::follow_group>(this));
 }
 
-bool listener_core::submit(accept_operation& added) {
+bool listener_core::submit(accept_operation& added) noexcept {
   if (!ready_.empty()) {
     added.outcome = std::move(ready_.front());
     ready_.pop_front();
-    return true;
+    ++accepted_;
+  } else if (ending_) {
+    added.refuse(*ending_);
+  } else {
+    return accept_operation::wait_on(waiting_, added);
   }
-  return ending_ ? added.refuse(*ending_) : accept_operation::wait_on(waiting_, added);
+  served_.push_back(added);
+  return true;
+}
+
+void listener_core::take_back(accept_operation& gone) noexcept {
+  result<connection> spare = std::move(gone.outcome);
+  for (auto* next = served_.after(gone); spare && next != nullptr; next = served_.after(*next))
+    std::swap(spare, next->outcome);
+  if (spare && had_memory([&] { ready_.push_front(std::move(*spare)); })) serve();
 }
 
 void listener_core::serve() noexcept {
@@ -95,7 +113,11 @@ void listener_core::close() noexcept {
   if (!acceptors_.empty()) group_->end(cause);
   ready_.clear();
   run_dry(cause);
+  group_ended_.revoke();
+  while (!served_.empty()) served_.pop_front();
 }
+
+void listener_core::follow_group() noexcept { run_dry(group_->ending()); }
 
 void listener_core::run_dry(const error& cause) noexcept {
   ending_ = cause;
@@ -109,7 +131,7 @@ void listener_core::loop_ending() noexcept {
   loop_ = nullptr;
 }
 
-void listener_core::on_arrival(std::unique_ptr<arrival> client) {
+void listener_core::on_arrival(std::unique_ptr<arrival> client) noexcept {
   const auto chosen = group_->next(client->kind());
   if (chosen.listener == self_ || chosen.is_swamped()) return admit(std::move(client));
   chosen.post([client = std::move(client)](listener_core& member) mutable {
@@ -117,14 +139,11 @@ void listener_core::on_arrival(std::unique_ptr<arrival> client) {
   });
 }
 
-void listener_core::on_exhausted() {
-  for (const auto& known : group_->members()) {
-    if (!known.is_swamped())
-      known.post([](listener_core& member) { member.drop_slow_handshakes(); });
-  }
+void listener_core::on_exhausted() noexcept {
+  group_->post_to_all([](listener_core& member) { member.drop_slow_handshakes(); });
 }
 
-void listener_core::drop_slow_handshakes() {
+void listener_core::drop_slow_handshakes() noexcept {
   const time_point cut_off = loop_->now() - slow_handshake;
   for (int left = evictions_at_once;
        left > 0 && !attempts_.empty() && attempts_.front().since <= cut_off; --left) {
@@ -132,18 +151,25 @@ void listener_core::drop_slow_handshakes() {
   }
 }
 
-void listener_core::on_broken(error cause) {
-  // An auto:// listener carries on with its other transports.
-  if (acceptors_.size() == 1)
-    group_->end(in_context("the listener on " + group_->address + " has stopped", cause));
+void listener_core::on_broken(error cause) noexcept {
+  // It carries on with its other transports and addresses.
+  if (++broken_acceptors_ == acceptors_.size())
+    group_->end(in_context("no longer listening on ", group_->address, cause));
 }
 
-void listener_core::admit(std::unique_ptr<arrival> client) {
+void listener_core::admit(std::unique_ptr<arrival> client) noexcept {
   if (ending_) return;
+  if (frame_reserve::is_low()) return client->refuse(out_of_memory());
   if (attempts_.size() >= std::max<std::size_t>(group_->settings.backlog, least_handshake_limit))
     attempts_.pop_front();
-  const auto entry = attempts_.emplace(attempts_.end(), *loop_);
-  entry->work.spawn(run_attempt(std::move(client), entry));
+  std::list<attempt> added;
+  const bool started = had_memory([&] {
+    home()->use<census>();
+    task_group& work = added.emplace_back(*loop_).work;
+    work.spawn(run_attempt(std::move(client), added.begin()));
+  });
+  if (started) return attempts_.splice(attempts_.end(), added);
+  if (client) client->refuse(out_of_memory());
 }
 
 task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
@@ -152,7 +178,12 @@ task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
   const listener_ref self = self_;
   const std::shared_ptr<listener_group> group = group_;
   loop_core& owner = *home();
-  const auto shaken = co_await shake_hands(*client).timeout(group->settings.handshake_timeout);
+  result<void> shaken = failure(out_of_memory());
+  try {
+    shaken = co_await shake_hands(*client).timeout(group->settings.handshake_timeout);
+  } catch (const std::bad_alloc&) {
+    client->refuse(shaken.error());
+  }
   if (!shaken) owner.use<census>().handshake_failed(group->address, shaken.error());
   if (*self == nullptr) co_return;
   // Slow handshakes may be what holds the pool.
@@ -166,7 +197,10 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   handshake talk(*home(), settings);
   auto opened = co_await client.open(*loop_, settings, talk);
   if (auto attached = talk.attach(std::move(opened)); !attached) co_return attached;
-  if (const auto implied = talk.implied_hello()) co_return decide(talk, *implied);
+  if (const auto implied = talk.implied_hello()) {
+    auto deciding = decide(talk, *implied);
+    co_return co_await deciding;
+  }
 
   auto frame = co_await talk.next();
   if (frame && frame->header.type == frame_type::survey) {
@@ -180,33 +214,45 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
       frame->header.type == frame_type::hello ? decode_hello(frame->payload) : failure(not_rdmio());
   if (!said) co_return failure(in_context(talk.description().peer_address, said.error()));
   const auto ready = co_await talk.room();
-  co_return ready ? decide(talk, *said) : failure(ready.error());
+  if (!ready) co_return failure(ready.error());
+  auto deciding = decide(talk, *said);
+  co_return co_await deciding;
 }
 
-result<void> listener_core::decide(handshake& talk, const hello& client) {
+task<result<void>> listener_core::decide(handshake& talk, hello client) {
   const listen_settings& settings = group_->settings;
   if (settings.address.scheme == url_scheme::automatic &&
       !allows(settings.link.transports, talk.description().transport.kind)) {
-    return reject(talk, rejection_kind::transport_forbidden);
+    co_return reject(talk, rejection_kind::transport_forbidden);
   }
-  if (ready_.size() >= settings.backlog) return reject(talk, rejection_kind::no_room);
+  // In a crowd, handshakes can end faster than even an eager program gets to its accepts.
+  while (ready_.size() >= settings.backlog) {
+    const std::uint64_t accepted = accepted_;
+    const auto waited = co_await loop_->sleep(accept_patience);
+    if (!waited) co_return waited;
+    if (accepted_ == accepted) co_return reject(talk, rejection_kind::no_room);
+  }
+  std::list<connection> place(1);
 
   const listener_ref self = self_;
   loop_core& loop = *home();
   verdict answer;
   try {
     answer = judge(settings, talk.description(), client);
+  } catch (const std::bad_alloc&) {
+    co_return failure(out_of_memory());
   } catch (...) {
     loop.report(std::current_exception());
-    return failure(errc::rejected, "the filter has thrown");
+    co_return failure(errc::rejected, "the filter has thrown");
   }
-  if (!answer.accepted) return reject(talk, rejection_kind::by_filter, answer.reply);
-  if (*self == nullptr) return failure(errc::closed);
+  if (!answer.accepted) co_return reject(talk, rejection_kind::by_filter, answer.reply);
+  if (*self == nullptr) co_return failure(errc::closed);
   auto opened = talk.welcome(client, std::move(answer.reply));
-  if (!opened) return failure(opened.error());
-  ready_.push_back(std::move(*opened));
+  if (!opened) co_return failure(opened.error());
+  place.front() = std::move(*opened);
+  ready_.splice(ready_.end(), place);
   serve();
-  return {};
+  co_return {};
 }
 
 }  // namespace rdmio::detail

@@ -3,7 +3,6 @@
 #include <rdmio/listener.hpp>
 #include <rdmio/task_group.hpp>
 
-#include <deque>
 #include <list>
 #include <optional>
 
@@ -22,14 +21,24 @@ class listener_core final : private acceptor_events, private dependent {
   listener_core(loop& owner, std::shared_ptr<listener_group> group);
   virtual ~listener_core() { close(); }
 
+  /// Points to it until it is closed. Null for a `listener` that has none.
+  static listener_ref watch(const listener& handle) noexcept {
+    return handle.core_ ? handle.core_->self_ : nullptr;
+  }
+
   /// Returns whether the operation has finished.
-  bool submit(accept_operation& added);
+  bool submit(accept_operation& added) noexcept;
+  /// For an accept that is destroyed with its result untaken. Each that was served after it gets
+  /// the connection of the one before.
+  void take_back(accept_operation& gone) noexcept;
   void close() noexcept;
   /// No more clients will come. Those that are queued can still be accepted.
   void run_dry(const error& cause) noexcept;
 
   /// Null once the loop is gone.
   loop_core* home() const noexcept { return loop_ != nullptr ? &core_of(*loop_) : nullptr; }
+  /// Whether this is a forked child, and the listener its parent's.
+  bool inherited() const noexcept { return loop_ != nullptr && home()->inherited(); }
   const std::shared_ptr<listener_group>& group() const noexcept { return group_; }
 
  private:
@@ -41,16 +50,17 @@ class listener_core final : private acceptor_events, private dependent {
     task_group work;
   };
 
-  void on_arrival(std::unique_ptr<arrival> client) override;
-  void on_exhausted() override;
-  void on_broken(error cause) override;
+  void on_arrival(std::unique_ptr<arrival> client) noexcept override;
+  void on_exhausted() noexcept override;
+  void on_broken(error cause) noexcept override;
   void loop_ending() noexcept override;
 
-  void admit(std::unique_ptr<arrival> client);
-  void drop_slow_handshakes();
+  void admit(std::unique_ptr<arrival> client) noexcept;
+  void drop_slow_handshakes() noexcept;
+  void follow_group() noexcept;
   task<> run_attempt(std::unique_ptr<arrival> client, std::list<attempt>::iterator entry);
   task<result<void>> shake_hands(arrival& client);
-  result<void> decide(handshake& talk, const hello& client);
+  task<result<void>> decide(handshake& talk, hello client);
   void serve() noexcept;
 
   loop* loop_;
@@ -58,8 +68,13 @@ class listener_core final : private acceptor_events, private dependent {
   listener_ref self_;
   std::vector<std::unique_ptr<acceptor>> acceptors_;
   std::list<attempt> attempts_;
-  std::deque<connection> ready_;
+  std::list<connection> ready_;
+  std::uint64_t accepted_ = 0;
   list<accept_operation, operation_node> waiting_;
+  /// Accepts whose results have not been taken yet, in the order of their connections.
+  list<accept_operation, listener_core> served_;
+  std::size_t broken_acceptors_ = 0;
+  remote_call group_ended_;
   std::optional<error> ending_;
 };
 

@@ -2,13 +2,14 @@
 
 #include <rdmio/loop.hpp>
 
+#include <array>
 #include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/failure.hpp"
 #include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
 
@@ -26,13 +27,26 @@ using listener_ref = std::shared_ptr<listener_core*>;
 class listener_group {
  public:
   struct member {
-    /// Has the member's loop call `work`, if the listener is still open by then.
-    void post(std::move_only_function<void(listener_core&)> work) const;
+    /// Has the member's loop call `work`, if the listener is still open by then and there is the
+    /// memory for it.
+    template <class Work>
+    void post(Work work) const noexcept {
+      ++*unserved;
+      const bool posted = had_memory([&] {
+        loop.post([target = listener, count = unserved, work = std::move(work)]() mutable {
+          --*count;
+          if (*target != nullptr) work(**target);
+        });
+      });
+      if (!posted) --*unserved;
+    }
     /// Whether its loop has stalled, so that more posts would only pile up.
     bool is_swamped() const noexcept { return *unserved >= 256; }
 
     loop_handle loop;
     listener_ref listener;
+    /// Requested when no more clients will come.
+    remote_call* ended;
     /// Shared with the posts, which count themselves off.
     std::shared_ptr<std::atomic<int>> unserved = std::make_shared<std::atomic<int>>(0);
   };
@@ -42,10 +56,13 @@ class listener_group {
   result<void> join(member added);
   void leave(const listener_ref& listener) noexcept;
   /// Whose turn it is. Call it only while there is a member.
-  member next(transport_kind kind);
-  std::vector<member> members();
+  member next(transport_kind kind) noexcept;
+  /// Leaves out the swamped ones.
+  void post_to_all(void (*work)(listener_core&)) noexcept;
   /// No more clients will come. Tells the members, each on its own loop.
   void end(const error& cause) noexcept;
+  /// Only after that.
+  error ending() noexcept;
 
   const listen_settings settings;
   std::string address;
@@ -56,7 +73,7 @@ class listener_group {
   std::mutex mutex_;
   std::vector<member> members_;
   /// Apart, because an `auto://` client knocks twice: over TCP to ask, then where it will stay.
-  std::map<transport_kind, std::size_t> turns_;
+  std::array<std::size_t, 3> turns_{};
   std::optional<error> ending_;
 };
 

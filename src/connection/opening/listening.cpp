@@ -1,5 +1,6 @@
 #include "connection/opening/listening.hpp"
 
+#include <algorithm>
 #include <random>
 
 #include "base/failure.hpp"
@@ -13,14 +14,32 @@ namespace {
 /// With shm and TCP, this many still fit a `routes` frame.
 constexpr std::size_t most_rdma_routes = max_routes - 2;
 
+bool is_through_cm(url_scheme scheme) noexcept {
+  return scheme == url_scheme::rdma || scheme == url_scheme::qpid;
+}
+
+/// A port that is free on one address of a name may be taken on another.
+constexpr int most_tries_for_a_port = 8;
+
 result<std::vector<ip_address>> addresses_for(const url& address) {
-  if (!address.host.empty()) return ip_address::look_up(address.host, address.port);
-  std::vector<ip_address> wildcards;
+  if (!address.host.empty()) {
+    if (const auto zoned = check_zone(address.host); !zoned) return failure(zoned.error());
+    return ip_address::look_up(address.host, address.port);
+  }
+  std::vector wildcards{ip_address::wildcard(AF_INET6, address.port),
+                        ip_address::wildcard(AF_INET, address.port)};
   // A TCP socket on :: takes IPv4 clients too. On iWARP it does not.
-  if (address.scheme != url_scheme::rdma && address.scheme != url_scheme::qpid)
-    wildcards.push_back(*ip_address::from_literal("::", address.port));
-  wildcards.push_back(*ip_address::from_literal("0.0.0.0", address.port));
+  if (is_through_cm(address.scheme)) std::swap(wildcards.front(), wildcards.back());
   return wildcards;
+}
+
+/// With IPv6 off a socket can still be bound to ::, but only IPv4 reaches it.
+ip_address as_dialled(const ip_address& bound) {
+  if (bound.family() != AF_INET6 || !bound.is_wildcard()) return bound;
+  const auto own = ip_address::of_this_host();
+  return std::ranges::count(own, AF_INET6, &ip_address::family) > 0
+             ? bound
+             : ip_address::wildcard(AF_INET, bound.port());
 }
 
 class builder {
@@ -36,27 +55,65 @@ class builder {
     const url& address = settings_.address;
     made_.address = to_string(address);
     const auto started =
-        address.scheme == url_scheme::shm ? add_shm(address.host) : add_first_that_works();
+        address.scheme == url_scheme::shm ? add_shm(address.host) : add_addresses();
     if (!started)
       return failure(in_context("cannot listen on " + to_string(address), started.error()));
     return std::move(made_);
   }
 
  private:
-  result<void> add_first_that_works() {
-    auto candidates = addresses_for(settings_.address);
+  result<void> add_addresses() {
+    const auto candidates = addresses_for(settings_.address);
     if (!candidates) return failure(candidates.error());
-    const url_scheme scheme = settings_.address.scheme;
-    result<void> started;
-    for (ip_address& address : *candidates) {
-      started = scheme == url_scheme::automatic ? add_all(address)
-                : is_rdma_only(scheme)          ? add_rdma(address, scheme)
-                                                : add_tcp(address);
-      if (started) made_.address = address.to_url(scheme);
-      // Moving on from a taken address would hide a second server behind the same name.
-      if (started || started.error() == errc::address_in_use) break;
+    result<std::vector<ip_address>> bound;
+    for (int tries = settings_.address.port == 0 ? most_tries_for_a_port : 1; tries > 0; --tries) {
+      made_.acceptors.clear();
+      bound = bind_all(*candidates);
+      if (bound || bound.error() != errc::address_in_use) break;
     }
-    return started;
+    if (!bound) return failure(bound.error());
+    const url_scheme scheme = settings_.address.scheme;
+    made_.address = as_dialled(bound->front()).to_url(scheme);
+    if (scheme == url_scheme::automatic) return add_beside(*bound);
+    for (const ip_address& each : *bound)
+      offer(is_rdma_only(scheme) ? transport_kind::rdma : transport_kind::tcp,
+            as_dialled(each).to_url(scheme));
+    return {};
+  }
+
+  /// Listens on those that this host has, all with one port. For `auto://` that is over TCP, where
+  /// clients meet the listener even if they may not stay on it.
+  result<std::vector<ip_address>> bind_all(const std::vector<ip_address>& candidates) {
+    const url_scheme scheme = settings_.address.scheme;
+    std::vector<ip_address> bound;
+    std::optional<error> first_failure;
+    for (ip_address address : candidates) {
+      if (!bound.empty()) address = address.with_port(bound.front().port());
+      const auto started = keep(listen_on(address, scheme, !bound.empty()));
+      if (started) {
+        bound.push_back(address);
+        if (address.is_wildcard() && !is_through_cm(scheme)) break;
+      } else if (started.error() == errc::address_in_use || started.error() == errc::no_resources) {
+        // Moving on from a taken address would hide a second server behind the same name.
+        return failure(started.error());
+      } else if (!first_failure) {
+        first_failure = started.error();
+      }
+    }
+    if (bound.empty()) return failure(*first_failure);
+    return bound;
+  }
+
+  result<std::unique_ptr<acceptor>> listen_on(ip_address& address, url_scheme scheme,
+                                              bool one_family) {
+    switch (scheme) {
+      case url_scheme::rdma:
+        return listen_rdma(loop_, address, one_family, settings_.link, events_);
+      case url_scheme::qpid:
+        return listen_qpid(loop_, address, one_family, settings_.link, events_);
+      case url_scheme::verbs: return listen_verbs(loop_, address, settings_.link, events_);
+      default: return listen_tcp(loop_, address, events_);
+    }
   }
 
   result<void> keep(result<std::unique_ptr<acceptor>> started) {
@@ -80,60 +137,47 @@ class builder {
     return started;
   }
 
-  result<void> add_tcp(ip_address& address) {
-    auto started = keep(listen_tcp(loop_, address, events_));
-    if (started) offer(transport_kind::tcp, address.to_url(url_scheme::tcp));
+  result<void> add_rdma(ip_address& address) {
+    auto started = keep(listen_on(address, url_scheme::rdma, false));
+    if (started) offer(transport_kind::rdma, address.to_url(url_scheme::rdma));
     return started;
   }
 
-  result<void> add_rdma(ip_address& address, url_scheme scheme = url_scheme::rdma) {
-    const auto listen = scheme == url_scheme::verbs  ? listen_verbs
-                        : scheme == url_scheme::qpid ? listen_qpid
-                                                     : listen_rdma;
-    auto started = keep(listen(loop_, address, settings_.link, events_));
-    if (started) offer(transport_kind::rdma, address.to_url(scheme));
-    return started;
-  }
-
-  result<void> add_all(ip_address& address) {
-    // TCP is where clients meet the listener, even if they may not stay on it.
-    if (auto meeting = keep(listen_tcp(loop_, address, events_)); !meeting) return meeting;
+  result<void> add_beside(const std::vector<ip_address>& meetings) {
     std::string reasons;
     for (const transport_kind kind :
          {transport_kind::shm, transport_kind::rdma, transport_kind::tcp}) {
-      const auto added = add_beside(kind, address);
+      const auto added = add_beside(kind, meetings);
       if (added) continue;
       decline(kind, added.error().message());
       reasons += (reasons.empty() ? "" : "; ") + std::string(to_string(kind)) + ": " +
                  added.error().message();
     }
     if (!made_.addresses.empty()) return {};
-    made_.acceptors.clear();
-    made_.offered.entries.clear();
     return failure(errc::unsupported, "no allowed transport works here (" + reasons + ")");
   }
 
-  result<void> add_beside(transport_kind kind, const ip_address& meeting) {
+  result<void> add_beside(transport_kind kind, const std::vector<ip_address>& meetings) {
     if (!allows(settings_.link.transports, kind))
       return failure(errc::unsupported, "its transports option forbids it");
     if (kind == transport_kind::shm)
       return add_shm("auto-" + std::to_string(made_.offered.listener_id[0]));
-    if (kind == transport_kind::rdma) return add_rdma_beside(meeting);
-    offer(kind, meeting.to_url(url_scheme::tcp));
+    if (kind == transport_kind::rdma) return add_rdma_beside(meetings);
+    for (const ip_address& each : meetings) offer(kind, as_dialled(each).to_url(url_scheme::tcp));
     return {};
   }
 
   /// A client may meet a wildcard listener on a network without RDMA, so it is told each card's
   /// address.
-  result<void> add_rdma_beside(const ip_address& meeting) {
-    auto candidates = meeting.is_wildcard() ? rdma_addresses(settings_.link.device_name)
-                                            : std::vector(1, meeting);
+  result<void> add_rdma_beside(const std::vector<ip_address>& meetings) {
+    const ip_address& meeting = meetings.front();
+    auto candidates = meeting.is_wildcard() ? rdma_addresses(settings_.link.device_name) : meetings;
     if (!candidates) return failure(candidates.error());
     result<void> outcome = failure(errc::no_device, "no RDMA device has an address of that family");
     std::size_t added = 0;
     for (const ip_address& candidate : *candidates) {
       if (added == most_rdma_routes ||
-          (meeting.family() == AF_INET && candidate.family() != AF_INET))
+          (meeting.is_wildcard() && meeting.family() == AF_INET && candidate.family() != AF_INET))
         continue;
       ip_address address = candidate.with_port(meeting.port());
       outcome = add_rdma(address);

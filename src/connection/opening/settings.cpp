@@ -137,6 +137,7 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.count("service_level", link.service_level, 0, 15);
   reader.count("traffic_class", link.traffic_class, 0, 255);
   reader.read("card_atomics", link.card_atomics, parse_switch);
+  reader.read("shared_keys", link.shared_keys, parse_switch);
   reader.count("qpid_version", link.qpid_version, 0, 1);
   reader.size("ring_size", link.ring_size, smallest_ring, largest_ring);
   reader.read("allow_other_users", link.allow_other_users, parse_switch);
@@ -147,7 +148,31 @@ link_settings read_link_options(option_reader& reader, const connection_options&
 
 /// With auto://, peers on several transports may share a word.
 void keep_atomics_together(link_settings& link, url_scheme scheme) noexcept {
-  if (scheme == url_scheme::automatic) link.card_atomics = false;
+  if (scheme == url_scheme::automatic && link.card_atomics == true) link.card_atomics.reset();
+}
+
+/// Tuning for another transport is ignored, so that one program runs on all. But what says which
+/// way to go must not be.
+void refuse_contradictions(option_reader& reader, const url& address, const link_settings& link) {
+  const url_scheme scheme = address.scheme;
+  const std::string asked = "the URL asks for " + std::string(name_of(scheme)) + "://";
+  const transport_kind kind = scheme == url_scheme::shm   ? transport_kind::shm
+                              : scheme == url_scheme::tcp ? transport_kind::tcp
+                                                          : transport_kind::rdma;
+  if (scheme != url_scheme::automatic && !allows(link.transports, kind))
+    reader.refuse("transports", "it forbids " + std::string(to_string(kind)) + ", and " + asked +
+                                    " (use auto://)");
+  for (const auto& [name, value] : address.query) {
+    if (name == "device" && !value.empty() &&
+        (kind != transport_kind::rdma || !link.transports.rdma)) {
+      reader.refuse(name, "it names an RDMA device, and " +
+                              (kind != transport_kind::rdma ? asked : "transports forbids rdma"));
+    }
+    if ((name == "port" || name == "gid" || name == "service_level") && scheme != url_scheme::verbs)
+      reader.refuse(name, "only verbs:// can follow it, and " + asked);
+    if (name == "qpid_version" && scheme != url_scheme::qpid)
+      reader.refuse(name, "only qpid:// can follow it, and " + asked);
+  }
 }
 
 result<void> check_greeting(std::string_view greeting) {
@@ -183,6 +208,7 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
                             read_link_options(reader, options.connection)};
   reader.time("timeout", settings.timeout, 1ms);
   reader.read("retry", settings.retry, parse_switch);
+  refuse_contradictions(reader, *server, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, server->scheme);
   return fitted_to(server->scheme, std::move(settings));
@@ -202,9 +228,17 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
                            read_link_options(reader, options.connection)};
   reader.count("backlog", settings.backlog, 1, UINT16_MAX);
   reader.time("handshake_timeout", settings.handshake_timeout, 1ms);
+  refuse_contradictions(reader, *address, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, address->scheme);
   return fitted_to(address->scheme, std::move(settings));
+}
+
+std::string past_message_limit(std::size_t size, std::size_t limit) {
+  if (size > largest_message_limit)
+    return "no message can be larger than " + format_size(largest_message_limit) +
+           " (split it, or use a stream)";
+  return "the connection's max_message_size is " + format_size(limit) + " (raise it at both ends)";
 }
 
 bool allows(const transport_set& allowed, transport_kind kind) noexcept {

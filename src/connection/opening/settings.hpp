@@ -35,6 +35,9 @@ struct listen_settings {
 result<connect_settings> settle(std::string_view url_text, const connect_options& options);
 result<listen_settings> settle(std::string_view url_text, const listen_options& options);
 
+/// Why a message of `size` does not fit a connection's `limit`, and what to do about it.
+std::string past_message_limit(std::size_t size, std::size_t limit);
+
 bool allows(const transport_set& allowed, transport_kind kind) noexcept;
 
 }  // namespace rdmio::detail

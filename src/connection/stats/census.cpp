@@ -8,7 +8,7 @@
 namespace rdmio {
 namespace detail {
 
-void census::opened(connection_core& added) {
+void census::opened(connection_core& added) noexcept {
   open_.push_back(added);
   ++totals_.open_connections;
   ++totals_.connections_opened;
@@ -20,7 +20,7 @@ void census::opened(connection_core& added) {
   });
 }
 
-void census::ended(connection_core& gone, const error* failure, bool by_this_end) {
+void census::ended(connection_core& gone, const error* failure, bool by_this_end) noexcept {
   gone.list_hook<census>::unlink();
   --totals_.open_connections;
   add_to(totals_.traffic, gone.stats());
@@ -34,12 +34,12 @@ void census::ended(connection_core& gone, const error* failure, bool by_this_end
   });
 }
 
-void census::connect_failed(const error& cause) {
+void census::connect_failed(const error& cause) noexcept {
   ++totals_.connects_failed;
   loop_.log().add(log_level::warning, [&] { return cause.message(); });
 }
 
-void census::handshake_failed(std::string_view listener, const error& cause) {
+void census::handshake_failed(std::string_view listener, const error& cause) noexcept {
   ++totals_.handshakes_failed;
   loop_.log().add(log_level::warning, [&] {
     return "a client of " + std::string(listener) + " did not get through: " + cause.message();
@@ -64,7 +64,7 @@ loop_stats loop::stats() {
   all.cache_hits = cache.hits;
   all.cache_misses = cache.misses;
   all.cache_bytes = cache.bytes;
-  all.process_pinned_bytes = locked_share::used();
+  all.process_pinned_bytes = locked_share::used() + registration::bytes_outside_pools();
   all.process_registrations = registration::count();
   return all;
 }

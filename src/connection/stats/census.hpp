@@ -15,11 +15,11 @@ class census final : public service {
  public:
   explicit census(loop_core& loop) noexcept : loop_(loop) {}
 
-  void opened(connection_core& added);
+  void opened(connection_core& added) noexcept;
   /// `failure` is null for an end in good order.
-  void ended(connection_core& gone, const error* failure, bool by_this_end);
-  void connect_failed(const error& cause);
-  void handshake_failed(std::string_view listener, const error& cause);
+  void ended(connection_core& gone, const error* failure, bool by_this_end) noexcept;
+  void connect_failed(const error& cause) noexcept;
+  void handshake_failed(std::string_view listener, const error& cause) noexcept;
 
   /// Only what concerns connections is set.
   loop_stats count() const noexcept;

@@ -56,7 +56,8 @@ inline constexpr auto loop_fields = std::to_array<stats_field<loop_stats>>({
     {&loop_stats::cache_hits, "cache_hits", "Pins found in the registration cache"},
     {&loop_stats::cache_misses, "cache_misses", "Pins not found in the registration cache"},
     {&loop_stats::cache_bytes, "cache_bytes", "Bytes in the registration cache", false},
-    {&loop_stats::process_pinned_bytes, "process_pinned_bytes", "Bytes that all pools pin", false},
+    {&loop_stats::process_pinned_bytes, "process_pinned_bytes", "Bytes that registrations pin",
+     false},
     {&loop_stats::process_registrations, "process_registrations",
      "Registrations of buffers, pinned memory and windows", false},
 });

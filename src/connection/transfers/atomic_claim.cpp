@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <set>
 
 #include "base/failure.hpp"
+#include "base/fork.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -17,11 +17,7 @@ struct claim_registry {
   std::map<std::string, std::multiset<std::pair<std::uintptr_t, std::uintptr_t>>> ranges;
 };
 
-/// Never destroyed, since a window may be a static object.
-claim_registry& all_claims() {
-  static claim_registry& registry = *std::make_unique<claim_registry>().release();
-  return registry;
-}
+claim_registry& all_claims() noexcept { return process_wide<claim_registry>(); }
 
 }  // namespace
 
@@ -34,11 +30,11 @@ result<atomic_claim> atomic_claim::make(const memory_part& bytes, std::string de
   for (const auto& [server, held] : all_claims().ranges) {
     if (server == device || std::ranges::none_of(held, overlaps)) continue;
     if (!server.empty()) {
-      return failure(
-          errc::unsupported,
-          server +
-              " serves atomics on these bytes for another peer, and this "
-              "connection's would not be atomic with those (set card_atomics=false on all)");
+      return failure(errc::unsupported,
+                     server +
+                         " serves atomics on these bytes for another peer, and this "
+                         "connection's would not be atomic with those (take card_atomics=true off "
+                         "all of them)");
     }
     device.clear();
   }
@@ -51,7 +47,7 @@ result<atomic_claim> atomic_claim::make(const memory_part& bytes, std::string de
 atomic_claim::~atomic_claim() {
   if (range_.second == 0) return;
   const std::scoped_lock lock(all_claims().mutex);
-  auto& held = all_claims().ranges[device_];
+  auto& held = all_claims().ranges.find(device_)->second;
   held.erase(held.find(range_));
 }
 

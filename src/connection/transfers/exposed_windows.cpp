@@ -1,8 +1,10 @@
 #include "connection/transfers/exposed_windows.hpp"
 
+#include <bit>
 #include <random>
 
 #include "base/failure.hpp"
+#include "base/sanitizer.hpp"
 #include "connection/connection_core.hpp"
 
 namespace rdmio::detail {
@@ -47,36 +49,54 @@ result<void> exposed_windows::vet(const expose_request& added) const {
   return {};
 }
 
-result<void> exposed_windows::claim_atomics(window_state& added) {
+result<void> exposed_windows::claim_atomics(window_state& added, bool by_card) {
+  added.atomics = {};
+  added.card_serves_atomics = false;
   if (!grants(added.allowed, rights::atomic)) return {};
-  const bool by_card = core_.tuning().card_atomics;
-  auto claim = atomic_claim::make(added.bytes, by_card ? core_.description().transport.device : "");
-  if (!claim) return failure(in_context("cannot expose", claim.error()));
+  const bool as_processor = !by_card || core_.card()->has_global_atomics();
+  auto claim =
+      atomic_claim::make(added.bytes, as_processor ? "" : core_.description().transport.device);
+  if (!claim) return failure(claim.error());
   added.atomics = std::move(*claim);
-  return added.atomics.by_card() && !test_window_ ? add_test_window() : result<void>();
+  added.card_serves_atomics = by_card && (as_processor || added.atomics.by_card());
+  return {};
+}
+
+/// Lets the card serve what it may. The loop serves the rest.
+result<void> exposed_windows::give_key(window_state& added) {
+  auto step = claim_atomics(added, core_.tuning().card_atomics);
+  const rights by_card =
+      added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
+  if (!step || core_.card() == nullptr || by_card == rights::none) return step;
+  if (added.card_serves_atomics && !test_window_) step = add_test_window();
+  auto prepared = step ? core_.card()->prepare(added.bytes, by_card) : failure(step.error());
+  if (prepared) {
+    added.on_card = std::move(*prepared);
+    added.on_card->settled = {[](void* state) {
+                                auto& offered = *static_cast<window_state*>(state);
+                                offered.table->on_settled(offered);
+                              },
+                              &added};
+    return {};
+  }
+  if (prepared.error() != errc::unsupported || added.bytes.on_device || added.id == test_window_id)
+    return failure(prepared.error());
+  if (core_.tuning().peer_version < 2 && by_card != rights::atomic) {
+    return failure(
+        in_context("the peer speaks version 1 of the wire, and only version 2 can do without a key "
+                   "(update it)",
+                   prepared.error()));
+  }
+  return claim_atomics(added, false);
 }
 
 result<void> exposed_windows::enqueue(window_state& added) {
-  if (auto claimed = claim_atomics(added); !claimed) return claimed;
-  if (direct_path* const card = core_.card()) {
-    // The loop serves what the card must not.
-    const rights by_card =
-        added.atomics.by_card() ? added.allowed : added.allowed & rights::read_write;
-    if (by_card != rights::none) {
-      auto prepared = card->prepare(added.bytes, by_card);
-      if (!prepared) return failure(in_context("cannot expose", prepared.error()));
-      added.on_card = std::move(*prepared);
-      added.on_card->settled = {[](void* state) {
-                                  auto& offered = *static_cast<window_state*>(state);
-                                  offered.table->on_settled(offered);
-                                },
-                                &added};
-    }
-  }
+  if (auto keyed = give_key(added); !keyed) return keyed;
+  revocations_.reserve(std::bit_ceil(unreleased_ + 1));
+  windows_.emplace(added.id, &added);
   added.table = this;
   added.home = core_.loop();
   core_.loop()->attach(added);
-  windows_.emplace(added.id, &added);
   queued_.push_back(added);
   ++unreleased_;
   return {};
@@ -87,27 +107,28 @@ result<void> exposed_windows::add_test_window() {
   test_window_->id = test_window_id;
   test_window_->bytes = part_of(std::span(&test_word_, 1));
   test_window_->allowed = rights::atomic;
-  auto queued = enqueue(*test_window_);
+  auto queued = or_out_of_memory([this] { return enqueue(*test_window_); });
   if (!queued) test_window_.reset();
   return queued;
 }
 
-void exposed_windows::submit(expose_request& added) {
-  if (const auto sound = vet(added); !sound) return void(added.refuse(sound.error()));
-
+result<void> exposed_windows::submit(expose_request& added) {
+  if (auto sound = vet(added); !sound) return sound;
+  if (!added.bytes.on_device) check_usable(added.bytes.data, added.bytes.size);
   if (next_id_ == 0) next_id_ = first_window_id();
   auto made = std::make_unique<window_state>();
   made->id = next_id_++;
   made->bytes = added.bytes;
+  made->share = std::move(added.share);
   made->allowed = added.allowed;
-  if (const auto queued = enqueue(*made); queued) {
+  const auto queued = or_out_of_memory([&] { return enqueue(*made); });
+  if (queued) {
     made->creator = &added;
     added.waiting = true;
     window_access::state(*added.outcome) = std::move(made);
-  } else {
-    added.refuse(queued.error());
   }
   pump();
+  return queued ? queued : failure(in_context("cannot expose", queued.error()));
 }
 
 void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
@@ -120,9 +141,9 @@ void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
 
 void exposed_windows::pump() noexcept {
   link& out = core_.carrier();
-  for (; !revocations_.empty(); revocations_.pop_front()) {
+  for (; !revocations_.empty(); revocations_.pop_back()) {
     if (!out.reserve(number_frame_size)) return;
-    write_number_frame(out, frame_type::revoke, revocations_.front());
+    write_number_frame(out, frame_type::revoke, revocations_.back());
     out.commit(number_frame_size);
   }
   while (!queued_.empty() && announce(queued_.front())) settle(queued_.pop_front());
@@ -140,8 +161,9 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.bytes.size,
                 queued.on_card ? queued.on_card->place : remote_place{},
                 queued.allowed,
-                queued.atomics.by_card(),
-                queued.bytes.on_device}
+                queued.card_serves_atomics,
+                queued.bytes.on_device,
+                core_.card() != nullptr && !queued.on_card && core_.tuning().peer_version >= 2}
       .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
   out.commit(size);
   return true;
@@ -225,6 +247,7 @@ void exposed_windows::forget(window_state& offered) noexcept {
   offered.deadline.stop();
   offered.on_card.reset();
   offered.atomics = {};
+  offered.share = {};
   windows_.erase(offered.id);
   while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
 }
@@ -238,7 +261,9 @@ std::byte* exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std::u
                        offered.reached != window_stage::closing && !offered.bytes.on_device &&
                        grants(offered.allowed, wanted) &&
                        fits_within(offset, size, offered.bytes.size);
-  return allowed ? offered.bytes.data + offset : nullptr;
+  if (!allowed) return nullptr;
+  if (wanted == rights::atomic) check_usable(offered.bytes.data + offset, size);
+  return offered.bytes.data + offset;
 }
 
 void exposed_windows::stop(const error& cause) noexcept {

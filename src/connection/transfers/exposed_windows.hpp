@@ -1,8 +1,8 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "connection/transfers/atomic_claim.hpp"
 #include "connection/transfers/transfer_codec.hpp"
@@ -29,9 +29,12 @@ struct window_state final : list_hook<window_state>, dependent {
   stage reached = stage::queued;
   std::uint64_t id = 0;
   memory_part bytes;
+  /// Before `on_card`, which must go first.
+  block_share share;
   rights allowed = rights::none;
   std::unique_ptr<exposure> on_card;
   atomic_claim atomics;
+  bool card_serves_atomics = false;
   /// Until it is open.
   expose_request* creator = nullptr;
   list<revoke_request, operation_node> revokers;
@@ -43,7 +46,7 @@ struct window_access {
   static std::uint64_t id(const remote_window& named) noexcept { return named.id_; }
   static std::uint64_t offset(const remote_window& named) noexcept { return named.offset_; }
   static remote_window name(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
-                            rights allowed) noexcept;
+                            rights allowed, bool at_owner = false) noexcept;
 };
 
 /// The windows that this end offers, from `expose` until the peer has released them.
@@ -52,7 +55,7 @@ class exposed_windows {
   explicit exposed_windows(connection_core& owner) noexcept : core_(owner) {}
 
   /// It may complete the request before returning.
-  void submit(expose_request& added);
+  result<void> submit(expose_request& added);
   void withdraw(expose_request& pending, errc why) noexcept;
   void revoke(window_state& offered) noexcept;
   /// Also those that have yet to open.
@@ -77,7 +80,8 @@ class exposed_windows {
  private:
   result<void> vet(const expose_request& added) const;
   result<void> enqueue(window_state& added);
-  result<void> claim_atomics(window_state& added);
+  result<void> give_key(window_state& added);
+  result<void> claim_atomics(window_state& added, bool by_card);
   result<void> add_test_window();
 
   bool announce(window_state& queued) noexcept;
@@ -88,8 +92,8 @@ class exposed_windows {
   connection_core& core_;
   std::map<std::uint64_t, window_state*> windows_;
   list<window_state> queued_;
-  /// Ids whose `revoke` frame waits for room.
-  std::deque<std::uint64_t> revocations_;
+  /// Ids whose `revoke` frame waits for room. It has the capacity for every window.
+  std::vector<std::uint64_t> revocations_;
   std::uint64_t next_id_ = 0;
   /// How many the peer's table may hold, those in `queued_` included.
   std::size_t unreleased_ = 0;

@@ -1,5 +1,7 @@
 #include "connection/transfers/fetcher.hpp"
 
+#include "base/failure.hpp"
+#include "base/sanitizer.hpp"
 #include "connection/connection_core.hpp"
 #include "connection/transfers/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
@@ -22,13 +24,17 @@ fetcher::fetcher(connection_core& owner, receiver& input)
   hand_on_later_.next = {[](void* self) { static_cast<fetcher*>(self)->hand_on(); }, this};
 }
 
-void fetcher::add(const message_offer& offer, byte_view enclosed) {
+void fetcher::add(const message_offer& offer, byte_view enclosed, bool announced) {
   auto made = std::make_unique<parcel>();
   made->home = this;
   made->number = offers_++;
   made->size = offer.message_size();
   made->offer = offer;
+  made->announced = announced;
+  made->jobs = std::vector<piece_job>(offer.count);
   made->enclosed.assign(enclosed.begin(), enclosed.end());
+  // So that nothing later can run out of memory half way.
+  core_.transfers();
   parcels_.push_back(*made.release());
   ++count_;
 }
@@ -63,7 +69,7 @@ bool fetcher::should_wait(const receive_request* asking, const parcel& offered) 
 }
 
 void fetcher::plan() noexcept {
-  receive_request* asking = input_.pending_.first();
+  receive_request* asking = input_.pending().first();
   for (parcel* each = parcels_.first(); each != nullptr; each = parcels_.after(*each)) {
     if (!each->started) {
       if (should_wait(asking, *each)) {
@@ -85,7 +91,7 @@ void fetcher::stop_waiting() noexcept {
   plan();
 }
 
-bool fetcher::start(parcel& offered, receive_request* asking) {
+bool fetcher::start(parcel& offered, receive_request* asking) noexcept {
   offered.started = true;
   loop_core& loop = *core_.loop();
   if (input_.discarding_) {
@@ -94,24 +100,27 @@ bool fetcher::start(parcel& offered, receive_request* asking) {
   }
   // Registering ordinary memory for one message costs a card more than copying it.
   const bool by_card = core_.card() != nullptr;
-  if (brings_memory(asking) && (asking->home_region != nullptr || !by_card)) {
+  if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card)) {
     offered.borrower = asking;
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
     return true;
   }
-  if (offered.size > input_.window_.size()) input_.claim_.seize(loop, offered.size);
-  if (by_card)
-    offered.storage = buffer_pool::for_messages(loop).take(offered.size).value_or(nullptr);
+  if (offered.announced) input_.claim_.seize(offered.size);
+  if (by_card) {
+    had_memory([&] {
+      offered.storage = buffer_pool::for_messages(loop).take(offered.size).value_or(nullptr);
+    });
+  }
   if (!offered.storage) offered.storage = input_.pool_.take(offered.size);
   if (!offered.storage) return input_.lack_memory(offered.size);
   fetch(offered, {offered.storage->data, offered.size, offered.storage->area, true});
   return true;
 }
 
-void fetcher::fetch(parcel& offered, const memory_part& into) {
+void fetcher::fetch(parcel& offered, const memory_part& into) noexcept {
   direct_path* const path = core_.carrier().direct();
   offered.unfinished = offered.offer.count;
-  offered.jobs = std::vector<piece_job>(offered.offer.count);
+  check_usable(into.data, into.size);
   byte_view enclosed = offered.enclosed;
   std::size_t filled = 0;
   for (std::size_t index = 0; index < offered.jobs.size(); ++index) {
@@ -128,7 +137,7 @@ void fetcher::fetch(parcel& offered, const memory_part& into) {
     const auto ready = path->prepare(job);
     job.direct = ready.has_value();
     if (!ready) core_.note_fallback(ready.error());
-    core_.transfers().requests.add(job);
+    core_.started_transfers().requests.add(job);
     filled += piece.gap + piece.size;
   }
   copy_bytes(into.data + filled, enclosed);
@@ -157,15 +166,31 @@ void fetcher::hand_on() noexcept {
 }
 
 bool fetcher::hand_on(parcel& whole) noexcept {
-  if (whole.size > input_.window_.size()) input_.claim_.drop();
-  if (!whole.copied && !whole.jobs.empty()) ++core_.counters().zero_copy_receives;
-  bool taken = input_.take_whole(std::move(whole.storage), whole.size, whole.borrower);
+  if (whole.announced) input_.claim_.drop();
+  if (!take_from_borrower(whole)) return false;
+  if (!whole.copied && (whole.storage || whole.borrower != nullptr))
+    ++core_.counters().zero_copy_receives;
+  bool taken =
+      input_.take_whole(std::move(whole.storage), whole.size, whole.announced, whole.borrower);
   for (; taken && whole.followers > 0; --whole.followers) {
     const queued_message next = behind_.front();
     behind_.pop();
     taken = input_.enqueue(next);
   }
   return taken;
+}
+
+/// Since the fetch began, a receive before its borrower may have been cancelled, or have given its
+/// message back. This message is then not the borrower's after all.
+bool fetcher::take_from_borrower(parcel& whole) noexcept {
+  if (whole.borrower == nullptr ||
+      (!input_.has_message() && input_.pending().first() == whole.borrower))
+    return true;
+  whole.storage = input_.pool_.take(whole.size);
+  if (!whole.storage) return input_.lack_memory(whole.size);
+  copy_bytes(whole.storage->data, std::exchange(whole.borrower, nullptr)->into.first(whole.size));
+  whole.copied = true;
+  return true;
 }
 
 bool fetcher::fills(const receive_request& asking) const noexcept {
@@ -176,16 +201,14 @@ bool fetcher::fills(const receive_request& asking) const noexcept {
 }
 
 bool fetcher::hurry(receive_request& asking) noexcept {
-  const receive_request* later = &asking;
-  while (later != nullptr && !fills(*later)) later = input_.pending_.after(*later);
-  if (later == nullptr) return false;
+  if (!fills(asking)) return false;
   asking.hurried = true;
   core_.start_grace(grace_);
   return true;
 }
 
 void fetcher::end_grace_if_served() noexcept {
-  const receive_request* each = input_.pending_.first();
+  const receive_request* each = input_.pending().first();
   while (each != nullptr && !each->hurried) each = input_.pending_.after(*each);
   grace_.stop();
   // The card is making progress, so the next has its whole time.

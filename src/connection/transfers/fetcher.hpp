@@ -22,7 +22,7 @@ class fetcher {
   bool full() const noexcept { return count_ == message_offer::most_open; }
   std::size_t next_size() const noexcept { return parcels_.front().size; }
 
-  void add(const message_offer& offer, byte_view enclosed);
+  void add(const message_offer& offer, byte_view enclosed, bool announced);
   /// Takes a message that must wait for the offered ones. False if there is no memory.
   bool add_behind(const queued_message& whole) noexcept;
 
@@ -30,8 +30,7 @@ class fetcher {
   void plan() noexcept;
   /// Whether a fetch is writing to this receive's memory.
   bool fills(const receive_request& asking) const noexcept;
-  /// If this receive or a later one is being filled, none of them can give up its place: starts the
-  /// grace period and returns true.
+  /// If this receive is being filled, it cannot stop: starts the grace period and returns true.
   bool hurry(receive_request& asking) noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
@@ -52,6 +51,7 @@ class fetcher {
     message_offer offer;
     std::vector<std::byte> enclosed;
 
+    bool announced = false;
     bool started = false;
     bool copied = false;
     std::size_t unfinished = 0;
@@ -67,12 +67,13 @@ class fetcher {
 
   receive_request* skip(receive_request* asking, const parcel& passed) const noexcept;
   bool should_wait(const receive_request* asking, const parcel& offered) const noexcept;
-  bool start(parcel& offered, receive_request* asking);
-  void fetch(parcel& offered, const memory_part& into);
+  bool start(parcel& offered, receive_request* asking) noexcept;
+  void fetch(parcel& offered, const memory_part& into) noexcept;
   void stop_waiting() noexcept;
   void end_grace_if_served() noexcept;
   void hand_on() noexcept;
   bool hand_on(parcel& whole) noexcept;
+  bool take_from_borrower(parcel& whole) noexcept;
 
   connection_core& core_;
   receiver& input_;

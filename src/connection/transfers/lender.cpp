@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/failure.hpp"
+#include "base/sanitizer.hpp"
 #include "connection/connection_core.hpp"
 
 namespace rdmio::detail {
@@ -24,7 +26,7 @@ bool lender::is_piece(const request& send, std::size_t index) const noexcept {
          core_.carrier().direct()->can_lend(part_at(send, index));
 }
 
-lender::outcome lender::offer(request& send) {
+lender::outcome lender::offer(request& send) noexcept {
   link& out = core_.carrier();
   direct_path* const path = out.direct();
   if (path == nullptr) return outcome::must_copy;
@@ -50,9 +52,11 @@ lender::outcome lender::offer(request& send) {
     return outcome::not_now;
   }
 
-  auto made = std::make_unique<loan>();
+  std::unique_ptr<loan> made;
+  if (!had_memory([&] { made = std::make_unique<loan>(); })) return fall_back(out_of_memory());
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     if (!is_piece(send, i)) continue;
+    check_usable(send.parts[i].data(), send.parts[i].size());
     auto prepared = path->prepare(part_at(send, i), rights::read);
     if (!prepared) return fall_back(prepared.error());
     (*prepared)->settled = continuation::to<&lender::complete_settled>(this);

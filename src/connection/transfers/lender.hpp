@@ -12,7 +12,7 @@ class lender {
   explicit lender(connection_core& owner) noexcept : core_(owner) {}
 
   /// After `offered`, this completes the send.
-  outcome offer(request& send);
+  outcome offer(request& send) noexcept;
   /// If the send is one of these, gives it the grace period to finish and returns true.
   bool hurry(const request& send) noexcept;
   /// False if the peer cannot have fetched that many.

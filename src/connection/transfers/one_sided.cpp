@@ -13,7 +13,7 @@ result<void> require(bool possible, const char* what) {
 
 }  // namespace
 
-one_sided::one_sided(connection_core& owner) noexcept
+one_sided::one_sided(connection_core& owner)
     : ours(owner), theirs(owner.carrier()), requests(owner), answers(owner) {}
 
 result<void> one_sided::on_frame(frame_header header, byte_view payload) {

@@ -8,7 +8,7 @@ namespace rdmio::detail {
 
 /// All that a connection has for one-sided operations. It is made on first use.
 struct one_sided {
-  explicit one_sided(connection_core& owner) noexcept;
+  explicit one_sided(connection_core& owner);
 
   /// For the frame types from `expose` to `answer`.
   result<void> on_frame(frame_header header, byte_view payload);

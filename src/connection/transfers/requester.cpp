@@ -75,9 +75,15 @@ bool requester::issue(transfer_job& job) noexcept {
   return job.what == transfer_kind::write ? frame_write(job) : frame_requests(job);
 }
 
-void requester::expect(transfer_job& job, std::size_t local_offset, std::size_t size) {
-  expected_.push_back({&job, local_offset, size});
-  ++job.in_flight;
+/// False if the connection is about to fail.
+bool requester::expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept {
+  if (had_memory([&] { expected_.push_back({&job, local_offset, size}); })) {
+    ++job.in_flight;
+    return true;
+  }
+  fatal_ = out_of_memory();
+  pump_soon();
+  return false;
 }
 
 bool requester::frame_write(transfer_job& job) noexcept {
@@ -96,7 +102,7 @@ bool requester::frame_write(transfer_job& job) noexcept {
     out.commit(frame_size(header + piece.size));
     job.started = true;
   }
-  expect(job, 0, 0);
+  if (!expect(job, 0, 0)) return false;
   ++framed_writes_;
   return true;
 }
@@ -116,12 +122,13 @@ bool requester::frame_requests(transfer_job& job) noexcept {
         .encode(start_frame(out.cursor(), {size, type, flags}), size);
     out.commit(frame_size(size));
     job.started = true;
-    expect(job, piece.local_offset, piece.size);
+    if (!expect(job, piece.local_offset, piece.size)) return false;
   }
   return true;
 }
 
 bool requester::on_answer(byte_view bytes) noexcept {
+  if (fatal_) return true;
   if (expected_.empty()) return false;
   expected_answer& next = expected_.front();
   transfer_job& job = *next.job;

@@ -41,7 +41,7 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
 /// It owns no job.
 class requester {
  public:
-  explicit requester(connection_core& owner) noexcept : core_(owner) {}
+  explicit requester(connection_core& owner) : core_(owner) {}
 
   /// Completes nothing before it returns.
   void add(transfer_job& job) noexcept;
@@ -79,7 +79,7 @@ class requester {
   void pump_soon() noexcept;
   bool frame_write(transfer_job& job) noexcept;
   bool frame_requests(transfer_job& job) noexcept;
-  void expect(transfer_job& job, std::size_t local_offset, std::size_t size);
+  bool expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept;
   void mark_issued(transfer_job& job) noexcept;
   void judge_atomics() noexcept;
 

@@ -9,7 +9,7 @@
 namespace rdmio::detail {
 namespace {
 
-std::unexpected<error> trespass() {
+std::unexpected<error> trespass() noexcept {
   return failure(errc::access_denied, "the peer reached for bytes that are not offered to it");
 }
 
@@ -40,7 +40,7 @@ result<void> responder::write(frame_header header, byte_view payload) {
   const auto asked = served_request::decode(payload.first(served_request::write_header_size));
   const byte_view bytes = payload.subspan(served_request::write_header_size);
   std::byte* const target =
-      core_.transfers().ours.reach(asked.id, asked.offset, bytes.size(), rights::write);
+      core_.started_transfers().ours.reach(asked.id, asked.offset, bytes.size(), rights::write);
   if (target == nullptr) return trespass();
   copy_bytes(target, bytes);
   if ((header.flags & served_request::last_of_write) == 0) return {};
@@ -48,8 +48,8 @@ result<void> responder::write(frame_header header, byte_view payload) {
 }
 
 result<std::uint64_t> responder::apply_atomic(frame_type type, const served_request& asked) const {
-  std::byte* const target =
-      core_.transfers().ours.reach(asked.id, asked.offset, sizeof asked.operand, rights::atomic);
+  std::byte* const target = core_.started_transfers().ours.reach(
+      asked.id, asked.offset, sizeof asked.operand, rights::atomic);
   if (target == nullptr || asked.offset % sizeof asked.operand != 0) return trespass();
   // Other loops may serve the same word.
   const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target));
@@ -62,7 +62,7 @@ result<std::uint64_t> responder::apply_atomic(frame_type type, const served_requ
 const std::byte* responder::source_of(const answer& read) const noexcept {
   const served_request& asked = read.asked;
   if (read.of_offer) return core_.output().loans().reach(asked.id, asked.offset, asked.operand);
-  return core_.transfers().ours.reach(asked.id, asked.offset, asked.operand, rights::read);
+  return core_.started_transfers().ours.reach(asked.id, asked.offset, asked.operand, rights::read);
 }
 
 result<void> responder::add(const answer& due) {

@@ -10,7 +10,7 @@ namespace rdmio::detail {
 /// As a card does, it fails the connection over one that reaches past what is offered.
 class responder {
  public:
-  explicit responder(connection_core& owner) noexcept : core_(owner) {}
+  explicit responder(connection_core& owner) : core_(owner) {}
 
   result<void> on_request(frame_header header, byte_view payload);
   result<void> pump() noexcept;

@@ -32,6 +32,8 @@ struct window_notice {
   bool card_atomics = false;
   /// Whether the owner's loop cannot reach the bytes.
   bool card_only = false;
+  /// Whether the owner's card cannot, so that its loop serves everything.
+  bool keyless = false;
 
   void encode(std::byte* to) const noexcept;
   static std::optional<window_notice> decode(byte_view payload) noexcept;

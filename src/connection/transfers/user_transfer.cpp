@@ -1,6 +1,7 @@
 #include "connection/transfers/user_transfer.hpp"
 
 #include "base/failure.hpp"
+#include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
 #include "connection/transfers/one_sided.hpp"
@@ -78,6 +79,11 @@ result<extent> check_order(const transfer_order& order, const peer_window* targe
     return refuse_order(order, errc::invalid_argument, "the local memory is read-only");
   if (order.local.on_device && !by_card)
     return refuse_order(order, errc::unsupported, "a dma-buf works only on RDMA");
+  if (order.local.on_device && target->keyless) {
+    return refuse_order(
+        order, errc::unsupported,
+        "a dma-buf needs a window that the peer's card serves (set shared_keys there)");
+  }
   return check_ranges(order);
 }
 
@@ -94,32 +100,37 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
   id = target.id;
   base = window_access::offset(order.remote);
   remote = {target.place.address + base, target.place.key};
-  direct = owner.card() != nullptr;
+  direct = owner.card() != nullptr && !target.keyless;
   card_only = target.card_only || local.on_device || is_atomic();
   set_range(order.single);
   if (order.batched) ranges = order.batch;
 }
 
-void user_transfer::submit(connection_core& owner, transfer_request& added) {
+result<void> user_transfer::submit(connection_core& owner, transfer_request& added) {
+  if (added.order.batched) added.order.batch = added.ranges;
   one_sided& parts = owner.transfers();
   peer_window* const target = parts.theirs.find(window_access::id(added.order.remote));
   const auto named = check_order(added.order, target, owner.card() != nullptr);
-  if (!named) return void(added.refuse(named.error()));
-  if (named->total == 0) return;
+  if (!named) return failure(named.error());
+  if (named->total == 0) return {};
 
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
+  if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
   auto ready = job->is_atomic() ? job->choose_atomic_path() : result<void>();
   if (ready && job->direct) ready = owner.card()->prepare(*job);
   if (!ready) {
-    return void(added.refuse(
-        refuse_order(added.order, ready.error().kind(), ready.error().message()).error()));
+    if (job->card_only)
+      return refuse_order(added.order, ready.error().kind(), ready.error().message());
+    job->direct = false;
+    if (ready.error() != errc::unsupported) owner.note_fallback(ready.error());
   }
   ++target->users;
   added.waiting = true;
   added.job = job.release();
   parts.requests.add(*added.job);
+  return {};
 }
 
 result<void> user_transfer::choose_atomic_path() {
@@ -134,7 +145,7 @@ void user_transfer::withdraw(errc why) noexcept {
   if (!issued && !must_go_on) {
     cancelled_ = why;
     if (barrier.linked()) core_.output().drop_behind(barrier, why);
-    core_.transfers().requests.truncate(*this);
+    core_.started_transfers().requests.truncate(*this);
     if (in_flight == 0) return on_done();
   }
   if (must_go_on || (card_has_touched && !is_atomic())) return core_.start_grace(grace_);
@@ -151,7 +162,7 @@ void user_transfer::count() const noexcept {
 
 void user_transfer::on_done() noexcept {
   connection_core& owner = core_;
-  one_sided& parts = owner.transfers();
+  one_sided& parts = owner.started_transfers();
   if (cancelled_ == errc{}) count();
   if (request_ != nullptr && cancelled_ != errc{}) {
     request_->fail(*owner.loop(), cancelled_);

@@ -9,7 +9,7 @@ namespace rdmio::detail {
 class user_transfer final : public transfer_job, public recycled {
  public:
   /// Checks the whole request, and starts it unless it is refused or has nothing to do.
-  static void submit(connection_core& owner, transfer_request& added);
+  static result<void> submit(connection_core& owner, transfer_request& added);
 
   user_transfer(connection_core& owner, transfer_request& asking, peer_window& target) noexcept;
 

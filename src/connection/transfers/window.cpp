@@ -17,11 +17,12 @@ constexpr std::uint8_t window_version = 1;
 
 /// Has `submit` start the request, unless the connection cannot. Returns whether it has finished.
 template <class Request, class Submit>
-bool start_one_sided(Request& added, const start_context& context, Submit submit) {
+bool start_one_sided(Request& added, const start_context& context, Submit submit) noexcept {
   if (context.stopped()) return added.refuse(context.stop);
   if (added.connection == nullptr) return added.refuse(errc::closed);
   if (auto cause = added.connection->one_sided_refusal()) return added.refuse(std::move(*cause));
-  submit(*added.connection);
+  const auto begun = or_out_of_memory([&] { return submit(*added.connection); });
+  if (!begun) added.refuse(begun.error());
   if (added.waiting) return false;
   if (!added.outcome) ++added.connection->counters().errors;
   added.unlink();
@@ -30,9 +31,17 @@ bool start_one_sided(Request& added, const start_context& context, Submit submit
 
 }  // namespace
 
-bool transfer_request::start(const start_context& context) {
-  return start_one_sided(*this, context,
-                         [this](connection_core& core) { user_transfer::submit(core, *this); });
+transfer_request::transfer_request(connection_core* target, const transfer_order& wanted) noexcept
+    : connection(target), order(wanted), local_share(wanted.local.holder) {
+  if (order.batched &&
+      !had_memory([this] { ranges.assign(order.batch.begin(), order.batch.end()); }))
+    refuse(out_of_memory());
+}
+
+bool transfer_request::start(const start_context& context) noexcept {
+  if (!outcome) return true;
+  return start_one_sided(
+      *this, context, [this](connection_core& core) { return user_transfer::submit(core, *this); });
 }
 
 void transfer_request::cancel(errc why) noexcept {
@@ -44,13 +53,14 @@ void transfer_request::abandon() noexcept {
   if (waiting) connection->lose_operation();
 }
 
-bool expose_request::start(const start_context& context) {
-  return start_one_sided(*this, context,
-                         [this](connection_core& core) { core.transfers().ours.submit(*this); });
+bool expose_request::start(const start_context& context) noexcept {
+  return start_one_sided(*this, context, [this](connection_core& core) {
+    return core.transfers().ours.submit(*this);
+  });
 }
 
 void expose_request::cancel(errc why) noexcept {
-  if (waiting) connection->transfers().ours.withdraw(*this, why);
+  if (waiting) connection->started_transfers().ours.withdraw(*this, why);
 }
 
 void expose_request::abandon() noexcept {
@@ -62,7 +72,7 @@ scheduler* revoke_request::home() const noexcept {
   return window != nullptr ? window->home : nullptr;
 }
 
-bool revoke_request::start(const start_context& context) {
+bool revoke_request::start(const start_context& context) noexcept {
   if (window == nullptr || window->table == nullptr) return true;
   if (context.stopped()) {
     window->table->cut(*window);
@@ -77,12 +87,13 @@ void revoke_request::cancel(errc /*why*/) noexcept {
 }
 
 remote_window window_access::name(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
-                                  rights allowed) noexcept {
+                                  rights allowed, bool at_owner) noexcept {
   remote_window named;
   named.id_ = id;
   named.offset_ = offset;
   named.size_ = size;
   named.rights_ = allowed;
+  named.at_owner_ = at_owner;
   return named;
 }
 
@@ -100,7 +111,7 @@ std::array<std::byte, remote_window::encoded_size> remote_window::encode() const
   return bytes;
 }
 
-result<remote_window> remote_window::decode(std::span<const std::byte> bytes) {
+result<remote_window> remote_window::decode(std::span<const std::byte> bytes) noexcept try {
   using namespace detail;
   const auto refuse = [](const std::string& why) {
     return failure(errc::invalid_argument, "cannot decode a remote_window: " + why);
@@ -110,31 +121,49 @@ result<remote_window> remote_window::decode(std::span<const std::byte> bytes) {
   if (as_text(bytes.first(2)) != window_magic) return refuse("these bytes are something else");
   if (const auto format = load<std::uint8_t>(&bytes[2]); format != window_version)
     return refuse("its format is version " + std::to_string(format) + " (update rdmio)");
-  const remote_window named =
-      window_access::name(load<std::uint64_t>(&bytes[8]), load<std::uint64_t>(&bytes[16]),
-                          load<std::uint64_t>(&bytes[24]), static_cast<rdmio::rights>(bytes[3]));
+  const remote_window named = window_access::name(
+      load<std::uint64_t>(&bytes[8]), load<std::uint64_t>(&bytes[16]),
+      load<std::uint64_t>(&bytes[24]), static_cast<rdmio::rights>(bytes[3]), false);
   if (!grants(all_rights, named.rights_) || !fits_within(named.offset_, named.size_, UINT64_MAX))
     return refuse("its rights or its range are impossible");
   return named;
+} catch (const std::bad_alloc&) {
+  return detail::failure(errc::invalid_argument);
 }
 
-result<remote_window> remote_window::subwindow(std::uint64_t offset, std::uint64_t size) const {
+result<remote_window> remote_window::subwindow(std::uint64_t offset,
+                                               std::uint64_t size) const noexcept {
   using namespace detail;
+  if (at_owner_) {
+    return failure(errc::invalid_argument,
+                   "a subwindow would not limit the peer, which reaches all of the window (expose "
+                   "a view of just those bytes)");
+  }
   if (fits_within(offset, size, size_))
-    return window_access::name(id_, offset_ + offset, size, rights_);
-  return failure(errc::invalid_argument, "a subwindow of " + format_size(size) + " at offset " +
-                                             std::to_string(offset) + " is outside the window of " +
-                                             format_size(size_));
+    return window_access::name(id_, offset_ + offset, size, rights_, false);
+  return failure(worded(errc::invalid_argument, [&] {
+    return "a subwindow of " + format_size(size) + " at offset " + std::to_string(offset) +
+           " is outside the window of " + format_size(size_);
+  }));
 }
 
 window::window() noexcept = default;
 window::window(window&& other) noexcept = default;
-window& window::operator=(window&& other) noexcept = default;
-window::~window() = default;
+
+window& window::operator=(window&& other) noexcept {
+  window taken(std::move(other));
+  std::swap(state_, taken.state_);
+  return *this;
+}
+
+window::~window() {
+  // Cutting it in a forked child would write to the parent's connection.
+  if (is_open() && detail::core_of(*state_->home).inherited()) static_cast<void>(state_.release());
+}
 
 remote_window window::remote() const noexcept {
   if (!state_) return {};
-  return detail::window_access::name(state_->id, 0, state_->bytes.size, state_->allowed);
+  return detail::window_access::name(state_->id, 0, state_->bytes.size, state_->allowed, true);
 }
 
 bool window::is_open() const noexcept { return state_ && state_->table != nullptr; }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/failure.hpp"
+#include "base/fork.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -38,7 +39,7 @@ int numa_node_of(const verbs::device& opened) {
 
 template <class Key, class Open>
 result<std::shared_ptr<card>> card::find_or_open(const Key& key, Open open_device) {
-  static card_registry<Key> registry;
+  auto& registry = process_wide<card_registry<Key>>();
   const std::scoped_lock lock(registry.mutex);
   std::erase_if(registry.cards, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<card>& known = registry.cards[key];
@@ -91,7 +92,7 @@ void card::unsubscribe(const observer_ref& observer) noexcept {
   std::erase_if(subscribers_, [&](const subscriber& known) { return known.observer == observer; });
 }
 
-bool card::spread_async_events() {
+bool card::spread_async_events() noexcept {
   const std::scoped_lock lock(mutex_);
   for (;;) {
     const auto event = device_.next_event();
@@ -101,11 +102,14 @@ bool card::spread_async_events() {
   }
 }
 
-void card::tell_all(const verbs::async_event& event) {
+void card::tell_all(const verbs::async_event& event) noexcept {
   if (event.type == IBV_EVENT_DEVICE_FATAL) gone_ = true;
   for (const subscriber& known : subscribers_) {
-    known.loop.post([observer = known.observer, event] {
-      if (*observer != nullptr) (*observer)->on_async_event(event);
+    // Without the event, a link learns of a failure from its completions or its probes.
+    had_memory([&] {
+      known.loop.post([observer = known.observer, event] {
+        if (*observer != nullptr) (*observer)->on_async_event(event);
+      });
     });
   }
 }

@@ -19,7 +19,7 @@ namespace rdmio::detail {
 
 class card_observer {
  public:
-  virtual void on_async_event(const verbs::async_event& event) = 0;
+  virtual void on_async_event(const verbs::async_event& event) noexcept = 0;
 
  protected:
   ~card_observer() = default;
@@ -50,6 +50,8 @@ class card {
   bool has_atomics() const noexcept {
     return limits_.atomic_cap != IBV_ATOMIC_NONE && !device_.is_iwarp();
   }
+  /// Whether those are atomic with the processor's.
+  bool has_global_atomics() const noexcept { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
   int numa_node() const noexcept { return numa_node_; }
 
   /// The byte that peers read to see that the card is there, and the one that our own probes read
@@ -64,7 +66,7 @@ class card {
   void unsubscribe(const observer_ref& observer) noexcept;
   /// An event reaches only the thread that fetches it, so this passes each on to every subscriber's
   /// loop. False once the device is gone.
-  bool spread_async_events();
+  bool spread_async_events() noexcept;
 
  private:
   struct subscriber {
@@ -75,7 +77,7 @@ class card {
   template <class Key, class Open>
   static result<std::shared_ptr<card>> find_or_open(const Key& key, Open open_device);
   result<void> open(result<verbs::device> opened);
-  void tell_all(const verbs::async_event& event);
+  void tell_all(const verbs::async_event& event) noexcept;
 
   verbs::device device_;
   verbs::protection_domain domain_;

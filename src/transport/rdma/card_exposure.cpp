@@ -33,28 +33,57 @@ void card_exposure::close() noexcept {
 }
 
 void card_path::keep(verbs::memory_window unbound) noexcept {
-  if (spare_windows_.size() < most_spare_windows) spare_windows_.push_back(std::move(unbound));
+  if (spare_windows_.size() < most_spare_windows)
+    had_memory([&] { spare_windows_.push_back(std::move(unbound)); });
 }
 
-verbs::memory_window card_path::take_window() noexcept {
-  if (spare_windows_.empty())
-    return verbs::memory_window::create(link_.hardware_->pair).value_or(verbs::memory_window());
-  verbs::memory_window spare = std::move(spare_windows_.back());
-  spare_windows_.pop_back();
-  return spare;
+bool card_path::can_lend(const memory_part& /*bytes*/) const noexcept {
+  return shared_keys_ || link_.domain_.device().has_windows();
 }
 
-result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes, rights allowed) {
+/// Gives it a memory window, whose key works on this queue pair alone.
+result<void> card_path::confine(card_exposure& offered) noexcept {
   const card& device = link_.domain_.device();
-  auto made = std::make_unique<card_exposure>(*this, bytes, access_for(allowed));
-  // No window can be bound to a dma-buf, or to pages that cannot be written.
-  if (device.has_windows() && !bytes.on_device && bytes.size <= largest_memory_window) {
-    made->base = device.registrations().window_base(bytes).value_or(nullptr);
-    if (made->base) made->window = take_window();
+  const auto impossible = [](std::string_view why) {
+    return failure(worded(errc::unsupported, [why] {
+      return std::string(why) +
+             ", so other peers could use the key (set shared_keys to allow that)";
+    }));
+  };
+  if (!device.has_windows()) return impossible("the card has no memory windows");
+  if (offered.bytes.on_device) return impossible("no memory window fits a dma-buf");
+  if (offered.bytes.size > largest_memory_window)
+    return impossible("no memory window is that large");
+  if (spare_windows_.empty()) {
+    auto made =
+        or_out_of_memory([this] { return verbs::memory_window::create(link_.hardware_->pair); });
+    if (!made) return impossible("the card gives no further memory window");
+    offered.window = std::move(*made);
+  } else {
+    offered.window = std::move(spare_windows_.back());
+    spare_windows_.pop_back();
   }
-  if (!made->window) {
-    made->base.reset();
-    auto exact = device.registrations().exactly(bytes, made->access);
+  auto base = device.registrations().window_base(offered.bytes);
+  if (base) {
+    offered.base = std::move(*base);
+    return {};
+  }
+  keep(std::exchange(offered.window, {}));
+  if (!offered.bytes.writable && base.error() == errc::invalid_argument)
+    return impossible("no memory window fits read-only pages");
+  return failure(base.error());
+}
+
+result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
+                                                     rights allowed) noexcept {
+  std::unique_ptr<card_exposure> made;
+  if (!make_tables() || !had_memory([&] {
+        made = std::make_unique<card_exposure>(*this, bytes, access_for(allowed));
+      }))
+    return failure(out_of_memory());
+  if (const auto confined = confine(*made); !confined) {
+    auto exact = shared_keys_ ? link_.domain_.device().registrations().exactly(bytes, made->access)
+                              : failure(confined.error());
     if (!exact) return failure(exact.error());
     made->base = std::move(*exact);
     made->place = {made->base->memory.address(), made->base->memory.remote_key()};
@@ -82,8 +111,10 @@ void card_path::expose(exposure& prepared) noexcept {
   const verbs::memory_region& base = opened.base->memory;
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(opened.bytes.data) - base.address();
   ++link_.stats_.doorbells;
-  link_.check(opened.window.bind(take_slot({.window = &opened}), base, offset, opened.bytes.size,
-                                 opened.access));
+  link_.check(or_out_of_memory([&] {
+    return opened.window.bind(take_slot({.window = &opened}), base, offset, opened.bytes.size,
+                              opened.access);
+  }));
   opened.place = {opened.window.remote().address, opened.window.remote().key};
 }
 

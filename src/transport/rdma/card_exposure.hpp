@@ -9,7 +9,8 @@ namespace rdmio::detail {
 
 class card_path;
 
-/// A memory window bound to the bytes; or, on a card without those, a registration of just them.
+/// A memory window bound to the bytes; or, with `shared_keys` where none can be had, a registration
+/// of just them.
 struct card_exposure final : exposure, list_hook<card_exposure> {
   card_exposure(card_path& owner, const memory_part& offered, unsigned granted) noexcept
       : path(owner), bytes(offered), access(granted) {}

@@ -18,12 +18,22 @@ constexpr std::size_t largest_piece = std::size_t{1} << 20;
 
 bool card_path::has_atomics() const noexcept { return link_.domain_.device().has_atomics(); }
 
+bool card_path::has_global_atomics() const noexcept {
+  return link_.domain_.device().has_global_atomics();
+}
+
+/// Beforehand, so that posting needs no memory.
+bool card_path::make_tables() noexcept {
+  return !ring_.empty() || had_memory([this] { ring_.resize(std::bit_ceil(most_exposures())); });
+}
+
 bool card_path::is_inline(const direct_job& job, std::size_t size) const noexcept {
   return job.what == transfer_kind::write && !job.local.on_device &&
          link_.hardware_->sends.fits_inline(size);
 }
 
-result<void> card_path::prepare(direct_job& job) {
+result<void> card_path::prepare(direct_job& job) noexcept {
+  if (!make_tables()) return failure(out_of_memory());
   if (job.is_atomic()) {
     if (results_) return {};
     auto taken = link_.domain_.pool().take(small_class);
@@ -37,6 +47,11 @@ result<void> card_path::prepare(direct_job& job) {
   // open nothing but the bytes that are being read into.
   const bool exposed =
       job.what == transfer_kind::read && link_.domain_.device().device().is_iwarp();
+  if (exposed && !shared_keys_) {
+    return failure(errc::unsupported,
+                   "on iWARP other peers could reach the destination of a READ (set shared_keys to "
+                   "allow that)");
+  }
   if (job.local.on_device) {
     // Now, so that a driver without dma-bufs refuses the operation and not the connection.
     if (auto usable = use_whole_region(job); !usable) return usable;
@@ -98,11 +113,8 @@ std::uint32_t card_path::free_slots() const noexcept {
   return link_.hardware_->sends.slots().lendable();
 }
 
-std::uint64_t card_path::take_slot(posted entry) {
-  send_slots& slots = link_.hardware_->sends.slots();
-  if (ring_.empty()) ring_.resize(std::bit_ceil(slots.most_lent()));
-  slots.lend();
-
+std::uint64_t card_path::take_slot(posted entry) noexcept {
+  link_.hardware_->sends.slots().lend();
   bytes_in_flight_ += entry.bytes;
   if (entry.job != nullptr) ++entry.job->in_flight;
   ring_[next_ & (ring_.size() - 1)] = std::move(entry);

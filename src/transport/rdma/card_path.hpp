@@ -16,17 +16,20 @@ class rdma_link;
 /// never so many that SENDs could not go on.
 class card_path final : public direct_path {
  public:
-  explicit card_path(rdma_link& owner) noexcept : link_(owner) {}
+  card_path(rdma_link& owner, bool shared_keys) noexcept
+      : link_(owner), shared_keys_(shared_keys) {}
   virtual ~card_path() = default;
 
   bool is_card() const noexcept override { return true; }
   bool has_atomics() const noexcept override;
-  bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
+  bool has_global_atomics() const noexcept override;
+  bool can_lend(const memory_part& bytes) const noexcept override;
   std::size_t most_exposures() const noexcept override;
   bool may_expose(std::size_t count) noexcept override;
-  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) override;
+  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
+                                            rights allowed) noexcept override;
   void expose(exposure& prepared) noexcept override;
-  result<void> prepare(direct_job& job) override;
+  result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
   void cut(bool orderly) noexcept override;
 
@@ -55,11 +58,12 @@ class card_path final : public direct_path {
   result<void> use_whole_region(direct_job& job);
   result<void> register_exactly(direct_job& job, const memory_part& bytes);
   result<void> register_next_run(direct_job& job);
-  verbs::memory_window take_window() noexcept;
+  bool make_tables() noexcept;
+  result<void> confine(card_exposure& offered) noexcept;
   bool is_inline(const direct_job& job, std::size_t size) const noexcept;
   std::uint32_t in_flight() const noexcept { return next_ - oldest_; }
   std::uint32_t free_slots() const noexcept;
-  std::uint64_t take_slot(posted entry);
+  std::uint64_t take_slot(posted entry) noexcept;
   ibv_send_wr next_request(direct_job& job, ibv_sge& part, bool& finished);
   ibv_send_wr atomic_request(direct_job& job, ibv_sge& part);
   std::byte* result_slot(std::uint32_t number) const noexcept;
@@ -68,6 +72,8 @@ class card_path final : public direct_path {
   void wake() noexcept;
 
   rdma_link& link_;
+  /// Whether keys that work on every connection of the card may be handed out.
+  bool shared_keys_;
   bool waits_ = false;
   bool cut_ = false;
   /// By number. It is made on first use.

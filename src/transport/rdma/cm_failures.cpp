@@ -11,10 +11,12 @@ namespace {
 
 error nobody_listens() { return {errc::refused, "connection refused: nobody is listening there"}; }
 
-error turned_down() {
+/// With EAGAIN, `connect` tries again.
+error turned_down(int system_errno = 0) {
   return {errc::refused,
           "connection refused: the server is closing, overloaded, or does not speak rdmio "
-          "on this kind of fabric"};
+          "on this kind of fabric",
+          system_errno};
 }
 
 error no_device_leads_there() {
@@ -32,7 +34,10 @@ error rejection(const verbs::cm_event& event) {
   if (const auto reason = decode_rdma_refusal(event.private_data)) return *reason;
   if (event.status == verbs::reject_no_listener || event.status == -ECONNREFUSED)
     return nobody_listens();
-  if (event.status == verbs::reject_by_peer || event.status <= 0) return turned_down();
+  // The kernel says no more than this when its queue of requests is full.
+  if (event.status == verbs::reject_by_peer || event.status == -ECONNRESET)
+    return turned_down(EAGAIN);
+  if (event.status <= 0) return turned_down();
   return {errc::refused,
           "connection refused: " + std::string(verbs::name_of_reject_reason(event.status))};
 }
@@ -75,13 +80,13 @@ bool is_bare_rejection(const verbs::cm_event& event) {
 error dial_failure(const error& cause) {
   switch (cause.system_errno()) {
     case ECONNREFUSED: return nobody_listens();
-    case ECONNRESET: return turned_down();
+    case ECONNRESET: return turned_down(EAGAIN);
     case ENODEV: return no_device_leads_there();
     default: return cause;
   }
 }
 
-std::optional<error> connection_failure(const verbs::cm_event& event) {
+std::optional<error> connection_failure(const verbs::cm_event& event) noexcept {
   switch (event.type) {
     case RDMA_CM_EVENT_DISCONNECTED: return peer_disconnected();
     case RDMA_CM_EVENT_REJECTED:
@@ -89,7 +94,8 @@ std::optional<error> connection_failure(const verbs::cm_event& event) {
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
-      return error(errc::peer_lost, "the connection has failed (" + status_text(event) + ")");
+      return worded(errc::peer_lost,
+                    [&] { return "the connection has failed (" + status_text(event) + ")"; });
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return device_gone();
     // A bond has failed over. The queue pair either survives that or says so itself.
     case RDMA_CM_EVENT_ADDR_CHANGE:
@@ -108,8 +114,12 @@ std::optional<error> connection_failure(const verbs::cm_event& event) {
   }
 }
 
-error completion_failure(ibv_wc_status status) {
-  const std::string reported = " (" + std::string(verbs::name_of(status)) + ")";
+error completion_failure(ibv_wc_status status) noexcept {
+  const auto reported = [status](errc kind, std::string_view what, int system_errno = 0) {
+    return worded(
+        kind, [&] { return std::string(what) + " (" + std::string(verbs::name_of(status)) + ")"; },
+        system_errno);
+  };
   switch (status) {
     case IBV_WC_WR_FLUSH_ERR:
       return {
@@ -117,18 +127,19 @@ error completion_failure(ibv_wc_status status) {
           "the queue pair has been shut down: the peer has died or aborted, or the link is cut"};
     case IBV_WC_RETRY_EXC_ERR:
     case IBV_WC_RESP_TIMEOUT_ERR:
-      return {errc::peer_lost,
-              "the peer's card does not answer: the peer has died or the link is cut" + reported};
+      return reported(errc::peer_lost,
+                      "the peer's card does not answer: the peer has died or the link is cut",
+                      ETIMEDOUT);
     case IBV_WC_REM_ACCESS_ERR:
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_REM_OP_ERR:
     case IBV_WC_REM_ABORT_ERR:
-      return {errc::peer_lost, "the peer's card has refused a request" + reported};
+      return reported(errc::peer_lost, "the peer's card has refused a request");
     case IBV_WC_RNR_RETRY_EXC_ERR:
-      return {errc::protocol, "the peer gave a credit without a receive behind it" + reported};
+      return reported(errc::protocol, "the peer gave a credit without a receive behind it");
     case IBV_WC_LOC_LEN_ERR:
-      return {errc::protocol, "the peer sent more than a receive holds" + reported};
-    default: return {errc::io_error, "the card has failed a request" + reported};
+      return reported(errc::protocol, "the peer sent more than a receive holds");
+    default: return reported(errc::io_error, "the card has failed a request");
   }
 }
 

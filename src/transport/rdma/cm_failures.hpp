@@ -18,9 +18,9 @@ bool is_bare_rejection(const verbs::cm_event& event);
 /// For a call of a connecting id that failed by itself.
 error dial_failure(const error& cause);
 /// For an event of an id that has been accepted or connected. Nothing if it does no harm.
-std::optional<error> connection_failure(const verbs::cm_event& event);
+std::optional<error> connection_failure(const verbs::cm_event& event) noexcept;
 
-error completion_failure(ibv_wc_status status);
+error completion_failure(ibv_wc_status status) noexcept;
 error device_gone();
 error peer_disconnected();
 /// Fails if a device was asked for, and `id` is bound to another.

@@ -24,13 +24,14 @@ using request_reader = std::function<result<std::unique_ptr<arrival>>(verbs::cm_
 
 /// Sets the port of `address` to the one that it got.
 result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
+                                                      bool one_family,
                                                       const link_settings& settings,
                                                       acceptor_events& events, request_reader read);
 
 /// Moves the request's id to a channel of its own.
 result<cm_endpoint> take_endpoint(verbs::cm_event& request);
 /// See `encode_rdma_refusal`.
-void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0);
+void reject_request(const verbs::cm_id& id, const error& cause, std::uint8_t mtu = 0) noexcept;
 
 /// Before the route is resolved, or the id listens. 0 leaves the host's default.
 inline result<void> set_traffic_class(const verbs::cm_id& id, const link_settings& settings) {

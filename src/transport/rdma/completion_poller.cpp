@@ -1,15 +1,25 @@
 #include "transport/rdma/completion_poller.hpp"
 
+#include <bit>
+
 #include "transport/rdma/rdma_link.hpp"
 
 namespace rdmio::detail {
 
-std::uint32_t completion_poller::seat(occupant& taker, std::uint32_t entries, rdma_link* direct) {
-  if (free_seats_.empty()) {
-    free_seats_.push_back(static_cast<std::uint32_t>(places_.size()));
-    places_.emplace_back();
-    direct_.emplace_back();
-  }
+void completion_poller::reserve_seat() {
+  if (!free_seats_.empty()) return;
+  const std::size_t room = std::bit_ceil(places_.size() + 1);
+  places_.reserve(room);
+  direct_.reserve(room);
+  vacated_.reserve(room);
+  free_seats_.reserve(room);
+  free_seats_.push_back(static_cast<std::uint32_t>(places_.size()));
+  places_.emplace_back();
+  direct_.emplace_back();
+}
+
+std::uint32_t completion_poller::seat(occupant& taker, std::uint32_t entries,
+                                      rdma_link* direct) noexcept {
   const std::uint32_t taken = free_seats_.back();
   free_seats_.pop_back();
   places_[taken] = {&taker, entries};
@@ -69,7 +79,7 @@ void completion_poller::free_vacated() noexcept {
   for (const ibv_wc& done : std::span(batch_).first(count)) deliver(done);
 }
 
-bool completion_poller::poll() { return poll_batch() > 0; }
+bool completion_poller::poll() noexcept { return poll_batch() > 0; }
 
 void completion_poller::drain() noexcept {
   // Busy neighbours might never let it run empty.
@@ -80,7 +90,7 @@ void completion_poller::drain() noexcept {
   }
 }
 
-void completion_poller::arm() {
+void completion_poller::arm() noexcept {
   if (broken_ || std::exchange(armed_, true)) return;
   if (const auto armed = queue_.arm(); !armed) fail(armed.error());
 }

@@ -56,9 +56,11 @@ class completion_poller final : public poller {
   bool has_room(std::uint32_t entries) const noexcept { return !broken_ && entries <= unreserved_; }
   bool unused() const noexcept { return occupied_ == 0; }
 
+  /// Makes sure that the next `seat` needs no memory.
+  void reserve_seat();
   /// `direct` is the occupant again if it is an `rdma_link`, whose completions are too many for a
   /// virtual call each.
-  std::uint32_t seat(occupant& taker, std::uint32_t entries, rdma_link* direct = nullptr);
+  std::uint32_t seat(occupant& taker, std::uint32_t entries, rdma_link* direct = nullptr) noexcept;
   /// Call it once the link's queue pair is destroyed. Some cards leave its completions in the
   /// queue, so the seat is given out again only after the queue has been found empty.
   void vacate(std::uint32_t seat) noexcept;
@@ -70,8 +72,8 @@ class completion_poller final : public poller {
     }
   }
 
-  bool poll() override;
-  void arm() override;
+  bool poll() noexcept override;
+  void arm() noexcept override;
   /// The queue has raised its event, and is no longer armed.
   void fired() noexcept;
   /// Delivers every completion that is in the queue now.

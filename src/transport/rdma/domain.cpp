@@ -35,7 +35,8 @@ class domain::registry final : public service {
       known.used_lately_ = true;
       return &known;
     }
-    if (const auto started = domains_.emplace_back(owner, std::move(*device)).start(); !started) {
+    domain& added = domains_.emplace_back(owner, std::move(*device));
+    if (const auto started = or_out_of_memory([&] { return added.start(); }); !started) {
       domains_.pop_back();
       return failure(started.error());
     }
@@ -46,7 +47,7 @@ class domain::registry final : public service {
  private:
   void tidy_later() { timer_.start(loop_, tidy_interval, continuation::to<&registry::tidy>(this)); }
 
-  void tidy() {
+  void tidy() noexcept {
     domains_.remove_if([](domain& known) { return known.tidy(); });
     if (!domains_.empty()) tidy_later();
   }
@@ -70,9 +71,10 @@ domain::domain(loop& owner, std::shared_ptr<card> device)
       self_(std::make_shared<card_observer*>(static_cast<card_observer*>(this))),
       pool_(registered_pool::create(loop_, card_->domain())),
       vector_(card_->take_interrupt_vector()) {
-  card_->subscribe(owner.handle(), self_);
   pool_->prefer_node(card_->numa_node());
   buffer_pool::prefer_node(loop_, card_->numa_node());
+  // Last, since only the destructor undoes it.
+  card_->subscribe(owner.handle(), self_);
 }
 
 result<void> domain::start() {
@@ -144,14 +146,16 @@ void domain::completions_ready() noexcept {
   }
 }
 
-void domain::async_events_ready() {
+void domain::async_events_ready() noexcept {
   if (!card_->spread_async_events()) async_watch_.stop();
 }
 
-void domain::on_async_event(const verbs::async_event& event) {
+void domain::on_async_event(const verbs::async_event& event) noexcept {
   const auto reported = [&] {
-    return error(errc::io_error, std::string(card_->device().name()) +
-                                     " reported: " + std::string(verbs::name_of(event.type)));
+    return worded(errc::io_error, [&] {
+      return std::string(card_->device().name()) +
+             " reported: " + std::string(verbs::name_of(event.type));
+    });
   };
   switch (event.type) {
     case IBV_EVENT_DEVICE_FATAL: return fail_all(device_gone());

@@ -63,8 +63,8 @@ class domain final : private card_observer {
 
   result<void> start();
   void completions_ready() noexcept;
-  void async_events_ready();
-  void on_async_event(const verbs::async_event& event) override;
+  void async_events_ready() noexcept;
+  void on_async_event(const verbs::async_event& event) noexcept override;
   void fail_all(const error& cause) noexcept;
   /// Frees what is unused. Returns whether nothing is left.
   bool tidy() noexcept;

@@ -65,6 +65,7 @@ result<pair_link::new_pair> pair_link::create_pair(const lifeline& line, pair_sh
 
   const auto poller = domain_.find_room(shape.send_depth + shape.receive_depth);
   if (!poller) return failure(poller.error());
+  (*poller)->reserve_seat();
   const shared_receives* const shared = shape.shared;
   const auto create = [&] {
     const verbs::queue_pair_options options{
@@ -144,7 +145,7 @@ void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
   // On iWARP a disconnect flushes the queue pair before its event comes.
   peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && domain_.device().device().is_iwarp();
   if (status != IBV_WC_RETRY_EXC_ERR || !port_is_down()) return fail(completion_failure(status));
-  fail({errc::peer_lost, "the peer's card does not answer: this end's port is down"});
+  fail({errc::peer_lost, "the peer's card does not answer: this end's port is down", ETIMEDOUT});
 }
 
 bool pair_link::port_is_down() const noexcept { return domain_.port_is_down(parts_->line.port); }
@@ -156,8 +157,9 @@ void pair_link::on_async_event(const verbs::async_event& event) noexcept {
     if (const verbs::cm_id& id = parts_->line.cm.id) static_cast<void>(id.notify());
   } else if (parts_->pair.state().value_or(IBV_QPS_ERR) != IBV_QPS_RTS) {
     // The check is because the event may be for an earlier pair with this number.
-    fail(
-        {errc::peer_lost, "the queue pair has failed: " + std::string(verbs::name_of(event.type))});
+    fail(worded(errc::peer_lost, [&] {
+      return "the queue pair has failed: " + std::string(verbs::name_of(event.type));
+    }));
   }
 }
 
@@ -255,7 +257,7 @@ void pair_link::hang_up() noexcept {
   lingering_ = false;
   lifeline_watch_.stop();
   const lifeline& line = parts_->line;
-  // Closing would not reach the peer while a forked child holds the descriptor.
+  // A child that is between its fork and its exec holds the descriptor too.
   if (line.socket) ::shutdown(line.socket.get(), SHUT_RDWR);
   // Both ends must disconnect, and on iWARP that does not stop the queue pair. Destroying it does,
   // whatever these two say.

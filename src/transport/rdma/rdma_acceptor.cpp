@@ -10,6 +10,7 @@ namespace rdmio::detail {
 namespace {
 
 constexpr int requests_per_turn = 32;
+constexpr auto pause_without_memory = std::chrono::milliseconds(10);
 /// The listener enforces its own backlog with a clear refusal. The kernel lowers this to its
 /// maximum.
 constexpr int kernel_backlog = 4096;
@@ -37,11 +38,13 @@ class rdma_arrival final : public arrival {
     co_return accept(owner, settings, events);
   }
 
+  void refuse(const error& cause) noexcept override { reject_request(line_.cm.id, cause); }
+
  private:
   result<link_ptr> accept(loop& owner, const link_settings& settings, link_events& events) {
     const auto home = domain::of(owner, line_.cm.id);
     if (!home) {
-      refuse(line_.cm.id, home.error());
+      reject_request(line_.cm.id, home.error());
       return failure(home.error());
     }
     link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
@@ -50,7 +53,7 @@ class rdma_arrival final : public arrival {
     const bool prepared = step.has_value();
     if (step) step = check_mtu(client_, link.offer());
     const verbs::cm_id& id = (link.parts() ? link.parts()->line : line_).cm.id;
-    if (!step) refuse(id, step.error(), prepared ? link.offer().mtu : 0);
+    if (!step) reject_request(id, step.error(), prepared ? link.offer().mtu : 0);
 
     link.agree_with(asked_);
     if (step) step = id.accept(link.parameters(), encode(link.offer()));
@@ -75,24 +78,27 @@ result<std::unique_ptr<arrival>> read_rdma_request(verbs::cm_event& request) {
 
 class rdma_acceptor final : public acceptor {
  public:
-  rdma_acceptor(cm_endpoint cm, std::string device_name, acceptor_events& events,
+  rdma_acceptor(loop_core& loop, cm_endpoint cm, std::string device_name, acceptor_events& events,
                 request_reader read) noexcept
-      : cm_(std::move(cm)),
+      : loop_(loop),
+        cm_(std::move(cm)),
         device_name_(std::move(device_name)),
         events_(events),
         read_(std::move(read)) {}
 
-  result<void> start(loop_core& loop) {
-    return watch_.start(loop.io(), cm_.channel.fd(), EPOLLIN,
+  result<void> start() noexcept {
+    return watch_.start(loop_.io(), cm_.channel.fd(), EPOLLIN,
                         continuation::to<&rdma_acceptor::events_ready>(this));
   }
 
  private:
-  void events_ready() {
+  void events_ready() noexcept {
     for (int taken = 0; taken < requests_per_turn; ++taken) {
       auto event = cm_.channel.next_event();
-      // librdmacm has dropped a request that it lacked the resources for.
-      if (!event && event.error() == errc::no_resources) return events_.on_exhausted();
+      if (!event && event.error() == errc::no_resources) {
+        events_.on_exhausted();
+        return pause();
+      }
       if (!event) return stop(event.error());
       if (!*event) return;
       if ((*event)->type == RDMA_CM_EVENT_CONNECT_REQUEST) on_request(**event);
@@ -101,11 +107,23 @@ class rdma_acceptor final : public acceptor {
     }
   }
 
-  void on_request(verbs::cm_event& request) {
-    const auto right = check_device(request.new_id, device_name_);
-    auto client = right ? read_(request) : failure(right.error());
+  /// The request may still be there, and the loop would spin.
+  void pause() noexcept {
+    watch_.stop();
+    pause_.start(loop_, pause_without_memory, continuation::to<&rdma_acceptor::resume>(this));
+  }
+
+  void resume() noexcept {
+    if (!start()) pause();
+  }
+
+  void on_request(verbs::cm_event& request) noexcept {
+    auto client = or_out_of_memory([&] {
+      const auto right = check_device(request.new_id, device_name_);
+      return right ? read_(request) : failure(right.error());
+    });
     if (client) return events_.on_arrival(std::move(*client));
-    refuse(request.new_id, client.error());
+    reject_request(request.new_id, client.error());
     if (client.error() == errc::no_resources) events_.on_exhausted();
   }
 
@@ -116,17 +134,20 @@ class rdma_acceptor final : public acceptor {
     events_.on_broken(cause);
   }
 
+  loop_core& loop_;
   cm_endpoint cm_;
   std::string device_name_;
   acceptor_events& events_;
   request_reader read_;
   watch watch_;
+  timer pause_;
 };
 
 }  // namespace
 
-void refuse(const verbs::cm_id& id, const error& cause, std::uint8_t mtu) {
-  static_cast<void>(id.reject(encode_rdma_refusal(cause, mtu)));
+void reject_request(const verbs::cm_id& id, const error& cause, std::uint8_t mtu) noexcept {
+  if (id)
+    static_cast<void>(or_out_of_memory([&] { return id.reject(encode_rdma_refusal(cause, mtu)); }));
 }
 
 result<cm_endpoint> take_endpoint(verbs::cm_event& request) {
@@ -136,13 +157,14 @@ result<cm_endpoint> take_endpoint(verbs::cm_event& request) {
   return cm_endpoint{std::move(*channel), std::move(request.new_id)};
 }
 
-result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
+result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events) {
-  return listen_for_requests(loop, address, settings, events, read_rdma_request);
+  return listen_for_requests(loop, address, one_family, settings, events, read_rdma_request);
 }
 
 result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_address& address,
+                                                      bool one_family,
                                                       const link_settings& settings,
                                                       acceptor_events& events,
                                                       request_reader read) {
@@ -154,6 +176,7 @@ result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_addres
   // refused.
   static_cast<void>(id->set_reuse_address(true));
   auto step = check_device_exists(device_name);
+  if (step && one_family) step = id->set_ipv6_only(true);
   if (step) step = id->bind(address.get());
   const bool unserved =
       step ? !address.is_wildcard() && id->device_context() == nullptr
@@ -166,9 +189,9 @@ result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_addres
   if (!step) return failure(step.error());
 
   const std::uint16_t port = ip_address(id->local_address()).port();
-  auto made = std::make_unique<rdma_acceptor>(cm_endpoint{std::move(*channel), std::move(*id)},
-                                              device_name, events, std::move(read));
-  if (const auto started = made->start(loop); !started) return failure(started.error());
+  auto made = std::make_unique<rdma_acceptor>(
+      loop, cm_endpoint{std::move(*channel), std::move(*id)}, device_name, events, std::move(read));
+  if (const auto started = made->start(); !started) return failure(started.error());
   address = address.with_port(port);
   return made;
 }

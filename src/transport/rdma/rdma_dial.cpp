@@ -126,6 +126,9 @@ task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_
   server = as_rdma_target(server, settings.device_name);
   auto cm = co_await resolve_through(owner, server, settings.device_name);
   if (!cm) co_return cm;
+  // With nobody listening, an id that happens to get the server's port would dial itself.
+  if (ip_address(cm->id.local_address()) == server)
+    co_return failure(dial_failure(error(errc::refused, {}, ECONNREFUSED)));
   if (const auto set = set_traffic_class(cm->id, settings); !set) co_return failure(set.error());
   auto routing = await_step(
       owner, *cm, path != nullptr ? cm->id.set_path(*path) : cm->id.resolve_route(resolve_timeout),

@@ -15,7 +15,7 @@ namespace rdmio::detail {
 class rdma_link final : public pair_link {
  public:
   rdma_link(domain& home, const link_settings& settings, link_events& events)
-      : pair_link(home, settings, events) {
+      : pair_link(home, settings, events), path_(*this, settings.shared_keys) {
     direct_ = &path_;
   }
   ~rdma_link() override { release_hardware(); }
@@ -132,7 +132,7 @@ class rdma_link final : public pair_link {
   bool owner_waits_ = false;
   bool heard_ = false;
 
-  card_path path_{*this};
+  card_path path_;
   rdma_offer offer_;
   /// The most that one work request may move: the smaller of both cards' limits.
   std::uint32_t largest_transfer_ = 0;

@@ -143,10 +143,13 @@ void rdma_link::tick() noexcept {
   if (!usable()) return;
   silent_ticks_ = std::exchange(heard_, false) || !may_speak_ ? 0 : silent_ticks_ + 1;
   if (silent_ticks_ >= fifths_to_death * ticks_per_fifth(peer_timeout_)) {
-    return fail({errc::peer_lost, "the peer's card has not answered within peer_timeout (" +
-                                      format_duration(peer_timeout_) +
-                                      (port_is_down() ? "): this end's port is down"
-                                                      : "): the link is cut or the host is down")});
+    const auto words = [this] {
+      return "the peer's card has not answered within peer_timeout (" +
+             format_duration(peer_timeout_) +
+             (port_is_down() ? "): this end's port is down"
+                             : "): the link is cut or the host is down");
+    };
+    return fail(worded(errc::peer_lost, words, ETIMEDOUT));
   }
   tick_later();
   if (silent_ticks_ >= ticks_per_fifth(peer_timeout_) && !probing_) probe();

@@ -11,8 +11,9 @@ namespace rdmio::detail {
 task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
                                  link_events& events);
 
-/// Sets the port of `address` to the one that it got.
-result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address,
+/// Sets the port of `address` to the one that it got. With `one_family`, :: leaves IPv4 to another
+/// acceptor.
+result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& address, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events);
 
@@ -26,7 +27,7 @@ result<std::unique_ptr<acceptor>> listen_verbs(loop_core& loop, ip_address& addr
 /// The same two for Qpid's wire, with settings that have been through `fit_to_qpid`.
 task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
                                  link_events& events);
-result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address,
+result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events);
 /// Sets the message size and the window to what that wire allows and needs.

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/failure.hpp"
+
 namespace rdmio::detail {
 
 void receive_ledger::take_back(std::uint32_t count) noexcept {
   for (; count > 0; --count) ring_[--tail_ & mask_].reset();
 }
 
-block_ptr receive_ledger::complete(std::uint64_t serial) {
+block_ptr receive_ledger::complete(std::uint64_t serial) noexcept {
   block_ptr buffer;
   if (serial < head_) [[unlikely]] {
     buffer = complete_overtaken(serial);
@@ -30,14 +32,16 @@ block_ptr receive_ledger::complete_overtaken(std::uint64_t serial) noexcept {
   return buffer;
 }
 
-void receive_ledger::doubt(std::uint32_t count) {
+void receive_ledger::doubt(std::uint32_t count) noexcept {
   if (count == 0) return;
-  doubts_.push_back({tail_, count});
+  // Joining two only keeps the earlier one open for longer.
+  if (!had_memory([&] { doubts_.push_back({tail_, count}); }))
+    doubts_.back() = {tail_, doubts_.back().count + count};
   doubted_ += count;
 }
 
 void receive_ledger::settle_doubts() noexcept {
-  for (; !doubts_.empty() && doubts_.front().end <= head_; doubts_.pop_front()) {
+  for (; !doubts_.empty() && doubts_.front().end <= head_; doubts_.erase(doubts_.begin())) {
     doubted_ -= doubts_.front().count;
     suspected_ += doubts_.front().count;
   }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <vector>
 
 #include "memory/block.hpp"
@@ -16,7 +15,10 @@ namespace rdmio::detail {
 class receive_ledger {
  public:
   explicit receive_ledger(std::uint32_t depth)
-      : ring_(std::bit_ceil(depth)), mask_(ring_.size() - 1) {}
+      : ring_(std::bit_ceil(depth)), mask_(ring_.size() - 1) {
+    overtaken_.reserve(depth);
+    doubts_.reserve(1);
+  }
 
   /// Buffers are numbered as they are added.
   std::uint64_t next_serial() const noexcept { return tail_; }
@@ -31,7 +33,7 @@ class receive_ledger {
   /// Drops the newest, which the card has refused.
   void take_back(std::uint32_t count) noexcept;
   /// Null if it has been given up for lost.
-  block_ptr complete(std::uint64_t serial);
+  block_ptr complete(std::uint64_t serial) noexcept;
 
   /// How many buffers are sure to be there for the queue pairs that live.
   std::uint32_t assured() const noexcept {
@@ -44,7 +46,7 @@ class receive_ledger {
   std::uint32_t slots_lost() const noexcept { return reclaimed_; }
 
   /// Up to `count` of the buffers that are out now may never complete.
-  void doubt(std::uint32_t count);
+  void doubt(std::uint32_t count) noexcept;
   bool may_have_lost_some() const noexcept { return suspected_ > 0; }
   /// Only if it `may_have_lost_some`.
   std::uint64_t newest_overtaken() const noexcept { return overtaken_.back().serial; }
@@ -72,7 +74,7 @@ class receive_ledger {
   std::uint64_t tail_ = 0;
   /// Taken by the card and not completed, though a later one has. Oldest first.
   std::vector<straggler> overtaken_;
-  std::deque<open_doubt> doubts_;
+  std::vector<open_doubt> doubts_;
   /// The sum of those.
   std::uint32_t doubted_ = 0;
   /// The most of the overtaken that can be lost.

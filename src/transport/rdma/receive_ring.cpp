@@ -1,14 +1,11 @@
 #include "transport/rdma/receive_ring.hpp"
 
-#include <new>
+#include "base/failure.hpp"
 
 namespace rdmio::detail {
 
-bool receive_ring::reserve() noexcept try {
-  if (spare_ == nullptr) spare_ = &slots_.emplace_front();
-  return true;
-} catch (const std::bad_alloc&) {
-  return false;
+bool receive_ring::reserve() noexcept {
+  return spare_ != nullptr || had_memory([this] { spare_ = &slots_.emplace_front(); });
 }
 
 void receive_ring::add(block_ptr buffer, std::uint64_t work_id) {

@@ -35,12 +35,10 @@ result<std::shared_ptr<shared_receives>> shared_receives::create(domain& home) {
 
 shared_receives::shared_receives(domain& home, verbs::shared_receive_queue queue,
                                  std::uint32_t depth, completion_poller& poller)
-    : home_(home),
-      poller_(&poller),
-      seat_(poller.seat(*this, depth)),
-      depth_(depth),
-      ledger_(depth),
-      queue_(std::move(queue)) {}
+    : home_(home), poller_(&poller), depth_(depth), ledger_(depth), queue_(std::move(queue)) {
+  poller.reserve_seat();
+  seat_ = poller.seat(*this, depth);
+}
 
 void shared_receives::retire() noexcept {
   search_timer_.stop();
@@ -54,11 +52,12 @@ bool shared_receives::has_room_for_a_link() const noexcept {
 }
 
 shared_receives::member& shared_receives::join(rdma_link& link, std::uint32_t pair_number) {
+  member& added = members_[pair_number];
   set_aside_ += least_receives;
-  return members_[pair_number] = {.link = &link,
-                                  .pair_number = pair_number,
-                                  .slots = least_receives,
-                                  .floor = ledger_.oldest_waiting()};
+  return added = {.link = &link,
+                  .pair_number = pair_number,
+                  .slots = least_receives,
+                  .floor = ledger_.oldest_waiting()};
 }
 
 void shared_receives::leave(const member& leaving, std::uint32_t most_lost) noexcept {

@@ -73,7 +73,7 @@ class shared_receives final : public occupant {
 
   domain& home_;
   completion_poller* poller_;
-  std::uint32_t seat_;
+  std::uint32_t seat_ = 0;
   std::uint32_t depth_;
   std::uint32_t set_aside_ = 0;
   std::uint32_t promised_ = 0;

@@ -116,10 +116,11 @@ void shm_link::wake_peer_if(std::atomic<std::uint32_t>& sleeps) noexcept {
     return;
   ++stats_.doorbells;
   // A full socket wakes the peer as well, and a broken one shows when it is read.
-  ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
+  if (::send(socket_.get(), "", 1, MSG_NOSIGNAL) < 0 && (errno == ENOMEM || errno == ENOBUFS))
+    lose(error::from_errno(errno, "cannot wake the peer"));
 }
 
-bool shm_link::poll() {
+bool shm_link::poll() noexcept {
   if (!usable()) return false;
   // Looking for a second record means waiting for another line from the peer's cache. After a pause
   // there is hardly ever one, and the first should be answered meanwhile.
@@ -170,7 +171,7 @@ void shm_link::deliver(byte_view record) noexcept {
   }
 }
 
-void shm_link::arm() {
+void shm_link::arm() noexcept {
   armed_ = true;
   reader_.ring().control->reader_sleeps.store(1, std::memory_order_relaxed);
   if (awaited_room_ != 0) writer_.ring().control->writer_sleeps.store(1, std::memory_order_relaxed);
@@ -197,6 +198,10 @@ bool shm_link::read_socket_once() noexcept {
   std::array<std::byte, 64> rings{};
   descriptor arena;
   const ssize_t size = receive_with_file(socket_.get(), rings, arena);
+  if (size < 0 && (errno == ENOMEM || errno == ENOBUFS)) {
+    lose(error::from_errno(errno, "cannot read the peer's wake-up"));
+    return false;
+  }
   if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
     lose({errc::peer_lost,
           "the peer let go of the shared memory without a goodbye: it has died or aborted"});
@@ -216,7 +221,7 @@ void shm_link::drain_input() noexcept { read(reader_.ring().size); }
 void shm_link::disconnect() noexcept {
   watch_.stop();
   poller::unlink();
-  // A forked child may hold the descriptor too.
+  // A child that is between its fork and its exec holds the descriptor too.
   ::shutdown(socket_.get(), SHUT_RDWR);
   socket_.reset();
   outbound_.reset();

@@ -31,8 +31,8 @@ class shm_link final : public link, private poller, private shm_path::host {
   void drain_input() noexcept override;
   void disconnect() noexcept override;
 
-  bool poll() override;
-  void arm() override;
+  bool poll() noexcept override;
+  void arm() noexcept override;
 
   void open_record(std::size_t wanted) noexcept;
   void pack_aside() noexcept;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -12,9 +13,14 @@ namespace rdmio::detail {
 namespace {
 
 constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+constexpr std::string_view cannot_map = "cannot map shared memory";
 
 result<descriptor> create_file(const char* name, std::size_t size) {
-  descriptor file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  // Past this limit `ftruncate` would raise SIGXFSZ.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+    return failure(error::from_errno(EFBIG, "cannot create shared memory"));
+  auto file =
+      descriptor::open([name] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!file || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0)
     return system_failure("cannot create shared memory");
   return file;
@@ -38,15 +44,27 @@ result<std::size_t> sealed_size(const descriptor& file) {
   return static_cast<std::size_t>(status.st_size);
 }
 
-result<pages> map_file(const descriptor& file, std::size_t size, int access) {
+/// A forked child would share these pages, where it gets a copy of all other memory.
+void keep_from_children(const pages& mapped) noexcept {
+  ::madvise(mapped.bytes().data(), mapped.bytes().size(), MADV_DONTFORK);
+}
+
+result<pages> map_file(const descriptor& file, std::size_t size, int access) noexcept {
   void* const start = ::mmap(nullptr, size, access, MAP_SHARED, file.get(), 0);
-  if (start == MAP_FAILED) return system_failure("cannot map shared memory");
+  if (start == MAP_FAILED) return failure(mapping_failure(cannot_map));
   return pages(start, size);
+}
+
+result<pages> map_arena(const descriptor& file, std::size_t size, int access) noexcept {
+  if (const auto allowed = mapping_claim::make(1); !allowed) return failure(allowed.error());
+  auto memory = map_file(file, size, access);
+  if (memory) keep_from_children(*memory);
+  return memory;
 }
 
 }  // namespace
 
-result<descriptor> create_ring_file(std::size_t ring_size) {
+result<descriptor> create_ring_file(std::size_t ring_size) noexcept {
   auto file =
       create_file("rdmio-ring", page_size() + std::max(std::bit_ceil(ring_size), page_size()));
   if (const auto sealed = file ? seal(*file, size_seals) : result<void>(); !sealed)
@@ -54,28 +72,26 @@ result<descriptor> create_ring_file(std::size_t ring_size) {
   return file;
 }
 
-result<own_arena> create_arena(std::size_t size) {
+result<own_arena> create_arena(std::size_t size) noexcept {
   size += page_size();
   auto file = create_file("rdmio-buffers", size);
-  auto memory = file ? map_file(*file, size, PROT_READ | PROT_WRITE) : failure(file.error());
+  auto memory = file ? map_arena(*file, size, PROT_READ | PROT_WRITE) : failure(file.error());
   if (!memory) return failure(memory.error());
   if (const auto sealed = seal(*file, size_seals | F_SEAL_FUTURE_WRITE); !sealed)
     return failure(sealed.error());
-  // A child would share these pages, where it gets a copy of all other memory.
-  ::madvise(memory->bytes().data(), size, MADV_DONTFORK);
   prefer_huge_pages(memory->bytes());
   return own_arena{std::move(*file), std::move(*memory)};
 }
 
-result<pages> map_peer_arena(const descriptor& file) {
+result<pages> map_peer_arena(const descriptor& file) noexcept {
   const auto size = sealed_size(file);
   if (!size) return failure(size.error());
   if (*size < page_size() || *size > largest_arena + page_size() || *size % page_size() != 0)
     return failure(errc::protocol, "the peer's arena has an impossible size");
-  return map_file(file, *size, PROT_READ);
+  return map_arena(file, *size, PROT_READ);
 }
 
-result<ring_mapping> ring_mapping::map(const descriptor& file) {
+result<ring_mapping> ring_mapping::map(const descriptor& file) noexcept {
   const auto file_size = sealed_size(file);
   if (!file_size) return failure(file_size.error());
   const std::size_t page = page_size();
@@ -84,6 +100,8 @@ result<ring_mapping> ring_mapping::map(const descriptor& file) {
     return failure(errc::protocol, "the peer's ring has an impossible size");
   }
 
+  auto counted = mapping_claim::make(2);
+  if (!counted) return failure(in_context(cannot_map, counted.error()));
   constexpr int access = PROT_READ | PROT_WRITE;
   auto memory = map_file(file, page + 2 * size, access);
   if (!memory) return failure(memory.error());
@@ -91,9 +109,11 @@ result<ring_mapping> ring_mapping::map(const descriptor& file) {
   std::byte* const data = memory->bytes().data() + page;
   if (::mmap(data + size, size, access, MAP_SHARED | MAP_FIXED, file.get(),
              static_cast<off_t>(page)) == MAP_FAILED) {
-    return system_failure("cannot map shared memory");
+    return failure(mapping_failure(cannot_map));
   }
-  return ring_mapping(std::move(*memory), {static_cast<ring_control*>(start), data, size});
+  keep_from_children(*memory);
+  return ring_mapping(std::move(*counted), std::move(*memory),
+                      {static_cast<ring_control*>(start), data, size});
 }
 
 }  // namespace rdmio::detail

@@ -3,6 +3,7 @@
 #include <rdmio/error.hpp>
 
 #include "base/descriptor.hpp"
+#include "memory/mapping_count.hpp"
 #include "memory/pages.hpp"
 #include "transport/shm/ring.hpp"
 
@@ -13,7 +14,7 @@ inline constexpr std::size_t largest_ring = std::size_t{64} << 20;
 
 /// A sealed memfd that holds one ring: a page for its `ring_control`, then its data. It has no name
 /// in any file system, and nobody can shrink it under a mapping.
-result<descriptor> create_ring_file(std::size_t ring_size);
+result<descriptor> create_ring_file(std::size_t ring_size) noexcept;
 
 inline constexpr std::size_t largest_arena = std::size_t{1} << 30;
 
@@ -24,20 +25,25 @@ struct own_arena {
 
 /// A sealed memfd of `size` bytes and one page more, which only this mapping can write to. Its
 /// pages are made when they are first touched.
-result<own_arena> create_arena(std::size_t size);
-result<pages> map_peer_arena(const descriptor& file);
+result<own_arena> create_arena(std::size_t size) noexcept;
+result<pages> map_peer_arena(const descriptor& file) noexcept;
 
 class ring_mapping {
  public:
   /// Checks that `file`, which may come from the peer, is such a memfd.
-  static result<ring_mapping> map(const descriptor& file);
+  static result<ring_mapping> map(const descriptor& file) noexcept;
 
   ring_view view() const noexcept { return view_; }
-  void reset() noexcept { memory_ = {}; }
+  void reset() noexcept {
+    memory_ = {};
+    counted_ = {};
+  }
 
  private:
-  ring_mapping(pages memory, ring_view view) noexcept : memory_(std::move(memory)), view_(view) {}
+  ring_mapping(mapping_claim counted, pages memory, ring_view view) noexcept
+      : counted_(std::move(counted)), memory_(std::move(memory)), view_(view) {}
 
+  mapping_claim counted_;
   pages memory_;
   ring_view view_;
 };

@@ -29,19 +29,21 @@ buffer_pool* shm_path::own_pool() noexcept {
   const std::size_t size = std::min(largest_arena, loop_.options().buffer_limit);
   auto made = create_arena(size / page_size() * page_size());
   if (!made) return nullptr;
-  arena_file_ = std::move(made->file);
   arena_ = made->memory.bytes();
   shared_arena arena{std::move(made->memory), buffers_of(arena_).size()};
   arena_serial_ = arena.serial;
-  pool_ = buffer_pool::in_arena(loop_, std::move(arena));
+  if (had_memory([&] { pool_ = buffer_pool::in_arena(loop_, std::move(arena)); }))
+    arena_file_ = std::move(made->file);
   return pool_.get();
 }
 
-result<std::unique_ptr<exposure>> shm_path::prepare(const memory_part& bytes, rights /*allowed*/) {
+result<std::unique_ptr<exposure>> shm_path::prepare(const memory_part& bytes,
+                                                    rights /*allowed*/) noexcept {
   if (arena_file_ && !link_.pass_to_peer(arena_file_))
     return system_failure("cannot pass the connection's buffers to the peer");
   arena_file_.reset();
-  auto made = std::make_unique<exposure>();
+  std::unique_ptr<exposure> made;
+  if (!had_memory([&] { made = std::make_unique<exposure>(); })) return failure(out_of_memory());
   made->place.address = static_cast<std::uint64_t>(bytes.data - arena_.data());
   return made;
 }
@@ -50,7 +52,7 @@ void shm_path::adopt(const descriptor& file) noexcept {
   if (peer_arena_.bytes().empty()) peer_arena_ = map_peer_arena(file).value_or(pages());
 }
 
-result<void> shm_path::prepare(direct_job& job) {
+result<void> shm_path::prepare(direct_job& job) noexcept {
   if (peer_arena_.bytes().empty()) link_.read_socket();
   const std::size_t size = peer_arena_.bytes().empty() ? 0 : buffers_of(peer_arena_.bytes()).size();
   if (job.remote.address <= size && job.local.size <= size - job.remote.address) return {};
@@ -58,9 +60,9 @@ result<void> shm_path::prepare(direct_job& job) {
 }
 
 result<bool> shm_path::issue(direct_job& job) noexcept {
+  if (!had_memory([&] { jobs_.push_back(&job); })) return failure(out_of_memory());
   job.started = true;
   job.in_flight = 1;
-  jobs_.push_back(&job);
   link_.stay_awake();
   return true;
 }

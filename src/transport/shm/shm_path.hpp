@@ -36,8 +36,9 @@ class shm_path final : public direct_path {
   }
   std::size_t most_exposures() const noexcept override { return SIZE_MAX; }
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
-  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed) override;
-  result<void> prepare(direct_job& job) override;
+  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
+                                            rights allowed) noexcept override;
+  result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
   void cut(bool orderly) noexcept override;
 

@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "base/text.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr std::string_view magic = "rdmioshm";
 constexpr std::uint16_t version = 1;
 constexpr std::size_t setup_size = 16;
+constexpr std::size_t longest_reason = 240;
 
 /// A message of `bytes` with room for one descriptor.
 struct envelope {
@@ -63,14 +65,15 @@ ssize_t receive_with_file(int socket, std::span<std::byte> bytes, descriptor& fi
   return size;
 }
 
-result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& ring) {
-  auto bytes = byte_writer()
-                   .put_text(magic)
-                   .put(version)
-                   .put(static_cast<std::uint16_t>(answer))
-                   .put(std::uint32_t{0})
-                   .take();
-  if (send_with_file(socket, bytes, ring) < 0)
+result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& ring,
+                            std::string_view reason) noexcept {
+  std::array<std::byte, setup_size + longest_reason> bytes{};
+  reason = reason.substr(0, longest_reason);
+  copy_bytes(bytes.data(), view_of(magic));
+  store(&bytes[8], version);
+  store(&bytes[10], std::to_underlying(answer));
+  copy_bytes(&bytes[setup_size], view_of(reason));
+  if (send_with_file(socket, std::span(bytes).first(setup_size + reason.size()), ring) < 0)
     return system_failure("cannot pass shared memory to the peer");
   return {};
 }
@@ -88,12 +91,18 @@ result<descriptor> receive_shm_setup(int socket) {
   const auto answer = static_cast<shm_answer>(fields.get<std::uint16_t>());
   if (!ours || size != setup_size) return failure(not_rdmio());
   if (answer == shm_answer::other_user) {
-    return failure(
-        errc::access_denied,
-        "the server runs as another user and admits only that user (set allow_other_users there)");
+    return failure(errc::access_denied,
+                   "the server admits only its own user, and this is another, or one that its user "
+                   "namespace hides (set allow_other_users there)");
   }
-  if (answer != shm_answer::ring)
-    return failure(errc::refused, "the server is out of memory or file descriptors");
+  if (answer != shm_answer::ring) {
+    std::array<char, longest_reason> reason{};
+    const ssize_t length = ::recv(socket, reason.data(), reason.size(), 0);
+    return failure(errc::refused,
+                   "the server refused: " +
+                       (length > 0 ? printable({reason.data(), static_cast<std::size_t>(length)})
+                                   : "it is out of resources"));
+  }
   if (ring) return ring;
   if (truncated) return failure(error::from_errno(EMFILE, "cannot take the peer's shared memory"));
   return failure(errc::protocol, "the peer sent no ring");

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "base/descriptor.hpp"
 
@@ -20,8 +21,9 @@ ssize_t send_with_file(int socket, std::span<std::byte> bytes, const descriptor&
 ssize_t receive_with_file(int socket, std::span<std::byte> bytes, descriptor& file,
                           bool* truncated = nullptr) noexcept;
 
-/// `ring` goes along if it is open.
-result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& ring);
+/// `ring` goes along if it is open, and `reason` follows a refusal.
+result<void> send_shm_setup(int socket, shm_answer answer, const descriptor& ring,
+                            std::string_view reason = {}) noexcept;
 /// The peer's ring. Call it once the socket is readable.
 result<descriptor> receive_shm_setup(int socket);
 

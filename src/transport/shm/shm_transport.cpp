@@ -6,6 +6,7 @@
 #include "base/url.hpp"
 #include "transport/shm/shm_link.hpp"
 #include "transport/shm/shm_setup.hpp"
+#include "transport/shm/shm_users.hpp"
 #include "transport/socket_acceptor.hpp"
 
 namespace rdmio::detail {
@@ -33,20 +34,14 @@ class meeting_point {
 };
 
 result<descriptor> open_socket() {
-  descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  auto socket = descriptor::open(
+      [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket) return system_failure("cannot open a Unix socket");
   return socket;
 }
 
-ucred peer_of(const descriptor& socket) noexcept {
-  ucred peer{.pid = 0, .uid = static_cast<uid_t>(-1), .gid = static_cast<gid_t>(-1)};
-  socklen_t size = sizeof peer;
-  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return peer;
-}
-
-bool admits(const link_settings& settings, const ucred& peer) noexcept {
-  return settings.allow_other_users || peer.uid == ::geteuid();
+bool admits(const link_settings& settings, const descriptor& socket) noexcept {
+  return settings.allow_other_users || is_own_user(socket);
 }
 
 /// A client has no address of its own, so it goes by its process id.
@@ -55,28 +50,21 @@ std::string client_url(pid_t process) { return "shm://pid-" + std::to_string(pro
 result<ring_mapping> give_ring(const descriptor& socket, std::size_t size) {
   const auto file = create_ring_file(size);
   auto mapping = file ? ring_mapping::map(*file) : failure(file.error());
-  const auto sent = mapping ? send_shm_setup(socket.get(), shm_answer::ring, *file)
-                            : send_shm_setup(socket.get(), shm_answer::no_resources, {});
+  const auto sent =
+      mapping ? send_shm_setup(socket.get(), shm_answer::ring, *file) : result<void>();
   // A peer that has hung up may have left its reason to read.
-  if (mapping && !sent && sent.error() != errc::peer_lost) return failure(sent.error());
+  if (!sent && sent.error() != errc::peer_lost) return failure(sent.error());
   return mapping;
 }
 
-task<result<link_ptr>> exchange_rings(loop& owner, descriptor socket, std::string local_address,
-                                      std::string peer_address, const link_settings& settings,
-                                      link_events& events) {
-  auto inbound = give_ring(socket, settings.ring_size);
-  if (!inbound) co_return failure(inbound.error());
+task<result<ring_mapping>> take_ring(loop& owner, const descriptor& socket) {
   const auto answered = co_await owner.readable(socket.get());
-  if (!answered) co_return failure(answered.error());
-  const auto file = receive_shm_setup(socket.get());
-  auto outbound = file ? ring_mapping::map(*file) : failure(file.error());
-  if (!outbound) co_return failure(outbound.error());
-  shm_link::parts made{std::move(socket), std::move(*inbound), std::move(*outbound), {}};
-  made.description.transport.kind = transport_kind::shm;
-  made.description.local_address = std::move(local_address);
-  made.description.peer_address = std::move(peer_address);
-  co_return shm_link::open(core_of(owner), std::move(made), settings, events);
+  const auto file = answered ? receive_shm_setup(socket.get()) : failure(answered.error());
+  co_return file ? ring_mapping::map(*file) : failure(file.error());
+}
+
+link_description describe_shm(std::string local_address, std::string peer_address) {
+  return {{transport_kind::shm, {}, {}}, std::move(local_address), std::move(peer_address)};
 }
 
 class shm_arrival final : public arrival {
@@ -88,14 +76,28 @@ class shm_arrival final : public arrival {
 
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
-    const ucred client = peer_of(socket_);
-    if (!admits(settings, client)) {
+    if (!admits(settings, socket_)) {
       static_cast<void>(send_shm_setup(socket_.get(), shm_answer::other_user, {}));
-      co_return failure(errc::access_denied);
+      co_return failure(errc::access_denied,
+                        "it is not sure to run as this user (set allow_other_users at both ends)");
     }
-    auto exchange = exchange_rings(owner, std::move(socket_), "shm://" + name_,
-                                   client_url(client.pid), settings, events);
-    co_return co_await exchange;
+    // The client's first, so that a silent one costs no ring, and any failure can still be told.
+    auto outbound = co_await take_ring(owner, socket_);
+    auto inbound = outbound ? give_ring(socket_, settings.ring_size) : failure(outbound.error());
+    if (!inbound) {
+      if (inbound.error() == errc::no_resources) refuse(inbound.error());
+      co_return failure(inbound.error());
+    }
+    auto ends = describe_shm("shm://" + name_, client_url(peer_of(socket_).pid));
+    shm_link::parts made{std::move(socket_), std::move(*inbound), std::move(*outbound),
+                         std::move(ends)};
+    co_return shm_link::open(core_of(owner), std::move(made), settings, events);
+  }
+
+  void refuse(const error& cause) noexcept override {
+    if (socket_)
+      static_cast<void>(
+          send_shm_setup(socket_.get(), shm_answer::no_resources, {}, text_of(cause)));
   }
 
  private:
@@ -116,18 +118,24 @@ task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settin
           errc::refused,
           "connection refused: nobody is listening on that name in this network namespace");
     if (errno == EAGAIN)
-      co_return failure(errc::refused, "connection refused: the server's backlog is full");
+      co_return failure(
+          error(errc::refused, "connection refused: the server's backlog is full", EAGAIN));
     co_return system_failure("cannot reach the server's Unix socket");
   }
   // Anyone can take a free name, so the client checks too.
-  if (const ucred server = peer_of(*socket); !admits(settings, server)) {
+  if (!admits(settings, *socket)) {
     co_return failure(errc::access_denied, "the server runs as another user, " +
-                                               std::to_string(server.uid) +
+                                               std::to_string(peer_of(*socket).uid) +
                                                " (set allow_other_users at both ends)");
   }
-  auto exchange = exchange_rings(owner, std::move(*socket), client_url(::getpid()), "shm://" + name,
-                                 settings, events);
-  co_return co_await exchange;
+  auto inbound = give_ring(*socket, settings.ring_size);
+  if (!inbound) co_return failure(inbound.error());
+  auto outbound = co_await take_ring(owner, *socket);
+  if (!outbound) co_return failure(outbound.error());
+  auto ends = describe_shm(client_url(::getpid()), "shm://" + name);
+  shm_link::parts made{std::move(*socket), std::move(*inbound), std::move(*outbound),
+                       std::move(ends)};
+  co_return shm_link::open(core_of(owner), std::move(made), settings, events);
 }
 
 result<std::unique_ptr<acceptor>> listen_shm(loop_core& loop, const std::string& name,

@@ -44,10 +44,10 @@ void discard_input(const descriptor& socket) noexcept {
     size = ::recv(socket.get(), unused.data(), unused.size(), MSG_TRUNC);
 }
 
-link_description describe_ends(const descriptor& socket, const ip_address& peer) {
+link_description describe_ends(int socket, const ip_address& peer) {
   link_description ends;
   ends.transport.kind = transport_kind::tcp;
-  ends.local_address = ip_address::local_end(socket.get()).to_url(url_scheme::tcp);
+  ends.local_address = ip_address::local_end(socket).to_url(url_scheme::tcp);
   ends.peer_address = peer.to_url(url_scheme::tcp);
   return ends;
 }
@@ -60,28 +60,31 @@ struct tcp_link::favourite final : service {
   tcp_link* last_reader = nullptr;
 };
 
-result<link_ptr> tcp_link::open(loop_core& loop, descriptor socket, const ip_address& peer,
-                                const link_settings& settings, link_events& events) {
-  auto made = std::make_unique<tcp_link>(loop, std::move(socket), peer, settings, events);
-  const auto watching = made->watch_.start(loop.io(), made->socket_.get(), EPOLLIN,
+result<link_ptr> tcp_link::open(loop_core& loop, descriptor& socket, const ip_address& peer,
+                                const link_settings& settings, link_events& events) noexcept {
+  std::unique_ptr<tcp_link> made;
+  if (!had_memory(
+          [&] { made = std::make_unique<tcp_link>(loop, socket.get(), peer, settings, events); }))
+    return failure(out_of_memory());
+  const auto watching = made->watch_.start(loop.io(), socket.get(), EPOLLIN,
                                            continuation::to<&tcp_link::socket_ready>(made.get()));
   if (!watching) return failure(watching.error());
+  made->socket_ = std::move(socket);
   return link_ptr(made.release());
 }
 
-tcp_link::tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
+tcp_link::tcp_link(loop_core& loop, int socket, const ip_address& peer,
                    const link_settings& settings, link_events& events)
     : link(loop, events, describe_ends(socket, peer), settings.packing),
-      socket_(std::move(socket)),
       pool_(heap_pool::of(loop)),
       favourite_(loop.use<favourite>()),
-      liveness_(socket_.get(), settings.peer_timeout) {
+      liveness_(socket, settings.peer_timeout) {
   direct_threshold_ = direct_size;
   const int on = 1;
-  ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // There is no network to share within a host, and BBR's pacing would cost a third of the speed.
-  if (peer.is_loopback() || peer.host() == ip_address::local_end(socket_.get()).host())
-    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  if (peer.is_loopback() || peer.host() == ip_address::local_end(socket).host())
+    ::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
 }
 
 bool tcp_link::use_output_buffer(std::size_t size) noexcept {
@@ -213,19 +216,20 @@ void tcp_link::court() noexcept {
   }
 }
 
-void tcp_link::arm() {
+void tcp_link::arm() noexcept {
   polled_ = false;
   if (leftover_ == 0) input_.reset();
   update_watch();
 }
 
 void tcp_link::update_watch() noexcept {
-  watch_.change((polled_ ? 0U : std::uint32_t{EPOLLIN}) |
-                (socket_full_ ? std::uint32_t{EPOLLOUT} : 0U));
+  const auto changed = watch_.change((polled_ ? 0U : std::uint32_t{EPOLLIN}) |
+                                     (socket_full_ ? std::uint32_t{EPOLLOUT} : 0U));
+  if (!changed) lose(changed.error());
 }
 
 bool tcp_link::read() noexcept {
-  if (closed()) return false;
+  if (closed() || input_is_broken_) return false;
   if (!input_) input_ = pool_.take(buffer_size);
   if (!input_) {
     lose({errc::no_resources, "no memory for a socket's input"});
@@ -267,7 +271,10 @@ void tcp_link::deliver(std::size_t held) noexcept {
   if (buffer->shared()) {
     pool_.lend(*buffer);
     input_ = pool_.take(buffer_size);
-    if (!input_) return lose({errc::no_resources, "no memory for a socket's input"});
+    // What follows the start of a frame that has been lost must not be read.
+    input_is_broken_ = !input_ && !rest.empty();
+    if (!input_)
+      return rest.empty() ? void() : lose({errc::no_resources, "no memory for a socket's input"});
   } else {
     input_ = std::move(buffer);
   }
@@ -287,7 +294,7 @@ void tcp_link::disconnect() noexcept {
   if (favourite_.last_reader == this) favourite_.last_reader = nullptr;
   // Closing with unread input would reset the connection, and drop output that has not left yet.
   discard_input(socket_);
-  // A forked child may hold the descriptor too.
+  // A child that is between its fork and its exec holds the descriptor too.
   ::shutdown(socket_.get(), SHUT_WR);
   socket_.reset();
   input_.reset();
@@ -295,8 +302,10 @@ void tcp_link::disconnect() noexcept {
 }
 
 void tcp_link::lose_to(int number) noexcept {
-  lose({errc::peer_lost,
-        error::from_errno(number, "the peer has died or the link is cut").message(), number});
+  if (number == ENOMEM || number == ENOBUFS)
+    return lose(error::from_errno(number, "the socket has failed"));
+  lose({errc::peer_lost, text_of(error::from_errno(number, "the peer has died or the link is cut")),
+        number});
 }
 
 void tcp_link::check_peer_later() noexcept {
@@ -308,9 +317,13 @@ void tcp_link::check_peer_later() noexcept {
 void tcp_link::check_peer() noexcept {
   switch (liveness_.check()) {
     case tcp_liveness::finding::dead:
-      return lose({errc::peer_lost, "the peer's host has not answered within peer_timeout (" +
-                                        format_duration(liveness_.timeout()) +
-                                        "): the link is cut or the host is down"});
+      return lose(worded(
+          errc::peer_lost,
+          [this] {
+            return "the peer's host has not answered within peer_timeout (" +
+                   format_duration(liveness_.timeout()) + "): the link is cut or the host is down";
+          },
+          ETIMEDOUT));
     case tcp_liveness::finding::waiting: return check_peer_later();
     case tcp_liveness::finding::all_delivered:
       if (liveness_.needs_probes() && reserve(frame_header_size)) {

@@ -14,11 +14,12 @@ namespace rdmio::detail {
 /// one on every turn, which saves a system call on each message.
 class tcp_link final : public link, private poller {
  public:
-  static result<link_ptr> open(loop_core& loop, descriptor socket, const ip_address& peer,
-                               const link_settings& settings, link_events& events);
+  /// It takes `socket` unless it fails.
+  static result<link_ptr> open(loop_core& loop, descriptor& socket, const ip_address& peer,
+                               const link_settings& settings, link_events& events) noexcept;
 
-  tcp_link(loop_core& loop, descriptor socket, const ip_address& peer,
-           const link_settings& settings, link_events& events);
+  tcp_link(loop_core& loop, int socket, const ip_address& peer, const link_settings& settings,
+           link_events& events);
 
  private:
   struct favourite;
@@ -30,8 +31,8 @@ class tcp_link final : public link, private poller {
   void drain_input() noexcept override;
   void disconnect() noexcept override;
 
-  bool poll() override { return read(); }
-  void arm() override;
+  bool poll() noexcept override { return read(); }
+  void arm() noexcept override;
 
   void socket_ready() noexcept;
   void court() noexcept;
@@ -55,6 +56,7 @@ class tcp_link final : public link, private poller {
   block_ptr input_;
   /// The start of a frame, at the front of `input_`.
   std::size_t leftover_ = 0;
+  bool input_is_broken_ = false;
 
   block_ptr output_;
   std::byte* unsent_ = nullptr;

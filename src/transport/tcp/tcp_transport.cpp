@@ -1,5 +1,7 @@
 #include "transport/tcp/tcp_transport.hpp"
 
+#include <array>
+
 #include "base/failure.hpp"
 #include "transport/ip_socket.hpp"
 #include "transport/socket_acceptor.hpp"
@@ -17,7 +19,19 @@ class tcp_arrival final : public arrival {
 
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
-    co_return tcp_link::open(core_of(owner), std::move(socket_), peer_, settings, events);
+    auto opened = tcp_link::open(core_of(owner), socket_, peer_, settings, events);
+    if (!opened) refuse(opened.error());
+    co_return opened;
+  }
+
+  void refuse(const error& cause) noexcept override {
+    constexpr std::size_t longest = 256;
+    const std::string_view text = std::string_view(text_of(cause)).substr(0, longest);
+    std::array<std::byte, frame_size(longest)> frame;
+    const frame_header header{static_cast<std::uint32_t>(text.size()), frame_type::rejection,
+                              std::to_underlying(rejection_kind::no_resources)};
+    copy_bytes(start_frame(frame.data(), header), view_of(text));
+    if (socket_) ::send(socket_.get(), frame.data(), frame_size(text.size()), MSG_NOSIGNAL);
   }
 
  private:
@@ -31,7 +45,7 @@ task<result<link_ptr>> dial_tcp(loop& owner, ip_address server, const link_setti
                                 link_events& events) {
   auto socket = co_await connect_socket(owner, server);
   if (!socket) co_return failure(socket.error());
-  co_return tcp_link::open(core_of(owner), std::move(*socket), server, settings, events);
+  co_return tcp_link::open(core_of(owner), *socket, server, settings, events);
 }
 
 result<std::unique_ptr<acceptor>> listen_tcp(loop_core& loop, ip_address& address,

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "memory/heap_pool.hpp"
+#include "transport/rdma/cm_steps.hpp"
 #include "transport/rdma/domain.hpp"
 #include "transport/rdma/rdma_wire.hpp"
 
@@ -20,6 +21,7 @@ constexpr duration iwarp_linger = std::chrono::milliseconds(100);
 qpid_link::qpid_link(domain& home, const link_settings& settings, link_events& events)
     : pair_link(home, settings, events), owners_window_(settings.receive_window) {
   parameters_.rnr_retry_count = endless_rnr_retries;
+  held_.reserve(qpid_receives);
   advance_.next = continuation::to<&qpid_link::advance>(this);
 }
 
@@ -63,15 +65,16 @@ result<void> qpid_link::start(const qpid_terms& granted) {
 }
 
 void qpid_link::accept() noexcept {
-  const auto accepted = queues_->line.cm.id.accept(parameters_, encode(terms_));
+  const auto accepted =
+      or_out_of_memory([this] { return queues_->line.cm.id.accept(parameters_, encode(terms_)); });
   if (!accepted) return fail(accepted.error());
   started_ = opened_ = true;
 }
 
 void qpid_link::open_as_client() noexcept {
   opened_ = true;
-  if (const auto watching = watch_lifeline(url_scheme::qpid); !watching)
-    return fail(watching.error());
+  const auto watching = or_out_of_memory([this] { return watch_lifeline(url_scheme::qpid); });
+  if (!watching) return fail(watching.error());
   if (failed_before_opening_) on_failed_completion(*failed_before_opening_);
 }
 
@@ -112,10 +115,9 @@ void qpid_link::take_frame(frame_header header, byte_view payload) noexcept {
     case frame_type::welcome: return accept();
     case frame_type::rejection: {
       // Flags of 0 are for the filter.
-      const error why = header.flags == 0 ? error(errc::rejected, std::string(as_text(payload)))
+      const error why = header.flags == 0 ? error(errc::rejected, as_text(payload))
                                           : error(errc::no_resources, "its backlog is full");
-      static_cast<void>(queues_->line.cm.id.reject(encode_rdma_refusal(why)));
-      return;
+      return reject_request(queues_->line.cm.id, why);
     }
     // These answer what this link has made up.
     case frame_type::confirm:
@@ -129,10 +131,11 @@ void qpid_link::take_message(byte_view bytes) noexcept {
   if (unsent_.empty() && try_to_send(bytes)) return;
   if (unsent_.empty()) ++stats_.credit_stalls;
   block_ptr copy = heap_pool::of(loop()).take(bytes.size());
-  if (!copy)
-    return fail({errc::no_resources, "no memory for a message of " + format_size(bytes.size())});
+  if (!copy) return fail(out_of_memory());
   copy_bytes(copy->data, bytes);
-  unsent_.push_back({std::move(copy), static_cast<std::uint32_t>(bytes.size())});
+  if (!had_memory(
+          [&] { unsent_.push_back({std::move(copy), static_cast<std::uint32_t>(bytes.size())}); }))
+    fail(out_of_memory());
 }
 
 // Sending
@@ -208,7 +211,7 @@ bool qpid_link::may_hand_over() const noexcept {
 
 void qpid_link::hand_over() noexcept {
   const held_message next = held_.front();
-  held_.pop_front();
+  held_.erase(held_.begin());
   charged_ += std::max<std::size_t>(next.size, least_charge);
   ++messages_handed_over_;
   std::byte* const frame = queues_->frame_at(next.receive);

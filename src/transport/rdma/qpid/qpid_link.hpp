@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "transport/rdma/qpid/qpid_queues.hpp"
 
@@ -103,7 +104,8 @@ class qpid_link final : public pair_link {
   std::uint64_t confirm_told_ = 0;
   bool end_waits_ = false;
 
-  std::deque<held_message> held_;
+  /// With room for every receive.
+  std::vector<held_message> held_;
   std::uint64_t messages_handed_over_ = 0;
   std::size_t owners_window_;
   /// The charge of those, and how much of it the owner has released.

@@ -40,9 +40,11 @@ class qpid_arrival final : public arrival {
     co_return owned;
   }
 
+  void refuse(const error& cause) noexcept override { reject_request(line_.cm.id, cause); }
+
  private:
   static std::unexpected<error> refused(const lifeline& line, const error& cause) {
-    refuse(line.cm.id, cause);
+    reject_request(line.cm.id, cause);
     return failure(cause);
   }
 
@@ -112,10 +114,10 @@ task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_sett
   co_return owned;
 }
 
-result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address,
+result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events) {
-  return listen_for_requests(loop, address, settings, events,
+  return listen_for_requests(loop, address, one_family, settings, events,
                              [limits = limits_of(settings)](verbs::cm_event& request) {
                                return read_qpid_request(request, limits);
                              });

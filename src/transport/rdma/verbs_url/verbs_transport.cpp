@@ -33,6 +33,11 @@ result<void> write_record(int socket, record_kind kind, byte_view body = {}) {
   return failure(hung_up_in_set_up());
 }
 
+void write_refusal(int socket, const error& cause) noexcept {
+  static_cast<void>(or_out_of_memory(
+      [&] { return write_record(socket, record_kind::refusal, encode_rdma_refusal(cause)); }));
+}
+
 task<result<std::vector<std::byte>>> read_bytes(loop& owner, int socket, std::size_t size) {
   std::vector<std::byte> bytes(size);
   for (std::size_t filled = 0; filled < size;) {
@@ -88,7 +93,7 @@ result<chosen_port> pick_port(loop_core& loop, const link_settings& settings,
 /// One end's queue pair, until it is connected.
 class pair_set_up {
  public:
-  pair_set_up(descriptor socket, const link_settings& settings) noexcept
+  pair_set_up(descriptor socket, const link_settings& settings)
       : line_(std::move(socket), 0), socket_(line_.socket.get()), settings_(settings) {}
 
   int socket() const noexcept { return socket_; }
@@ -202,15 +207,16 @@ class verbs_arrival final : public arrival {
     auto step = own.prepare(owner, events, client->port);
     // Before the answer, since the client's first packet may overtake its `ready`.
     if (step) step = co_await own.connect(*client, false);
-    if (!step) {
-      static_cast<void>(
-          write_record(own.socket(), record_kind::refusal, encode_rdma_refusal(step.error())));
-    }
+    if (!step) write_refusal(own.socket(), step.error());
     if (step) step = own.send_offer();
     if (!step) co_return failure(step.error());
     const auto ready = co_await read_record(owner, own.socket(), record_kind::ready);
     if (!ready) co_return failure(ready.error());
     co_return own.finish();
+  }
+
+  void refuse(const error& cause) noexcept override {
+    if (socket_) write_refusal(socket_.get(), cause);
   }
 
  private:
