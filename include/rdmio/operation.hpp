@@ -40,14 +40,6 @@ class task_state : public promise_mark {
     };
   }
 
-  /// Lets the others run first.
-  template <class Operation>
-  void start_later(Operation& awaited) noexcept {
-    wait_for(awaited);
-    awaited.next = continuation::to<&task_state::start_awaited<Operation>>(this);
-    context_.loop->make_ready(awaited);
-  }
-
   void request_stop(errc why) noexcept {
     if (context_.stopped()) return;
     context_.stop = why;
@@ -71,15 +63,6 @@ class task_state : public promise_mark {
     context_.loop->enter(context_.root);
     bar_shortcuts_if_stopped();
     frame_.resume();
-  }
-
-  template <class Operation>
-  void start_awaited() {
-    auto& awaited = static_cast<Operation&>(*std::exchange(awaited_, nullptr));
-    context_.loop->enter(context_.root);
-    if (awaited.start(context_)) return resume();
-    if (context_.stopped()) awaited.cancel(context_.stop);
-    wait_for(awaited);
   }
 
   operation_node* awaited_ = nullptr;
@@ -130,7 +113,7 @@ class awaitable : public Node {
  public:
   using Node::Node;
   /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
-  /// it, such as a message that a task has received. Its waiter yields before it, not after.
+  /// it, such as a message that a task has received.
   static constexpr bool holds_value = false;
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
@@ -160,14 +143,10 @@ class awaitable : public Node {
   RDMIO_INLINE bool await_suspend(std::coroutine_handle<Promise> awaiting) {
     task_state& task = promise_mark::find(awaiting);
     const start_context& context = task.context();
-    if constexpr (Derived::holds_value) {
-      if (!context.loop->may_continue()) [[unlikely]] {
-        task.start_later(self());
-        return true;
-      }
-    }
+    // With no share left, a task that finishes at once has awaited nothing, and so holds nothing.
+    const bool had_share = Derived::holds_value && context.loop->may_continue();
     if (self().start(context)) {
-      if (Derived::holds_value || context.loop->may_continue()) [[likely]]
+      if (Derived::holds_value ? had_share : context.loop->may_continue()) [[likely]]
         return false;
       context.loop->make_ready(*this);
     } else if (context.stopped()) [[unlikely]] {

@@ -133,8 +133,8 @@ struct listen_options {
   /// client is dropped and the loop's `run` throws.
   std::function<verdict(const connect_request&)> filter = {};
   /// The most connections that wait for `accept()`; more are refused unless the program is
-  /// accepting. 1 to 65,535. As a query too. As many again, but at least 16,384, may be in their
-  /// handshake, where a newcomer displaces the oldest.
+  /// accepting. 1 to 65,535. As a query too. Sixteen times as many, from 1,024 to 65,536, may be in
+  /// their handshake, where a newcomer displaces the oldest.
   unsigned backlog = 1024;
   /// How long a client has to finish its handshake. As a query too.
   duration handshake_timeout = std::chrono::seconds(10);

@@ -37,7 +37,10 @@ class category final : public std::error_category {
  public:
   const char* name() const noexcept override { return "rdmio"; }
 
-  std::string message(int value) const override { return sentence_for(static_cast<errc>(value)); }
+  std::string message(int value) const override {
+    const bool known = value >= 1 && value <= static_cast<int>(errc::io_error);
+    return sentence_for(static_cast<errc>(value)) + (known ? "" : " " + std::to_string(value));
+  }
 
   std::error_condition default_error_condition(int value) const noexcept override {
     switch (static_cast<errc>(value)) {

@@ -81,17 +81,18 @@ bool receive_request::submit(errc stop) noexcept {
   const bool finished = stop != errc{}          ? refuse(stop)
                         : connection != nullptr ? connection->submit(*this)
                                                 : refuse(errc::closed);
+  if (!waiting) leave_line();
   // One that has been served while it was starting is on the ready queue already.
-  served |= finished;
+  if (finished) mark_served();
   return finished;
 }
 
 void receive_request::withdraw(errc why) noexcept { lane->owner()->withdraw(*this, why); }
 
 void receive_request::abandon() noexcept {
-  if (served) return lane->owner()->take_back(*this);
+  if (served()) return lane->owner()->take_back(*this);
   withdraw(errc::cancelled);
-  if (!served) lane->owner()->lose_operation();
+  if (!served()) lane->owner()->lose_operation();
   leave_line();
 }
 

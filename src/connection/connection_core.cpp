@@ -29,7 +29,7 @@ connection_core::connection_core(link_ptr& carrier, const link_settings& setting
       control_(*link_),
       sender_(*this, control_, stats_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(*this, control_, stats_, std::move(window), peer, sender_.max_message_size()),
+      receiver_(*this, control_, std::move(window), peer, sender_.max_message_size()),
       card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
       tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
               peer.card_atomics && card_ != nullptr && card_->has_atomics() &&
@@ -50,6 +50,8 @@ connection_stats connection_core::stats() const noexcept {
   connection_stats all = stats_;
   all.messages_sent = sender_.messages_sent();
   all.bytes_sent = sender_.bytes_sent();
+  all.messages_received = receiver_.messages_received();
+  all.bytes_received = receiver_.bytes_received();
   if (link_ == nullptr) return all;
   add_to(all, link_->stats());
   if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
@@ -229,7 +231,8 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
       return check_claim(sender_.on_fetched(number), "fetched messages that were not offered");
     case frame_type::goodbye: return on_goodbye(number);
     case frame_type::flush:
-      check_claim(number == stats_.messages_received, "flushed with a wrong count of messages");
+      check_claim(number == receiver_.messages_received(),
+                  "flushed with a wrong count of messages");
       return confirm();
     case frame_type::end:
       check_input(receiver_.on_end(number));
@@ -260,10 +263,10 @@ void connection_core::check_claim(bool possible, const char* what) noexcept {
 void connection_core::confirm() noexcept {
   if (!is_open()) return;
   // A goodbye that waits for room confirms too, and must not count less than a frame before it.
-  if (leaving_) return control_.post(frame_type::goodbye, stats_.messages_received);
+  if (leaving_) return control_.post(frame_type::goodbye, receiver_.messages_received());
   const auto flags = static_cast<std::uint8_t>((receiver_.peer_ended() ? saw_end : 0) |
                                                (closing_ ? closing_too : 0));
-  control_.post(frame_type::confirm, stats_.messages_received, flags);
+  control_.post(frame_type::confirm, receiver_.messages_received(), flags);
 }
 
 void connection_core::on_room() noexcept {
@@ -304,7 +307,8 @@ void connection_core::continue_closing() noexcept {
   // A transfer that met a closed window would fail the link, and take the goodbye with it.
   if (transfers_) transfers_->ours.revoke_all();
   if (!leaving_ && (!transfers_idle() || !control_.empty())) return;
-  if (!std::exchange(leaving_, true)) control_.post(frame_type::goodbye, stats_.messages_received);
+  if (!std::exchange(leaving_, true))
+    control_.post(frame_type::goodbye, receiver_.messages_received());
   if (control_.empty()) finish(errc::closed, ending::orderly);
 }
 

@@ -38,12 +38,11 @@ std::size_t list_alike(const queued_message& first, std::size_t room,
 
 }  // namespace
 
-receiver::receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
-                   window_claim window, const hello& peer, std::size_t max_message_size)
+receiver::receiver(connection_core& owner, control_outbox& control, window_claim window,
+                   const hello& peer, std::size_t max_message_size)
     : receive_lane(&owner, owner.loop(), window.window()),
       pool_(heap_pool::of(*owner.loop())),
       queue_(ends_, pool_),
-      stats_(stats),
       core_(owner),
       loop_(*owner.loop()),
       control_(control),
@@ -78,7 +77,7 @@ bool receiver::submit(receive_request& added) noexcept {
     note_served(added);
     return true;
   }
-  pending_.push_back(added);
+  added.join(pending_);
   // The fast path is open only between messages.
   if (fast_path_limit_ == 0 && (first || fetching())) [[unlikely]]
     prepare_for(added);
@@ -89,7 +88,7 @@ bool receiver::withdraw(receive_request& asking, errc why) noexcept {
   if (fetching() && offers_->hurry(asking)) return true;
   const bool kept = set_aside(asking);
   asking.leave_line();
-  asking.served = true;
+  asking.mark_served();
   asking.fail(loop_, why);
   if (pending().empty() && !claim_.held()) claim_.drop();
   if (kept) serve();
@@ -108,6 +107,7 @@ bool receiver::take_back(receive_request& gone) noexcept {
       later.push_front(*last);
       kept = kept && put_back(*last);
     }
+    later.pop_front();
   }
   gone.leave_line();
   if (!kept) {
@@ -115,13 +115,13 @@ bool receiver::take_back(receive_request& gone) noexcept {
     queue_.clear();
     ending_ = problem_;
   }
-  while (!later.empty()) serve_again(later.front());
+  while (!later.empty()) serve_again(later.pop_front());
   if (kept) serve();
   return kept;
 }
 
 void receiver::serve_again(receive_request& earlier) noexcept {
-  earlier.served = false;
+  earlier.wants = earlier.what;
   earlier.outcome.emplace();
   // Only if messages and stream reads are mixed can there be too little for it now.
   if (!satisfy(earlier)) earlier.refuse(put_back(earlier) ? error(errc::cancelled) : problem_);
@@ -185,7 +185,7 @@ bool receiver::put_back(receive_request& asking) noexcept {
   if (discarding_ || !asking.outcome) return true;
   if (asking.what == receive_kind::message) {
     message& taken = *asking.outcome;
-    if (!asking.served) return true;
+    if (!asking.served()) return true;
     if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
       return lack_memory(taken.size_);
     taken.block_ = nullptr;
@@ -199,10 +199,11 @@ bool receiver::put_back(receive_request& asking) noexcept {
     copy_bytes(copy.release()->data, bytes);
     return true;
   };
+  if (asking.what == receive_kind::message_into)
+    return !asking.served() || put_copy(asking.into.first(asking.filled));
   byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
-  if (asking.what == receive_kind::message_into) return !asking.served || put_copy(taken);
   // It must leave as much as before for the reads behind it.
-  if (asking.served && !taken.empty()) asking.into = asking.into.first(taken.size());
+  if (asking.served() && !taken.empty()) asking.into = asking.into.first(taken.size());
   while (!taken.empty()) {
     const byte_view piece = taken.last(std::min(taken.size(), link::max_direct_size));
     if (!put_copy(piece)) return false;
@@ -227,7 +228,7 @@ void receiver::drop_front() noexcept {
 
 bool receiver::finish_lone_message(std::byte* to, byte_view from) noexcept {
   copy_bytes(to, from);
-  if (window_.report_is_due()) report_window();
+  if (window_.pass(message_charge(from.size()) - least_charge)) report_window();
   return true;
 }
 
@@ -272,8 +273,8 @@ bool receiver::queue_run(byte_view& input, block& lender) noexcept {
   const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
   lender.share(count);
   window_.admit_all(left);
-  stats_.messages_received += count;
-  stats_.bytes_received += bytes;
+  messages_received_ += count;
+  bytes_received_ += bytes;
   input = input.subspan(used);
   return count > 0;
 }
@@ -328,8 +329,8 @@ bool receiver::enqueue(const queued_message& whole) noexcept {
   } else {
     open_window(whole.charge);
   }
-  ++stats_.messages_received;
-  stats_.bytes_received += whole.size;
+  ++messages_received_;
+  bytes_received_ += whole.size;
   return true;
 }
 
@@ -337,7 +338,7 @@ bool receiver::enqueue(const queued_message& whole) noexcept {
 
 bool receiver::on_end(std::uint64_t messages) noexcept {
   if (peer_ended_ || incoming_.reached != stage::none || fetching() ||
-      messages != stats_.messages_received) {
+      messages != messages_received_) {
     return violation("ended with a wrong count of messages");
   }
   peer_ended_ = true;
@@ -384,7 +385,7 @@ void receiver::drop_queue() noexcept {
 /// They keep their results, and have nothing to give them back to.
 void receiver::forget_served() noexcept {
   pending();
-  while (!served_.empty()) served_.pop_front();
+  while (!served_.empty()) served_.front().leave_line();
 }
 
 void receiver::update_fast_path() noexcept {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include <rdmio/detail/byte_window.hpp>
+#include "base/sanitizer.hpp"
 #include "connection/control_outbox.hpp"
 #include "connection/message_queue.hpp"
 #include "connection/opening/handshake_codec.hpp"
@@ -23,8 +24,8 @@ class fetcher;
 /// and receiver_window.cpp keeps the window.
 class receiver final : public receive_lane {
  public:
-  receiver(connection_core& owner, control_outbox& control, connection_stats& stats,
-           window_claim window, const hello& peer, std::size_t max_message_size);
+  receiver(connection_core& owner, control_outbox& control, window_claim window, const hello& peer,
+           std::size_t max_message_size);
   receiver(const receiver&) = delete;
   ~receiver();
 
@@ -37,27 +38,27 @@ class receiver final : public receive_lane {
       return false;
     receive_request& asking = pending_.front();
     std::byte* to = nullptr;
-    if (asking.what == receive_request::kind::message && !asking.served) {
+    if (asking.wants == receive_request::kind::message) {
       block* const copy = size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
       if (copy == nullptr) [[unlikely]]
         return false;
       to = copy->data;
       asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
-    } else if (asking.what == receive_request::kind::message_into && !asking.served &&
-               size <= asking.into.size()) [[likely]] {
+    } else if (asking.wants == receive_request::kind::message_into && size <= asking.into.size())
+        [[likely]] {
       to = asking.into.data();
       asking.filled = size;
     } else {
       return false;
     }
-    ++stats_.messages_received;
-    stats_.bytes_received += size;
-    asking.served = true;
+    ++messages_received_;
+    bytes_received_ += size;
+    asking.mark_served();
     loop_.make_ready(asking);
     const std::byte* const from = input.data() + frame_header_size;
-    if (window_.pass(std::max(size, least_charge)) || !is_short(size)) [[unlikely]]
+    if (window_.pass(least_charge) || size - 32 >= short_sizes_) [[unlikely]]
       return finish_lone_message(to, {from, size});
-    copy_short(to, from, size);
+    copy_halves(to, from, size);
     return true;
   }
 
@@ -91,8 +92,8 @@ class receiver final : public receive_lane {
       *entry = {lender, bytes.data(), size, charge};
       lender->share();
     }
-    ++stats_.messages_received;
-    stats_.bytes_received += size;
+    ++messages_received_;
+    bytes_received_ += size;
     return true;
   }
 
@@ -104,6 +105,9 @@ class receiver final : public receive_lane {
   bool on_end(std::uint64_t messages) noexcept;
   bool on_widen(std::uint64_t wanted) noexcept;
   bool on_narrowed(std::uint64_t total) noexcept;
+
+  std::uint64_t messages_received() const noexcept { return messages_received_; }
+  std::uint64_t bytes_received() const noexcept { return bytes_received_; }
 
   /// Whether the next bytes of input belong to a fragment or its padding.
   bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
@@ -158,6 +162,7 @@ class receiver final : public receive_lane {
       report_window();
   }
 
+  /// The least charge has been passed already.
   [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
   bool on_unusual_message(byte_view bytes) noexcept;
   /// Counts a message whose turn it is, and queues or discards it.
@@ -191,7 +196,8 @@ class receiver final : public receive_lane {
 
   heap_pool& pool_;
   message_queue queue_;
-  connection_stats& stats_;
+  std::uint64_t messages_received_ = 0;
+  std::uint64_t bytes_received_ = 0;
 
   std::size_t fragment_left_ = 0;
   std::size_t padding_left_ = 0;
@@ -201,6 +207,8 @@ class receiver final : public receive_lane {
   control_outbox& control_;
   std::size_t max_message_size_;
   incoming incoming_;
+  /// How many sizes, from 32, are copied without `memcpy`. The sanitizer would not see that.
+  std::size_t short_sizes_ = under_sanitizer() ? 0 : 33;
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
   window_claim window_claim_;

@@ -120,7 +120,10 @@ void loop_core::run(Done done) {
     const bool worked = turn();
     if (done()) return;
     if (worked) {
-      if (std::exchange(spinning, false)) fruitless_spins_ = 0;
+      if (spinning) {
+        spinning = false;
+        fruitless_spins_ = 0;
+      }
       rethrow_reported();
     } else {
       spinning = !wants_to_sleep();

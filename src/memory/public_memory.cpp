@@ -35,6 +35,10 @@ memory as_memory(std::shared_ptr<region> home, memory_part part) {
   return memory_access::adopt(part);
 }
 
+[[gnu::noinline]] void unpin(block& unheld) noexcept {
+  const std::unique_ptr<pinned_block> pin(static_cast<pinned_block*>(&unheld));
+}
+
 }  // namespace
 
 void give_back(shared_block& unheld) noexcept {
@@ -42,8 +46,7 @@ void give_back(shared_block& unheld) noexcept {
   if (returned.small_heap && static_cast<heap_pool*>(returned.home)->take_back_small(returned))
       [[likely]]
     return;
-  if (returned.home != nullptr) return returned.home->give_back(returned);
-  const std::unique_ptr<pinned_block> pin(static_cast<pinned_block*>(&returned));
+  returned.home != nullptr ? returned.home->give_back(returned) : unpin(returned);
 }
 
 region* region_of(const shared_block& held) noexcept {

@@ -243,7 +243,7 @@ void rpc_client::read_next_turn() noexcept {
 
 void rpc_client::on_received() {
   do {
-    reading_->leave_line();
+    reading_->leave_for_good();
     rpc_call* const finished = take_frame(reading_->outcome);
     if (!open_) return;
     if (finished == nullptr) continue;
@@ -339,9 +339,12 @@ task<> rpc_client::keep_connecting() {
       static_cast<void>(co_await loop_.sleep(next_attempt_ - now));
       continue;
     }
-    result<> connected = failure(out_of_memory());
-    std::optional<task<result<>>> attempt;
-    if (had_memory([&] { attempt.emplace(connect_once()); })) connected = co_await *attempt;
+    result<> connected;
+    try {
+      connected = co_await connect_once();
+    } catch (const std::bad_alloc&) {
+      connected = failure(out_of_memory());
+    }
     if (ended_) co_return peer_.abort();
     if (connected) {
       open_ = true;

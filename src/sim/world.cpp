@@ -14,6 +14,7 @@ namespace {
 
 constinit std::mutex the_mutex;
 constinit world* the_world = nullptr;
+constinit thread_local bool holds_the_mutex = false;
 
 constexpr std::uint32_t largest_number = 0xffffff;
 constexpr std::size_t retired_objects_kept = 4096;
@@ -27,9 +28,10 @@ void print_and_abort(const violation& found) {
 
 }  // namespace
 
-world_lock::world_lock() : lock_(the_mutex) {}
+world_lock::world_lock() : lock_(the_mutex) { holds_the_mutex = true; }
 
 world_lock::~world_lock() {
+  holds_the_mutex = false;
   if (the_world == nullptr || the_world->unreported_.empty()) return;
   const auto found = std::exchange(the_world->unreported_, {});
   const auto handler = the_world->violation_handler;
@@ -37,6 +39,7 @@ world_lock::~world_lock() {
   for (const violation& each : found) handler ? handler(each) : print_and_abort(each);
 }
 
+bool world_lock::is_held() noexcept { return holds_the_mutex; }
 world* world_lock::get() const { return the_world; }
 void world_lock::set(world* current) { the_world = current; }
 

@@ -149,6 +149,9 @@ class world_lock {
   world_lock& operator=(const world_lock&) = delete;
   ~world_lock();
 
+  /// Whether this thread is inside the simulator, for tests that fail the library's allocations.
+  static bool is_held() noexcept;
+
   /// Null while no fabric is alive.
   world* get() const;
   void set(world* current);

@@ -83,7 +83,7 @@ struct frame_header {
 
 /// With its header and the padding that keeps the next frame aligned.
 constexpr std::size_t frame_size(std::size_t payload) noexcept {
-  return frame_header_size + round_up(payload, 8);
+  return round_up(frame_header_size + payload, 8);
 }
 
 /// Writes the header and the padding, and returns where the payload goes.

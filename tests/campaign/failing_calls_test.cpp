@@ -41,12 +41,13 @@ result<> use_memory(rig& ends) {
 }
 
 /// A connection's whole life. It stops at the first failure.
-result<> live_once(rig& ends, bool sharing) {
+result<> live_once(rig& ends, bool sharing, bool keys) {
   auto step = ends.open({.receive_window = 4 * kib,
                          .zero_copy_threshold = 4 * kib,
                          .queue_depth = 8,
                          .packet_size = 4 * kib,
-                         .shared_receives = sharing});
+                         .shared_receives = sharing,
+                         .shared_keys = keys});
   if (step) step = ends.exchange();
   // Past the window, and enough for the receive buffers to grow.
   if (step)
@@ -74,7 +75,8 @@ testing::AssertionResult is_clear(const error& failure) {
   return testing::AssertionFailure() << failure.message();
 }
 
-/// Fails the first call, then the second, and so on until a life has fewer calls than that.
+/// Fails the first call, then the second, and so on until a life has fewer calls than that. The
+/// runs with EIO also set `shared_keys`.
 void fail_each_call(const sim::profile& card, int number, std::string_view url = server_url,
                     bool sharing = false) {
   std::set<std::string_view> failed;
@@ -84,7 +86,7 @@ void fail_each_call(const sim::profile& card, int number, std::string_view url =
     ends.fabric().fail_call(nth, number);
     // An end that has failed takes its keys with it.
     ends.scene.excuses_trespass = [&ends] { return !ends.fabric().failed_call().empty(); };
-    const auto outcome = live_once(ends, sharing);
+    const auto outcome = live_once(ends, sharing, number == EIO);
     const std::string_view name = ends.fabric().failed_call();
     if (name.empty()) {
       EXPECT_OK(outcome);

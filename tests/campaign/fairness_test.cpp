@@ -55,5 +55,27 @@ TEST(fairness, a_sender_that_comes_late_gets_its_share_of_an_empty_pool) {
   EXPECT_GT(std::ranges::min(sent), std::ranges::max(sent) / 2) << testing::PrintToString(sent);
 }
 
+TEST(fairness, a_window_that_has_gone_quiet_is_given_back_for_another) {
+  rig ends({}, {.receive_budget = 2 * mib}, 2);
+  ASSERT_OK(ends.open({.receive_window = mib}));
+  std::array<connection, 2> clients;
+  std::array<connection, 2> servers;
+  for (std::size_t index = 0; index < clients.size(); ++index) {
+    clients[index] = ends.finish(connect(ends.scene.loop_at(0), ends.door.address())).value();
+    servers[index] = ends.finish(ends.door.accept()).value();
+  }
+  // The first has had all of the budget from the start.
+  ends.drop();
+
+  // Only in a wide window does such a send complete without a receive.
+  ASSERT_OK(ends.finish(clients[0].send(payload(mib, 1))));
+  ASSERT_OK(ends.finish(servers[0].receive()));
+  const duration quiet_since = ends.scene.now();
+  ASSERT_OK(ends.finish(clients[1].send(payload(mib, 2))));
+  EXPECT_GT(ends.scene.now() - quiet_since, 500ms);
+  EXPECT_LT(ends.scene.now() - quiet_since, 4s);
+  EXPECT_OK(ends.transfer(clients[0], servers[0], mib));
+}
+
 }  // namespace
 }  // namespace rdmio::campaign

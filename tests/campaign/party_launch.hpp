@@ -49,7 +49,9 @@ class party::framed final : public held_operation {
   }
 
   bool waiting() const override {
-    if constexpr (requires { work_.waiting; }) {
+    // A receive can be destroyed at any time, since it gives back what it has got.
+    if constexpr (!std::derived_from<Operation, detail::receive_request> &&
+                  requires { work_.waiting; }) {
       return work_.waiting;
     } else {
       return true;

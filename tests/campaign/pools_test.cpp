@@ -58,6 +58,30 @@ TEST(buffer_pools, stop_at_their_limit_and_give_one_class_room_that_another_has_
   EXPECT_EQ(home.stats().buffer_bytes, mib);
 }
 
+TEST(buffer_pools, are_not_wedged_by_a_few_small_buffers_that_are_kept) {
+  loop home({.buffer_limit = 64 * mib});
+  std::vector<buffer> all;
+  while (auto made = home.allocate(4 * kib)) all.push_back(std::move(*made));
+  std::vector<buffer> kept;
+  for (std::size_t each = 0; each < all.size(); each += 64) {
+    std::ranges::fill(all[each].bytes(), std::byte{7});
+    kept.push_back(std::move(all[each]));
+  }
+  for (buffer& each : all) std::ranges::fill(each.bytes(), std::byte{1});
+  all.clear();
+
+  while (auto made = home.allocate(mib)) all.push_back(std::move(*made));
+  EXPECT_EQ(all.size(), 63U);
+  EXPECT_LE(home.stats().buffer_bytes, 64 * mib);
+  all.clear();
+  while (auto made = home.allocate(4 * kib)) {
+    ASSERT_EQ(std::ranges::count(made->bytes(), std::byte{}), 4 * kib);
+    all.push_back(std::move(*made));
+  }
+  for (const buffer& each : kept)
+    ASSERT_EQ(std::ranges::count(each.bytes(), std::byte{7}), 4 * kib);
+}
+
 TEST(buffer_pools, serve_waiters_in_order_and_let_nobody_pass) {
   manual_clock clock;
   loop home({.clock = &clock, .buffer_limit = mib});
@@ -159,6 +183,18 @@ TEST_F(registrations, of_a_buffer_or_a_pin_are_made_once_for_each_device_on_any_
   const std::size_t regions = ends_->fabric().live().memory_regions;
   pinned = memory();
   EXPECT_EQ(ends_->fabric().live().memory_regions, regions - 2);
+}
+
+TEST_F(registrations, of_a_pin_count_as_pinned_bytes_while_it_lasts) {
+  open();
+  const std::uint64_t before = home().stats().process_pinned_bytes;
+  const std::string own(2 * mib, 'x');
+  {
+    const memory pinned = home().pin(own).value();
+    cost_of(pinned.view(0, 8 * kib));
+    EXPECT_GE(home().stats().process_pinned_bytes, before + own.size());
+  }
+  EXPECT_LT(home().stats().process_pinned_bytes, before + own.size());
 }
 
 TEST_F(registrations, are_not_cached_unless_asked) {

@@ -10,7 +10,10 @@ namespace {
 class simulated_card final : public environment {
  public:
   simulated_card(const sim::profile& kind, std::string scheme, bool sharing)
-      : fabric_(kind), scheme_(std::move(scheme)), sharing_(sharing) {
+      : fabric_(kind),
+        scheme_(std::move(scheme)),
+        sharing_(sharing),
+        has_windows_(kind.memory_windows) {
     fabric_.on_violation([](const sim::violation& found) { ADD_FAILURE() << found.message; });
     // Both ends on one device, as in the lab.
     fabric_.connect_from("sim0");
@@ -21,7 +24,8 @@ class simulated_card final : public environment {
     return scheme_ + (scheme_ == "verbs" ? "://127.0.0.1:0" : "://192.0.2.1:0");
   }
   std::string scheme() const override { return scheme_; }
-  bool shares_receives() const override { return sharing_; }
+  bool is_sharing() const override { return sharing_; }
+  bool has_memory_windows() const override { return has_windows_; }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return "sim0"; }
   bool slow() const override { return true; }
@@ -40,6 +44,7 @@ class simulated_card final : public environment {
   sim::fabric fabric_;
   std::string scheme_;
   bool sharing_;
+  bool has_windows_;
 };
 
 subject card(const char* name, const sim::profile& kind, const char* scheme = "rdma",

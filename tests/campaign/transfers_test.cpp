@@ -50,7 +50,7 @@ struct device_memory {
 
 TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
   rig ends;
-  ASSERT_OK(ends.open());
+  ASSERT_OK(ends.open({.shared_keys = true}));
   const device_memory near(ends.scene.loop_at(0));
   const device_memory far(ends.scene.loop_at(0));
   std::string host(payload(device_memory::size, 1));
@@ -76,6 +76,20 @@ TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
   EXPECT_OK(ends.exchange());
 }
 
+TEST(a_dma_buf, is_not_exposed_under_a_key_that_other_peers_could_use) {
+  rig ends;
+  ASSERT_OK(ends.open());
+  const device_memory near(ends.scene.loop_at(0));
+  EXPECT_FAILS(ends.finish(ends.server.expose(near.pinned, rights::read)), errc::unsupported,
+               "shared_keys");
+
+  // This end's own transfers give no key away.
+  const std::string host(payload(device_memory::size, 1));
+  const window on_host = offered_by(ends, host, rights::read);
+  ASSERT_OK(ends.finish(ends.client.read(near.pinned, on_host.remote())));
+  EXPECT_TRUE(near.all().contains(host));
+}
+
 TEST(transfers, are_split_at_the_smaller_of_both_cards_largest_messages) {
   for (const auto& [name, card] : all_profiles()) {
     for (const std::size_t limited : {0, 1}) {
@@ -83,7 +97,7 @@ TEST(transfers, are_split_at_the_smaller_of_both_cards_largest_messages) {
       sim::fabric_options cards{.devices = sim::two_devices(card)};
       cards.devices[limited].profile.max_message_size = 4000;
       rig ends(cards);
-      ASSERT_OK(ends.open());
+      ASSERT_OK(ends.open({.shared_keys = true}));
       const std::string_view content = payload(200'000, 1);
       const buffer source = buffer_of(ends, content);
       buffer owned = buffer_of(ends, payload(content.size(), 2));
@@ -106,7 +120,7 @@ TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_orde
     for (const bool at_sender : {true, false}) {
       SCOPED_TRACE(std::string(name) + (at_sender ? ", at the sender" : ", at the receiver"));
       rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
-      ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib}));
+      ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib, .shared_keys = true}));
       std::optional<ballast> full;
       if (at_sender) full.emplace();
       const std::array contents{payload(16, 1), payload(100 * kib, 2), payload(4 * kib, 3),
@@ -130,7 +144,7 @@ TEST(fallbacks, carry_reads_and_writes_in_frames_and_keep_the_order) {
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
     rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
-    ASSERT_OK(ends.open());
+    ASSERT_OK(ends.open({.shared_keys = !card.memory_windows}));
     std::string owned(100 * kib, '.');
     std::string back = owned;
     const window offered = offered_by(ends, owned, rights::read_write);
@@ -158,7 +172,7 @@ TEST(fallbacks, are_not_needed_for_memory_that_can_be_registered_a_part_at_a_tim
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
     rig ends({.devices = sim::two_devices(card), .locked_memory_limit = 768 * kib});
-    ASSERT_OK(ends.open({.queue_depth = 4, .packet_size = 2 * kib}));
+    ASSERT_OK(ends.open({.queue_depth = 4, .packet_size = 2 * kib, .shared_keys = true}));
     std::string owned(400 * kib, '.');
     std::string back = owned;
     const window offered = offered_by(ends, owned, rights::read_write);
@@ -170,11 +184,11 @@ TEST(fallbacks, are_not_needed_for_memory_that_can_be_registered_a_part_at_a_tim
   }
 }
 
-TEST(defaults, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is_too_large) {
+TEST(transfers, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is_too_large) {
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
     rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
-    ASSERT_OK(ends.open());
+    ASSERT_OK(ends.open({.shared_keys = !card.memory_windows}));
     loop& home = ends.scene.loop_at(0);
     buffer local = home.allocate(mib).value();
     buffer owned = home.allocate(mib).value();
@@ -200,7 +214,7 @@ TEST(atomics, give_the_hosts_byte_order_from_a_card_that_does_not) {
   sim::profile card = sim::profile::connectx();
   card.big_endian_atomics = true;
   rig ends(card);
-  ASSERT_OK(ends.open());
+  ASSERT_OK(ends.open({.card_atomics = true}));
   std::array<std::uint64_t, 1> word{0x0102'0304'0506'07ff};
   const window offered = offered_by(ends, word, rights::atomic);
   const std::uint64_t packets = ends.client.stats().packets_sent;
@@ -211,6 +225,21 @@ TEST(atomics, give_the_hosts_byte_order_from_a_card_that_does_not) {
       0x0102'0304'0506'0801U);
   EXPECT_EQ(word[0], 7U);
   EXPECT_EQ(ends.client.stats().packets_sent, packets) << "the owner's loop has served them";
+}
+
+TEST(atomics, are_served_by_a_card_only_if_they_are_atomic_with_the_processors) {
+  for (const bool global : {false, true}) {
+    sim::profile card = sim::profile::connectx();
+    card.global_atomics = global;
+    rig ends(card);
+    ASSERT_OK(ends.open());
+    std::array<std::uint64_t, 1> word{40};
+    const window offered = offered_by(ends, word, rights::atomic);
+    const std::uint64_t packets = ends.client.stats().packets_sent;
+    EXPECT_EQ(ends.finish(ends.client.fetch_add(offered.remote(), 0, 2)).value(), 40U);
+    EXPECT_EQ(word[0], 42U);
+    EXPECT_EQ(ends.client.stats().packets_sent == packets, global);
+  }
 }
 
 }  // namespace

@@ -234,6 +234,14 @@ TEST(verbs_urls, a_cut_fabric_is_found_while_the_socket_lives) {
   EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost);
 }
 
+TEST(verbs_urls, a_fabric_that_is_dead_from_the_start_is_named) {
+  verbs_rig ends;
+  ends.fabric().cut_link("sim0");
+  const auto opened = ends.open({.device = "sim1"});
+  ASSERT_FALSE(opened);
+  EXPECT_TRUE(opened.error().message().contains("RDMA fabric")) << opened.error().message();
+}
+
 TEST(verbs_urls, a_removed_device_fails_both_ends_at_once) {
   verbs_rig ends;
   ASSERT_OK(ends.open({.device = "sim1"}));

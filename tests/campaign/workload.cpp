@@ -28,6 +28,7 @@ struct setting {
         random.one_in(8) ? 64 * kib + 16 * kib * random.below(32) : usual_locked_limit;
     if (random.one_in(4)) loops.pool_limit = 16 * kib << random.below(6);
     if (random.one_in(4)) loops.reassembly_budget = 1 + random.below(32 * kib);
+    if (random.one_in(3)) loops.receive_budget = random.below(512 * kib);
     loop_count = random.one_in(3) ? 2 : 1;
     one_device = random.one_in(4);
     peer_timeout = random.among<duration>({100ms, 1s, 10s});
@@ -39,7 +40,9 @@ struct setting {
     squeezed = uses_memory && random.one_in(2);
     const bool loose_windows = random.one_in(3);
     const bool big_endian = random.one_in(3);
+    const bool global_atomics = random.one_in(3);
     for (sim::device& each : cards.devices) {
+      each.profile.global_atomics = global_atomics;
       each.profile.enforces_window_bounds = !loose_windows;
       each.profile.big_endian_atomics |= big_endian;
     }
@@ -89,7 +92,7 @@ class workload {
         setting_(seed, random_),
         scene_(setting_.cards, setting_.loops, setting_.loop_count, tracing) {
     set_locked_limit(setting_.cards.locked_memory_limit);
-    shared_.largest_size = random_.one_in(24)
+    shared_.largest_size = random_.one_in(setting_.loops.receive_budget < mib ? 4 : 24)
                                ? 160 * kib
                                : random_.among<std::size_t>({300, 3 * kib, 9 * kib, 20 * kib});
     shared_.uses_memory = setting_.uses_memory;
@@ -161,8 +164,9 @@ class workload {
         .packet_size = random_.among({2 * kib, 4 * kib, 16 * kib, 64 * kib}),
         .retry_count = random_.among({0U, 3U, 6U, 6U}),
         .read_depth = random_.among({1U, 16U, 255U}),
-        .card_atomics = !random_.one_in(4),
-        .shared_receives = setting_.sharing && !random_.one_in(4)};
+        .card_atomics = random_.among<std::optional<bool>>({true, true, false, std::nullopt}),
+        .shared_receives = setting_.sharing && !random_.one_in(4),
+        .shared_keys = !random_.one_in(3)};
     scene_.trace("options: largest %zu, window %zu, packing %d, depth %u, buffers %zu, retries %u",
                  options.max_message_size, options.receive_window, options.packing ? 1 : 0,
                  options.queue_depth, options.packet_size, options.retry_count);

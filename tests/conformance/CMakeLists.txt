@@ -5,9 +5,9 @@ target_link_libraries(conformance_fixture PUBLIC test_support)
 
 # These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
 add_library(conformance_cases OBJECT
-  cancelling_test.cpp connecting_test.cpp ending_test.cpp flow_test.cpp lifetimes_test.cpp
-  messages_test.cpp observing_test.cpp one_sided_test.cpp stream_test.cpp trespass_test.cpp
-  zero_copy_test.cpp)
+  budgets_test.cpp cancelling_test.cpp connecting_test.cpp ending_test.cpp flow_test.cpp
+  giving_back_test.cpp keeping_test.cpp lifetimes_test.cpp messages_test.cpp observing_test.cpp
+  one_sided_test.cpp stream_test.cpp trespass_test.cpp zero_copy_test.cpp)
 target_include_directories(conformance_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 
@@ -19,8 +19,8 @@ target_link_libraries(conformance_card_cases PUBLIC conformance_fixture)
 # These need the real system: other processes, descriptors and the heap.
 add_executable(conformance_peer peer.cpp)
 target_link_libraries(conformance_peer PRIVATE rdmio)
-add_library(conformance_system_cases OBJECT costs_test.cpp memory_processes_test.cpp
-  processes_test.cpp)
+add_library(conformance_system_cases OBJECT costs_test.cpp fork_test.cpp
+  memory_processes_test.cpp processes_test.cpp)
 target_link_libraries(conformance_system_cases PUBLIC conformance_fixture)
 target_compile_definitions(conformance_system_cases PRIVATE
   RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
@@ -51,7 +51,7 @@ add_dependencies(conformance_rdma_tests conformance_peer)
 set(left_out messages.of_64_mib* costs.steady* *five_seconds *paused_for* streams.* rpc_*
              threads.* windows.windows_come_and_go*)
 list(TRANSFORM left_out APPEND /verbs_* OUTPUT_VARIABLE left_out_for_verbs)
-list(APPEND left_out cancelling.* connecting.* observing.*)
+list(APPEND left_out cancelling.* connecting.* keeping.* observing.*)
 list(TRANSFORM left_out APPEND /shared_*)
 if(RDMIO_SANITIZE)
   # The sanitizers see the variants and RPC on the simulator.

@@ -29,6 +29,11 @@ class costs : public conformance_case {
     return false;
   }
 
+  void expect_no_allocations() const {
+    if (!pools_keep_memory()) GTEST_SKIP() << "the pools are off under the sanitizer";
+    EXPECT_EQ(allocated_, 0U);
+  }
+
   /// Drives the loop as another event loop would. Returns how often that slept.
   int host_until_done(const pending<result<>>& work) {
     int sleeps = 0;
@@ -64,7 +69,7 @@ TEST_P(costs, steady_small_messages_allocate_nothing_by_coroutine) {
     } while (another_round());
   };
   run(asker());
-  EXPECT_EQ(allocated_, 0U);
+  expect_no_allocations();
 }
 
 TEST_P(costs, steady_bursts_allocate_nothing) {
@@ -76,7 +81,7 @@ TEST_P(costs, steady_bursts_allocate_nothing) {
     } while (another_round());
   };
   run(bursts());
-  EXPECT_EQ(allocated_, 0U);
+  expect_no_allocations();
 }
 
 TEST_P(costs, steady_small_messages_allocate_nothing_by_callback) {
@@ -90,7 +95,7 @@ TEST_P(costs, steady_small_messages_allocate_nothing_by_callback) {
   };
   bounce(client_);
   loop_->run();
-  EXPECT_EQ(allocated_, 0U);
+  expect_no_allocations();
 }
 
 TEST_P(costs, another_event_loop_can_drive_connections_and_sleeps_while_they_idle) {

@@ -24,8 +24,10 @@ class environment {
   /// How the addresses of a connection's ends start.
   virtual std::string scheme() const { return std::string(to_string(kind())); }
 
-  /// Whether the fixture's listeners and clients set `shared_receives`.
-  virtual bool shares_receives() const { return false; }
+  /// Whether the fixture's listeners and clients set `shared_receives` and `shared_keys`.
+  virtual bool is_sharing() const { return false; }
+  /// Whether its card can confine a key to one connection.
+  virtual bool has_memory_windows() const { return false; }
 
   /// May replace the clock and the number of worker threads.
   virtual std::unique_ptr<loop> make_loop(const loop_options& options) {

@@ -61,14 +61,16 @@ conformance_case::~conformance_case() {
 
 void conformance_case::serve(const listen_options& options, const std::string& query) {
   listen_options adapted = options;
-  adapted.connection.shared_receives = environment_->shares_receives();
+  adapted.connection.shared_receives = environment_->is_sharing();
+  adapted.connection.shared_keys = shares_keys_;
   listener_ = listen(*loop_, environment_->listen_url() + query, adapted).value();
 }
 
 result<connection> conformance_case::dial(const connect_options& options,
                                           const std::string& query) {
   connect_options adapted = options;
-  adapted.connection.shared_receives = environment_->shares_receives();
+  adapted.connection.shared_receives = environment_->is_sharing();
+  adapted.connection.shared_keys = shares_keys_;
   return run(connect(*loop_, listener_.address() + query, adapted));
 }
 

@@ -95,6 +95,14 @@ class conformance_case : public testing::TestWithParam<subject> {
   /// Runs the loop until `reached`, which is asked on every turn. False after `patience`.
   bool eventually(const std::function<bool()>& reached);
 
+  bool on_rdma() const { return environment_->kind() == transport_kind::rdma; }
+  /// Whether a card reaches the peer's memory by itself.
+  bool has_keys() const {
+    return on_rdma() && (shares_keys_ || environment_->has_memory_windows());
+  }
+  /// Whether the peer fetches large messages for itself.
+  bool fetches() const { return has_keys() || environment_->kind() == transport_kind::shm; }
+
   template <class T>
   T scaled(T usual, T when_slow) const {
     return environment_->slow() ? when_slow : usual;
@@ -103,6 +111,7 @@ class conformance_case : public testing::TestWithParam<subject> {
   std::size_t bulk_size() const { return scaled(32 * mib, 256 * kib); }
 
   std::unique_ptr<environment> environment_ = GetParam().make();
+  bool shares_keys_ = environment_->is_sharing();
   std::uint64_t not_ready_at_first_ = environment_->receiver_not_ready_count();
   std::unique_ptr<loop> loop_ = environment_->make_loop({});
   listener listener_;

@@ -42,10 +42,6 @@ class memory_case : public conformance_case {
     run(owner.send(made.remote().encode())).value();
     return {std::move(made), remote_window::decode(run(user.receive()).value().bytes()).value()};
   }
-
-  bool on_rdma() const { return environment_->kind() == transport_kind::rdma; }
-  /// Whether the peer fetches large messages for itself.
-  bool fetches() const { return environment_->kind() != transport_kind::tcp; }
 };
 
 }  // namespace rdmio::test

@@ -29,14 +29,14 @@ class memory_processes : public memory_case {
 INSTANTIATE_TEST_SUITE_P(, memory_processes, testing::ValuesIn(subjects_but({"shared_", "verbs_"})),
                          subject_name);
 
-TEST_P(memory_processes, a_card_serves_a_stopped_owner_and_other_transports_wait_for_it) {
+TEST_P(memory_processes, a_card_with_keys_serves_a_stopped_owner_and_all_else_waits_for_it) {
   const remote_window there = meet_owner();
   const buffer source = filled(pattern(256 * kib));
   buffer back = blank(source.size());
   peer_->pause();
   auto writing = start(client_.write(source, there, 8));
   auto reading = start(client_.read(back, there, 8));
-  if (!on_rdma()) {
+  if (!has_keys()) {
     idle();
     EXPECT_FALSE(writing.done() || reading.done());
     peer_->resume();

@@ -60,6 +60,8 @@ TEST_P(messages, of_64_mib_arrive_and_one_byte_more_is_refused) {
   ASSERT_EQ(client_.max_message_size(), 64 * mib);
   const std::string bytes = pattern(64 * mib + 1);
   EXPECT_FAILS(run(client_.send(bytes)), errc::too_large, "max_message_size");
+  const std::vector past_any_limit(16, std::as_bytes(std::span(bytes)));
+  EXPECT_FAILS(run(client_.send(past_any_limit)), errc::too_large, "larger than 1 GiB");
   auto sending = start(client_.send(std::string_view(bytes).substr(0, 64 * mib)));
   EXPECT_TRUE(is_pattern(run(server_.receive()).value().text(), 64 * mib));
   EXPECT_OK(sending.wait());

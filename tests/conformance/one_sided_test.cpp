@@ -244,7 +244,7 @@ TEST_P(windows, close_lets_reads_finish_before_the_peer_hears_of_it) {
 }
 
 TEST_P(windows, a_card_and_a_loop_never_serve_atomics_on_the_same_word) {
-  open();
+  open({.card_atomics = true});
   auto by_loop = dial_and_accept({}, "?card_atomics=false");
   std::array<std::uint64_t, 1> word{};
   offer first = share(word, rights::atomic);

@@ -1,10 +1,12 @@
 // The other process of the cases that need one. It echoes, unless the greeting is "deaf". If that
 // is "window", it first exposes 1 MiB of zeros, and if it is "writer", it writes to the window that
-// it is sent, for ever.
+// it is sent, for ever. If it is "fork", it first forks a child that outlives it.
 //   conformance_peer listen URL    prints its address, then serves
 //   conformance_peer connect URL   does as the server's reply says
 
+#include <poll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <rdmio/rdmio.hpp>
 
@@ -27,7 +29,16 @@ rdmio::task<> keep_writing(rdmio::connection& peer) {
   (void)co_await peer.close();
 }
 
+/// The child ends when nobody reads the output any more.
+void fork_idle_child() {
+  if (::fork() != 0) return;
+  std::cout << "the child runs\n" << std::flush;
+  pollfd output{.fd = STDOUT_FILENO, .events = 0, .revents = 0};
+  ::_exit(::poll(&output, 1, -1));
+}
+
 rdmio::task<> answer(rdmio::connection peer) {
+  if (peer.greeting() == "fork") fork_idle_child();
   std::vector<std::byte> owned(peer.greeting() == "window" ? window_size : 0);
   rdmio::window offered;
   if (!owned.empty()) {

@@ -10,7 +10,7 @@ class processes : public conformance_case {
  protected:
   /// Returns the address that the peer listens on.
   std::string start_server(const std::string& query) {
-    const char* const sharing = environment_->shares_receives() ? "&shared_receives=on" : "";
+    const char* const sharing = environment_->is_sharing() ? "&shared_receives=on" : "";
     peer_.emplace(std::vector<std::string>{RDMIO_PEER, "listen",
                                            environment_->listen_url() + query + sharing});
     return peer_->read_line();

@@ -22,7 +22,12 @@ class rdma_device final : public environment {
     return scheme_ + "://" + (host.contains(':') ? '[' + host + ']' : host) + ":0";
   }
   std::string scheme() const override { return scheme_; }
-  bool shares_receives() const override { return sharing_; }
+  bool is_sharing() const override { return sharing_; }
+  bool has_memory_windows() const override {
+    const auto card = verbs::device::open(device_.name).value().query().value();
+    return (card.device_cap_flags &
+            (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  }
   transport_kind kind() const override { return transport_kind::rdma; }
   std::string device() const override { return device_.name; }
   bool slow() const override { return true; }

@@ -3,8 +3,6 @@
 
 #include <sys/mman.h>
 
-#include <rdmio/verbs/device.hpp>
-
 #include "base/descriptor.hpp"
 #include "conformance/memory_fixture.hpp"
 #include "connection/connection_core.hpp"
@@ -74,18 +72,13 @@ class trespasses : public memory_case {
     return window_access::offset(forged) == 0 ? forged.size() - 8 : 0;
   }
 
-  /// Without them a key works through every connection of the device.
-  bool keys_belong_to_one_connection() const {
-    if (!on_rdma()) return true;
-    const auto card = verbs::device::open(environment_->device()).value().query().value();
-    return (card.device_cap_flags &
-            (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
-  }
-
   std::string scratch_ = std::string(size_of_all, '-');
 };
 
-INSTANTIATE_TEST_SUITE_P(, trespasses, testing::ValuesIn(subjects_but({"shared_"})), subject_name);
+// Where a card has memory windows, `shared_keys` changes nothing here.
+INSTANTIATE_TEST_SUITE_P(, trespasses,
+                         testing::ValuesIn(subjects_but({"shared_connectx", "shared_rxe"})),
+                         subject_name);
 
 TEST_P(trespasses, past_the_end_of_a_window_fail) {
   expect_no_reach(detail::all_rights, size_of_offer, [this](offer& shared, memory_view) {
@@ -107,8 +100,8 @@ TEST_P(trespasses, after_its_revocation_fail) {
   });
 }
 
-TEST_P(trespasses, with_another_connections_key_fail_where_keys_belong_to_one) {
-  if (!keys_belong_to_one_connection()) GTEST_SKIP() << "this card has no memory windows";
+TEST_P(trespasses, with_another_connections_key_fail_by_default) {
+  shares_keys_ = false;
   ends other;
   offer foreign;
   expect_no_reach(detail::all_rights, 0, [&](offer& /*shared*/, memory_view offered) {

@@ -22,7 +22,7 @@ while read -r page name; do
   grep -qF "\`$name\`" "docs/$page.md" || complain "docs/$page.md does not name \`$name\`"
 done <<<"$names"
 
-links=$(grep -noE '\]\([^): ]+\)' README.md docs/*.md)
+links=$(grep -noE '\]\([^): ]+\)' ./*.md docs/*.md)
 while IFS=: read -r page line link; do
   link=${link:2:-1}
   file=${link%%#*}

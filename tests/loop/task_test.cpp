@@ -130,7 +130,7 @@ TEST_F(tasks, steady_work_allocates_nothing) {
     }
     co_return allocation_count() - before;
   });
-  EXPECT_EQ(allocated, 0U);
+  EXPECT_EQ(allocated == 0, pools_keep_memory()) << allocated;
 }
 
 TEST_F(waiting_for_all, starts_from_the_left_and_runs_side_by_side) {

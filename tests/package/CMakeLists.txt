@@ -7,3 +7,10 @@ foreach(way IN ITEMS installed fetched)
            ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
   set_tests_properties(package_${way} PROPERTIES TIMEOUT 600 LABELS package)
 endforeach()
+
+add_test(NAME package_mistakes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mistakes.sh $<TARGET_FILE:rdmio>
+         ${CMAKE_CXX_COMPILER})
+set_tests_properties(package_mistakes PROPERTIES LABELS package)
+# The script builds it again. This is for the lint.
+add_library(returned_buffers OBJECT EXCLUDE_FROM_ALL returned_buffers.cpp)
+target_link_libraries(returned_buffers PRIVATE rdmio)

@@ -46,15 +46,14 @@ TEST_P(rpc_calls, move_large_buffers_without_a_copy_both_ways) {
   EXPECT_TRUE(text_of(start(caller_->call("swap", "key", borrowed))) == expected);
   EXPECT_TRUE(text_of(start(caller_->call("swap", "key", argument()))) == expected);
   EXPECT_TRUE(text_of(start(caller_->call("swap", "key", shared_buffer(argument())))) == expected);
-  const std::uint64_t fetched = environment_->kind() == transport_kind::tcp ? 0 : 3;
+  const std::uint64_t fetched = fetches() ? 3 : 0;
   EXPECT_EQ(peer.stats().zero_copy_sends, fetched);
   EXPECT_EQ(peer.stats().zero_copy_receives, fetched);
 
   // A card can also fetch a request that is sent back, whether it is moved or borrowed.
   for (const char* method : {"echo", "view"})
     EXPECT_TRUE(is_pattern(text_of(start(caller_->call(method, borrowed))), size, 1));
-  EXPECT_EQ(peer.stats().zero_copy_receives,
-            environment_->kind() == transport_kind::rdma ? 5 : fetched);
+  EXPECT_EQ(peer.stats().zero_copy_receives, has_keys() ? 5 : fetched);
   EXPECT_EQ(peer.stats().copy_fallbacks, 0);
 }
 
@@ -71,6 +70,48 @@ TEST_P(rpc_calls, that_are_cancelled_while_being_fetched_leave_the_connection_us
   }
   EXPECT_TRUE(holds(0));
   EXPECT_GE(caller_->underlying().stats().messages_sent, 13) << "it has connected again";
+}
+
+TEST_P(rpc_calls, may_be_answered_with_a_view_of_the_handlers_own_memory) {
+  start_both();
+  for (const std::size_t size : {100 * kib, 200 * kib}) {
+    const std::string name = std::to_string(size);
+    service_->add("buffer" + name, [&](rpc::request& asked) -> answer {
+      const buffer local = holding(asked.peer.allocate(size), pattern(size, asked.body.size()));
+      co_return local.view();
+    });
+    service_->add("string" + name, [&](rpc::request& asked) -> answer {
+      std::string local = pattern(size, asked.body.size());
+      rpc::reply made{memory_view(local)};
+      std::ranges::fill(local, '!');
+      co_return made;
+    });
+    // Together, so that each handler would be given the memory of the one before.
+    std::vector<pending_call> calls;
+    while (calls.size() < 8)
+      calls.push_back(call((calls.size() < 6 ? "buffer" : "string") + name, pattern(calls.size())));
+    for (std::size_t seed = 0; seed < calls.size(); ++seed)
+      EXPECT_TRUE(is_pattern(text_of(calls[seed]), size, seed)) << seed;
+  }
+}
+
+TEST_P(rpc_calls, copy_the_name_of_their_method) {
+  start_both();
+  std::string name = "echo";
+  auto waiting_for_a_connection = start(caller_->call(name, "intact"));
+  name = "hold";
+  EXPECT_EQ(text_of(waiting_for_a_connection), "intact");
+}
+
+TEST_P(rpc_calls, are_served_on_a_listener_that_is_moved_until_it_is_destroyed) {
+  start_both();
+  serving_.reset();
+  auto served = start(service_->serve(listener_));
+  std::optional<listener> moved(std::move(listener_));
+  EXPECT_EQ(text_of(call("echo", "moved")), "moved");
+  moved.reset();
+  caller_.reset();
+  EXPECT_OK(served.wait());
 }
 
 TEST_P(rpc_calls, are_answered_in_any_order) {
@@ -217,7 +258,7 @@ TEST_P(rpc_calls, allocate_nothing) {
   const std::uint64_t packets = caller_->underlying().stats().messages_sent;
   const std::uint64_t allocations = run(allocations_of_calls(*caller_, pattern(64)));
   EXPECT_EQ(caller_->underlying().stats().messages_sent - packets, 100);
-  EXPECT_TRUE(simulated || allocations < 10) << allocations;
+  EXPECT_TRUE(simulated || !pools_keep_memory() || allocations < 10) << allocations;
 }
 
 TEST_P(rpc_calls, leave_a_payload_that_was_moved_from_empty) {

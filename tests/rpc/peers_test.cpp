@@ -122,6 +122,26 @@ TEST_P(rpc_peers, that_take_no_replies_hold_up_nobody_and_pile_up_little) {
   for (char id = 0; id < 100; ++id) ASSERT_EQ(next_text(client_), header(id, 4) + pattern(10000));
 }
 
+TEST_P(rpc_peers, that_take_no_replies_share_one_budget) {
+  start_both({.max_bytes = 64 * kib});
+  std::array<connection, 4> deaf;
+  for (connection& each : deaf) {
+    each = dial({.connection = narrow()}).value();
+    start(each.send(rpc_hello));
+    for (char id = 0; id < 20; ++id)
+      start(each.send(header(id, 1, 3) + "big\0\0\0\0\0"s + "10000"));
+  }
+  ASSERT_TRUE(eventually([&] { return started_.size() >= 7; }));
+  EXPECT_EQ(text_of(call("echo", "served")), "served");
+  idle();
+  EXPECT_LE(started_.size(), 7 + deaf.size());
+
+  for (connection& each : deaf) {
+    next_text(each);
+    for (char id = 0; id < 20; ++id) ASSERT_EQ(next_text(each), header(id, 4) + pattern(10000));
+  }
+}
+
 TEST_P(rpc_peers, that_flood_without_reading_are_not_read) {
   start_server({.max_calls_per_client = 4}, environment_->listen_url() + "?receive_window=1k");
   client_ = dial({.connection = narrow(kib)}).value();

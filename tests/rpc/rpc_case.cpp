@@ -3,7 +3,9 @@
 namespace rdmio::test {
 
 void rpc_case::start_server(const rpc::server_options& options, const std::string& url) {
-  listener_ = listen(*loop_, url.empty() ? environment_->listen_url() : url).value();
+  listener_ = listen(*loop_, url.empty() ? environment_->listen_url() : url,
+                     {.connection = {.shared_keys = shares_keys_}})
+                  .value();
   service_.emplace(*loop_, options);
   service_->add("echo", [](rpc::request& asked) -> answer { co_return std::move(asked.body); });
   service_->add("big", [this](rpc::request& asked) -> answer {
@@ -15,7 +17,8 @@ void rpc_case::start_server(const rpc::server_options& options, const std::strin
 
 void rpc_case::start_both(const rpc::server_options& options, const std::string& query) {
   start_server(options);
-  caller_.emplace(*loop_, listener_.address() + query);
+  caller_.emplace(*loop_, listener_.address() + query,
+                  rpc::client_options{.connect = {.connection = {.shared_keys = shares_keys_}}});
 }
 
 void rpc_case::kill_server() {

@@ -16,6 +16,8 @@ class child_process {
   child_process& operator=(const child_process&) = delete;
   ~child_process();
 
+  pid_t id() const noexcept { return id_; }
+
   /// Waits for the next line of its standard output.
   std::string read_line();
 

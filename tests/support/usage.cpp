@@ -10,6 +10,8 @@
 #include <memory>
 #include <new>
 
+#include "base/sanitizer.hpp"
+
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define RDMIO_SANITIZER_OWNS_HEAP
 #elif defined(__has_feature)
@@ -75,6 +77,8 @@ std::size_t rdmio::test::memory_footprint() {
 namespace rdmio::test {
 
 std::uint64_t allocation_count() noexcept { return allocations; }
+
+bool pools_keep_memory() noexcept { return !detail::under_sanitizer(); }
 
 std::size_t open_descriptors() {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);

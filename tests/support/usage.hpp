@@ -12,6 +12,9 @@ namespace rdmio::test {
 /// Heap allocations that the calling thread has made so far.
 std::uint64_t allocation_count() noexcept;
 
+/// Under AddressSanitizer the library keeps no freed memory, and so allocates all the time.
+bool pools_keep_memory() noexcept;
+
 /// Resident bytes. Under a sanitizer, which keeps freed memory resident, the heap's live bytes.
 std::size_t memory_footprint();
 

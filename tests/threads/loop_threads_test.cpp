@@ -154,6 +154,49 @@ TEST(workers, keep_to_their_limit) {
   }
 }
 
+TEST(workers, calls_that_were_given_up_hold_up_no_later_one) {
+  loop owner({.worker_threads = 2});
+  const auto released = std::make_shared<std::latch>(1);
+  const auto started = std::make_shared<std::atomic<int>>(0);
+  const auto hang = [&] {
+    return detail::run_blocking(detail::core_of(owner), [released, started]() -> result<> {
+      ++*started;
+      released->wait();
+      return {};
+    });
+  };
+  for (int round = 1; round <= 5; ++round) {
+    pending first(owner, hang());
+    pending second(owner, hang());
+    for (duration waited{}; *started < 2 * round && waited < patience; waited += 1ms)
+      owner.run(owner.sleep(1ms)).value();
+    EXPECT_FAILS(owner.run(hang().timeout(1ms)), errc::timed_out);
+    first.cancel();
+    second.cancel();
+    EXPECT_FALSE(first.wait() || second.wait());
+  }
+  auto quick = detail::run_blocking(detail::core_of(owner), [] { return result<>(); });
+  EXPECT_OK(owner.run(std::move(quick).timeout(patience)));
+  EXPECT_EQ(*started, 10) << "a call that was given up in the queue must not start";
+  released->count_down();
+}
+
+TEST(a_loop, that_another_thread_runs_says_so) {
+  loop shared;
+  std::string said;
+  shared.run([&]() -> task<> {
+    std::jthread([&] {
+      try {
+        shared.run(shared.yield()).value();
+      } catch (const std::logic_error& thrown) {
+        said = thrown.what();
+      }
+    }).join();
+    (co_await shared.yield()).value();
+  });
+  EXPECT_TRUE(said.contains("another thread is running")) << said;
+}
+
 TEST(workers, a_call_that_hangs_holds_up_neither_a_deadline_nor_the_loops_end) {
   // Static, because nothing joins the call's thread.
   static std::atomic<bool> released;

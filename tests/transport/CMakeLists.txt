@@ -1,11 +1,12 @@
 # What only one transport has. Everything that they share is in ../conformance.
-add_executable(transport_tests fixture.cpp auto_test.cpp shm_test.cpp tcp_test.cpp)
+add_executable(transport_tests fixture.cpp auto_test.cpp host_limits_test.cpp
+  namespaces_test.cpp shm_test.cpp tcp_test.cpp)
 target_link_libraries(transport_tests PRIVATE decoder_checks test_support GTest::gtest_main)
 target_compile_definitions(transport_tests PRIVATE RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
 add_dependencies(transport_tests conformance_peer)
 add_test(NAME transport_tests COMMAND transport_tests --gtest_filter=-*_as_root.*)
 
-# Acting as a second user takes root, which everyone is in the lab.
+# Namespaces and a second user take root, which everyone is in the lab.
 add_test(NAME transport_tests_as_root
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab $<TARGET_FILE:transport_tests> --gtest_filter=*_as_root.*)
 set_tests_properties(transport_tests_as_root PROPERTIES

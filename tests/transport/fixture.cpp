@@ -1,6 +1,7 @@
 #include "transport/fixture.hpp"
 
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <system_error>
 
@@ -40,6 +41,19 @@ std::string transport_case::read_from(const descriptor& socket) {
 void transport_case::wait_for_hang_up(const descriptor& socket) {
   while (!read_from(socket).empty()) {
   }
+}
+
+void in_child(const std::function<void()>& work) {
+  std::fflush(stdout);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    EXPECT_NO_THROW(work());
+    std::fflush(stdout);
+    ::_exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  must(::waitpid(child, &status, 0) == child, "waitpid");
+  EXPECT_EQ(status, 0);
 }
 
 std::string unique_shm_url() {

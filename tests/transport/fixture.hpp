@@ -4,6 +4,7 @@
 
 #include <rdmio/rdmio.hpp>
 
+#include <functional>
 #include <string>
 
 #include "base/descriptor.hpp"
@@ -38,6 +39,10 @@ class transport_case : public testing::Test {
   loop loop_;
   listener listener_;
 };
+
+/// Runs `work` in a forked child, where it can change the process for good. Any expectation that
+/// fails there fails the test.
+void in_child(const std::function<void()>& work);
 
 std::string unique_shm_url();
 /// A blocking socket that is connected to the port of `url` on the loopback address.

@@ -89,7 +89,7 @@ TEST_F(shm_as_root, another_user_is_refused_unless_both_ends_allow_it) {
   serve(url_);
   EXPECT_FAILS(dial_as_nobody(""), errc::access_denied, "the server runs as another user, 0");
   EXPECT_FAILS(dial_as_nobody("?allow_other_users=on"), errc::access_denied,
-               "admits only that user");
+               "admits only its own user");
   EXPECT_TRUE(serves(url_));
 
   listener_.close();

@@ -28,7 +28,7 @@ TEST_F(tcp, foreign_clients_are_dropped_and_the_server_serves_on) {
 
 TEST_F(tcp, silent_clients_past_the_limit_displace_each_other_and_nobody_else) {
   const descriptor_limit enough(4096);
-  serve("tcp://127.0.0.1:0", {.handshake_timeout = 1h});
+  serve("tcp://127.0.0.1:0", {.backlog = 64, .handshake_timeout = 1h});
   const std::size_t memory_before = memory_footprint();
   std::vector<descriptor> silent;
   for (int i = 0; i < 1100; ++i) {

@@ -224,64 +224,89 @@ class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, 
 /// A receive. It yields a `message`, or says how many bytes it put into `into`.
 ///
 /// It stays in its connection's line until its result has been taken, so that it can give its
-/// message back if it is destroyed before then.
-struct receive_request : waiting_node<message>, list_hook<receive_lane> {
+/// message back if it is destroyed before then. `waiting` says whether it is in that line.
+struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   using line_hook = list_hook<receive_lane>;
-  /// The last is into memory that the processor may not write.
-  enum class kind : std::uint8_t { message, message_into, some_bytes, all_bytes, impossible };
+  /// `impossible` is into memory that the processor may not write.
+  enum class kind : std::uint8_t {
+    message,
+    message_into,
+    some_bytes,
+    all_bytes,
+    impossible,
+    nothing
+  };
 
   explicit receive_request(receive_lane& source) noexcept
-      : waiting_node(unfilled()), what(kind::message), lane(&source) {}
+      : line_hook(line_hook::untracked()),
+        waiting_node(unfilled()),
+        what(kind::message),
+        lane(&source) {}
   receive_request(receive_lane& source, kind job, std::span<std::byte> destination) noexcept
-      : waiting_node(unfilled()),
+      : line_hook(line_hook::untracked()),
+        waiting_node(unfilled()),
         what(job),
         lane(&source),
         into(destination),
-        home_region(nullptr),
-        filled(0) {}
+        home_region(nullptr) {
+    if (job != kind::message_into) filled = 0;
+  }
   receive_request(receive_lane& source, const memory_part& destination) noexcept
-      : waiting_node(unfilled()),
+      : line_hook(line_hook::untracked()),
+        waiting_node(unfilled()),
         what(destination.on_device || (!destination.writable && destination.size > 0)
                  ? kind::impossible
                  : kind::message_into),
         lane(&source),
         into(destination.data, destination.size),
-        home_region(destination.home),
-        filled(0) {}
+        home_region(destination.home) {}
   receive_request(receive_request&& other) noexcept
-      : waiting_node(unfilled()), what(other.what), lane(other.lane) {
+      : line_hook(line_hook::untracked()),
+        waiting_node(unfilled()),
+        what(other.what),
+        lane(other.lane) {
     if (what == kind::message) return;
     std::construct_at(&into, other.into);
     home_region = other.home_region;
     filled = 0;
   }
   RDMIO_INLINE ~receive_request() {
-    if (line_hook::linked()) [[unlikely]]
+    if (waiting) [[unlikely]]
       abandon();
+    line_hook::mark_unlinked();
   }
 
   scheduler* home() const noexcept { return home_of(lane->owner()); }
   void cancel(errc why) noexcept {
-    if (line_hook::linked() && !served) [[unlikely]]
+    if (waiting && !served()) [[unlikely]]
       withdraw(why);
   }
 
   bool submit(errc stop) noexcept;
   void withdraw(errc why) noexcept;
   void abandon() noexcept;
-  /// For when its result has been taken.
-  RDMIO_INLINE void leave_line() noexcept { line_hook::unlink(); }
 
-  /// As `waiting_node::mark_spent`.
-  RDMIO_INLINE void mark_spent() noexcept {
-    operation_node::mark_unlinked();
-    line_hook::mark_unlinked();
-    std::construct_at(&outcome);
+  RDMIO_INLINE void join(receive_line& line) noexcept {
+    waiting = true;
+    line.push_back(*this);
+  }
+  void leave_line() noexcept {
+    if (std::exchange(waiting, false)) line_hook::cut_out();
+    line_hook::loop_back();
+  }
+  /// The same for one that has been served, and whose result is being taken.
+  RDMIO_INLINE void leave_for_good() noexcept {
+    line_hook::cut_out();
+    waiting = false;
   }
 
-  kind what;
   /// Whether it has its result. False in an await that finds its message at hand.
-  bool served = false;
+  bool served() const noexcept { return wants == kind::nothing; }
+  void mark_served() noexcept { wants = kind::nothing; }
+
+  kind what;
+  /// `what`, until it is served.
+  kind wants = what;
   /// Whether it has been cancelled, and could not stop.
   bool hurried = false;
   receive_lane* lane;
@@ -290,19 +315,20 @@ struct receive_request : waiting_node<message>, list_hook<receive_lane> {
     std::span<std::byte> into;
   };
   region* home_region;
+  /// For `kind::message_into`, not set until it is served.
   std::size_t filled;
 };
 
 receive_line& receive_lane::pending() noexcept {
-  if (!pending_.empty() && pending_.front().served) served_.steal(pending_.front());
+  if (!pending_.empty() && pending_.front().served()) served_.steal(pending_.front());
   return pending_;
 }
 
 void receive_lane::note_served(receive_request& done) noexcept {
   pending();
   done.leave_line();
-  done.served = true;
-  served_.push_back(done);
+  done.mark_served();
+  done.join(served_);
 }
 
 class [[nodiscard]] receive_operation : public awaitable<receive_operation, receive_request> {
@@ -312,7 +338,7 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
   RDMIO_INLINE bool await_ready() noexcept { return lane->has_message_for_task(); }
 
   [[nodiscard]] RDMIO_INLINE result<message> await_resume() noexcept {
-    result<message> taken = served ? finish() : result<message>(std::in_place, lane->take());
+    result<message> taken = served() ? finish() : result<message>(std::in_place, lane->take());
     mark_spent();
     return taken;
   }
@@ -325,7 +351,7 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
         return true;
       }
       if (lane->is_plain()) [[likely]] {
-        lane->waiting_line(false).push_back(*this);
+        join(lane->waiting_line(false));
         return false;
       }
     }
@@ -333,7 +359,7 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
   }
 
   RDMIO_INLINE result<message> finish() noexcept {
-    leave_line();
+    leave_for_good();
     if (outcome) [[likely]]
       return result<message>(std::in_place, taken_from{*outcome});
     return std::move(outcome);
@@ -358,7 +384,7 @@ class [[nodiscard]] basic_read_operation
   RDMIO_INLINE ~basic_read_operation() {
     // While the destination still exists.
     if constexpr (!std::is_empty_v<Share>) {
-      if (this->list_hook<receive_lane>::linked()) [[unlikely]]
+      if (this->waiting) [[unlikely]]
         this->abandon();
     }
   }
@@ -370,7 +396,8 @@ class [[nodiscard]] basic_read_operation
   }
 
   [[nodiscard]] RDMIO_INLINE result_type await_resume() noexcept {
-    result_type size = finish();
+    result_type size = this->served() ? finish() : this->filled;
+    share_ = {};
     this->mark_spent();
     return size;
   }
@@ -379,13 +406,13 @@ class [[nodiscard]] basic_read_operation
     receive_lane& source = *this->lane;
     if (context.stopped() || !takes_message() || source.has_message() || !source.is_plain())
       return this->submit(context.stop);
-    source.waiting_line(true).push_back(*this);
+    this->join(source.waiting_line(true));
     return false;
   }
 
   RDMIO_INLINE result_type finish() noexcept {
-    this->leave_line();
     share_ = {};
+    this->leave_for_good();
     if (!this->outcome) [[unlikely]]
       return std::unexpected(std::move(this->outcome.error()));
     return this->filled;

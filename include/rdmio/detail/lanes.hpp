@@ -23,13 +23,19 @@ using receive_line = list<receive_request, receive_lane>;
 /// The sizes that most small messages have.
 constexpr bool is_short(std::size_t size) noexcept { return size >= 32 && size <= 64; }
 
+/// Only for those.
+RDMIO_INLINE inline void copy_halves(std::byte* to, const std::byte* from,
+                                     std::size_t size) noexcept {
+  constexpr std::size_t half = 32;
+  std::memcpy(to, from, half);
+  std::memcpy(to + size - half, from + size - half, half);
+}
+
 /// `memcpy`, without a call for those.
 RDMIO_INLINE inline void copy_short(std::byte* to, const std::byte* from,
                                     std::size_t size) noexcept {
   if (is_short(size)) [[likely]] {
-    constexpr std::size_t half = 32;
-    std::memcpy(to, from, half);
-    std::memcpy(to + size - half, from + size - half, half);
+    copy_halves(to, from, size);
   } else if (size > 0) {
     std::memcpy(to, from, size);
   }

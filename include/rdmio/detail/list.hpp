@@ -12,9 +12,9 @@ class list;
 template <class Tag>
 class list_hook {
  public:
-  list_hook() = default;
+  constexpr list_hook() noexcept : next_(nullptr) {}
   /// The new object is on no list.
-  list_hook(list_hook&& /*other*/) noexcept {}
+  list_hook(list_hook&& /*other*/) noexcept : list_hook() {}
   list_hook& operator=(list_hook&&) = delete;
   ~list_hook() { unlink(); }
 
@@ -29,14 +29,27 @@ class list_hook {
   }
 
  protected:
+  /// For an object that knows by itself whether it is on a list, and so saves a store. It must call
+  /// `mark_unlinked` before it is destroyed.
+  struct untracked {};
+  explicit list_hook(untracked /*tag*/) noexcept {}
+
   /// It must be on no list.
   void mark_unlinked() noexcept { next_ = nullptr; }
+  /// It must be on a list, or looped.
+  void cut_out() noexcept {
+    list_hook* const next = next_;
+    list_hook* const previous = previous_;
+    next->previous_ = previous;
+    previous->next_ = next;
+  }
+  void loop_back() noexcept { next_ = previous_ = this; }
 
  private:
   template <class, class>
   friend class list;
 
-  list_hook* next_ = nullptr;
+  list_hook* next_;
   /// Set only while it is linked.
   list_hook* previous_;
 };

@@ -11,7 +11,6 @@
 namespace rdmio::detail {
 namespace {
 
-constexpr std::size_t least_handshake_limit = 16'384;
 /// A full backlog refuses a client once the program has accepted none for this long.
 constexpr duration accept_patience = std::chrono::milliseconds(10);
 
@@ -160,7 +159,7 @@ void listener_core::on_broken(error cause) noexcept {
 void listener_core::admit(std::unique_ptr<arrival> client) noexcept {
   if (ending_) return;
   if (frame_reserve::is_low()) return client->refuse(out_of_memory());
-  if (attempts_.size() >= std::max<std::size_t>(group_->settings.backlog, least_handshake_limit))
+  if (attempts_.size() >= std::clamp(16 * group_->settings.backlog, 1024U, 65'536U))
     attempts_.pop_front();
   std::list<attempt> added;
   const bool started = had_memory([&] {

@@ -38,7 +38,7 @@ class listener_core final : private acceptor_events, private dependent {
   /// Null once the loop is gone.
   loop_core* home() const noexcept { return loop_ != nullptr ? &core_of(*loop_) : nullptr; }
   /// Whether this is a forked child, and the listener its parent's.
-  bool inherited() const noexcept { return loop_ != nullptr && home()->inherited(); }
+  bool inherited() const noexcept { return made_.inherited(); }
   const std::shared_ptr<listener_group>& group() const noexcept { return group_; }
 
  private:
@@ -75,6 +75,7 @@ class listener_core final : private acceptor_events, private dependent {
   list<accept_operation, listener_core> served_;
   std::size_t broken_acceptors_ = 0;
   remote_call group_ended_;
+  fork_mark made_;
   std::optional<error> ending_;
 };
 
