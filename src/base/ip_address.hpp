@@ -27,6 +27,7 @@ class ip_address {
   static result<std::vector<ip_address>> look_up(const std::string& host, std::uint16_t port);
   /// The addresses of this host's interfaces that are up, with port 0.
   static std::vector<ip_address> of_this_host();
+  /// Of the family AF_UNSPEC if the system cannot tell, and then errno says why.
   static ip_address local_end(int socket) noexcept;
   static ip_address peer_end(int socket) noexcept;
 

@@ -49,7 +49,7 @@ task<result<descriptor>> connect_socket(loop& owner, ip_address server) {
     if (!answered) co_return failure(answered.error());
     int status = 0;
     socklen_t size = sizeof status;
-    ::getsockopt(fd, SOL_SOCKET, SO_ERROR, &status, &size);
+    if (::getsockopt(fd, SOL_SOCKET, SO_ERROR, &status, &size) != 0) status = errno;
     if (status != 0) co_return failure(connect_failure(status, server));
   }
   // With nobody listening, a socket that happens to get the server's port connects to itself.
@@ -76,7 +76,9 @@ result<descriptor> bind_socket(ip_address& address) {
                                   : "the address is not one of this host's";
     return failure(error::from_errno(EADDRNOTAVAIL, cause));
   }
-  address = ip_address::local_end(socket->get());
+  const ip_address bound = ip_address::local_end(socket->get());
+  if (bound.family() == AF_UNSPEC) return system_failure("cannot read the socket's address");
+  address = bound;
   return socket;
 }
 

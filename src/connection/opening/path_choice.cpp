@@ -41,7 +41,7 @@ task<result<path>> prove(loop& owner, const route& offer, const routes& known,
   auto opening = is_shm ? open_shm_path(owner, address->host, settings)
                         : open_with(dial_rdma, owner, *server, settings);
   auto found = co_await opening;
-  if (!found && is_shm && found.error() == errc::refused) {
+  if (!found && is_shm && found.error().system_errno() == ECONNREFUSED) {
     co_return failure(errc::unreachable,
                       "the server's shared memory cannot be reached: it is on another host or in "
                       "another network namespace");

@@ -37,10 +37,11 @@ result<std::size_t> sealed_size(const descriptor& file) {
   struct stat status{};
   struct statfs system{};
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
-  if (seals < 0 || (seals & size_seals) != size_seals || ::fstat(file.get(), &status) != 0 ||
-      ::fstatfs(file.get(), &system) != 0 || system.f_type != TMPFS_MAGIC) {
+  if ((seals < 0 && errno != EINVAL) || ::fstat(file.get(), &status) != 0 ||
+      ::fstatfs(file.get(), &system) != 0)
+    return system_failure("cannot examine shared memory");
+  if (seals < 0 || (seals & size_seals) != size_seals || system.f_type != TMPFS_MAGIC)
     return failure(errc::protocol, "the peer's shared memory is not a sealed memfd");
-  }
   return static_cast<std::size_t>(status.st_size);
 }
 

@@ -114,9 +114,10 @@ task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settin
   const meeting_point address(name);
   if (::connect(socket->get(), address.get(), address.size()) != 0) {
     if (errno == ECONNREFUSED)
-      co_return failure(
+      co_return failure(error(
           errc::refused,
-          "connection refused: nobody is listening on that name in this network namespace");
+          "connection refused: nobody is listening on that name in this network namespace",
+          ECONNREFUSED));
     if (errno == EAGAIN)
       co_return failure(
           error(errc::refused, "connection refused: the server's backlog is full", EAGAIN));
