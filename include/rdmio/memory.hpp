@@ -273,9 +273,10 @@ class held_view : public memory_view {
 
 /// The same for bytes that are only ever copied.
 struct held_bytes {
-  byte_view bytes() const noexcept { return held.bytes(); }
+  byte_view bytes() const noexcept { return viewed; }
 
-  held_view held;
+  byte_view viewed;
+  block_share share;
 };
 
 /// The types that know where their bytes are registered.
@@ -296,7 +297,7 @@ auto keep(T&& part) {
   } else if constexpr (requires {
                          { part.view() } -> std::same_as<memory_view>;
                        }) {
-    return held_bytes{held_view(part.view())};
+    return held_bytes{view_of(part), block_share(part_of(part.view()).holder)};
   } else {
     return view_of(part);
   }

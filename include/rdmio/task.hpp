@@ -59,6 +59,13 @@ class promise_base : public task_state, public recycled {
   std::exception_ptr thrown_;
 };
 
+/// An operation that has finished, and still has its result.
+template <class T>
+struct untaken {
+  operation_node* work;
+  T (*finish)(operation_node&);
+};
+
 template <class T>
 class promise : public promise_base {
  public:
@@ -66,6 +73,7 @@ class promise : public promise_base {
 
   /// A task that yields a `result` reports a lack of memory as any operation does.
   void unhandled_exception() noexcept {
+    value_.reset();
     if constexpr (is_result<T>) {
       try {
         throw;
@@ -81,16 +89,23 @@ class promise : public promise_base {
 
   template <class Value = T>
   void return_value(Value&& value) {
-    value_.emplace(std::forward<Value>(value));
+    if constexpr (std::same_as<Value, untaken<T>>) {
+      left_ = value;
+    } else {
+      value_.emplace(std::forward<Value>(value));
+    }
   }
 
   T take() {
+    if (value_) [[likely]]
+      return std::move(*value_);
     rethrow();
-    return std::move(*value_);
+    return left_.finish(*left_.work);
   }
 
  private:
   std::optional<T> value_;
+  untaken<T> left_{};
 };
 
 template <>
@@ -186,13 +201,45 @@ task<> as_plain_task(Work work) {
   }
 }
 
+/// Runs an operation, and leaves its result in it.
+template <class Operation>
+class leaving_result : public awaitable<leaving_result<Operation>> {
+ public:
+  using result_type = typename Operation::result_type;
+
+  explicit leaving_result(Operation& work) noexcept : work_(work) {}
+
+  bool start(const start_context& context) {
+    if (work_.start(context)) return true;
+    work_.next = continuation::to<&leaving_result::finished>(this);
+    return false;
+  }
+
+  void cancel(errc why) noexcept { work_.cancel(why); }
+  untaken<result_type> finish() noexcept {
+    return {&work_, [](operation_node& work) { return static_cast<Operation&>(work).finish(); }};
+  }
+
+ private:
+  void finished() { this->next(); }
+
+  Operation& work_;
+};
+
 }  // namespace detail
 
 /// Gives any operation a type that can be named, such as for a vector to pass to `when_all`.
 /// It costs a coroutine frame.
 template <operation Operation>
 task<typename Operation::result_type> as_task(Operation work) {
-  co_return co_await work;
+  using yielded = typename Operation::result_type;
+  if constexpr (std::is_void_v<yielded> || std::same_as<yielded, result<>>) {
+    co_return co_await work;
+  } else {
+    // So that a receive can still give its message back.
+    detail::leaving_result running(work);
+    co_return co_await running;
+  }
 }
 
 }  // namespace rdmio

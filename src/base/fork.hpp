@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <new>
 
@@ -47,9 +48,15 @@ struct child_hook {
 template <class T>
 T& process_wide() noexcept {
   alignas(T) static std::array<std::byte, sizeof(T)> storage;
-  static T* const instance = new (storage.data()) T();
-  static const child_hook renewal([](const fork_guard& /*held*/) { new (storage.data()) T(); });
-  return *std::launder(instance);
+  static constinit std::atomic<T*> instance = nullptr;
+  if (instance.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+    // A child would wait for ever for a static that was being initialised.
+    const fork_guard guard;
+    static T* const made = new (storage.data()) T();
+    static const child_hook renewal([](const fork_guard& /*held*/) { new (storage.data()) T(); });
+    instance.store(made, std::memory_order_release);
+  }
+  return *std::launder(instance.load(std::memory_order_relaxed));
 }
 
 }  // namespace rdmio::detail

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/bytes.hpp"
+#include "base/sanitizer.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -53,7 +54,8 @@ bool message_queue::push_copy(byte_view bytes, std::uint32_t charge) noexcept {
   queued_message* const entry = push();
   if (entry == nullptr) return false;
   *entry = {nullptr, bytes.data(), static_cast<std::uint32_t>(bytes.size()), charge};
-  const bool packs = ends_.tail_end != ends_.head_end && bytes.size() <= largest_in_slab;
+  const bool packs =
+      ends_.tail_end != ends_.head_end && bytes.size() <= largest_in_slab && !under_sanitizer();
   if (packs ? copy_to_slab(*entry) : copy_to_block(*entry)) [[likely]]
     return true;
   --ends_.tail;

@@ -26,6 +26,10 @@ class reassembly_budget final : public service {
     grant();
   }
 
+  void reserve(reassembly_claim& claim) noexcept {
+    if (waiting_.empty() && claim.recallable() && may_be_firm(claim)) hold(claim, state::firm);
+  }
+
   void hold(reassembly_claim& claim, state how) noexcept {
     claim.state_ = how;
     claim.progress_ = 0;
@@ -46,15 +50,17 @@ class reassembly_budget final : public service {
   }
 
   void grant() noexcept {
-    while (!waiting_.empty()) {
-      reassembly_claim& next = waiting_.front();
-      const bool fits = used_ + next.size_ <= limit_;
-      const bool recallable = next.recalled_.call != nullptr;
-      if (!fits && (recallable ? !provisional_.empty() : used_ > 0)) break;
-      next.unlink();
-      const bool firm = !recallable || (fits && firm_ + next.size_ <= limit_ / 2);
-      hold(next, firm ? state::firm : state::provisional);
-      next.granted_();
+    for (reassembly_claim* next = waiting_.first(); next != nullptr;) {
+      if (!fits(*next) && !provisional_.empty()) break;
+      // What it waits for may never end, and the others can overdraw.
+      if (!fits(*next) && !next->recallable() && used_ > 0) {
+        next = waiting_.after(*next);
+        continue;
+      }
+      next->unlink();
+      hold(*next, may_be_firm(*next) ? state::firm : state::provisional);
+      next->granted_();
+      next = waiting_.first();
     }
     if (!waiting_.empty() && !check_timer_.running()) {
       check_timer_.start(loop_, stall_check_interval,
@@ -63,6 +69,12 @@ class reassembly_budget final : public service {
   }
 
  private:
+  bool fits(const reassembly_claim& claim) const noexcept { return used_ + claim.size_ <= limit_; }
+
+  bool may_be_firm(const reassembly_claim& claim) const noexcept {
+    return !claim.recallable() || (fits(claim) && firm_ + claim.size_ <= limit_ / 2);
+  }
+
   void recall_stalled() noexcept {
     if (waiting_.empty()) return;
     list<reassembly_claim> recalled;
@@ -80,7 +92,7 @@ class reassembly_budget final : public service {
     // soon ask again.
     for (reassembly_claim* next = waiting_.first(); next != nullptr && !recalled.empty();) {
       reassembly_claim& each = *std::exchange(next, waiting_.after(*next));
-      if (each.recalled_.call != nullptr) recalled.steal(each);
+      if (each.recallable()) recalled.steal(each);
     }
     while (!recalled.empty()) {
       reassembly_claim& each = recalled.front();
@@ -109,6 +121,12 @@ void reassembly_claim::make(std::size_t size) noexcept {
   if (state_ != state::none) return;
   size_ = size;
   budget_.add(*this);
+}
+
+void reassembly_claim::try_to_make_firm(std::size_t size) noexcept {
+  drop();
+  size_ = size;
+  budget_.reserve(*this);
 }
 
 void reassembly_claim::seize(std::size_t size) noexcept {

@@ -21,13 +21,16 @@ class reassembly_claim : public list_hook<reassembly_claim> {
   /// Calls `granted` now or later. A claim that waits or is provisional may be dropped with a call
   /// of `recalled`. Does nothing if a claim has been made already.
   void make(std::size_t size) noexcept;
+  /// Holds it for good if there is room for that now, and else not at all. Calls nothing.
+  void try_to_make_firm(std::size_t size) noexcept;
   /// Makes sure that a claim is held for good, even if that overdraws the budget.
   void seize(std::size_t size) noexcept;
   void drop() noexcept;
   void note_progress(std::size_t bytes) noexcept { progress_ += bytes; }
 
   bool held() const noexcept { return state_ >= state::provisional; }
-  bool provisional() const noexcept { return state_ == state::provisional; }
+  bool firm() const noexcept { return state_ == state::firm; }
+  bool recallable() const noexcept { return recalled_.call != nullptr; }
 
  private:
   friend reassembly_budget;

@@ -220,6 +220,8 @@ class receiver final : public receive_lane {
   std::uint64_t narrowed_ = 0;
   std::unique_ptr<fetcher> offers_;
 
+  /// A message has been recalled, so its next try needs a claim even with a `receive_into`.
+  bool must_claim_ = false;
   bool discarding_ = false;
   bool peer_ended_ = false;
   bool stopped_ = false;

@@ -48,15 +48,18 @@ void receiver::prepare_for(receive_request& asking) noexcept {
   const bool has_memory = asking.what == receive_request::kind::message_into;
   if (incoming_.reached == stage::announced) {
     // A card does not fetch into ordinary memory.
-    if (has_memory && (asking.home_region != nullptr || core_.card() == nullptr)) return grant();
-    claim_.make(incoming_.size);
+    if (!has_memory || must_claim_ || (asking.home_region == nullptr && core_.card() != nullptr))
+      return claim_.make(incoming_.size);
+    // In case the receive is cancelled half way. With no claim, the message is recalled then.
+    claim_.try_to_make_firm(incoming_.size);
+    grant();
   } else if (incoming_.reached == stage::assembling && has_memory &&
              incoming_.borrower == nullptr) {
     copy_bytes(asking.into.data(), {incoming_.data, incoming_.filled});
     incoming_.data = asking.into.data();
     incoming_.borrower = &asking;
     incoming_.storage.reset();
-    claim_.drop();
+    if (!claim_.recallable()) claim_.drop();
   }
 }
 
@@ -64,13 +67,14 @@ void receiver::grant() noexcept {
   if (incoming_.reached != stage::announced || incoming_.recalled) return;
   if (!claim_.held()) claim_.drop();
   incoming_.reached = stage::granted;
-  incoming_.provisional = claim_.provisional();
+  incoming_.provisional = claim_.recallable() && !claim_.firm() && !discarding_;
   control_.post(frame_type::grant, announcements_,
                 incoming_.provisional ? grant_is_provisional : 0);
 }
 
 void receiver::recall() noexcept {
-  incoming_.recalled = true;
+  incoming_.recalled = must_claim_ = true;
+  incoming_.borrower = nullptr;
   incoming_.storage.reset();
   incoming_.data = nullptr;
   control_.post(frame_type::resend, announcements_);
@@ -89,8 +93,14 @@ bool receiver::on_begin(std::uint64_t size) noexcept {
 
 bool receiver::assemble_in_own_memory() noexcept {
   incoming_.borrower = nullptr;
-  // It was granted to a `receive_into` that has been cancelled since, and cannot be held back.
-  if (incoming_.announced && !claim_.held()) claim_.seize(incoming_.size);
+  if (incoming_.announced && !claim_.held()) {
+    // It was granted to a `receive_into` that has been cancelled since.
+    if (incoming_.provisional) {
+      recall();
+      return true;
+    }
+    claim_.seize(incoming_.size);
+  }
   incoming_.storage = pool_.take(incoming_.size);
   if (!incoming_.storage) return lack_memory(incoming_.size);
   copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});
@@ -137,6 +147,7 @@ bool receiver::finish_incoming() noexcept {
           ? hold_back(std::move(incoming_.storage), incoming_.size, incoming_.announced)
           : take_whole(nullptr, incoming_.size, incoming_.announced, incoming_.borrower);
   if (taken && incoming_.provisional) core_.confirm();
+  must_claim_ = false;
   forget_incoming();
   return taken;
 }

@@ -21,8 +21,19 @@ inbox::inbox()
     : wake_(essential([] { return ::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); },
                       "cannot create the loop's event descriptor")) {}
 
+/// In a child it is closed, and forgets what a thread of the parent may have been in the middle of.
+std::unique_lock<std::mutex> inbox::enter() noexcept {
+  if (made_.inherited()) [[unlikely]] {
+    made_ = {};
+    std::construct_at(&mutex_);
+    std::construct_at(&posted_);
+    wake_.reset();
+  }
+  return std::unique_lock(mutex_);
+}
+
 bool inbox::post(work posted) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = enter();
   if (!wake_) return false;
   posted_.push_back(std::move(posted));
   signal();
@@ -30,14 +41,14 @@ bool inbox::post(work posted) {
 }
 
 void inbox::request(remote_call& call) noexcept {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = enter();
   if (!wake_ || call.linked()) return;
   calls_.push_back(call);
   signal();
 }
 
 void inbox::revoke(remote_call& call) noexcept {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = enter();
   call.unlink();
 }
 
@@ -46,7 +57,7 @@ void inbox::signal() noexcept {
 }
 
 continuation inbox::take_call(list<remote_call>& calls) noexcept {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = enter();
   return calls.empty() ? continuation{} : calls.pop_front().action_;
 }
 
@@ -54,7 +65,7 @@ void inbox::run(scheduler& loop) noexcept {
   std::list<work> posted;
   list<remote_call> calls;
   {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter();
     eventfd_t count = 0;
     ::eventfd_read(wake_.get(), &count);
     pending_.store(false, std::memory_order_relaxed);
@@ -75,7 +86,7 @@ void inbox::run(scheduler& loop) noexcept {
 void inbox::close() noexcept {
   // Destroyed after the lock is released, because a destructor may post.
   std::list<work> dropped;
-  const std::scoped_lock lock(mutex_);
+  const auto lock = enter();
   wake_.reset();
   dropped.swap(posted_);
 }

@@ -31,9 +31,11 @@ class inbox {
   void close() noexcept;
 
  private:
+  std::unique_lock<std::mutex> enter() noexcept;
   void signal() noexcept;
   continuation take_call(list<remote_call>& calls) noexcept;
 
+  fork_mark made_;
   std::mutex mutex_;
   std::list<work> posted_;
   list<remote_call> calls_;

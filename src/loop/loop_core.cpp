@@ -41,6 +41,11 @@ constexpr duration cooling_interval = 1ms;
       "rdmio: this loop was made before a fork, and is the parent's (make a new one)");
 }
 
+/// The child of a task that forks is stopped as soon as that task suspends.
+const child_hook ending_the_turn([](const fork_guard& /*held*/) {
+  if (running_loop != nullptr) running_loop->give_way();
+});
+
 }  // namespace
 
 thread_local constinit loop_core* running_loop = nullptr;
@@ -177,6 +182,7 @@ bool loop_core::arm_for_host() {
     worked |= look_outside();
   if (inbox_->pending()) [[unlikely]] {
     inbox_->run(*this);
+    if (inherited()) refuse_inherited_loop();
     worked = true;
   }
   worked |= run_ready();
@@ -212,9 +218,11 @@ bool loop_core::arm_for_host() {
   budget_ = task_budget;
   finished.next();
   running_root_ = nullptr;
-  // A task that has yielded, willingly or not, may have taken long.
-  if (budget_ < 0) [[unlikely]]
+  if (budget_ < 0) [[unlikely]] {
+    if (inherited()) refuse_inherited_loop();
+    // A task that has yielded, willingly or not, may have taken long.
     countdown_ = 0;
+  }
 }
 
 [[gnu::always_inline]] inline bool loop_core::run_ready() {
@@ -320,8 +328,6 @@ inline bool loop_core::wants_to_sleep() const noexcept {
 }
 
 void loop_core::sleep() {
-  // A task may have forked.
-  if (inherited()) refuse_inherited_loop();
   countdown_ = 0;
   if (!arm()) return;
   const time_point deadline = timers_.next_deadline();

@@ -1,5 +1,7 @@
 #include "memory/block_pool.hpp"
 
+#include "base/sanitizer.hpp"
+
 namespace rdmio::detail {
 
 namespace {
@@ -19,7 +21,7 @@ block_pool::block_pool(loop_core& owner, std::size_t lending_cap)
 
 bool block_pool::may_lend(std::size_t size_class) noexcept {
   collect();
-  return lent_bytes_ + capacity_of(size_class) <= lending_cap_;
+  return !under_sanitizer() && lent_bytes_ + capacity_of(size_class) <= lending_cap_;
 }
 
 void block_pool::lend(block& borrowed) noexcept {
@@ -45,6 +47,7 @@ void block_pool::collect() noexcept {
 }
 
 void block_pool::announce_returns(remote_call* call) noexcept {
+  if (made_.inherited()) return;
   const std::scoped_lock lock(mutex_);
   on_return_ = call;
   if (call != nullptr && returned_from_afar_.load(std::memory_order_relaxed) != nullptr)
@@ -56,6 +59,9 @@ void block_pool::take_in_all(block* first) noexcept {
 }
 
 void block_pool::give_back_from_afar(block& returned) noexcept {
+  if (made_.inherited()) return;
+  // It may be long until the loop takes it in.
+  mark_unusable(returned.data, size_of(returned));
   std::unique_lock lock(mutex_);
   if (owner_.load(std::memory_order_relaxed) != nullptr) {
     returned.next_free = returned_from_afar_.exchange(&returned, std::memory_order_relaxed);
@@ -68,6 +74,10 @@ void block_pool::give_back_from_afar(block& returned) noexcept {
 
 void block_pool::retire() noexcept {
   unlink();
+  if (made_.inherited()) {
+    std::construct_at(&mutex_);
+    returned_from_afar_ = nullptr;
+  }
   std::unique_lock lock(mutex_);
   take_in_all(returned_from_afar_.exchange(nullptr, std::memory_order_relaxed));
   owner_.store(nullptr, std::memory_order_relaxed);

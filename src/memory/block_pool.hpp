@@ -27,6 +27,7 @@ class block_pool : public list_hook<block_pool> {
   }
 
   /// Whether messages may borrow a receive buffer of this class, rather than be copied out of it.
+  /// Never under AddressSanitizer, which must see each message freed.
   bool may_lend(std::size_t size_class) noexcept;
   /// Counts a block against the cap until its last holder lets go.
   void lend(block& borrowed) noexcept;
@@ -57,6 +58,7 @@ class block_pool : public list_hook<block_pool> {
   /// Has them request `call` when they do, or nothing if it is null.
   void announce_returns(remote_call* call) noexcept;
 
+  virtual std::size_t size_of(const block& own) const noexcept { return capacity_of(own); }
   virtual void recycle(block& returned) noexcept = 0;
   /// Frees all that is not in use. It is called on retiring, and after each later `recycle`.
   virtual void free_unused() noexcept = 0;
@@ -82,6 +84,8 @@ class block_pool : public list_hook<block_pool> {
   std::size_t lent_bytes_ = 0;
   std::size_t lending_cap_;
 
+  /// In a child, a thread of the parent may hold the mutex for good.
+  fork_mark made_;
   std::mutex mutex_;
   std::atomic<block*> returned_from_afar_ = nullptr;
   remote_call* on_return_ = nullptr;

@@ -47,7 +47,7 @@ void buffer_chunk::put(buffer_block& freed) noexcept {
 }
 
 void buffer_chunk::discard_free_pages() noexcept {
-  if (!std::exchange(has_more_to_discard_, false) || memory_.bytes().empty()) return;
+  if (!std::exchange(has_more_to_discard_, false) || !memory_.divisible()) return;
   area_.unless_ever_registered([this] {
     avoid_huge_pages(bytes_);
     const auto per_page =

@@ -57,6 +57,9 @@ class buffer_pool final : public block_pool {
   std::span<std::byte> gap_in_arena(std::size_t size);
   void end_quarantine(std::size_t bytes_to_keep) noexcept;
   void count(loop_stats& total) const noexcept override;
+  std::size_t size_of(const block& own) const noexcept override {
+    return static_cast<const buffer_block&>(own).owner->block_size();
+  }
   void recycle(block& returned) noexcept override;
   void free_unused() noexcept override;
   void free_empty_chunks(bool even_if_used_lately) noexcept;

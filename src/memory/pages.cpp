@@ -74,6 +74,7 @@ result<pages> pages::allocate(std::size_t size, int node) noexcept {
   void* const start = huge ? map_aligned(size) : map_anonymous(size);
   if (start == MAP_FAILED) return failure(mapping_failure("cannot map memory for buffers"));
   pages mapped(start, size);
+  mapped.divisible_ = true;
   place_on(mapped.bytes(), node);
   prefer_huge_pages(mapped.bytes());
   return mapped;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/fork.hpp"
+#include "memory/mapping_count.hpp"
 
 namespace rdmio::detail {
 
@@ -23,14 +24,17 @@ class pages {
  public:
   pages() = default;
   /// Takes over what `mmap` returned.
-  pages(void* start, std::size_t size) noexcept
-      : start_(static_cast<std::byte*>(start), {size, {}}) {}
+  pages(void* start, std::size_t size, mapping_claim counted = {}) noexcept
+      : counted_(std::move(counted)), start_(static_cast<std::byte*>(start), {size, {}}) {}
 
   /// Zeroed memory that shares no page with anything else. A multiple of 2 MiB gets
   /// explicit huge pages if there are any, else transparent ones if the kernel will.
   static result<pages> allocate(std::size_t size, int node = no_node) noexcept;
 
   std::span<std::byte> bytes() const noexcept { return {start_.get(), start_.get_deleter().size}; }
+  /// Whether `discard_pages` works on a part of them. Of an explicit huge page the kernel frees all
+  /// or nothing, and reports success either way.
+  bool divisible() const noexcept { return divisible_; }
 
  private:
   struct unmapper {
@@ -40,7 +44,9 @@ class pages {
     void operator()(std::byte* start) const noexcept;
   };
 
+  mapping_claim counted_;
   std::unique_ptr<std::byte, unmapper> start_{nullptr, {0, {}}};
+  bool divisible_ = false;
 };
 
 /// Asks for transparent huge pages in as much of the range as they can cover.

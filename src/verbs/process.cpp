@@ -9,6 +9,8 @@
 
 #include <array>
 
+#include "base/fork.hpp"
+
 namespace rdmio::verbs {
 namespace {
 
@@ -36,6 +38,7 @@ std::optional<std::uint64_t> locked_memory_limit() noexcept {
 }
 
 bool prepare_for_fork() noexcept {
+  const detail::fork_guard guard;
   static const bool safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() == 0;
   return safe;
 }

@@ -51,8 +51,9 @@ void close_shared_contexts(const fork_guard& held) noexcept {
   }
 }
 
+const child_hook closing(close_shared_contexts);
+
 shared_context* find_or_note(ibv_context* context) noexcept {
-  static const child_hook closing(close_shared_contexts);
   if (context == nullptr) return nullptr;
   auto* found = std::ranges::find(shared_contexts, context, &shared_context::context);
   if (found != shared_contexts.end() && (found->closed || found->exists())) return found;

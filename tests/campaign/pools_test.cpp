@@ -1,4 +1,6 @@
 // The pools behind `buffer`s, pins and the registration cache.
+#include <sys/mman.h>
+
 #include <set>
 
 #include "campaign/delivery.hpp"
@@ -195,6 +197,15 @@ TEST_F(registrations, of_a_pin_count_as_pinned_bytes_while_it_lasts) {
     EXPECT_GE(home().stats().process_pinned_bytes, before + own.size());
   }
   EXPECT_LT(home().stats().process_pinned_bytes, before + own.size());
+}
+
+TEST_F(registrations, of_read_only_pages_serve_a_window_whatever_the_views_type) {
+  open();
+  void* const page = ::mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const std::span bytes(static_cast<std::byte*>(page), 4096);
+  EXPECT_OK(ends_->finish(ends_->server.expose(bytes, rights::read)));
+  ends_.reset();
+  ::munmap(page, bytes.size());
 }
 
 TEST_F(registrations, are_not_cached_unless_asked) {

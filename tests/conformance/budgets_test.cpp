@@ -63,6 +63,37 @@ TEST_P(budgets, senders_that_stop_half_way_hold_up_nobody_and_lose_nothing) {
   for (ends& each : paused) EXPECT_EQ(each.server.stats().messages_received, 1U);
 }
 
+TEST_P(budgets, receives_that_give_up_on_stopped_senders_keep_to_the_budget) {
+  const std::size_t size = bulk_size();
+  loop_ = environment_->make_loop({.reassembly_budget = 2 * size});
+  open(narrow());
+  const std::string content = pattern(size);
+  buffer room = blank(size);
+  std::vector<ends> paused;
+  while (paused.size() < 4) paused.push_back(dial_from_other_loop());
+  const std::size_t before = loop_->stats().pool_bytes;
+  std::vector<pending<result<>>> sends;
+  for (ends& each : paused) {
+    std::stop_source impatience;
+    auto receiving = start(each.server.receive_into(room).stop_on(impatience.get_token()));
+    sends.emplace_back(*other_, each.client.send(content));
+    ASSERT_TRUE(with_other_loop([&] { return each.client.queued_bytes() < size; }));
+    idle();
+    impatience.request_stop();
+    EXPECT_FAILS(receiving.wait(), errc::cancelled);
+  }
+  EXPECT_LT(loop_->stats().pool_bytes, before + 3 * size);
+
+  for (ends& each : paused) {
+    auto receiving = start(each.server.receive_into(room));
+    ASSERT_TRUE(with_other_loop([&] { return receiving.done(); }));
+    EXPECT_TRUE(receiving.wait() == size && text_of(room) == content);
+    std::ranges::fill(room.bytes(), std::byte{});
+  }
+  ASSERT_TRUE(with_other_loop([&] { return sends.back().done(); }));
+  for (auto& each : sends) EXPECT_OK(each.wait());
+}
+
 TEST_P(budgets, unread_messages_keep_to_the_receive_budget_while_others_move) {
   constexpr std::size_t budget = 512 * kib;
   constexpr std::size_t assured = 64 * kib;

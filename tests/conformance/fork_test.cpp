@@ -99,5 +99,25 @@ TEST_P(forking, a_child_can_drop_what_it_has_inherited_but_not_run_it) {
   EXPECT_TRUE(works(newcomer.client, newcomer.server));
 }
 
+TEST_P(forking, a_child_that_goes_on_with_its_parents_task_is_stopped) {
+  open();
+  ASSERT_TRUE(works(client_, server_));
+  pid_t child = -1;
+  const auto forker = [&]() -> task<> {
+    child = ::fork();
+    (void)co_await loop_->sleep(1ms);
+  };
+  try {
+    run(forker());
+  } catch (const std::logic_error&) {
+    if (child == 0) ::_exit(0);
+  }
+  if (child == 0) ::_exit(1);
+  int status = -1;
+  ASSERT_EQ(::waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(works(client_, server_));
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -33,8 +33,8 @@ TEST_P(giving_back, messages_keep_their_order_whichever_receive_goes_first) {
       const std::vector<std::string> sent{pattern(40), "", pattern(5000), "last"};
       std::string room(5000, '.');
       if (arrive_first) deliver(sent);
-      std::array holders{hold(server_.receive()), hold(server_.receive_into(room_in(room))),
-                         hold(server_.receive())};
+      std::array holders{hold(as_task(server_.receive())),
+                         hold(server_.receive_into(room_in(room))), hold(server_.receive())};
       if (!arrive_first) deliver(sent);
       for (const int next : order) holders[next].reset();
       for (const std::string& each : sent) ASSERT_EQ(next_text(server_), each);

@@ -65,6 +65,19 @@ TEST_P(keeping, a_send_keeps_the_buffer_or_message_behind_its_part) {
   EXPECT_TRUE(eventually([&] { return bytes_in_use() == 0; }));
 }
 
+TEST_P(keeping, a_part_that_has_a_view_still_sends_only_its_bytes) {
+  struct front_of {
+    std::span<const std::byte> bytes() const { return whole.bytes().first(5); }
+    memory_view view() const { return whole; }
+
+    buffer whole;
+  };
+  open();
+  const front_of part{filled("front and the rest")};
+  ASSERT_OK(run(client_.send(part)));
+  EXPECT_EQ(next_text(server_), "front");
+}
+
 TEST_P(keeping, a_send_keeps_a_list_of_parts_that_is_moved_in) {
   open(narrow());
   overfill(client_);

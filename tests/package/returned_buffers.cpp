@@ -16,8 +16,11 @@ int main(int count, char** words) try {
   const std::span<std::byte> bytes = owned.bytes();
   const std::string text(bytes.size(), 'x');
 
-  if (mistake == "touch_message") {
-    client.try_send(text).value();
+  if (mistake == "touch_message" || mistake == "touch_one_of_many") {
+    const int messages = mistake == "touch_message" ? 1 : 400;
+    for (int sent = 0; sent < messages; ++sent) client.try_send(text).value();
+    loop.run(client.flush()).value();
+    for (int taken = 0; taken < messages / 2; ++taken) loop.run(server.receive()).value();
     const std::string_view gone = loop.run(server.receive()).value().text();
     return gone.front();
   }

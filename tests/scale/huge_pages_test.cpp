@@ -69,5 +69,22 @@ TEST_F(huge_pages, back_buffers_while_they_last_and_survive_a_fork) {
   }
 }
 
+TEST_F(huge_pages, give_zeros_also_when_the_pool_is_at_its_limit) {
+  constexpr std::size_t limit = 16 * size;
+  loop home({.buffer_limit = limit});
+  std::vector<buffer> parts;
+  while (parts.size() < 4)
+    std::ranges::fill(parts.emplace_back(home.allocate(size / 4).value()).bytes(), std::byte{1});
+  ASSERT_EQ(unused(), 1);
+  parts.erase(parts.begin(), parts.end() - 1);
+  // These make the pool try to give back the free part of that page.
+  const std::array others{home.allocate(limit / 2).value(), home.allocate(limit / 4).value(),
+                          home.allocate(limit / 8).value(), home.allocate(size).value(),
+                          home.allocate(size / 2).value()};
+  const buffer again = home.allocate(size / 4).value();
+  EXPECT_EQ(std::ranges::count(again.bytes(), std::byte{0}), size / 4);
+  EXPECT_EQ(std::ranges::count(parts[0].bytes(), std::byte{1}), size / 4);
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -197,19 +197,26 @@ TEST(a_loop, that_another_thread_runs_says_so) {
   EXPECT_TRUE(said.contains("another thread is running")) << said;
 }
 
-TEST(workers, a_call_that_hangs_holds_up_neither_a_deadline_nor_the_loops_end) {
+TEST(workers, a_call_that_hangs_holds_up_neither_cancelling_nor_the_loops_end) {
   // Static, because nothing joins the call's thread.
   static std::atomic<bool> released;
+  static std::atomic<bool> begun;
   static std::atomic<bool> ended;
-  released = ended = false;
+  released = begun = ended = false;
   {
     loop owner;
     auto wait = detail::run_blocking(detail::core_of(owner), []() -> result<> {
+      begun = true;
+      begun.notify_one();
       while (!released) std::this_thread::sleep_for(1ms);
       ended = true;
       return {};
     });
-    EXPECT_FAILS(owner.run(std::move(wait).timeout(1ms)), errc::timed_out);
+    pending waiting(owner, std::move(wait));
+    // One that is given up before it begins is never made.
+    begun.wait(false);
+    waiting.cancel();
+    EXPECT_FAILS(waiting.wait(), errc::cancelled);
   }
   released = true;
   for (duration waited{}; !ended && waited < patience; waited += 1ms)

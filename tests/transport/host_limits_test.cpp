@@ -1,5 +1,6 @@
 // At a limit of the host, the newcomer is told its name and nobody else is harmed.
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <filesystem>
@@ -7,6 +8,7 @@
 
 #include "support/child_process.hpp"
 #include "transport/fixture.hpp"
+#include "transport/shm/shm_setup.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -69,13 +71,16 @@ TEST_F(host_limits, on_descriptors_refuse_newcomers_until_one_is_free) {
   }
 }
 
+std::size_t mappings_in_use() {
+  std::ifstream maps("/proc/self/maps");
+  return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
 /// Leaves the process about `left` mappings.
 void use_up_mappings(std::size_t left) {
   std::size_t limit = 0;
   std::ifstream("/proc/sys/vm/max_map_count") >> limit;
-  std::ifstream maps("/proc/self/maps");
-  const std::size_t wanted =
-      limit - left - std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+  const std::size_t wanted = limit - left - mappings_in_use();
   const std::size_t page = ::sysconf(_SC_PAGESIZE);
   auto* const all = static_cast<char*>(
       ::mmap(nullptr, wanted * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -100,9 +105,34 @@ TEST(host_limit, on_mappings_is_named_while_the_process_can_still_work) {
     EXPECT_EQ(home.run(connect(home, by_any.address())).value().transport().kind,
               transport_kind::tcp);
 
+    // Arenas stop short of the limit too.
+    const std::size_t before = mappings_in_use();
+    std::vector<buffer> lendable;
+    for (connection& each : ends) lendable.push_back(each.allocate(256 << 10).value());
+    EXPECT_LT(mappings_in_use(), before + ends.size() / 2);
+
     const buffer large = ends[0].allocate(8 << 20).value();
     const auto [sent, got] = home.run(when_all(ends[0].send(large), ends[1].receive()));
     EXPECT_EQ(got.value().size(), large.size());
+  });
+}
+
+TEST(host_limit_as_root, on_a_users_descriptors_in_flight_only_delays_an_shm_client) {
+  in_child([] {
+    // Root is exempt from it.
+    ASSERT_EQ(::setresuid(1000, 1000, 1000), 0);
+    const descriptor_limit few(64);
+    std::array<int, 2> pair{};
+    ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, pair.data()), 0);
+    const descriptor passed(::open("/", O_PATH));
+    std::array<std::byte, 1> byte{};
+    while (detail::send_with_file(pair[0], byte, passed) > 0) continue;
+    ASSERT_EQ(errno, ETOOMANYREFS);
+
+    loop home;
+    const listener door = listen(home, unique_shm_url()).value();
+    home.sleep(20ms).then([&](const result<>& /*slept*/) { ::close(pair[1]); });
+    EXPECT_OK(home.run(connect(home, door.address())));
   });
 }
 

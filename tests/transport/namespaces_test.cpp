@@ -56,7 +56,7 @@ TEST(addresses_as_root, a_listener_on_a_name_takes_all_of_its_addresses_that_the
 
 TEST(addresses_as_root, without_ipv6_a_wildcard_listener_gives_an_address_that_works) {
   on_own_host([](loop& home) {
-    write_file("/proc/sys/net/ipv6/conf/all/disable_ipv6", "1");
+    write_file("/proc/sys/net/ipv6/conf/lo/disable_ipv6", "1");
     for (const char* url : {"auto://*:0", "tcp://:0"}) {
       const listener server = listen(home, url).value();
       EXPECT_TRUE(server.address().contains("//0.0.0.0:")) << server.address();

@@ -33,11 +33,10 @@ result<std::vector<ip_address>> addresses_for(const url& address) {
   return wildcards;
 }
 
-/// With IPv6 off a socket can still be bound to ::, but only IPv4 reaches it.
+/// With IPv6 off a socket can still be bound to ::, but dialling that needs ::1.
 ip_address as_dialled(const ip_address& bound) {
   if (bound.family() != AF_INET6 || !bound.is_wildcard()) return bound;
-  const auto own = ip_address::of_this_host();
-  return std::ranges::count(own, AF_INET6, &ip_address::family) > 0
+  return std::ranges::count(ip_address::of_this_host(), "::1", &ip_address::host) > 0
              ? bound
              : ip_address::wildcard(AF_INET, bound.port());
 }

@@ -69,7 +69,7 @@ result<void> card_path::confine(card_exposure& offered) noexcept {
     return {};
   }
   keep(std::exchange(offered.window, {}));
-  if (!offered.bytes.writable && base.error() == errc::invalid_argument)
+  if (offered.access == IBV_ACCESS_REMOTE_READ && base.error() == errc::invalid_argument)
     return impossible("no memory window fits read-only pages");
   return failure(base.error());
 }

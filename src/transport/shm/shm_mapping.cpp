@@ -50,15 +50,19 @@ void keep_from_children(const pages& mapped) noexcept {
   ::madvise(mapped.bytes().data(), mapped.bytes().size(), MADV_DONTFORK);
 }
 
-result<pages> map_file(const descriptor& file, std::size_t size, int access) noexcept {
+/// It will be split into `mappings`.
+result<pages> map_file(const descriptor& file, std::size_t size, int access,
+                       int mappings) noexcept {
+  auto counted = mapping_claim::make(mappings);
+  if (!counted) return failure(in_context(cannot_map, counted.error()));
   void* const start = ::mmap(nullptr, size, access, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) return failure(mapping_failure(cannot_map));
-  return pages(start, size);
+  return pages(start, size, std::move(*counted));
 }
 
 result<pages> map_arena(const descriptor& file, std::size_t size, int access) noexcept {
-  if (const auto allowed = mapping_claim::make(1); !allowed) return failure(allowed.error());
-  auto memory = map_file(file, size, access);
+  // Asking for huge pages splits off the ends of the writable one.
+  auto memory = map_file(file, size, access, access == PROT_READ ? 1 : 3);
   if (memory) keep_from_children(*memory);
   return memory;
 }
@@ -101,10 +105,8 @@ result<ring_mapping> ring_mapping::map(const descriptor& file) noexcept {
     return failure(errc::protocol, "the peer's ring has an impossible size");
   }
 
-  auto counted = mapping_claim::make(2);
-  if (!counted) return failure(in_context(cannot_map, counted.error()));
   constexpr int access = PROT_READ | PROT_WRITE;
-  auto memory = map_file(file, page + 2 * size, access);
+  auto memory = map_file(file, page + 2 * size, access, 2);
   if (!memory) return failure(memory.error());
   void* const start = memory->bytes().data();
   std::byte* const data = memory->bytes().data() + page;
@@ -113,8 +115,7 @@ result<ring_mapping> ring_mapping::map(const descriptor& file) noexcept {
     return failure(mapping_failure(cannot_map));
   }
   keep_from_children(*memory);
-  return ring_mapping(std::move(*counted), std::move(*memory),
-                      {static_cast<ring_control*>(start), data, size});
+  return ring_mapping(std::move(*memory), {static_cast<ring_control*>(start), data, size});
 }
 
 }  // namespace rdmio::detail

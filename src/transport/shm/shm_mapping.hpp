@@ -3,7 +3,6 @@
 #include <rdmio/error.hpp>
 
 #include "base/descriptor.hpp"
-#include "memory/mapping_count.hpp"
 #include "memory/pages.hpp"
 #include "transport/shm/ring.hpp"
 
@@ -34,16 +33,11 @@ class ring_mapping {
   static result<ring_mapping> map(const descriptor& file) noexcept;
 
   ring_view view() const noexcept { return view_; }
-  void reset() noexcept {
-    memory_ = {};
-    counted_ = {};
-  }
+  void reset() noexcept { memory_ = {}; }
 
  private:
-  ring_mapping(mapping_claim counted, pages memory, ring_view view) noexcept
-      : counted_(std::move(counted)), memory_(std::move(memory)), view_(view) {}
+  ring_mapping(pages memory, ring_view view) noexcept : memory_(std::move(memory)), view_(view) {}
 
-  mapping_claim counted_;
   pages memory_;
   ring_view view_;
 };

@@ -47,7 +47,7 @@ bool admits(const link_settings& settings, const descriptor& socket) noexcept {
 /// A client has no address of its own, so it goes by its process id.
 std::string client_url(pid_t process) { return "shm://pid-" + std::to_string(process); }
 
-result<ring_mapping> give_ring(const descriptor& socket, std::size_t size) {
+result<ring_mapping> try_to_give_ring(const descriptor& socket, std::size_t size) {
   const auto file = create_ring_file(size);
   auto mapping = file ? ring_mapping::map(*file) : failure(file.error());
   const auto sent =
@@ -55,6 +55,20 @@ result<ring_mapping> give_ring(const descriptor& socket, std::size_t size) {
   // A peer that has hung up may have left its reason to read.
   if (!sent && sent.error() != errc::peer_lost) return failure(sent.error());
   return mapping;
+}
+
+/// The descriptors that all of a user's processes have in flight count against each one's
+/// `ulimit -n`. In a crowd that passes as the peers take them.
+task<result<ring_mapping>> give_ring(loop& owner, const descriptor& socket, std::size_t size) {
+  using namespace std::chrono_literals;
+  const time_point deadline = owner.now() + 4s;
+  for (duration pause = 2ms;; pause = std::min<duration>(2 * pause, 250ms)) {
+    auto given = try_to_give_ring(socket, size);
+    if (given || given.error().system_errno() != ETOOMANYREFS || owner.now() >= deadline)
+      co_return given;
+    const auto waited = co_await owner.sleep(pause);
+    if (!waited) co_return failure(waited.error());
+  }
 }
 
 task<result<ring_mapping>> take_ring(loop& owner, const descriptor& socket) {
@@ -83,11 +97,9 @@ class shm_arrival final : public arrival {
     }
     // The client's first, so that a silent one costs no ring, and any failure can still be told.
     auto outbound = co_await take_ring(owner, socket_);
-    auto inbound = outbound ? give_ring(socket_, settings.ring_size) : failure(outbound.error());
-    if (!inbound) {
-      if (inbound.error() == errc::no_resources) refuse(inbound.error());
-      co_return failure(inbound.error());
-    }
+    if (!outbound) co_return give_up(outbound.error());
+    auto inbound = co_await give_ring(owner, socket_, settings.ring_size);
+    if (!inbound) co_return give_up(inbound.error());
     auto ends = describe_shm("shm://" + name_, client_url(peer_of(socket_).pid));
     shm_link::parts made{std::move(socket_), std::move(*inbound), std::move(*outbound),
                          std::move(ends)};
@@ -101,6 +113,11 @@ class shm_arrival final : public arrival {
   }
 
  private:
+  std::unexpected<error> give_up(const error& cause) noexcept {
+    if (cause == errc::no_resources) refuse(cause);
+    return failure(cause);
+  }
+
   descriptor socket_;
   std::string name_;
 };
@@ -114,10 +131,10 @@ task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settin
   const meeting_point address(name);
   if (::connect(socket->get(), address.get(), address.size()) != 0) {
     if (errno == ECONNREFUSED)
-      co_return failure(error(
-          errc::refused,
-          "connection refused: nobody is listening on that name in this network namespace",
-          ECONNREFUSED));
+      co_return failure(
+          error(errc::refused,
+                "connection refused: nobody is listening on that name in this network namespace",
+                ECONNREFUSED));
     if (errno == EAGAIN)
       co_return failure(
           error(errc::refused, "connection refused: the server's backlog is full", EAGAIN));
@@ -125,11 +142,13 @@ task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settin
   }
   // Anyone can take a free name, so the client checks too.
   if (!admits(settings, *socket)) {
-    co_return failure(errc::access_denied, "the server runs as another user, " +
-                                               std::to_string(peer_of(*socket).uid) +
-                                               " (set allow_other_users at both ends)");
+    const uid_t user = peer_of(*socket).uid;
+    const std::string who = user == ::geteuid() ? "a user that this user namespace hides"
+                                                : "another user, " + std::to_string(user);
+    co_return failure(errc::access_denied,
+                      "the server runs as " + who + " (set allow_other_users at both ends)");
   }
-  auto inbound = give_ring(*socket, settings.ring_size);
+  auto inbound = co_await give_ring(owner, *socket, settings.ring_size);
   if (!inbound) co_return failure(inbound.error());
   auto outbound = co_await take_ring(owner, *socket);
   if (!outbound) co_return failure(outbound.error());
