@@ -25,7 +25,8 @@ if(RDMIO_WERROR)
   add_compile_options(-Werror)
 endif()
 if(RDMIO_SANITIZE)
-  add_compile_options(-fsanitize=${RDMIO_SANITIZE} -fno-sanitize-recover=all
+  # The vptr check needs a pipe, and so reports falsely in the tests that use up all descriptors.
+  add_compile_options(-fsanitize=${RDMIO_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${RDMIO_SANITIZE})
 endif()

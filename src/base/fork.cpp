@@ -1,6 +1,7 @@
 #include "base/fork.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -32,8 +33,29 @@ class fork_state {
 
  private:
   fork_state() noexcept {
-    ::pthread_atfork([] { ::pthread_rwlock_wrlock(&get().gate); },
-                     [] { ::pthread_rwlock_unlock(&get().gate); }, [] { get().start_child(); });
+    ::pthread_atfork([] { get().prepare(); }, [] { get().resume_parent(); },
+                     [] { get().start_child(); });
+  }
+
+  void prepare() noexcept {
+    ::pthread_rwlock_wrlock(&gate);
+    if (std::ranges::find(listed, true) == listed.end() || ::pipe2(starting_.data(), O_CLOEXEC) != 0)
+      starting_ = {-1, -1};
+  }
+
+  /// Waits for the child to let go, which on a busy host may be long after the parent has gone on
+  /// to close a listener, or to die. A debugger may hold the child, though.
+  void resume_parent() noexcept {
+    constexpr int most_milliseconds = 2000;
+    const int forks_errno = errno;
+    if (starting_[0] >= 0) {
+      ::close(starting_[1]);
+      pollfd hang_up{starting_[0], POLLIN, 0};
+      while (::poll(&hang_up, 1, most_milliseconds) < 0 && errno == EINTR) continue;
+      ::close(starting_[0]);
+    }
+    ::pthread_rwlock_unlock(&gate);
+    errno = forks_errno;
   }
 
   void start_child() noexcept {
@@ -44,6 +66,9 @@ class fork_state {
       each->run(fork_guard());
     replace_listed();
     listed.clear();
+    for (const int end : starting_) {
+      if (end >= 0) ::close(end);
+    }
   }
 
   /// With a descriptor on which every call fails. Closing would let the numbers be used again while
@@ -59,6 +84,9 @@ class fork_state {
     }
     if (inert != first - listed.begin()) ::close(inert);
   }
+
+  /// A pipe that the child closes last.
+  std::array<int, 2> starting_{};
 };
 
 }  // namespace

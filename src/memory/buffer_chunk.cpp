@@ -29,6 +29,8 @@ buffer_chunk::buffer_chunk(pages own, const layout& shape, block_pool& home,
   shelf_.push_back(*this);
 }
 
+buffer_chunk::~buffer_chunk() { mark_usable(bytes_.data(), bytes_.size()); }
+
 buffer_block& buffer_chunk::take() noexcept {
   auto& taken = static_cast<buffer_block&>(*std::exchange(free_, free_->next_free));
   if (free_ == nullptr) unlink();

@@ -33,6 +33,8 @@ class buffer_chunk : public list_hook<buffer_chunk> {
 
   /// `own` is empty in an arena.
   buffer_chunk(pages own, const layout& shape, block_pool& home, list<buffer_chunk>& shelf);
+  buffer_chunk(const buffer_chunk&) = delete;
+  ~buffer_chunk();
 
   std::span<std::byte> bytes() const noexcept { return bytes_; }
   std::size_t block_size() const noexcept { return block_size_; }

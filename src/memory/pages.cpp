@@ -13,7 +13,6 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
-#include "base/sanitizer.hpp"
 #include "memory/mapping_count.hpp"
 
 namespace rdmio::detail {
@@ -81,9 +80,7 @@ result<pages> pages::allocate(std::size_t size, int node) noexcept {
 }
 
 void pages::unmapper::operator()(std::byte* start) const noexcept {
-  if (made.inherited()) return;
-  mark_usable(start, size);
-  ::munmap(start, size);
+  if (!made.inherited()) ::munmap(start, size);
 }
 
 void prefer_huge_pages(std::span<std::byte> bytes) noexcept {

@@ -161,8 +161,10 @@ void registered_pool::forget_use() noexcept {
 void registered_pool::free_idle_chunks() noexcept {
   const auto give_up_if_idle = [this](const chunk& candidate) {
     if (candidate.in_use > 0 || candidate.used_lately) return false;
-    bytes_ -= candidate.memory.bytes().size();
-    candidate.place->bytes -= candidate.memory.bytes().size();
+    const std::span leaving = candidate.memory.bytes();
+    mark_usable(leaving.data(), leaving.size());
+    bytes_ -= leaving.size();
+    candidate.place->bytes -= leaving.size();
     return true;
   };
   for (auto* shelves : {&spare_, &reserve_}) {

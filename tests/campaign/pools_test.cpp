@@ -6,6 +6,7 @@
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
 #include "support/pending.hpp"
+#include "support/usage.hpp"
 
 namespace rdmio::campaign {
 namespace {
@@ -32,6 +33,7 @@ TEST(buffer_pools, round_up_to_classes_and_reuse_what_is_freed) {
     EXPECT_EQ(address_of(made) % std::min(block, 4 * kib), 0U) << size;
     made.bytes().back() = std::byte{1};
     made = buffer();
+    if (!test::pools_keep_memory()) continue;
     const std::uint64_t pooled = home.stats().buffer_bytes;
     for (int again = 0; again < 2000; ++again) home.allocate(size).value();
     EXPECT_EQ(home.stats().buffer_bytes, pooled) << size;

@@ -76,11 +76,14 @@ class shortages : public testing::TestWithParam<place> {
 
   /// Fails the first, then the second, and so on until a life has no more. Returns their names.
   static std::set<std::string_view> fail_each(target kind, std::uint64_t failures) {
+    const char* const setting = std::getenv("RDMIO_ALLOCATION_STEP");
+    const std::uint64_t step =
+        setting != nullptr && kind == target::allocations ? std::stoull(setting) : 1;
     std::set<std::string_view> failed;
     for (const life lived : {life_with_messages, life_with_windows, life_with_calls}) {
       // For what the process keeps for good.
       live_once(lived, kind, 0, 0);
-      for (std::uint64_t spared = 0; !HasFailure(); ++spared) {
+      for (std::uint64_t spared = 0; !HasFailure(); spared += step) {
         const auto before = holdings();
         const std::string_view victim = live_once(lived, kind, spared, failures);
         const auto after = holdings();

@@ -1,4 +1,4 @@
-// A fork catches the process's other threads at any point.
+// A fork races with the parent, and with its other threads.
 
 #include <sys/wait.h>
 
@@ -20,6 +20,21 @@ bool ends_in_child(const std::function<void()>& work) {
   }
   int status = -1;
   return ::waitpid(child, &status, 0) == child && status == 0;
+}
+
+TEST(a_child, has_let_go_of_its_parents_address_when_fork_returns) {
+  loop home;
+  const std::string url = unique_shm_url();
+  listener door = listen(home, url).value();
+  for (int round = 0; round < 100; ++round) {
+    const pid_t child = ::fork();
+    if (child == 0) ::_exit(0);
+    door = {};
+    auto again = listen(home, url);
+    ::waitpid(child, nullptr, 0);
+    ASSERT_OK(again);
+    door = std::move(*again);
+  }
 }
 
 TEST(a_child, can_drop_a_loop_and_its_buffers_that_another_thread_was_busy_with) {
