@@ -16,6 +16,8 @@ constexpr std::size_t largest_in_slab = capacity_of(slab_class) / 4;
 
 struct message_queue::page {
   block_ptr next;
+  /// Covers the entries that lie in slabs.
+  std::span<queued_message> packed;
   std::array<queued_message, 87> entries;
 };
 
@@ -96,14 +98,14 @@ bool message_queue::copy_to_slab(queued_message& entry) noexcept {
   slab_->holders.fetch_add(1, std::memory_order_relaxed);
   entry.data = place;
   entry.holder = slab_.get();
-  has_packed_ = true;
+  std::span<queued_message>& packed = last_page_->packed;
+  packed = {packed.empty() ? &entry : packed.data(), &entry + 1};
   return true;
 }
 
 /// A message that is kept holds all of its slab, which only so many may.
 void message_queue::unpack_first_page() noexcept {
-  const bool is_last = ends_.head_end == ends_.tail_end;
-  for (queued_message& entry : std::span(ends_.head, is_last ? ends_.tail : ends_.head_end)) {
+  for (queued_message& entry : std::exchange(page_in(*first_page_).packed, {})) {
     auto& holder = static_cast<block&>(*entry.holder);
     if (holder.lent || !holder.small_heap || holder.size_class != slab_class ||
         entry.size > largest_in_slab)
@@ -114,9 +116,7 @@ void message_queue::unpack_first_page() noexcept {
       release(holder);
     }
   }
-  if (!is_last) return;
-  slab_.reset();
-  has_packed_ = false;
+  if (ends_.head_end == ends_.tail_end) slab_.reset();
 }
 
 void message_queue::leave_page() noexcept {
@@ -128,12 +128,10 @@ void message_queue::leave_page() noexcept {
   }
   ends_.head = page_in(*first_page_).entries.begin();
   ends_.head_end = page_in(*first_page_).entries.end();
-  if (has_packed_) [[unlikely]]
-    unpack_first_page();
+  unpack_first_page();
 }
 
 void message_queue::clear() noexcept {
-  has_packed_ = false;
   slab_.reset();
   for (; !empty(); pop()) release(*front().holder);
   // A push that failed may have left an empty page behind the first.

@@ -61,7 +61,6 @@ class message_queue {
   /// The slab that is being filled.
   block_ptr slab_;
   std::size_t slab_used_ = 0;
-  bool has_packed_ = false;
 };
 
 }  // namespace rdmio::detail
