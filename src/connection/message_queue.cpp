@@ -128,7 +128,8 @@ void message_queue::leave_page() noexcept {
   }
   ends_.head = page_in(*first_page_).entries.begin();
   ends_.head_end = page_in(*first_page_).entries.end();
-  unpack_first_page();
+  if (slab_) [[unlikely]]
+    unpack_first_page();
 }
 
 void message_queue::clear() noexcept {

@@ -58,7 +58,7 @@ class message_queue {
   block_ptr first_page_;
   page* last_page_ = nullptr;
   heap_pool& pool_;
-  /// The slab that is being filled.
+  /// The slab that is being filled, until no page has packed messages.
   block_ptr slab_;
   std::size_t slab_used_ = 0;
 };

@@ -109,6 +109,17 @@ rdma_rate() {
   row 'rate, 64 B, packing off' rate - unpacked verbs
 }
 
+# On iWARP the card does bulk transfers only with shared keys, so those get rows of their own.
+# enter_shared TEST
+enter_shared() {
+  if is_iwarp; then enter "shared_$1" "rdmio $1, shared_keys" rdmio $mebibyte "$1" '?shared_keys=on'; fi
+}
+
+# row_shared TEST PEER...
+row_shared() {
+  if is_iwarp; then row "$1, 1 MiB, shared_keys" bandwidth '>=0.95' "shared_$1" "${@:2}"; fi
+}
+
 rdma_bandwidth() {
   local peers=(verbs_send verbs_write)
   enter_ucx $mebibyte tag_bw
@@ -116,16 +127,22 @@ rdma_bandwidth() {
   enter ours rdmio rdmio $mebibyte bandwidth
   enter verbs_write ib_write_bw perftest $mebibyte ib_write_bw
   enter write 'rdmio write' rdmio $mebibyte write
+  enter_shared bandwidth
+  enter_shared write
   race
   row 'bandwidth, 1 MiB' bandwidth '>=0.95' ours "${peers[@]}"
+  row_shared bandwidth "${peers[@]}"
   row 'write, 1 MiB' bandwidth '>=0.95' write verbs_write
+  row_shared write verbs_write
 }
 
 rdma_read() {
   enter ours rdmio rdmio $mebibyte read
   enter verbs ib_read_bw perftest $mebibyte ib_read_bw
+  enter_shared read
   race
   row 'read, 1 MiB' bandwidth '>=0.95' ours verbs
+  row_shared read verbs
 }
 
 any_connections() {
