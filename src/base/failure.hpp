@@ -25,7 +25,7 @@ bool had_memory(Work work) noexcept {
 
 /// Calls `work`, which returns a `result`, and makes a lack of memory its failure.
 template <class Work>
-std::invoke_result_t<Work&> or_out_of_memory(Work work) noexcept {
+std::invoke_result_t<Work&> or_out_of_memory(Work&& work) noexcept {
   try {
     return work();
   } catch (const std::bad_alloc&) {

@@ -39,7 +39,8 @@ class fork_state {
 
   void prepare() noexcept {
     ::pthread_rwlock_wrlock(&gate);
-    if (std::ranges::find(listed, true) == listed.end() || ::pipe2(starting_.data(), O_CLOEXEC) != 0)
+    if (std::ranges::find(listed, true) == listed.end() ||
+        ::pipe2(starting_.data(), O_CLOEXEC) != 0)
       starting_ = {-1, -1};
   }
 

@@ -25,9 +25,7 @@ constexpr std::array<scheme_name, 6> scheme_names{{{url_scheme::automatic, "auto
                                                    {url_scheme::verbs, "verbs"},
                                                    {url_scheme::qpid, "qpid"}}};
 
-std::unexpected<error> wrong(std::string why) {
-  return failure(errc::invalid_argument, std::move(why));
-}
+std::unexpected<error> wrong(std::string_view why) { return failure(errc::invalid_argument, why); }
 
 bool is_name(std::string_view text) {
   return std::ranges::all_of(text, [](char letter) {

@@ -69,8 +69,8 @@ Examples:
   rdmio pipe --listen 0.0.0.0:7472 > data.tar
   tar c data | rdmio pipe storage-7:7472)";
 
-std::unexpected<error> bad_usage(std::string message) {
-  return failure(errc::invalid_argument, std::move(message));
+std::unexpected<error> bad_usage(std::string_view message) {
+  return failure(errc::invalid_argument, message);
 }
 
 result<std::uint64_t> read_message_size(std::string_view text) {

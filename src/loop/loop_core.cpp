@@ -67,7 +67,7 @@ class loop_core::running_scope {
  public:
   explicit running_scope(loop_core& loop) : loop_(loop), outer_(running_loop) {
     if (loop.inherited()) refuse_inherited_loop();
-    if (const void* runner = nullptr;
+    if (loop_core** runner = nullptr;
         !loop.runner_.compare_exchange_strong(runner, &running_loop)) {
       throw std::logic_error(
           runner == &running_loop

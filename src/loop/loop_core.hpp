@@ -124,7 +124,7 @@ class loop_core final : public scheduler {
   std::uint64_t wake_ups_ = 0;
   bool host_may_sleep_ = false;
   /// The thread that is running it, by the address of its `running_loop`.
-  std::atomic<const void*> runner_ = nullptr;
+  std::atomic<loop_core**> runner_ = nullptr;
   fork_mark made_;
   bool stop_requested_ = false;
 

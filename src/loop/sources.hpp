@@ -15,6 +15,7 @@ class poller : public list_hook<poller> {
   /// Returns whether there was work.
   virtual bool poll() noexcept = 0;
   /// Makes later work raise an event on a watched descriptor. The loop polls once more afterwards.
+  /// If that poll finds work it is hot again, even if the work has closed it.
   virtual void arm() noexcept = 0;
 
   /// For the loop.

@@ -127,6 +127,7 @@ TEST_P(giving_back, a_task_that_has_received_is_not_made_to_wait_with_its_messag
   open();
   constexpr int count = 1000;
   std::vector<std::string> sent;
+  sent.reserve(count);
   for (int number = 0; number < count; ++number) sent.push_back(std::to_string(number));
   deliver(sent);
   // The reader is destroyed whenever it has used up its share of a turn.

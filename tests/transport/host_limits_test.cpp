@@ -108,6 +108,7 @@ TEST(host_limit, on_mappings_is_named_while_the_process_can_still_work) {
     // Arenas stop short of the limit too.
     const std::size_t before = mappings_in_use();
     std::vector<buffer> lendable;
+    lendable.reserve(ends.size());
     for (connection& each : ends) lendable.push_back(each.allocate(256 << 10).value());
     EXPECT_LT(mappings_in_use(), before + ends.size() / 2);
 

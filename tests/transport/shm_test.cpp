@@ -218,5 +218,27 @@ TEST(shm_arena, cannot_be_changed_through_the_file_that_the_peer_gets) {
   EXPECT_EQ(theirs.bytes()[0], std::byte{7});
 }
 
+TEST_F(shm, a_link_may_end_in_the_last_look_before_its_loop_sleeps) {
+  loop other({.wait = wait_mode::spin});
+  listener door = listen(other, unique_shm_url()).value();
+  pending dialling(loop_, connect(loop_, door.address()));
+  while (!dialling.done()) {
+    other.poll();
+    loop_.poll();
+  }
+  connection client = dialling.wait().value();
+  const connection server = other.run(door.accept()).value();
+  ASSERT_OK(client.try_send("wakes it"));
+  while (server.stats().messages_received == 0) other.poll();
+  // Only `arm` reads the ring from here on, and finds something each time.
+  pending closing(loop_, client.close());
+  loop_.poll();
+  EXPECT_FALSE(other.arm());
+  EXPECT_OK(closing.wait());
+  EXPECT_FALSE(other.arm());
+  ASSERT_FALSE(server.is_open());
+  while (other.poll() || !other.arm()) continue;
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -172,6 +172,7 @@ void shm_link::deliver(byte_view record) noexcept {
 }
 
 void shm_link::arm() noexcept {
+  if (closed()) return;
   armed_ = true;
   reader_.ring().control->reader_sleeps.store(1, std::memory_order_relaxed);
   if (awaited_room_ != 0) writer_.ring().control->writer_sleeps.store(1, std::memory_order_relaxed);

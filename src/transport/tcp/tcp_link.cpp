@@ -217,6 +217,7 @@ void tcp_link::court() noexcept {
 }
 
 void tcp_link::arm() noexcept {
+  if (closed()) return;
   polled_ = false;
   if (leftover_ == 0) input_.reset();
   update_watch();
