@@ -56,8 +56,8 @@ class connection {
   /// The peer fetches a part of `zero_copy_threshold` or more for itself, if it lies in a `buffer`
   /// or `memory` (on shm: a buffer from `allocate`). A message may have 8 such parts and 1,536
   /// other bytes; more are all copied. Such a send completes once the peer's loop has done so. From
-  /// the moment that it may, cancelling only gives it `grace_period` to succeed, and then aborts
-  /// the connection.
+  /// the moment that it may, cancelling makes it succeed: on shm at once, and on a card within
+  /// `grace_period`, or else the connection is aborted.
   template <detail::payload... Parts>
     requires(sizeof...(Parts) > 0)
   auto send(Parts&&... parts) {
@@ -139,9 +139,9 @@ class connection {
   // not completed.
   //
   // One that is outside the window or its rights is refused whole, and the connection stays usable.
-  // One that fails later has failed the connection, and no later message is seen. Cancelling a
-  // write that has not begun also fails the sends behind it. One that has begun may take effect; it
-  // completes once its buffer is safe, aborting the connection after `grace_period` if need be.
+  // One that fails later has failed the connection, and no later message is seen. One that is
+  // cancelled stops where it is, and completes once its buffer is safe: at once, or when a card has
+  // done what it was given. A write also fails what its request has started behind it.
 
   /// Lets this connection's peer reach `bytes`, until the window is revoked or destroyed. Yields
   /// `result<window>`.

@@ -60,7 +60,7 @@ class task_state : public promise_mark {
  private:
   void resume() {
     awaited_ = nullptr;
-    context_.loop->enter(context_.root);
+    context_.loop->enter(context_.from);
     bar_shortcuts_if_stopped();
     frame_.resume();
   }
@@ -76,7 +76,7 @@ class callback_node final : public detached {
       : loop_(loop), work_(std::move(work)), callback_(std::move(callback)) {}
 
   void start() {
-    const bool finished = work_.start({.loop = &loop_, .root = this});
+    const bool finished = work_.start({.loop = &loop_, .from = {this, starter_}});
     work_.next = continuation::to<&callback_node::deliver>(this);
     if (finished) loop_.make_ready(work_);
   }
@@ -84,6 +84,7 @@ class callback_node final : public detached {
  private:
   void deliver() noexcept {
     const std::unique_ptr<callback_node> self(this);
+    loop_.enter({this, starter_});
     try {
       if constexpr (std::is_void_v<typename Operation::result_type>) {
         work_.finish();
@@ -97,6 +98,7 @@ class callback_node final : public detached {
   }
 
   scheduler& loop_;
+  request_id starter_ = loop_.running().request;
   Operation work_;
   Callback callback_;
 };
@@ -115,6 +117,8 @@ class awaitable : public Node {
   /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
   /// it, such as a message that a task has received.
   static constexpr bool holds_value = false;
+  /// Whether it is a request of its own when it is spawned, or joined only with others that are.
+  static bool is_request() noexcept { return false; }
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
   [[nodiscard]] auto timeout(any_duration limit) && {
@@ -178,6 +182,7 @@ class [[nodiscard]] interruptible : public awaitable<interruptible<Operation, Tr
   }
 
   scheduler* home() const noexcept { return work_.home(); }
+  bool is_request() const noexcept { return work_.is_request(); }
 
   bool start(start_context context) {
     if (!context.stopped() && trigger_.already_fired()) context.stop = Trigger::reason;

@@ -131,10 +131,14 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   using result_type = T;
   static constexpr bool holds_value = !std::is_void_v<T>;
 
-  task(task&& other) noexcept : promise_(std::exchange(other.promise_, {})), home_(other.home_) {}
+  task(task&& other) noexcept
+      : promise_(std::exchange(other.promise_, {})),
+        home_(other.home_),
+        is_request_(other.is_request_) {}
   task& operator=(task&& other) noexcept {
     std::swap(promise_, other.promise_);
     std::swap(home_, other.home_);
+    std::swap(is_request_, other.is_request_);
     return *this;
   }
   ~task() {
@@ -144,6 +148,8 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   // For the library: see operation.hpp.
   detail::scheduler* home() const noexcept { return home_; }
   void set_home(detail::scheduler& loop) noexcept { home_ = &loop; }
+  bool is_request() const noexcept { return is_request_; }
+  void set_is_request(bool own) noexcept { is_request_ = own; }
   bool start(const detail::start_context& context) { return promise_->start(context, *this); }
   void cancel(errc why) noexcept { promise_->request_stop(why); }
   T finish() { return promise_->take(); }
@@ -154,6 +160,7 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
 
   promise_type* promise_;
   detail::scheduler* home_ = nullptr;
+  bool is_request_ = true;
 };
 
 namespace detail {
@@ -192,10 +199,21 @@ task<> keep_and_run(Work work) {
   }
 }
 
+/// Wraps `work` in a task that is a request only if `work` is.
+template <operation Operation, class T>
+task<T> standing_for(Operation work, task<T> (*wrap)(Operation)) {
+  const bool own = work.is_request();
+  task<T> made = wrap(std::move(work));
+  made.set_is_request(own);
+  return made;
+}
+
 template <spawnable Work>
 task<> as_plain_task(Work work) {
   if constexpr (std::same_as<Work, task<>>) {
     return work;
+  } else if constexpr (operation<Work>) {
+    return standing_for(std::move(work), keep_and_run<Work>);
   } else {
     return keep_and_run(std::move(work));
   }
@@ -226,20 +244,25 @@ class leaving_result : public awaitable<leaving_result<Operation>> {
   Operation& work_;
 };
 
+template <operation Operation>
+task<typename Operation::result_type> run_and_yield(Operation work) {
+  using yielded = typename Operation::result_type;
+  if constexpr (std::is_void_v<yielded> || std::same_as<yielded, result<>>) {
+    co_return co_await work;
+  } else {
+    // So that a receive can still give its message back.
+    leaving_result running(work);
+    co_return co_await running;
+  }
+}
+
 }  // namespace detail
 
 /// Gives any operation a type that can be named, such as for a vector to pass to `when_all`.
 /// It costs a coroutine frame.
 template <operation Operation>
 task<typename Operation::result_type> as_task(Operation work) {
-  using yielded = typename Operation::result_type;
-  if constexpr (std::is_void_v<yielded> || std::same_as<yielded, result<>>) {
-    co_return co_await work;
-  } else {
-    // So that a receive can still give its message back.
-    detail::leaving_result running(work);
-    co_return co_await running;
-  }
+  return detail::standing_for(std::move(work), detail::run_and_yield<Operation>);
 }
 
 }  // namespace rdmio

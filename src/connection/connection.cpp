@@ -40,12 +40,14 @@ bool describe_send(request& send, send_lane& lane, std::span<const byte_view> vi
 }  // namespace
 
 bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
-                           std::span<region* const> regions, errc stop) noexcept {
+                           std::span<region* const> regions,
+                           const start_context& context) noexcept {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
-  if (copied && stop == errc{} && lane.make_room_for(views.front().size()) &&
+  if (copied && !context.stopped() && lane.make_room_for(views.front().size()) &&
       lane.send_at_once(views.front()))
     return true;
-  return !describe_send(*this, lane, views, regions) || submit(stop);
+  starter = context.from.request;
+  return !describe_send(*this, lane, views, regions) || submit(context.stop);
 }
 
 bool request::refuse_early(send_lane& lane, std::span<const byte_view> views,

@@ -127,12 +127,12 @@ void sender::hold_behind(request& barrier) noexcept {
   fast_path_limit_ = 0;
 }
 
-void sender::drop_behind(request& barrier, errc why) noexcept {
+void sender::drop_behind(request& barrier, request_id starter, const error& cause) noexcept {
   for (request* next = queue_.after(barrier); next != nullptr;) {
     request& entry = *std::exchange(next, queue_.after(*next));
-    if (!carries_bytes(entry)) continue;
+    if (!carries_bytes(entry) || entry.starter != starter) continue;
     queued_bytes_ -= entry.number;
-    entry.fail(link_.loop(), {why, "the send was dropped with a cancelled write before it"});
+    entry.fail(link_.loop(), cause);
   }
 }
 

@@ -33,8 +33,8 @@ class sender final : public send_lane {
   /// Nothing that is started later passes `barrier` until it is lifted.
   void hold_behind(request& barrier) noexcept;
   void lift(request& barrier) noexcept;
-  /// Fails the sends that wait behind it.
-  void drop_behind(request& barrier, errc why) noexcept;
+  /// Fails the sends of `starter` that wait behind it.
+  void drop_behind(request& barrier, request_id starter, const error& cause) noexcept;
   /// Refuses new sends, and has an `end` frame follow the queued ones.
   void end() noexcept;
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.

@@ -42,7 +42,7 @@ class main_operation : public operation_node {
  private:
   void begin() {
     work_.next = continuation::to<&main_operation::end>(this);
-    if (start_(work_, {.loop = &loop_, .root = this})) end();
+    if (start_(work_, {.loop = &loop_, .from = {this}})) end();
   }
 
   void end() noexcept { done_ = true; }

@@ -63,6 +63,24 @@ void scheduler::report(std::exception_ptr thrown) noexcept {
   core_of(*this).keep_for_caller(std::move(thrown));
 }
 
+bool scheduler::has_waiting_write(request_id request) noexcept {
+  const list<request_tie>& ties = ties_of(request);
+  for (const request_tie* each = ties.first(); each != nullptr; each = ties.after(*each)) {
+    if (each->request == request && each->dropped.call == nullptr) return true;
+  }
+  return false;
+}
+
+void scheduler::drop_ties(request_id request) noexcept {
+  const list<request_tie>& ties = ties_of(request);
+  list<request_tie> dropped;
+  for (request_tie* next = ties.first(); next != nullptr;) {
+    request_tie& each = *std::exchange(next, ties.after(*next));
+    if (each.request == request && each.dropped.call != nullptr) dropped.steal(each);
+  }
+  while (!dropped.empty()) dropped.pop_front().dropped();
+}
+
 class loop_core::running_scope {
  public:
   explicit running_scope(loop_core& loop) : loop_(loop), outer_(running_loop) {
@@ -217,7 +235,7 @@ bool loop_core::arm_for_host() {
 [[gnu::always_inline]] inline void loop_core::run_one(operation_node& finished) {
   budget_ = task_budget;
   finished.next();
-  running_root_ = nullptr;
+  running_ = {};
   if (budget_ < 0) [[unlikely]] {
     if (inherited()) refuse_inherited_loop();
     // A task that has yielded, willingly or not, may have taken long.

@@ -12,7 +12,10 @@ namespace rdmio::detail {
 class spawned_task final : public detached {
  public:
   spawned_task(scheduler& loop, task<> work, task_group* group, errc stop) noexcept
-      : context_{.loop = &loop, .root = this, .stop = stop}, work_(std::move(work)), group_(group) {
+      : context_{.loop = &loop, .from = {this, loop.running().request}, .stop = stop},
+        work_(std::move(work)),
+        group_(group) {
+    if (work_.is_request()) context_.from.request = loop.branch(context_.from.request);
     work_.next = continuation::to<&spawned_task::start>(this);
     loop.make_ready(work_);
   }
@@ -24,18 +27,16 @@ class spawned_task final : public detached {
 
   /// Rather than on the next turn. It may finish, and so destroy itself, in this call.
   void start_now() {
-    scheduler& loop = *context_.loop;
-    const void* const outer = loop.running_root();
+    const lineage_scope scope(*context_.loop, context_.from);
     work_.unlink();
     start();
-    loop.enter(outer);
   }
 
   void leave_group() noexcept { group_ = nullptr; }
 
  private:
   void start() {
-    context_.loop->enter(this);
+    context_.loop->enter(context_.from);
     work_.next = continuation::to<&spawned_task::finished>(this);
     if (work_.start(context_)) finished();
   }

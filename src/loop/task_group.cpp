@@ -37,7 +37,7 @@ task_group::~task_group() {
   while (!tasks_.empty()) {
     std::unique_ptr<spawned_task> unfinished(static_cast<spawned_task*>(&tasks_.pop_front()));
     // The task that is destroying its own group cannot be destroyed under itself.
-    if (loop_.running_root() != unfinished.get()) continue;
+    if (loop_.running().root != unfinished.get()) continue;
     unfinished->leave_group();
     unfinished->request_stop(errc::cancelled);
     loop_.adopt(std::move(unfinished));

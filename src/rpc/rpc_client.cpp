@@ -53,12 +53,18 @@ scheduler* rpc_call::home() const noexcept { return client != nullptr ? client->
 
 bool rpc_call::submit(const start_context& context) noexcept {
   if (context.stopped()) return refuse_unsent(context.stop);
+  tie.request = context.from.request;
   return client != nullptr ? client->submit(*this) : refuse_unsent(errc::closed);
 }
 
 bool rpc_call::refuse_unsent(const error& cause) noexcept { return refuse(as_unsent(cause)); }
 
 void rpc_call::withdraw(error cause) noexcept { client->withdraw(*this, std::move(cause)); }
+
+void rpc_call::drop_with_write() noexcept {
+  if (client != nullptr && id == not_sent)
+    withdraw({errc::cancelled, "it was dropped with a cancelled write before it"});
+}
 
 void rpc_call::sent() noexcept {
   auto left = sending->finish();
@@ -126,6 +132,10 @@ bool rpc_client::submit(rpc_call& call) noexcept {
   if (open_ && waiting_.empty() && transmit(call, call.limit)) [[likely]]
     return false;
   waiting_.push_back(call);
+  if (call.send != nullptr && scheduler_.has_waiting_write(call.tie.request)) {
+    call.tie.dropped = continuation::to<&rpc_call::drop_with_write>(&call);
+    scheduler_.tie(call.tie);
+  }
   start_connecting();
   return false;
 }
@@ -177,7 +187,8 @@ void rpc_client::send_in_parts(rpc_call& call, const rpc_call_head& head) noexce
   }
   auto& sending = *call.sending;
   sending.next = continuation::to<&rpc_call::sent>(&call);
-  if (sending.start({.loop = &scheduler_, .root = &call})) scheduler_.make_ready(sending);
+  if (sending.start({.loop = &scheduler_, .from = {&call, call.tie.request}}))
+    scheduler_.make_ready(sending);
 }
 
 void rpc_client::transmit_waiting() noexcept {
@@ -216,6 +227,8 @@ void rpc_client::send_cancel(std::uint32_t id, errc why) noexcept {
   const auto sent = peer_.try_send(header.encode());
   // If the connection has ended, the reader learns that.
   if (sent || !peer_.is_open()) return;
+  // No cancelled write may take it along, since the call's id stays taken until it is answered.
+  const lineage_scope alone(scheduler_, {.request = scheduler_.new_request()});
   if (!had_memory([&] { peer_.send(header.encode()).then([](const result<>&) {}); })) peer_.abort();
 }
 

@@ -20,7 +20,7 @@ rpc_session::~rpc_session() {
 }
 
 task<result<>> rpc_session::serve() {
-  root_ = scheduler_.running_root();
+  root_ = scheduler_.running().root;
   auto outcome = co_await greet();
   if (outcome) outcome = co_await read();
   const bool orderly = outcome.error() == errc::end_of_stream;

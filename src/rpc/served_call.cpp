@@ -15,6 +15,7 @@ namespace rdmio::detail {
 served_call::served_call(rpc_session& session, std::uint32_t id, std::size_t size,
                          rpc::payload&& body) noexcept
     : session_(session),
+      context_{.loop = &session.home(), .from = {session.root(), session.home().new_request()}},
       id_(id),
       size_(size),
       request_{std::move(body), {}, time_point::max(), session.peer()} {}
@@ -60,14 +61,14 @@ void served_call::run() noexcept {
   stage_ = stage::running;
   if (stop_ != errc{}) [[unlikely]]
     return answer(failure(stop_));
-  session_.home().enter(session_.root());
+  session_.home().enter(context_.from);
   try {
     running_.emplace((*handler_)(request_));
   } catch (...) {
     return answer(failure(thrown_by_handler()));
   }
   running_->next = continuation::to<&served_call::handler_finished>(this);
-  if (running_->start({.loop = &session_.home(), .root = session_.root()})) handler_finished();
+  if (running_->start(context_)) handler_finished();
 }
 
 void served_call::release(errc why) noexcept {
@@ -187,7 +188,7 @@ void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
     return destroy();
   }
   sending_->next = continuation::to<&served_call::sent>(this);
-  if (sending_->start({.loop = &session_.home(), .root = session_.root()})) sent();
+  if (sending_->start(context_)) sent();
 }
 
 task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes header,
@@ -197,9 +198,17 @@ task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes heade
 }
 
 void served_call::sent() noexcept {
-  // A client must never be left waiting for an answer that was dropped.
-  if (const auto left = sending_->finish(); !left && !session_.ending() && request_.peer.is_open())
+  const auto left = sending_->finish();
+  // It has been dropped with a write of its handler's, and the client must not be left waiting.
+  if (!left && !session_.ending() && request_.peer.is_open()) {
+    if (left.error() != errc::no_resources) {
+      session_.answer_left(size_);
+      stage_ = stage::waiting;
+      context_.from.request = session_.home().new_request();
+      return answer_failure(in_context("the reply was not sent", left.error()));
+    }
     request_.peer.abort();
+  }
   destroy();
 }
 

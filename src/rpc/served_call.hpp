@@ -48,6 +48,8 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content);
 
   rpc_session& session_;
+  /// Each call is a request of its own.
+  start_context context_;
   std::uint32_t id_;
   stage stage_ = stage::waiting;
   bool released_ = false;

@@ -35,6 +35,9 @@ struct direct_job {
   /// All of it has been issued, and has completed.
   virtual void on_done() noexcept = 0;
 
+  /// The peer has taken back the bytes of a read, which must start again with frames.
+  virtual void on_recalled() noexcept {}
+
   /// Takes the next piece, of at most `most` bytes. Its size is 0 when none is left.
   transfer next_piece(std::size_t most) noexcept {
     if (exhausted()) return {};
@@ -62,6 +65,8 @@ struct direct_job {
   /// From the first to the last byte of `local` that a range names.
   memory_part touched;
   remote_place remote;
+  /// For a piece of an offered message, the number of its offer.
+  std::uint64_t offer = 0;
   /// What is left, and how far into the first of those it has got.
   std::span<const transfer> ranges;
   std::size_t offset = 0;
@@ -91,6 +96,9 @@ struct direct_job {
 /// When a call says "not now", `link_events::on_room` or `on_lost` follows.
 class direct_path {
  public:
+  /// The most offered messages that may wait for `fetched`.
+  static constexpr std::size_t most_open_offers = 16;
+
   /// Whether it serves windows, and not only large messages.
   virtual bool is_card() const noexcept = 0;
   virtual bool has_atomics() const noexcept { return false; }
@@ -110,6 +118,11 @@ class direct_path {
   virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
                                                     rights allowed) noexcept = 0;
   virtual void expose(exposure& /*prepared*/) noexcept {}
+
+  /// Whether `recall` works, whatever the peer is doing.
+  virtual bool can_recall() const noexcept { return false; }
+  /// From now on the peer uses nothing that it fetches of this offer, and asks with frames instead.
+  virtual void recall(std::uint64_t /*offer*/) noexcept {}
 
   /// Fails if the job cannot take this path at all.
   virtual result<void> prepare(direct_job& job) noexcept = 0;

@@ -5,20 +5,8 @@
 namespace rdmio::test {
 namespace {
 
-class budgets : public memory_case {
+class budgets : public two_loops_case {
  protected:
-  /// The client is on `other_`, which runs only when a case has it.
-  ends dial_from_other_loop() {
-    pending dialling(*other_, connect(*other_, listener_.address(), {.connection = narrow()}));
-    if (!with_other_loop([&] { return dialling.done(); }))
-      throw std::runtime_error("no connection");
-    return {dialling.wait().value(), run(listener_.accept()).value()};
-  }
-
-  bool with_other_loop(const std::function<bool()>& reached) {
-    return eventually([&] { return reached() || (other_->poll(), reached()); });
-  }
-
   /// Sends until the peer's window stays full. Returns the count of messages.
   std::size_t flood(connection& to) {
     std::size_t count = 0;
@@ -29,8 +17,6 @@ class budgets : public memory_case {
     }
     return count;
   }
-
-  std::unique_ptr<loop> other_ = environment_->make_loop({});
 };
 
 INSTANTIATE_TEST_SUITE_P(, budgets, testing::ValuesIn(subjects_but({"verbs_", "shared_"})),

@@ -15,6 +15,14 @@ inline buffer holding(result<buffer> made, std::string_view text) {
   return std::move(*made);
 }
 
+inline std::vector<transfer> reversing(std::size_t count, std::size_t size) {
+  std::vector<transfer> ranges;
+  ranges.reserve(count);
+  for (std::size_t i = 0; i < count; ++i)
+    ranges.push_back({i * size, (count - 1 - i) * size, size});
+  return ranges;
+}
+
 /// For cases that are slow in the lab, and to which these variants of a transport add nothing.
 inline std::vector<subject> subjects_but(std::initializer_list<std::string_view> prefixes) {
   std::vector<subject> kept = subjects();
@@ -42,6 +50,24 @@ class memory_case : public conformance_case {
     run(owner.send(made.remote().encode())).value();
     return {std::move(made), remote_window::decode(run(user.receive()).value().bytes()).value()};
   }
+};
+
+/// For the cases with a peer that stops. It is on `other_`, which runs only when a case has it.
+class two_loops_case : public memory_case {
+ protected:
+  /// The client is that peer.
+  ends dial_from_other_loop() {
+    pending dialling(*other_, connect(*other_, listener_.address(), {.connection = narrow()}));
+    if (!with_other_loop([&] { return dialling.done(); }))
+      throw std::runtime_error("no connection");
+    return {dialling.wait().value(), run(listener_.accept()).value()};
+  }
+
+  bool with_other_loop(const std::function<bool()>& reached) {
+    return eventually([&] { return reached() || (other_->poll(), reached()); });
+  }
+
+  std::unique_ptr<loop> other_ = environment_->make_loop({});
 };
 
 }  // namespace rdmio::test

@@ -31,14 +31,6 @@ remote_window forged(const remote_window& honest, std::size_t field_offset, std:
   return remote_window::decode(bytes).value();
 }
 
-std::vector<transfer> reversing(std::size_t count, std::size_t size) {
-  std::vector<transfer> ranges;
-  ranges.reserve(count);
-  for (std::size_t i = 0; i < count; ++i)
-    ranges.push_back({i * size, (count - 1 - i) * size, size});
-  return ranges;
-}
-
 TEST_P(windows, reads_and_writes_move_exactly_their_bytes) {
   open();
   const std::size_t largest = scaled(5 * mib + 3, mib + 3);
@@ -213,22 +205,6 @@ TEST_P(windows, a_message_is_seen_after_the_data_of_earlier_writes) {
   EXPECT_OK(run(client_.close()));
 }
 
-TEST_P(windows, a_message_is_dropped_with_the_cancelled_write_before_it) {
-  open(narrow());
-  buffer owned = blank(bulk_size());
-  const offer shared = share(owned, rights::write);
-  const buffer source = filled(pattern(owned.size()));
-  const auto ranges = reversing(owned.size() / kib, kib);
-  auto first = start(client_.write(source, shared.remote, ranges));
-  auto second = start(client_.write(source, shared.remote));
-  auto notice = start(client_.send("both are written"));
-  second.cancel();
-  EXPECT_FAILS(second.wait(), errc::cancelled);
-  EXPECT_FAILS(notice.wait(), errc::cancelled, "cancelled write");
-  EXPECT_OK(first.wait());
-  EXPECT_TRUE(works(client_, server_));
-}
-
 TEST_P(windows, close_lets_reads_finish_before_the_peer_hears_of_it) {
   open(narrow());
   buffer owned = filled(pattern(bulk_size()));
@@ -383,14 +359,6 @@ TEST_P(windows, a_cancelled_transfer_completes_only_when_its_buffer_is_safe) {
   EXPECT_TRUE(works(client_, server_));
   idle();
   EXPECT_EQ(text_of(local).find_first_not_of('x'), std::string_view::npos);
-
-  // A write that has begun is not left half done.
-  auto writing = start(client_.write(local, shared.remote, ranges));
-  writing.cancel();
-  static_cast<void>(writing.wait());
-  ASSERT_OK(run(shared.local.revoke()));
-  EXPECT_EQ(text_of(owned).find_first_not_of('x'), std::string_view::npos);
-  EXPECT_TRUE(works(client_, server_));
 }
 
 TEST_P(windows, aborting_fails_every_transfer_and_frees_every_buffer) {

@@ -127,7 +127,7 @@ class asio_operation final : public asio_pending {
     if (driven == nullptr) return;
     scheduler& home = *(self->home_ = driven->yield().home());
     work_type& work = self->work_.emplace(self->job_.begin(*driven));
-    if (work.start({.loop = &home, .root = self.get()})) {
+    if (work.start({.loop = &home, .from = {self.get()}})) {
       self->finish();
     } else {
       self->waited_ = true;

@@ -36,7 +36,7 @@ struct request : waiting_node<void> {
   /// For a send, which `submit_bytes` fills in.
   explicit request(kind job) noexcept : what(job) {}
   request(connection_core* target, kind job) noexcept
-      : what(job), connection(target), parts(), homes(), number(0) {}
+      : what(job), connection(target), parts(), homes(), number(0), starter() {}
   request(request&&) noexcept = default;
   RDMIO_INLINE ~request() {
     if (waiting) [[unlikely]]
@@ -52,7 +52,7 @@ struct request : waiting_node<void> {
   /// These three return whether the request has finished.
   bool submit(errc stop) noexcept;
   bool submit_bytes(send_lane& lane, std::span<const byte_view> views,
-                    std::span<region* const> regions, errc stop) noexcept;
+                    std::span<region* const> regions, const start_context& context) noexcept;
   /// Starts nothing, but fails a send that its connection would refuse.
   bool refuse_early(send_lane& lane, std::span<const byte_view> views,
                     std::span<region* const> regions) noexcept;
@@ -70,6 +70,8 @@ struct request : waiting_node<void> {
   };
   /// For a send its size; for a flush that has left, the number of the answer that it waits for.
   std::uint64_t number;
+  /// Set only for a send that has to wait.
+  request_id starter;
 };
 
 /// Whether a part is sure to be copied, and so may take the fast path. A dma-buf has no bytes.
@@ -119,7 +121,7 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
     if (!context.stopped() && send_at_once<budget::free>(std::index_sequence_for<Parts...>()))
       return true;
     list_parts();
-    return this->submit_bytes(*lane_, views_, homes_, context.stop);
+    return this->submit_bytes(*lane_, views_, homes_, context);
   }
 
   /// Whether it has failed, as `start` would have.
@@ -181,7 +183,7 @@ class [[nodiscard]] gather_operation : public awaitable<gather_operation<List>, 
   }
 
   bool start(const start_context& context) noexcept {
-    return this->submit_bytes(*lane_, list_, {}, context.stop);
+    return this->submit_bytes(*lane_, list_, {}, context);
   }
 
  private:
@@ -206,7 +208,7 @@ class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, 
   }
 
   bool start(const start_context& context) noexcept {
-    return !outcome || submit_bytes(*lane_, views_, homes_, context.stop);
+    return !outcome || submit_bytes(*lane_, views_, homes_, context);
   }
 
   result<void> finish() noexcept {

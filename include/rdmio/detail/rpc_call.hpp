@@ -62,6 +62,7 @@ struct rpc_call : waiting_node<rpc::payload> {
   bool refuse_unsent(const error& cause) noexcept;
   void withdraw(error cause) noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
+  void drop_with_write() noexcept;
   void sent() noexcept;
 
   /// Null once the outcome is known. The call may then still wait for `sending` to end.
@@ -76,6 +77,8 @@ struct rpc_call : waiting_node<rpc::payload> {
   duration limit = duration::max();
   time_point deadline = time_point::max();
   timer alarm;
+  /// Names its request. It is listed while the call waits for its turn behind a write.
+  request_tie tie;
   /// Only for a call that is large, or had to queue on the connection.
   std::optional<task<result<>>> sending;
 };

@@ -4,6 +4,7 @@
 #include <rdmio/detail/list.hpp>
 #include <rdmio/error.hpp>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -45,11 +46,29 @@ struct operation_node : list_hook<operation_node> {
   continuation next;
 };
 
+/// Names a request: a task with all that it starts, but for tasks that are requests themselves.
+/// What a request starts behind a write may announce that write, and so shares its fate.
+enum class request_id : std::uint64_t { outside_the_loop };
+
+/// On whose behalf code runs.
+struct lineage {
+  /// Identifies the spawned task.
+  const void* root = nullptr;
+  request_id request{};
+};
+
+/// Lists a write that has yet to leave, or something that waits behind one and that the write's
+/// connection does not know of.
+struct request_tie : list_hook<request_tie> {
+  request_id request{};
+  /// Called if a write of the request is cancelled. Null for a write.
+  continuation dropped{};
+};
+
 /// What an operation inherits from whoever starts it.
 struct start_context {
   scheduler* loop = nullptr;
-  /// Identifies the spawned task that this runs under.
-  const void* root = nullptr;
+  lineage from{};
   /// Why everything started from here must fail at once, or zero.
   errc stop{};
 
@@ -139,8 +158,18 @@ class scheduler {
   /// Has `run` or `poll` throw this.
   void report(std::exception_ptr thrown) noexcept;
 
-  const void* running_root() const noexcept { return running_root_; }
-  void enter(const void* root) noexcept { running_root_ = root; }
+  const lineage& running() const noexcept { return running_; }
+  void enter(const lineage& next) noexcept { running_ = next; }
+
+  request_id new_request() noexcept { return request_id{++requests_}; }
+  /// For a task that `starter` starts: a new request, unless it may be there to announce a write.
+  request_id branch(request_id starter) noexcept {
+    return has_waiting_write(starter) ? starter : new_request();
+  }
+  void tie(request_tie& added) noexcept { ties_of(added.request).push_back(added); }
+  bool has_waiting_write(request_id request) noexcept;
+  /// For when one of its writes has been cancelled.
+  void drop_ties(request_id request) noexcept;
 
  protected:
   scheduler() = default;
@@ -148,8 +177,31 @@ class scheduler {
 
   list<operation_node> ready_;
   int budget_ = 0;
-  const void* running_root_ = nullptr;
+  lineage running_;
   list<detached> detached_;
+
+ private:
+  list<request_tie>& ties_of(request_id request) noexcept {
+    return ties_[static_cast<std::uint64_t>(request) % ties_.size()];
+  }
+
+  std::uint64_t requests_ = 0;
+  std::array<list<request_tie>, 64> ties_;
+};
+
+/// Has code run on another's behalf until the end of the scope.
+class lineage_scope {
+ public:
+  lineage_scope(scheduler& loop, const lineage& inner) noexcept
+      : loop_(loop), outer_(loop.running()) {
+    loop.enter(inner);
+  }
+  lineage_scope(const lineage_scope&) = delete;
+  ~lineage_scope() { loop_.enter(outer_); }
+
+ private:
+  scheduler& loop_;
+  lineage outer_;
 };
 
 }  // namespace rdmio::detail

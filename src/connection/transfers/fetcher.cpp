@@ -133,6 +133,7 @@ void fetcher::fetch(parcel& offered, const memory_part& into) noexcept {
     job.remote = piece.place;
     job.id = message_offer::piece_id(offered.number, index);
     job.of_offer = true;
+    job.offer = offered.number;
     job.set_range({0, 0, piece.size});
     const auto ready = path->prepare(job);
     job.direct = ready.has_value();
@@ -148,6 +149,10 @@ void fetcher::piece_job::on_done() noexcept {
   registration.reset();
   owner->copied |= !direct;
   if (--owner->unfinished == 0) owner->home->hand_on();
+}
+
+void fetcher::piece_job::on_recalled() noexcept {
+  owner->home->core_.started_transfers().requests.repeat_with_frames(*this);
 }
 
 void fetcher::hand_on() noexcept {
@@ -186,22 +191,38 @@ bool fetcher::take_from_borrower(parcel& whole) noexcept {
   if (whole.borrower == nullptr ||
       (!input_.has_message() && input_.pending().first() == whole.borrower))
     return true;
-  whole.storage = input_.pool_.take(whole.size);
-  if (!whole.storage) return input_.lack_memory(whole.size);
-  copy_bytes(whole.storage->data, std::exchange(whole.borrower, nullptr)->into.first(whole.size));
-  whole.copied = true;
+  return move_to_own_memory(whole) || input_.lack_memory(whole.size);
+}
+
+bool fetcher::move_to_own_memory(parcel& borrowed) noexcept {
+  borrowed.storage = input_.pool_.take(borrowed.size);
+  if (!borrowed.storage) return false;
+  const std::span left = std::exchange(borrowed.borrower, nullptr)->into.first(borrowed.size);
+  copy_bytes(borrowed.storage->data, left);
+  for (piece_job& job : borrowed.jobs)
+    job.local =
+        job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};
+  borrowed.copied = true;
   return true;
 }
 
-bool fetcher::fills(const receive_request& asking) const noexcept {
-  for (const parcel* each = parcels_.first(); each != nullptr; each = parcels_.after(*each)) {
-    if (each->borrower == &asking) return true;
-  }
-  return false;
+fetcher::parcel* fetcher::filling(const receive_request& asking) const noexcept {
+  parcel* each = parcels_.first();
+  while (each != nullptr && each->borrower != &asking) each = parcels_.after(*each);
+  return each;
 }
 
 bool fetcher::hurry(receive_request& asking) noexcept {
-  if (!fills(asking)) return false;
+  parcel* const borrowed = filling(asking);
+  if (borrowed == nullptr) return false;
+  const bool by_card =
+      core_.card() != nullptr && std::ranges::any_of(borrowed->jobs, [](const piece_job& job) {
+        return job.direct || job.card_has_touched;
+      });
+  if (!by_card && move_to_own_memory(*borrowed)) {
+    if (borrowed->announced) input_.claim_.seize(borrowed->size);
+    return false;
+  }
   asking.hurried = true;
   core_.start_grace(grace_);
   return true;

@@ -29,8 +29,9 @@ class fetcher {
   /// Starts the fetches that should start now.
   void plan() noexcept;
   /// Whether a fetch is writing to this receive's memory.
-  bool fills(const receive_request& asking) const noexcept;
-  /// If this receive is being filled, it cannot stop: starts the grace period and returns true.
+  bool fills(const receive_request& asking) const noexcept { return filling(asking) != nullptr; }
+  /// Lets go of this receive's memory. If a card is filling that, it cannot: then it starts the
+  /// grace period and returns true.
   bool hurry(receive_request& asking) noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
@@ -40,6 +41,7 @@ class fetcher {
 
   struct piece_job final : transfer_job {
     void on_done() noexcept override;
+    void on_recalled() noexcept override;
 
     parcel* owner = nullptr;
   };
@@ -74,6 +76,8 @@ class fetcher {
   void hand_on() noexcept;
   bool hand_on(parcel& whole) noexcept;
   bool take_from_borrower(parcel& whole) noexcept;
+  parcel* filling(const receive_request& asking) const noexcept;
+  bool move_to_own_memory(parcel& borrowed) noexcept;
 
   connection_core& core_;
   receiver& input_;

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_core.hpp"
+#include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -100,10 +101,26 @@ void lender::write_offer(const loan& made, message_offer& table) noexcept {
 bool lender::hurry(const request& send) noexcept {
   for (loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
     if (each->send != &send) continue;
-    core_.start_grace(each->grace);
+    if (!replace_with_copy(*each)) core_.start_grace(each->grace);
     return true;
   }
   return false;
+}
+
+bool lender::replace_with_copy(loan& open) noexcept {
+  direct_path& path = *core_.carrier().direct();
+  if (!path.can_recall() || core_.tuning().peer_version < 2) return false;
+  open.copy = heap_pool::of(*core_.loop()).take(open.send->number);
+  if (!open.copy) return false;
+  std::byte* to = open.copy->data;
+  for (memory_part& piece : std::span(open.pieces).first(open.count)) {
+    copy_bytes(to, {piece.data, piece.size});
+    piece = {std::exchange(to, to + piece.size), piece.size};
+  }
+  path.recall(open.number);
+  open.grace.stop();
+  std::exchange(open.send, nullptr)->complete(*core_.loop());
+  return true;
 }
 
 bool lender::on_fetched(std::uint64_t total) noexcept {
@@ -121,6 +138,7 @@ void lender::complete_settled() noexcept {
   for (const loan* oldest = loans_.first();
        oldest != nullptr && oldest->number < fetched_ && !oldest->busy(); oldest = loans_.first()) {
     const std::unique_ptr<loan> returned(&loans_.pop_front());
+    if (returned->send == nullptr) continue;
     ++core_.counters().zero_copy_sends;
     returned->send->complete(*core_.loop());
   }
@@ -141,6 +159,7 @@ const std::byte* lender::reach(std::uint64_t piece, std::uint64_t offset,
 void lender::stop(const error& cause) noexcept {
   while (!loans_.empty()) {
     const std::unique_ptr<loan> returned(&loans_.pop_front());
+    if (returned->send == nullptr) continue;
     if (returned->number >= fetched_) returned->send->refuse(cause);
     returned->send->complete(*core_.loop());
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "connection/transfers/transfer_codec.hpp"
+#include "memory/block.hpp"
 
 namespace rdmio::detail {
 
@@ -13,7 +14,8 @@ class lender {
 
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
-  /// If the send is one of these, gives it the grace period to finish and returns true.
+  /// False unless the send is one of these. It succeeds at once if a copy can take its place, and
+  /// else has the grace period to finish.
   bool hurry(const request& send) noexcept;
   /// False if the peer cannot have fetched that many.
   bool on_fetched(std::uint64_t total) noexcept;
@@ -29,7 +31,9 @@ class lender {
   struct loan : list_hook<loan>, recycled {
     bool busy() const noexcept;
 
+    /// Null once `copy` has taken its place.
     request* send = nullptr;
+    block_ptr copy;
     std::uint64_t number = 0;
     std::size_t count = 0;
     std::array<memory_part, message_offer::most_pieces> pieces;
@@ -39,6 +43,7 @@ class lender {
 
   bool is_piece(const request& send, std::size_t index) const noexcept;
   void write_offer(const loan& made, message_offer& table) noexcept;
+  bool replace_with_copy(loan& open) noexcept;
   void complete_settled() noexcept;
 
   connection_core& core_;

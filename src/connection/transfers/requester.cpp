@@ -18,7 +18,9 @@ void requester::add(transfer_job& job) noexcept {
   const bool first = queue_.empty();
   queue_.push_back(job);
   if (first) pump();
-  if (!job.issued && job.what == transfer_kind::write) core_.output().hold_behind(job.barrier);
+  if (job.issued || job.what != transfer_kind::write) return;
+  core_.output().hold_behind(job.barrier);
+  core_.loop()->tie(job.tie);
 }
 
 void requester::pump() noexcept {
@@ -29,14 +31,41 @@ void requester::mark_issued(transfer_job& job) noexcept {
   job.issued = true;
   job.unlink();
   issued_.push_back(job);
-  if (job.barrier.linked()) core_.output().lift(job.barrier);
+  if (!job.barrier.linked()) return;
+  core_.output().lift(job.barrier);
+  job.tie.unlink();
 }
 
 void requester::truncate(transfer_job& job) noexcept {
-  job.ranges = {};
-  mark_issued(job);
+  if (job.framed && !job.exhausted()) {
+    // Only a frame with a byte can ask for the answer, which a later job of the card waits for.
+    const transfer next = job.next_piece(1);
+    job.last_byte = job.local.data[next.local_offset];
+    job.local.data = &job.last_byte;
+    job.offset = 0;
+    job.set_range({0, next.remote_offset, 1});
+  } else {
+    job.ranges = {};
+    mark_issued(job);
+  }
   // Not now: the jobs behind it may be about to be cancelled with it.
   pump_soon();
+}
+
+void requester::drop_behind(transfer_job& write, request_id starter, errc why) noexcept {
+  const error cause(why, "it was dropped with a cancelled write before it");
+  core_.output().drop_behind(write.barrier, starter, cause);
+  for (transfer_job* next = queue_.after(write); next != nullptr;)
+    std::exchange(next, queue_.after(*next))->on_write_cancelled(starter, cause);
+  core_.loop()->drop_ties(starter);
+}
+
+void requester::repeat_with_frames(transfer_job& job) noexcept {
+  job.unlink();
+  job.direct = job.issued = false;
+  job.in_flight = job.offset = 0;
+  job.set_range(job.single);
+  add(job);
 }
 
 void requester::pump_soon() noexcept {
@@ -100,7 +129,7 @@ bool requester::frame_write(transfer_job& job) noexcept {
     served_request{job.id, job.base + piece.remote_offset}.encode(payload, header);
     std::memcpy(payload + header, job.local.data + piece.local_offset, piece.size);
     out.commit(frame_size(header + piece.size));
-    job.started = true;
+    job.started = job.framed = true;
   }
   if (!expect(job, 0, 0)) return false;
   ++framed_writes_;

@@ -18,6 +18,9 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   /// The connection has ended. The job is on no list.
   virtual void on_failed(const error& /*cause*/) noexcept {}
 
+  /// A write before it has been cancelled, and nothing of this has left.
+  virtual void on_write_cancelled(request_id /*starter*/, const error& /*cause*/) noexcept {}
+
   void set_range(const transfer& only) noexcept {
     single = only;
     ranges = {&single, 1};
@@ -33,8 +36,13 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   bool card_has_touched = false;
   /// Whether frames cannot take over when the direct path refuses it.
   bool card_only = false;
+  /// Whether any of a write has left as frames, and what ends it if it is cut short.
+  bool framed = false;
+  std::byte last_byte{};
   /// Keeps later messages from passing a write that has to wait.
   request barrier{nullptr, request::kind::barrier};
+  /// Names its request, and is listed for as long as the barrier is.
+  request_tie tie;
 };
 
 /// Issues one-sided operations in order, and matches the answers to those that travel as frames.
@@ -48,8 +56,13 @@ class requester {
   /// Has the card's atomics tried on the peer's test window, before it issues any later job.
   /// It does so once, and fails if they are known to be of no use.
   result<void> test_atomics(const peer_window* target);
-  /// Issues no more of a job that is waiting or half issued.
+  /// Issues no more of a job that is waiting or half issued, but for one byte that ends a write's
+  /// frames. That byte is copied.
   void truncate(transfer_job& job) noexcept;
+  /// Fails what `starter` has started behind a write that waits.
+  void drop_behind(transfer_job& write, request_id starter, errc why) noexcept;
+  /// Has frames bring all of a read that the direct path has given up.
+  void repeat_with_frames(transfer_job& job) noexcept;
   /// What an atomic job has found, in the host's byte order.
   std::uint64_t found_by(const transfer_job& job) const noexcept;
 

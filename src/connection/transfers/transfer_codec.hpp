@@ -63,8 +63,7 @@ struct served_request {
 struct message_offer {
   static constexpr std::size_t most_pieces = 8;
   static constexpr std::size_t most_enclosed = 1536;
-  /// The most offers that may wait for `fetched`.
-  static constexpr std::size_t most_open = 16;
+  static constexpr std::size_t most_open = direct_path::most_open_offers;
 
   struct piece {
     /// How many of the enclosed bytes lie between the previous piece and this one.

@@ -106,7 +106,8 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
   if (order.batched) ranges = order.batch;
 }
 
-result<void> user_transfer::submit(connection_core& owner, transfer_request& added) {
+result<void> user_transfer::submit(connection_core& owner, transfer_request& added,
+                                   request_id starter) {
   if (added.order.batched) added.order.batch = added.ranges;
   one_sided& parts = owner.transfers();
   peer_window* const target = parts.theirs.find(window_access::id(added.order.remote));
@@ -116,6 +117,7 @@ result<void> user_transfer::submit(connection_core& owner, transfer_request& add
 
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
+  job->tie.request = starter;
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
   auto ready = job->is_atomic() ? job->choose_atomic_path() : result<void>();
@@ -140,17 +142,23 @@ result<void> user_transfer::choose_atomic_path() {
 }
 
 void user_transfer::withdraw(errc why) noexcept {
-  // Half a write must not be followed by a message that the peer takes for its end.
-  const bool must_go_on = started && !issued && what == transfer_kind::write;
-  if (!issued && !must_go_on) {
+  if (!issued && !cancelled_) {
     cancelled_ = why;
-    if (barrier.linked()) core_.output().drop_behind(barrier, why);
-    core_.started_transfers().requests.truncate(*this);
-    if (in_flight == 0) return on_done();
+    requester& requests = core_.started_transfers().requests;
+    if (barrier.linked()) requests.drop_behind(*this, tie.request, why);
+    requests.truncate(*this);
+    if (issued && in_flight == 0) return on_done();
   }
-  if (must_go_on || (card_has_touched && !is_atomic())) return core_.start_grace(grace_);
+  if (card_has_touched && !is_atomic()) return core_.start_grace(grace_);
   std::exchange(request_, nullptr)->fail(*core_.loop(), why);
-  local.data = nullptr;
+  if (what == transfer_kind::read) local.data = nullptr;
+}
+
+void user_transfer::on_write_cancelled(request_id starter, const error& cause) noexcept {
+  if (starter != tie.request) return;
+  cancelled_ = cause;
+  core_.started_transfers().requests.truncate(*this);
+  on_done();
 }
 
 void user_transfer::count() const noexcept {
@@ -163,9 +171,9 @@ void user_transfer::count() const noexcept {
 void user_transfer::on_done() noexcept {
   connection_core& owner = core_;
   one_sided& parts = owner.started_transfers();
-  if (cancelled_ == errc{}) count();
-  if (request_ != nullptr && cancelled_ != errc{}) {
-    request_->fail(*owner.loop(), cancelled_);
+  if (!cancelled_) count();
+  if (request_ != nullptr && cancelled_) {
+    request_->fail(*owner.loop(), *cancelled_);
   } else if (request_ != nullptr) {
     *request_->outcome = parts.requests.found_by(*this);
     request_->complete(*owner.loop());

@@ -9,7 +9,7 @@ namespace rdmio::detail {
 class user_transfer final : public transfer_job, public recycled {
  public:
   /// Checks the whole request, and starts it unless it is refused or has nothing to do.
-  static result<void> submit(connection_core& owner, transfer_request& added);
+  static result<void> submit(connection_core& owner, transfer_request& added, request_id starter);
 
   user_transfer(connection_core& owner, transfer_request& asking, peer_window& target) noexcept;
 
@@ -19,6 +19,7 @@ class user_transfer final : public transfer_job, public recycled {
  private:
   void on_done() noexcept override;
   void on_failed(const error& cause) noexcept override;
+  void on_write_cancelled(request_id starter, const error& cause) noexcept override;
   result<void> choose_atomic_path();
   void count() const noexcept;
 
@@ -28,7 +29,7 @@ class user_transfer final : public transfer_job, public recycled {
   peer_window& target_;
   std::size_t bytes_ = 0;
   /// Set if part of it has been left out.
-  errc cancelled_{};
+  std::optional<error> cancelled_;
   timer grace_;
 };
 

@@ -22,6 +22,14 @@ std::atomic_ref<std::uint32_t> withdrawal_of(std::span<std::byte> arena) noexcep
   return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(&arena[buffers_of(arena).size()]));
 }
 
+/// Further on, that page has a word for each offer that can be open. It holds the offer's number
+/// plus 1 once that has been recalled.
+std::atomic_ref<std::uint64_t> recall_of(std::span<std::byte> arena, std::uint64_t offer) noexcept {
+  constexpr std::size_t first = 64;
+  auto* const words = reinterpret_cast<std::uint64_t*>(&arena[buffers_of(arena).size() + first]);
+  return std::atomic_ref(words[offer % direct_path::most_open_offers]);
+}
+
 }  // namespace
 
 buffer_pool* shm_path::own_pool() noexcept {
@@ -46,6 +54,11 @@ result<std::unique_ptr<exposure>> shm_path::prepare(const memory_part& bytes,
   if (!had_memory([&] { made = std::make_unique<exposure>(); })) return failure(out_of_memory());
   made->place.address = static_cast<std::uint64_t>(bytes.data - arena_.data());
   return made;
+}
+
+void shm_path::recall(std::uint64_t offer) noexcept {
+  recall_of(arena_, offer).store(offer + 1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void shm_path::adopt(const descriptor& file) noexcept {
@@ -73,12 +86,15 @@ void shm_path::work() noexcept {
   const transfer piece = job.next_piece(fetch_per_turn);
   std::memcpy(job.local.data + piece.local_offset, &arena[job.remote.address + piece.remote_offset],
               piece.size);
-  // If the peer has ended meanwhile, what was copied may be the buffer's next contents.
+  // If the peer has ended or cancelled meanwhile, what was copied may be the buffer's next
+  // contents.
   std::atomic_thread_fence(std::memory_order_acquire);
   if (withdrawal_of(arena).load(std::memory_order_relaxed) != 0) return jobs_.clear();
-  if (!job.exhausted()) return;
+  const bool recalled =
+      recall_of(arena, job.offer).load(std::memory_order_relaxed) == job.offer + 1;
+  if (!recalled && !job.exhausted()) return;
   jobs_.erase(jobs_.begin());
-  job.piece_done();
+  recalled ? job.on_recalled() : job.piece_done();
 }
 
 void shm_path::cut(bool /*orderly*/) noexcept {

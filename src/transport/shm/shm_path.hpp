@@ -38,6 +38,8 @@ class shm_path final : public direct_path {
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
   result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
                                             rights allowed) noexcept override;
+  bool can_recall() const noexcept override { return true; }
+  void recall(std::uint64_t offer) noexcept override;
   result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
   void cut(bool orderly) noexcept override;

@@ -1,0 +1,73 @@
+// Calls and replies behind one-sided writes that are cancelled.
+
+#include "conformance/memory_fixture.hpp"
+#include "rpc/rpc_case.hpp"
+
+namespace rdmio::test {
+namespace {
+
+class rpc_writes : public rpc_case {
+ protected:
+  /// Connects, and has the client expose `bytes_`.
+  std::string offer_to_server(const rpc::server_options& options = {}) {
+    start_both(options, "?queue_depth=4&ring_size=16k");
+    run(caller_->connect()).value();
+    offered_ = run(caller_->underlying().expose(bytes_, rights::write)).value();
+    const auto name = offered_.remote().encode();
+    return {reinterpret_cast<const char*>(name.data()), name.size()};
+  }
+
+  /// It cannot leave at once on any transport.
+  auto long_write(connection& to, std::span<const std::byte> name) {
+    return to.write(source_, remote_window::decode(name).value(), ranges_);
+  }
+
+  std::string bytes_ = std::string(scaled(32 * mib, 512 * kib), '.');
+  std::string source_ = pattern(bytes_.size());
+  std::vector<transfer> ranges_ = reversing(bytes_.size() / 512, 512);
+  window offered_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, rpc_writes, testing::ValuesIn(subjects_but({"verbs_", "shared_"})),
+                         subject_name);
+
+TEST_P(rpc_writes, of_one_handler_take_only_its_own_reply_along) {
+  const std::string name = offer_to_server();
+  const std::stop_source stop;
+  service_->add("hasty", [&](rpc::request& asked) -> answer {
+    loop_->spawn(long_write(asked.peer, asked.body.bytes()).stop_on(stop.get_token()));
+    co_return "it is written";
+  });
+  service_->add("stop", [&](rpc::request& /*asked*/) -> answer {
+    stop.request_stop();
+    co_return "stopped";
+  });
+  auto [hasty, beside, stopping] = run(when_all(
+      caller_->call("hasty", name), caller_->call("echo", "beside"), caller_->call("stop")));
+  EXPECT_FAILS(hasty, errc::cancelled, "cancelled write");
+  EXPECT_EQ(beside.value().text(), "beside");
+  EXPECT_OK(stopping);
+  EXPECT_TRUE(offered_.is_open());
+}
+
+TEST_P(rpc_writes, of_a_caller_take_along_its_calls_even_if_those_wait_their_turn) {
+  start_both({.max_calls_per_client = 2});
+  service_->add("expose", [&](rpc::request& asked) -> answer {
+    offered_ = (co_await asked.peer.expose(bytes_, rights::write)).value();
+    const auto name = offered_.remote().encode();
+    co_return std::string(reinterpret_cast<const char*>(name.data()), name.size());
+  });
+  const rpc::payload name = call("expose").wait().value();
+  auto holding = call("hold", "before");
+  auto writing = start(long_write(caller_->underlying(), name.bytes()));
+  auto queued = call("hold", "queued");
+  auto waiting = call("hold", "waiting");
+  writing.cancel();
+  EXPECT_FAILS(queued.wait(), errc::cancelled, "cancelled write");
+  EXPECT_FAILS(waiting.wait(), errc::cancelled, "cancelled write");
+  EXPECT_EQ(text_of(call("echo", "after")), "after");
+  EXPECT_EQ(started_, std::vector<std::string>{"before"});
+}
+
+}  // namespace
+}  // namespace rdmio::test
