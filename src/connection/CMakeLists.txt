@@ -5,8 +5,7 @@ target_sources(rdmio PRIVATE
   opening/connect.cpp opening/handshake.cpp opening/handshake_codec.cpp opening/listener.cpp
   opening/listener_core.cpp opening/listener_group.cpp opening/listening.cpp
   opening/path_choice.cpp opening/settings.cpp
-  stats/census.cpp stats/prometheus_text.cpp
-  transfers/atomic_claim.cpp transfers/exposed_windows.cpp transfers/fetcher.cpp
-  transfers/lender.cpp transfers/one_sided.cpp transfers/peer_windows.cpp transfers/requester.cpp
-  transfers/responder.cpp transfers/transfer_codec.cpp transfers/user_transfer.cpp
-  transfers/window.cpp)
+  rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp
+  rma/atomic_claim.cpp rma/exposed_windows.cpp rma/one_sided.cpp rma/peer_windows.cpp
+  rma/requester.cpp rma/responder.cpp rma/transfer_codec.cpp rma/user_transfer.cpp rma/window.cpp
+  stats/prometheus_text.cpp stats/stats_registry.cpp)

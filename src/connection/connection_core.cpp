@@ -2,8 +2,8 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/rma/one_sided.hpp"
 #include "connection/stats/stats_fields.hpp"
-#include "connection/transfers/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
@@ -25,7 +25,7 @@ connection connection_core::open(link_ptr& carrier, const link_settings& setting
 connection_core::connection_core(link_ptr& carrier, const link_settings& settings,
                                  window_claim window, const hello& peer, std::string why_this_path)
     : link_(carrier.get()),
-      census_(link_->loop().use<census>()),
+      registry_(link_->loop().use<stats_registry>()),
       control_(*link_),
       sender_(*this, control_, stats_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
@@ -41,7 +41,7 @@ connection_core::connection_core(link_ptr& carrier, const link_settings& setting
   owned_link_ = std::move(carrier);
   link_->hand_to(*this);
   link_->loop().attach(*this);
-  census_.opened(*this);
+  registry_.opened(*this);
 }
 
 connection_core::~connection_core() { abort(); }
@@ -139,9 +139,9 @@ void connection_core::grace_expired() noexcept {
 
 // Input
 
-std::size_t connection_core::on_input(byte_view bytes, block* lender) noexcept {
+std::size_t connection_core::on_input(byte_view bytes, block* holder) noexcept {
   const bool served = bytes.size() >= frame_header_size && receiver_.serve_lone_message(bytes);
-  return served ? bytes.size() : take_frames(bytes, lender);
+  return served ? bytes.size() : take_frames(bytes, holder);
 }
 
 bool connection_core::on_lone_message(byte_view bytes) noexcept {
@@ -149,22 +149,22 @@ bool connection_core::on_lone_message(byte_view bytes) noexcept {
 }
 
 [[gnu::noinline]] std::size_t connection_core::take_frames(byte_view bytes,
-                                                           block* lender) noexcept {
+                                                           block* holder) noexcept {
   const std::size_t offered = bytes.size();
-  const block_ptr copy = lender == nullptr ? receiver_.copy_if_packed(bytes) : nullptr;
-  if (copy) lender = copy.get();
-  bool going = !receiver_.inside_fragment() || take_fragment_bytes(bytes, lender);
+  const block_ptr copy = holder == nullptr ? receiver_.copy_if_packed(bytes) : nullptr;
+  if (copy) holder = copy.get();
+  bool going = !receiver_.inside_fragment() || take_fragment_bytes(bytes, holder);
   while (going && bytes.size() >= frame_header_size) {
     const std::uint64_t word = load_frame_header(bytes.data());
     if (word > max_frame_payload) [[unlikely]] {
-      going = take_other_frame(frame_header::decode(word), bytes, lender);
+      going = take_other_frame(frame_header::decode(word), bytes, holder);
       continue;
     }
-    if (lender != nullptr && receiver_.queue_run(bytes, *lender)) continue;
+    if (holder != nullptr && receiver_.queue_run(bytes, *holder)) continue;
     // The header of a message is its length.
     const std::size_t size = frame_size(word);
     if (size > bytes.size()) break;
-    if (!receiver_.on_message(bytes.subspan(frame_header_size, word), lender)) [[unlikely]] {
+    if (!receiver_.on_message(bytes.subspan(frame_header_size, word), holder)) [[unlikely]] {
       check_input(false);
       break;
     }
@@ -174,20 +174,20 @@ bool connection_core::on_lone_message(byte_view bytes) noexcept {
   return offered - bytes.size();
 }
 
-bool connection_core::take_fragment_bytes(byte_view& bytes, block*& lender) noexcept {
+bool connection_core::take_fragment_bytes(byte_view& bytes, block*& holder) noexcept {
   check_input(receiver_.take_fragment_bytes(bytes));
   // A byte stream can cut a fragment anywhere, and messages are promised to be aligned.
-  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 8 != 0) lender = nullptr;
+  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 8 != 0) holder = nullptr;
   return is_open();
 }
 
 /// False if the frame is not whole yet, or the connection has ended.
 bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
-                                       block*& lender) noexcept {
+                                       block*& holder) noexcept {
   if (header.type == frame_type::fragment) {
     bytes = bytes.subspan(frame_header_size);
     check_input(receiver_.on_fragment(header.length));
-    return is_open() && take_fragment_bytes(bytes, lender);
+    return is_open() && take_fragment_bytes(bytes, holder);
   }
   const bool skipped = header.type >= frame_type::nothing;
   const bool number = (header.type > frame_type::message && header.type <= frame_type::fetched) ||
@@ -313,7 +313,8 @@ void connection_core::continue_closing() noexcept {
 }
 
 bool connection_core::transfers_idle() const noexcept {
-  return sender_.loans().idle() && !receiver_.fetching() && (!transfers_ || transfers_->idle());
+  return sender_.rendezvous().idle() && !receiver_.fetching() &&
+         (!transfers_ || transfers_->idle());
 }
 
 void connection_core::close_timed_out() noexcept {
@@ -369,7 +370,7 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);
   link_->close();
-  census_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
+  registry_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
   while (!awaiting_close_.empty()) {
     request& waiter = awaiting_close_.front();
     waiter.outcome = waiter.what == request::kind::close ? close_outcome() : *outcome_;

@@ -8,7 +8,7 @@
 #include "connection/opening/handshake_codec.hpp"
 #include "connection/receiver.hpp"
 #include "connection/sender.hpp"
-#include "connection/stats/census.hpp"
+#include "connection/stats/stats_registry.hpp"
 #include "transport/transport.hpp"
 
 namespace rdmio::detail {
@@ -30,7 +30,9 @@ struct connection_tuning {
 /// Closing takes one round trip. The closer sends `end` behind its messages, the peer's library
 /// answers `confirm`, and the closer leaves with a `goodbye` that says how many messages it got, so
 /// that the peer's own `close` can still tell whether all of its messages arrived.
-class connection_core final : public link_events, public list_hook<census>, private dependent {
+class connection_core final : public link_events,
+                              public list_hook<stats_registry>,
+                              private dependent {
  public:
   /// Takes over the link's events. If it throws, the link is still the caller's, who may be inside
   /// one of its events.
@@ -88,7 +90,7 @@ class connection_core final : public link_events, public list_hook<census>, priv
   void confirm() noexcept;
   void fail(const error& cause) noexcept;
 
-  std::size_t on_input(byte_view bytes, block* lender) noexcept override;
+  std::size_t on_input(byte_view bytes, block* holder) noexcept override;
   bool on_lone_message(byte_view bytes) noexcept override;
   std::span<std::byte> input_sink() noexcept override { return receiver_.sink(); }
   void on_sink_filled(std::size_t size) noexcept override;
@@ -100,9 +102,9 @@ class connection_core final : public link_events, public list_hook<census>, priv
 
   void loop_ending() noexcept override;
 
-  std::size_t take_frames(byte_view bytes, block* lender) noexcept;
-  bool take_fragment_bytes(byte_view& bytes, block*& lender) noexcept;
-  bool take_other_frame(frame_header header, byte_view& bytes, block*& lender) noexcept;
+  std::size_t take_frames(byte_view bytes, block* holder) noexcept;
+  bool take_fragment_bytes(byte_view& bytes, block*& holder) noexcept;
+  bool take_other_frame(frame_header header, byte_view& bytes, block*& holder) noexcept;
   void on_transfer_frame(frame_header header, byte_view payload) noexcept;
   void pump_transfers() noexcept;
   void on_number_frame(frame_header header, std::uint64_t number) noexcept;
@@ -121,7 +123,7 @@ class connection_core final : public link_events, public list_hook<census>, priv
   /// First, since the parts need it while they are made, and must go before it.
   link* link_;
   link_ptr owned_link_;
-  census& census_;
+  stats_registry& registry_;
   connection_stats stats_;
   control_outbox control_;
   sender sender_;

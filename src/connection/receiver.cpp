@@ -4,7 +4,7 @@
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/fetcher.hpp"
+#include "connection/rendezvous/rendezvous_receiver.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -247,7 +247,7 @@ block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
   return copy;
 }
 
-bool receiver::queue_run(byte_view& input, block& lender) noexcept {
+bool receiver::queue_run(byte_view& input, block& holder) noexcept {
   // No message is charged more than 64 beyond its size, so the window need not be asked for each.
   const auto most = static_cast<std::size_t>(ends_.tail_end - ends_.tail);
   if (window_.left() <= static_cast<std::int64_t>(input.size() + most * least_charge)) return false;
@@ -261,7 +261,7 @@ bool receiver::queue_run(byte_view& input, block& lender) noexcept {
     if (size >= fast_path_limit_ || stride > input.size() - used) [[unlikely]]
       break;
     const std::size_t room = std::min(input.size() - used, (ends_.tail_end - entry) * stride);
-    const queued_message first{&lender, input.data() + used + frame_header_size,
+    const queued_message first{&holder, input.data() + used + frame_header_size,
                                static_cast<std::uint32_t>(size),
                                static_cast<std::uint32_t>(std::max(size, least_charge))};
     const std::size_t count = list_alike(first, room, entry);
@@ -271,7 +271,7 @@ bool receiver::queue_run(byte_view& input, block& lender) noexcept {
     left -= static_cast<std::int64_t>(count * first.charge);
   }
   const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
-  lender.share(count);
+  holder.share(count);
   window_.admit_all(left);
   messages_received_ += count;
   bytes_received_ += bytes;

@@ -14,7 +14,7 @@
 
 namespace rdmio::detail {
 
-class fetcher;
+class rendezvous_receiver;
 
 /// The receiving half of a connection: checks and queues what arrives, puts large messages
 /// together, serves receives in order, and opens the window as they take messages.
@@ -66,8 +66,8 @@ class receiver final : public receive_lane {
   /// points it there.
   block_ptr copy_if_packed(byte_view& input) noexcept;
   /// The fast path for many: queues the plain messages at the start of `input`, which lies in
-  /// `lender`, and takes them off it. False if it has found none to take.
-  bool queue_run(byte_view& input, block& lender) noexcept;
+  /// `holder`, and takes them off it. False if it has found none to take.
+  bool queue_run(byte_view& input, block& holder) noexcept;
 
   /// Returns whether the request has finished.
   bool submit(receive_request& added) noexcept;
@@ -76,21 +76,21 @@ class receiver final : public receive_lane {
   /// served again, as if it had never been.
   bool take_back(receive_request& gone) noexcept;
 
-  bool on_message(byte_view bytes, block* lender) noexcept {
+  bool on_message(byte_view bytes, block* holder) noexcept {
     const auto size = static_cast<std::uint32_t>(bytes.size());
     const std::uint32_t charge = std::max<std::uint32_t>(size, least_charge);
     // One comparison also covers "between messages" and "not discarding".
     if (size >= fast_path_limit_ || !window_.admit(charge)) [[unlikely]]
       return on_unusual_message(bytes);
-    if (lender == nullptr) {
+    if (holder == nullptr) {
       if (!queue_.push_copy(bytes, charge)) [[unlikely]]
         return lack_memory(size);
     } else {
       queued_message* const entry = queue_.push();
       if (entry == nullptr) [[unlikely]]
         return lack_memory(size);
-      *entry = {lender, bytes.data(), size, charge};
-      lender->share();
+      *entry = {holder, bytes.data(), size, charge};
+      holder->share();
     }
     ++messages_received_;
     bytes_received_ += size;
@@ -135,7 +135,7 @@ class receiver final : public receive_lane {
   const error& problem() const noexcept { return problem_; }
 
  private:
-  friend fetcher;
+  friend rendezvous_receiver;
   friend receive_lane;
 
   enum class stage { none, announced, granted, assembling };
@@ -218,7 +218,7 @@ class receiver final : public receive_lane {
   /// By how much the window has been widened and narrowed in all.
   std::uint64_t widened_ = 0;
   std::uint64_t narrowed_ = 0;
-  std::unique_ptr<fetcher> offers_;
+  std::unique_ptr<rendezvous_receiver> offers_;
 
   /// A message has been recalled, so its next try needs a claim even with a `receive_into`.
   bool must_claim_ = false;

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
 #include "connection/receiver.hpp"
-#include "connection/transfers/fetcher.hpp"
+#include "connection/rendezvous/rendezvous_receiver.hpp"
 
 namespace rdmio::detail {
 
@@ -17,7 +17,7 @@ bool receiver::on_offer(byte_view payload) noexcept {
   if (announced && claim_.held()) claim_.seize(offer->message_size());
   serve();
   const bool added = had_memory([&] {
-    if (!offers_) offers_ = std::make_unique<fetcher>(core_, *this);
+    if (!offers_) offers_ = std::make_unique<rendezvous_receiver>(core_, *this);
     offers_->add(*offer, payload.last(offer->enclosed), announced);
   });
   if (!added) return lack_memory(offer->message_size());

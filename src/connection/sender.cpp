@@ -31,7 +31,7 @@ sender::sender(connection_core& owner, control_outbox& control, connection_stats
       max_message_size_(max_message_size),
       first_window_(peer.window),
       widest_window_(peer.widest_window),
-      loans_(owner) {
+      rendezvous_(owner) {
   pump_later_.next = continuation::to<&sender::pump>(this);
   settle_waiters();
 }
@@ -103,7 +103,7 @@ result<void> sender::send_copy(byte_view bytes) noexcept {
 }
 
 result<void> sender::withdraw(request& pending, errc why) noexcept {
-  if (loans_.hurry(pending)) return {};
+  if (rendezvous_.hurry(pending)) return {};
   const bool at_front = queue_.first() == &pending;
   if (at_front && front_.reached >= stage::written) return keep_copy_of(pending);
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
@@ -155,7 +155,7 @@ void sender::stop(const error& cause, bool orderly) noexcept {
     dropped_any_ |= carries_bytes(entry);
     if (entry.waiting) entry.fail(link_.loop(), cause);
   }
-  loans_.stop(cause);
+  rendezvous_.stop(cause);
   review_timer_.stop();
   copy_.storage.reset();
   if (orderly && all_delivered()) {
@@ -170,7 +170,7 @@ void sender::pump() noexcept {
   if (stopped_) return;
   if (control_.drain()) {
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
-    if (end_ == end_state::wanted && queue_.empty() && loans_.all_fetched() &&
+    if (end_ == end_state::wanted && queue_.empty() && rendezvous_.all_fetched() &&
         link_.reserve(number_frame_size)) {
       write_number_frame(link_, frame_type::end, messages_sent_);
       link_.commit(number_frame_size);
@@ -203,7 +203,7 @@ void sender::settle_waiters() noexcept {
 bool sender::advance(request& front) noexcept {
   if (front.what == request_kind::barrier) return false;
   // The peer counts an offered message only once it has fetched it.
-  if (front.what == request_kind::flush) return loans_.all_fetched() && advance_flush(front);
+  if (front.what == request_kind::flush) return rendezvous_.all_fetched() && advance_flush(front);
   return front.what == request_kind::stream_bytes ? advance_stream(front) : advance_message(front);
 }
 
@@ -232,15 +232,15 @@ bool sender::advance_flush(request& front) noexcept {
 
 /// False if it must wait. Otherwise the message has been offered, or must be copied.
 bool sender::offer(request& front) noexcept {
-  const lender::outcome result = loans_.offer(front);
-  front_.must_copy = result == lender::outcome::must_copy;
-  if (result == lender::outcome::offered) {
+  const rendezvous_sender::outcome result = rendezvous_.offer(front);
+  front_.must_copy = result == rendezvous_sender::outcome::must_copy;
+  if (result == rendezvous_sender::outcome::offered) {
     front_.reached = stage::offered;
     window_.spend(message_charge(front.number, front_.announced));
     count_message(front.number);
     queued_bytes_ -= front.number;
   }
-  return result != lender::outcome::not_now;
+  return result != rendezvous_sender::outcome::not_now;
 }
 
 bool sender::advance_message(request& front) noexcept {
@@ -347,7 +347,7 @@ void sender::step(std::size_t size) noexcept {
 }
 
 bool sender::on_fetched(std::uint64_t total) noexcept {
-  if (!loans_.on_fetched(total)) return false;
+  if (!rendezvous_.on_fetched(total)) return false;
   pump();
   return true;
 }

@@ -7,7 +7,7 @@
 #include <rdmio/detail/byte_window.hpp>
 #include "connection/control_outbox.hpp"
 #include "connection/opening/handshake_codec.hpp"
-#include "connection/transfers/lender.hpp"
+#include "connection/rendezvous/rendezvous_sender.hpp"
 
 namespace rdmio::detail {
 
@@ -53,7 +53,7 @@ class sender final : public send_lane {
   bool end_confirmed() const noexcept { return end_ == end_state::confirmed; }
   /// Whether the peer has confirmed every send that was not taken back.
   bool all_delivered() const noexcept { return !dropped_any_ && confirmed_ == messages_sent_; }
-  const lender& loans() const noexcept { return loans_; }
+  const rendezvous_sender& rendezvous() const noexcept { return rendezvous_; }
   const std::optional<error>& stop_cause() const noexcept { return stopped_; }
   std::size_t queued_bytes() const noexcept { return queued_bytes_; }
   std::size_t max_message_size() const noexcept { return max_message_size_; }
@@ -127,7 +127,7 @@ class sender final : public send_lane {
   std::uint64_t spent_at_review_ = 0;
   timer review_timer_;
   copied_message copy_;
-  lender loans_;
+  rendezvous_sender rendezvous_;
   operation_node pump_later_;
 
   request_queue awaiting_room_;

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/back_off.hpp"
 #include "loop/sources.hpp"
-#include "rpc/back_off.hpp"
 #include "rpc/rpc_wire.hpp"
 
 namespace rdmio::detail {

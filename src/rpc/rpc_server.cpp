@@ -11,8 +11,8 @@ rpc_server::rpc_server(loop& home, const rpc::server_options& options)
       free_places_(options.max_handlers),
       max_bytes_(options.max_bytes) {}
 
-void rpc_server::join_line(rpc_session& hungry) noexcept {
-  if (!hungry.linked()) line_.push_back(hungry);
+void rpc_server::join_line(rpc_session& waiting) noexcept {
+  if (!waiting.linked()) line_.push_back(waiting);
   share_places();
 }
 

@@ -42,7 +42,7 @@ class rpc_server {
   bool over_budget() const noexcept { return bytes_held >= max_bytes_; }
 
   /// For a session that has a call to start.
-  void join_line(rpc_session& hungry) noexcept;
+  void join_line(rpc_session& waiting) noexcept;
 
   loop& owner;
   const rpc_limits limits;

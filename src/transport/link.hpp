@@ -22,8 +22,8 @@ class link_events {
  public:
   /// Frames have arrived. Returns how many bytes were used: all but an unfinished last frame, which
   /// a link that can cut frames offers again with what follows. Messages may keep a share of
-  /// `lender`, which holds the bytes; if it is null they are copied.
-  virtual std::size_t on_input(byte_view bytes, block* lender) noexcept = 0;
+  /// `holder`, which holds the bytes; if it is null they are copied.
+  virtual std::size_t on_input(byte_view bytes, block* holder) noexcept = 0;
 
   /// The fast path for input that may be one small message. If it says false, it has done nothing.
   /// `bytes` may claim any size, as long as the 8 bytes at its start can be read.

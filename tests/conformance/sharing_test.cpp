@@ -4,21 +4,21 @@
 
 #include "base/ip_address.hpp"
 #include "conformance/fixture.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 
 namespace rdmio::test {
 namespace {
 
 class sharing : public conformance_case {
  protected:
-  detail::domain& domain_in_use() {
+  detail::device_context& context_in_use() {
     if (environment_->scheme() == "verbs")
-      return *detail::domain::of(*loop_, environment_->device()).value();
+      return *detail::device_context::of(*loop_, environment_->device()).value();
     const auto channel = verbs::cm_channel::create().value();
     const auto id = verbs::cm_id::create(channel).value();
     const auto own = detail::parse_url(listener_.address()).value();
     id.bind(detail::ip_address::from_literal(own.host, 0)->get()).value();
-    return *detail::domain::of(*loop_, id).value();
+    return *detail::device_context::of(*loop_, id).value();
   }
 };
 
@@ -32,7 +32,7 @@ INSTANTIATE_TEST_SUITE_P(, sharing, testing::ValuesIn(sharing_cards()), subject_
 
 TEST_P(sharing, connections_that_are_aborted_under_load_leave_no_buffer_behind) {
   open(narrow(mib));
-  detail::domain& home = domain_in_use();
+  detail::device_context& home = context_in_use();
   const auto links_on_the_queue = [&] { return home.find_shared_receives()->use_count() - 1; };
   EXPECT_EQ(links_on_the_queue(), 2);
 

@@ -6,7 +6,7 @@
 #include "base/descriptor.hpp"
 #include "conformance/memory_fixture.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/one_sided.hpp"
+#include "connection/rma/one_sided.hpp"
 
 namespace rdmio::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/transfer_codec.hpp"
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
 #include "transport/rdma/verbs_url/verbs_wire.hpp"

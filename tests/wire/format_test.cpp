@@ -4,7 +4,7 @@
 
 #include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
-#include "connection/transfers/exposed_windows.hpp"
+#include "connection/rma/exposed_windows.hpp"
 #include "support/checks.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
 #include "transport/rdma/rdma_wire.hpp"

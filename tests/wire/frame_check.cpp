@@ -2,7 +2,7 @@
 #include <deque>
 #include <stop_token>
 
-#include "connection/transfers/exposed_windows.hpp"
+#include "connection/rma/exposed_windows.hpp"
 #include "wire/decoder_checks.hpp"
 #include "wire/scripted_peer.hpp"
 

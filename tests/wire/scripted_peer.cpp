@@ -110,7 +110,7 @@ class scripted_peer::script final : public link, private link_events, private di
   }
 
   // Only until the connection takes the link over.
-  std::size_t on_input(byte_view /*bytes*/, block* /*lender*/) noexcept override { return 0; }
+  std::size_t on_input(byte_view /*bytes*/, block* /*holder*/) noexcept override { return 0; }
   void on_room() noexcept override {}
   void on_lost(error /*cause*/) noexcept override {}
 

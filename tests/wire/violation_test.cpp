@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "connection/transfers/exposed_windows.hpp"
+#include "connection/rma/exposed_windows.hpp"
 #include "support/checks.hpp"
 #include "wire/scripted_peer.hpp"
 

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "connection/opening/path_choice.hpp"
 #include "connection/opening/settings.hpp"
-#include "connection/stats/census.hpp"
+#include "connection/stats/stats_registry.hpp"
 #include "loop/workers.hpp"
 
 namespace rdmio {
@@ -134,7 +134,7 @@ task<result<connection>> connect_with(loop& owner, result<connect_settings> sett
   auto made = co_await attempt.run().timeout(settings->timeout);
   if (made) co_return made;
   const error cause = attempt.explain(made.error());
-  core_of(owner).use<census>().connect_failed(cause);
+  core_of(owner).use<stats_registry>().connect_failed(cause);
   co_return failure(cause);
 }
 

@@ -97,7 +97,7 @@ result<connection> handshake::welcome(const hello& client, std::string reply) {
   return open_with(client);
 }
 
-std::size_t handshake::on_input(byte_view bytes, block* lender) noexcept {
+std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
   std::size_t used = 0;
   while (!failure_ && bytes.size() - used >= frame_header_size) {
     const auto header = frame_header::decode(load_frame_header(bytes.data() + used));
@@ -118,7 +118,7 @@ std::size_t handshake::on_input(byte_view bytes, block* lender) noexcept {
       break;
     }
     wake();
-    if (*opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), lender);
+    if (*opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), holder);
   }
   return failure_ ? bytes.size() : used;
 }

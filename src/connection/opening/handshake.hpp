@@ -61,7 +61,7 @@ class handshake final : public link_events {
   /// The server's last step.
   result<connection> welcome(const hello& client, std::string reply);
 
-  std::size_t on_input(byte_view bytes, block* lender) noexcept override;
+  std::size_t on_input(byte_view bytes, block* holder) noexcept override;
   void on_room() noexcept override { wake(); }
   void on_lost(error cause) noexcept override;
 

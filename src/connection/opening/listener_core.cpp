@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/opening/listening.hpp"
-#include "connection/stats/census.hpp"
+#include "connection/stats/stats_registry.hpp"
 #include "loop/frame_reserve.hpp"
 
 namespace rdmio::detail {
@@ -163,7 +163,7 @@ void listener_core::admit(std::unique_ptr<arrival> client) noexcept {
     attempts_.pop_front();
   std::list<attempt> added;
   const bool started = had_memory([&] {
-    home()->use<census>();
+    home()->use<stats_registry>();
     task_group& work = added.emplace_back(*loop_).work;
     work.spawn(run_attempt(std::move(client), added.begin()));
   });
@@ -183,7 +183,7 @@ task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
   } catch (const std::bad_alloc&) {
     client->refuse(shaken.error());
   }
-  if (!shaken) owner.use<census>().handshake_failed(group->address, shaken.error());
+  if (!shaken) owner.use<stats_registry>().handshake_failed(group->address, shaken.error());
   if (*self == nullptr) co_return;
   // Slow handshakes may be what holds the pool.
   const bool exhausted = !shaken && shaken.error() == errc::no_resources;

@@ -38,12 +38,12 @@ void card_path::keep(verbs::memory_window unbound) noexcept {
 }
 
 bool card_path::can_lend(const memory_part& /*bytes*/) const noexcept {
-  return shared_keys_ || link_.domain_.device().has_windows();
+  return shared_keys_ || link_.context_.device().has_windows();
 }
 
 /// Gives it a memory window, whose key works on this queue pair alone.
 result<void> card_path::confine(card_exposure& offered) noexcept {
-  const card& device = link_.domain_.device();
+  const card& device = link_.context_.device();
   const auto impossible = [](std::string_view why) {
     return failure(worded(errc::unsupported, [why] {
       return std::string(why) +
@@ -82,7 +82,7 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
       }))
     return failure(out_of_memory());
   if (const auto confined = confine(*made); !confined) {
-    auto exact = shared_keys_ ? link_.domain_.device().registrations().exactly(bytes, made->access)
+    auto exact = shared_keys_ ? link_.context_.device().registrations().exactly(bytes, made->access)
                               : failure(confined.error());
     if (!exact) return failure(exact.error());
     made->base = std::move(*exact);
@@ -94,7 +94,7 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
 
 bool card_path::may_expose(std::size_t count) noexcept {
   if (!link_.usable()) return false;
-  if (!link_.domain_.device().has_windows() || free_slots() >= count) return true;
+  if (!link_.context_.device().has_windows() || free_slots() >= count) return true;
   waits_ = true;
   return false;
 }

@@ -16,10 +16,10 @@ constexpr std::size_t largest_piece = std::size_t{1} << 20;
 
 }  // namespace
 
-bool card_path::has_atomics() const noexcept { return link_.domain_.device().has_atomics(); }
+bool card_path::has_atomics() const noexcept { return link_.context_.device().has_atomics(); }
 
 bool card_path::has_global_atomics() const noexcept {
-  return link_.domain_.device().has_global_atomics();
+  return link_.context_.device().has_global_atomics();
 }
 
 /// Beforehand, so that posting needs no memory.
@@ -36,7 +36,7 @@ result<void> card_path::prepare(direct_job& job) noexcept {
   if (!make_tables()) return failure(out_of_memory());
   if (job.is_atomic()) {
     if (results_) return {};
-    auto taken = link_.domain_.pool().take(small_class);
+    auto taken = link_.context_.pool().take(small_class);
     if (!taken) return failure(taken.error());
     results_ = std::move(*taken);
     return {};
@@ -46,7 +46,7 @@ result<void> card_path::prepare(direct_job& job) noexcept {
   // On iWARP the answer to a READ is a remote write, for which the peer learns a key. That must
   // open nothing but the bytes that are being read into.
   const bool exposed =
-      job.what == transfer_kind::read && link_.domain_.device().device().is_iwarp();
+      job.what == transfer_kind::read && link_.context_.device().device().is_iwarp();
   if (exposed && !shared_keys_) {
     return failure(errc::unsupported,
                    "on iWARP other peers could reach the destination of a READ (set shared_keys to "
@@ -65,7 +65,7 @@ result<void> card_path::prepare(direct_job& job) noexcept {
 result<void> card_path::use_whole_region(direct_job& job) {
   region& home = *job.local.home;
   if (home.serial() != known_region_) {
-    const auto all = link_.domain_.device().registrations().whole(home);
+    const auto all = link_.context_.device().registrations().whole(home);
     if (!all) return failure(all.error());
     known_region_ = home.serial();
     known_key_ = (*all)->memory.local_key();
@@ -75,7 +75,7 @@ result<void> card_path::use_whole_region(direct_job& job) {
 }
 
 result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
-  const card& device = link_.domain_.device();
+  const card& device = link_.context_.device();
   const unsigned access = job.what != transfer_kind::read ? 0
                           : device.device().is_iwarp()    ? IBV_ACCESS_REMOTE_WRITE
                                                           : IBV_ACCESS_LOCAL_WRITE;
@@ -119,7 +119,7 @@ std::uint64_t card_path::take_slot(posted entry) noexcept {
   if (entry.job != nullptr) ++entry.job->in_flight;
   ring_[next_ & (ring_.size() - 1)] = std::move(entry);
   ++link_.stats_.work_requests;
-  return work_id{link_.seat_, work_kind::transfer, next_++}.encode();
+  return work_id{link_.cq_slot_, work_kind::transfer, next_++}.encode();
 }
 
 std::byte* card_path::result_slot(std::uint32_t number) const noexcept {
@@ -138,7 +138,7 @@ ibv_send_wr card_path::atomic_request(direct_job& job, ibv_sge& part) {
 }
 
 ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finished) {
-  const card& device = link_.domain_.device();
+  const card& device = link_.context_.device();
   finished = true;
   if (job.is_atomic()) return atomic_request(job, part);
   if (job.exhausted()) {
@@ -163,7 +163,7 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
 
 result<bool> card_path::issue(direct_job& job) noexcept {
   // Soft-iWARP completes out of order, and keeps reading the buffer of an unsignalled WRITE.
-  const bool signal_all = link_.domain_.device().device().is_iwarp();
+  const bool signal_all = link_.context_.device().device().is_iwarp();
   result<void> keyed;
   const auto has_room = [&] {
     if (!keyed || !link_.usable() || free_slots() == 0 || bytes_in_flight_ >= most_bytes_in_flight)
@@ -199,7 +199,7 @@ result<bool> card_path::issue(direct_job& job) noexcept {
 bool card_path::on_completion(std::uint32_t number) noexcept {
   if (cut_) return false;
   const std::size_t mask = ring_.size() - 1;
-  const bool in_order = !link_.domain_.device().device().is_iwarp();
+  const bool in_order = !link_.context_.device().device().is_iwarp();
   const posted& reported = ring_[number & mask];
   const bool answered =
       reported.job != nullptr &&

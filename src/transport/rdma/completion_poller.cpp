@@ -6,23 +6,23 @@
 
 namespace rdmio::detail {
 
-void completion_poller::reserve_seat() {
-  if (!free_seats_.empty()) return;
+void completion_poller::reserve_slot() {
+  if (!free_slots_.empty()) return;
   const std::size_t room = std::bit_ceil(places_.size() + 1);
   places_.reserve(room);
   direct_.reserve(room);
   vacated_.reserve(room);
-  free_seats_.reserve(room);
-  free_seats_.push_back(static_cast<std::uint32_t>(places_.size()));
+  free_slots_.reserve(room);
+  free_slots_.push_back(static_cast<std::uint32_t>(places_.size()));
   places_.emplace_back();
   direct_.emplace_back();
 }
 
-std::uint32_t completion_poller::seat(occupant& taker, std::uint32_t entries,
-                                      rdma_link* direct) noexcept {
-  const std::uint32_t taken = free_seats_.back();
-  free_seats_.pop_back();
-  places_[taken] = {&taker, entries};
+std::uint32_t completion_poller::add_handler(completion_handler& handler, std::uint32_t entries,
+                                             rdma_link* direct) noexcept {
+  const std::uint32_t taken = free_slots_.back();
+  free_slots_.pop_back();
+  places_[taken] = {&handler, entries};
   direct_[taken] = direct;
   unreserved_ -= entries;
   ++occupied_;
@@ -30,33 +30,33 @@ std::uint32_t completion_poller::seat(occupant& taker, std::uint32_t entries,
   return taken;
 }
 
-void completion_poller::vacate(std::uint32_t seat) noexcept {
-  places_[seat].taker = direct_[seat] = nullptr;
-  vacated_.push_back(seat);
+void completion_poller::vacate(std::uint32_t cq_slot) noexcept {
+  places_[cq_slot].handler = direct_[cq_slot] = nullptr;
+  vacated_.push_back(cq_slot);
   --occupied_;
   loop_.heat(*this);
 }
 
 void completion_poller::free_vacated() noexcept {
-  for (const std::uint32_t seat : vacated_) {
-    unreserved_ += places_[seat].entries;
-    free_seats_.push_back(seat);
+  for (const std::uint32_t cq_slot : vacated_) {
+    unreserved_ += places_[cq_slot].entries;
+    free_slots_.push_back(cq_slot);
   }
   vacated_.clear();
 }
 
 [[gnu::always_inline]] inline void completion_poller::deliver(const ibv_wc& done) const noexcept {
-  const std::uint32_t seat = work_id::decode(done.wr_id).seat;
-  rdma_link* const link = direct_[seat];
+  const std::uint32_t cq_slot = work_id::decode(done.wr_id).cq_slot;
+  rdma_link* const link = direct_[cq_slot];
   if (link == nullptr || !link->take_plain_packet(done)) [[unlikely]]
     deliver_slowly(done);
 }
 
 [[gnu::noinline]] void completion_poller::deliver_slowly(const ibv_wc& done) const noexcept {
   const auto id = work_id::decode(done.wr_id);
-  if (rdma_link* const link = direct_[id.seat]) {
+  if (rdma_link* const link = direct_[id.cq_slot]) {
     link->on_completion(id, done);
-  } else if (occupant* const other = places_[id.seat].taker) {
+  } else if (completion_handler* const other = places_[id.cq_slot].handler) {
     other->on_completion(id, done);
   }
 }
@@ -102,7 +102,7 @@ void completion_poller::fired() noexcept {
 
 void completion_poller::fail(const error& cause) noexcept {
   broken_ = true;
-  for_each_occupant([&](occupant& taker) { taker.fail(cause); });
+  for_each_handler([&](completion_handler& handler) { handler.fail(cause); });
 }
 
 }  // namespace rdmio::detail

@@ -18,12 +18,13 @@ enum class work_kind : std::uint8_t { receive, send, probe, transfer };
 /// A failed completion tells nothing but its request's id, so the id tells all.
 struct work_id {
   /// The link's place at its completion queue. Below 2^24.
-  std::uint32_t seat;
+  std::uint32_t cq_slot;
   work_kind kind;
   std::uint32_t number = 0;
 
   constexpr std::uint64_t encode() const noexcept {
-    return std::uint64_t{number} << 32 | std::uint64_t{seat} << 8 | static_cast<std::uint8_t>(kind);
+    return std::uint64_t{number} << 32 | std::uint64_t{cq_slot} << 8 |
+           static_cast<std::uint8_t>(kind);
   }
 
   static constexpr work_id decode(std::uint64_t id) noexcept {
@@ -32,8 +33,8 @@ struct work_id {
   }
 };
 
-/// What has a seat at a completion queue.
-class occupant {
+/// What has a slot at a completion queue.
+class completion_handler {
  public:
   virtual void on_completion(work_id id, const ibv_wc& done) noexcept = 0;
   /// The event may well be about something else.
@@ -41,7 +42,7 @@ class occupant {
   virtual void fail(error cause) noexcept = 0;
 
  protected:
-  ~occupant() = default;
+  ~completion_handler() = default;
 };
 
 /// A completion queue that links share. Each reserves room for all of its requests, so it cannot
@@ -56,19 +57,20 @@ class completion_poller final : public poller {
   bool has_room(std::uint32_t entries) const noexcept { return !broken_ && entries <= unreserved_; }
   bool unused() const noexcept { return occupied_ == 0; }
 
-  /// Makes sure that the next `seat` needs no memory.
-  void reserve_seat();
-  /// `direct` is the occupant again if it is an `rdma_link`, whose completions are too many for a
+  /// Makes sure that the next `add_handler` needs no memory.
+  void reserve_slot();
+  /// `direct` is the handler again if it is an `rdma_link`, whose completions are too many for a
   /// virtual call each.
-  std::uint32_t seat(occupant& taker, std::uint32_t entries, rdma_link* direct = nullptr) noexcept;
+  std::uint32_t add_handler(completion_handler& handler, std::uint32_t entries,
+                            rdma_link* direct = nullptr) noexcept;
   /// Call it once the link's queue pair is destroyed. Some cards leave its completions in the
-  /// queue, so the seat is given out again only after the queue has been found empty.
-  void vacate(std::uint32_t seat) noexcept;
+  /// queue, so the slot is given out again only after the queue has been found empty.
+  void vacate(std::uint32_t cq_slot) noexcept;
 
   template <class Visit>
-  void for_each_occupant(Visit visit) const {
+  void for_each_handler(Visit visit) const {
     for (const place& taken : places_) {
-      if (taken.taker != nullptr) visit(*taken.taker);
+      if (taken.handler != nullptr) visit(*taken.handler);
     }
   }
 
@@ -78,12 +80,12 @@ class completion_poller final : public poller {
   void fired() noexcept;
   /// Delivers every completion that is in the queue now.
   void drain() noexcept;
-  /// Fails every occupant.
+  /// Fails every handler.
   void fail(const error& cause) noexcept;
 
  private:
   struct place {
-    occupant* taker;
+    completion_handler* handler;
     std::uint32_t entries;
   };
 
@@ -99,11 +101,11 @@ class completion_poller final : public poller {
   loop_core& loop_;
   verbs::completion_queue queue_;
   std::array<ibv_wc, batch_size> batch_{};
-  /// Both by seat.
+  /// Both by slot.
   std::vector<rdma_link*> direct_;
   std::vector<place> places_;
   std::vector<std::uint32_t> vacated_;
-  std::vector<std::uint32_t> free_seats_;
+  std::vector<std::uint32_t> free_slots_;
   std::uint32_t unreserved_;
   std::size_t occupied_ = 0;
   bool armed_ = false;

@@ -7,7 +7,7 @@
 #include "base/failure.hpp"
 #include "base/ip_address.hpp"
 #include "transport/rdma/cm_failures.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 #include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
@@ -31,11 +31,11 @@ unsigned remote_access(const ibv_device_attr& limits) noexcept {
 
 // Set-up
 
-pair_link::pair_link(domain& home, const link_settings& settings, link_events& events)
+pair_link::pair_link(device_context& home, const link_settings& settings, link_events& events)
     : link(home.home(), events,
            {{transport_kind::rdma, std::string(home.device().device().name()), {}}, {}, {}},
            settings.packing),
-      domain_(home),
+      context_(home),
       parameters_{.responder_resources =
                       at_most(settings.read_depth, home.device().limits().max_qp_rd_atom),
                   .initiator_depth =
@@ -57,15 +57,15 @@ std::uint8_t pair_link::ack_timeout() const noexcept {
   return static_cast<std::uint8_t>(std::min<std::uint64_t>(std::bit_width(units) - 1, 17));
 }
 
-result<pair_link::new_pair> pair_link::create_pair(const lifeline& line, pair_shape shape) {
-  const card& device = domain_.device();
+result<pair_link::new_pair> pair_link::create_pair(const control_channel& line, pair_shape shape) {
+  const card& device = context_.device();
   const verbs::cm_id& id = line.cm.id;
   // An old kernel lacks the option, and then our own probes find a dead peer.
   if (id && !device.device().is_iwarp()) static_cast<void>(id.set_ack_timeout(ack_timeout()));
 
-  const auto poller = domain_.find_room(shape.send_depth + shape.receive_depth);
+  const auto poller = context_.find_room(shape.send_depth + shape.receive_depth);
   if (!poller) return failure(poller.error());
-  (*poller)->reserve_seat();
+  (*poller)->reserve_slot();
   const shared_receives* const shared = shape.shared;
   const auto create = [&] {
     const verbs::queue_pair_options options{
@@ -95,18 +95,18 @@ void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
                         rdma_link* direct) {
   parts_ = std::move(parts);
   poller_ = made.poller;
-  seat_ = poller_->seat(*this, made.shape.send_depth + made.shape.receive_depth, direct);
+  cq_slot_ = poller_->add_handler(*this, made.shape.send_depth + made.shape.receive_depth, direct);
 }
 
-result<void> pair_link::watch_lifeline(url_scheme scheme) {
+result<void> pair_link::watch_control_channel(url_scheme scheme) {
   const auto& [channel, id] = parts_->line.cm;
   const int socket = parts_->line.socket.get();
   description_.local_address =
       (id ? ip_address(id.local_address()) : ip_address::local_end(socket)).to_url(scheme);
   description_.peer_address =
       (id ? ip_address(id.peer_address()) : ip_address::peer_end(socket)).to_url(scheme);
-  return lifeline_watch_.start(loop().io(), id ? channel.fd() : socket, EPOLLIN,
-                               continuation::to<&pair_link::lifeline_ready>(this));
+  return control_watch_.start(loop().io(), id ? channel.fd() : socket, EPOLLIN,
+                              continuation::to<&pair_link::control_channel_ready>(this));
 }
 
 // Failures
@@ -135,20 +135,20 @@ void pair_link::on_refused_post(const error& cause) noexcept {
 
 void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
   // Soft-iWARP says this of a request that it could not write to a socket which the peer has reset.
-  if (status == IBV_WC_LOC_QP_OP_ERR && domain_.device().device().is_iwarp())
+  if (status == IBV_WC_LOC_QP_OP_ERR && context_.device().device().is_iwarp())
     status = IBV_WC_WR_FLUSH_ERR;
   // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
   // And a peer that has disconnected no longer answers.
   if ((status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR) && usable())
-    lifeline_ready();
+    control_channel_ready();
   if (!usable() && !lingering_) return;
   // On iWARP a disconnect flushes the queue pair before its event comes.
-  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && domain_.device().device().is_iwarp();
+  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && context_.device().device().is_iwarp();
   if (status != IBV_WC_RETRY_EXC_ERR || !port_is_down()) return fail(completion_failure(status));
   fail({errc::peer_lost, "the peer's card does not answer: this end's port is down", ETIMEDOUT});
 }
 
-bool pair_link::port_is_down() const noexcept { return domain_.port_is_down(parts_->line.port); }
+bool pair_link::port_is_down() const noexcept { return context_.port_is_down(parts_->line.port); }
 
 void pair_link::on_async_event(const verbs::async_event& event) noexcept {
   if (!parts_->pair || event.qp_number != parts_->pair.number() || !started_) return;
@@ -163,20 +163,20 @@ void pair_link::on_async_event(const verbs::async_event& event) noexcept {
   }
 }
 
-void pair_link::lifeline_ready() noexcept {
-  if (!lifeline_watch_.active()) return;
+void pair_link::control_channel_ready() noexcept {
+  if (!control_watch_.active()) return;
   if (parts_->line.socket) return socket_ready();
   cm_events_ready();
 }
 
 void pair_link::cm_events_ready() noexcept {
-  while (lifeline_watch_.active()) {
+  while (control_watch_.active()) {
     const auto event = parts_->line.cm.channel.next_event();
     if (event && !*event) return;
     if (event && (*event)->type == RDMA_CM_EVENT_ESTABLISHED) on_established();
     const auto cause = event ? connection_failure(**event) : event.error();
     if (!cause) continue;
-    lifeline_watch_.stop();
+    control_watch_.stop();
     if (usable()) peer_hung_up_ = event && (*event)->type == RDMA_CM_EVENT_DISCONNECTED;
     fail(*cause);
   }
@@ -186,7 +186,7 @@ void pair_link::socket_ready() noexcept {
   std::byte extra{};
   const auto size = ::recv(parts_->line.socket.get(), &extra, 1, 0);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  lifeline_watch_.stop();
+  control_watch_.stop();
   fail(size > 0 ? protocol_violation("wrote to the socket after the set-up") : peer_disconnected());
 }
 
@@ -203,19 +203,20 @@ void pair_link::linger(duration delay) noexcept {
 }
 
 bool pair_link::still_lingers() noexcept {
-  if (lingering_) lifeline_ready();
+  if (lingering_) control_channel_ready();
   return lingering_ && loop().now() < lingers_until_;
 }
 
 void pair_link::dispose() noexcept {
   close();
-  // Only hardware keeps the domain alive, and a connection may be kept long after it has ended.
+  // Only hardware keeps the device context alive, and a connection may be kept long after it has
+  // ended.
   if (!parts_) return delete_self();
-  domain_.adopt(*this);
+  context_.adopt(*this);
 }
 
 bool pair_link::still_connecting() noexcept {
-  // A set-up call that blocks on another thread still uses the queue pair, which needs its seat.
+  // A set-up call that blocks on another thread still uses the queue pair, which needs its slot.
   if (parts_.use_count() > 1) return true;
   if (!parts_ || !parts_->answer_due) return false;
   const auto event = parts_->line.cm.channel.next_event();
@@ -243,20 +244,20 @@ void pair_link::stop_pair() noexcept {
 
 void pair_link::release_hardware() noexcept {
   lingering_ = false;
-  lifeline_watch_.stop();
+  control_watch_.stop();
   timer_.stop();
   if (!parts_) return;
   forget_hardware();
   hang_up();
   parts_.reset();
-  std::exchange(poller_, nullptr)->vacate(seat_);
+  std::exchange(poller_, nullptr)->vacate(cq_slot_);
 }
 
 void pair_link::hang_up() noexcept {
   if (std::exchange(hung_up_, true)) return;
   lingering_ = false;
-  lifeline_watch_.stop();
-  const lifeline& line = parts_->line;
+  control_watch_.stop();
+  const control_channel& line = parts_->line;
   // A child that is between its fork and its exec holds the descriptor too.
   if (line.socket) ::shutdown(line.socket.get(), SHUT_RDWR);
   // Both ends must disconnect, and on iWARP that does not stop the queue pair. Destroying it does,

@@ -13,7 +13,7 @@
 
 namespace rdmio::detail {
 
-class domain;
+class device_context;
 class shared_receives;
 
 /// An id with a channel of its own, so that the two can move to another thread together.
@@ -24,9 +24,10 @@ struct cm_endpoint {
 
 /// What a queue pair is set up through, and whose end tells that the peer has gone: an id of the
 /// connection manager, or a TCP socket.
-struct lifeline {
-  explicit lifeline(cm_endpoint bound) noexcept : cm(std::move(bound)), port(cm.id.device_port()) {}
-  lifeline(descriptor connected, std::uint8_t device_port) noexcept
+struct control_channel {
+  explicit control_channel(cm_endpoint bound) noexcept
+      : cm(std::move(bound)), port(cm.id.device_port()) {}
+  control_channel(descriptor connected, std::uint8_t device_port) noexcept
       : socket(std::move(connected)), port(device_port) {}
 
   cm_endpoint cm;
@@ -37,7 +38,7 @@ struct lifeline {
 
 /// A link on a reliable-connected queue pair: how the pair is made, how it fails and how it goes.
 /// A derived class says what its SENDs carry.
-class pair_link : public link, public occupant, public list_hook<pair_link> {
+class pair_link : public link, public completion_handler, public list_hook<pair_link> {
  public:
   /// How long a closed link waits for its last packets to reach the peer: time for the card
   /// to repeat them twice.
@@ -46,14 +47,14 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   /// All that the card can touch. A derived struct adds the buffers, and must destroy the queue
   /// pair before them.
   struct pair_parts {
-    pair_parts(lifeline taken, verbs::queue_pair made) noexcept
+    pair_parts(control_channel taken, verbs::queue_pair made) noexcept
         : line(std::move(taken)), pair(std::move(made)) {}
 
     /// An iWARP connect is out. Until it is answered, destroying the id or the queue pair blocks.
     std::atomic<bool> answer_due = false;
     /// Nobody waits any more for a call that is queued for another thread.
     std::atomic<bool> abandoned = false;
-    lifeline line;
+    control_channel line;
     verbs::queue_pair pair;
   };
 
@@ -68,7 +69,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   std::uint8_t ack_timeout() const noexcept;
 
   /// Takes over the id's events, or the socket.
-  result<void> watch_lifeline(url_scheme scheme);
+  result<void> watch_control_channel(url_scheme scheme);
 
   void on_async_event(const verbs::async_event& event) noexcept override;
   void fail(error cause) noexcept final;
@@ -91,11 +92,12 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
     pair_shape shape;
   };
 
-  pair_link(domain& home, const link_settings& settings, link_events& events);
+  pair_link(device_context& home, const link_settings& settings, link_events& events);
 
   /// The pair takes receives at once.
-  result<new_pair> create_pair(const lifeline& line, pair_shape shape);
-  /// Keeps the parts, and takes a seat at the completion queue. See `completion_poller::seat`.
+  result<new_pair> create_pair(const control_channel& line, pair_shape shape);
+  /// Keeps the parts, and takes a slot at the completion queue. See
+  /// `completion_poller::add_handler`.
   void install(std::shared_ptr<pair_parts> parts, const new_pair& made, rdma_link* direct);
   /// Tells the peer, and has the card flush the queue pair. Only the first call counts.
   void hang_up() noexcept;
@@ -128,9 +130,9 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   /// the loop, since the caller may be inside a delivery.
   void linger(duration delay) noexcept;
 
-  domain& domain_;
+  device_context& context_;
   completion_poller* poller_ = nullptr;
-  std::uint32_t seat_ = 0;
+  std::uint32_t cq_slot_ = 0;
   verbs::connection_parameters parameters_;
   duration peer_timeout_;
   /// The derived class may use it until the link closes.
@@ -141,7 +143,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
  private:
   void dispose() noexcept final;
 
-  void lifeline_ready() noexcept;
+  void control_channel_ready() noexcept;
   void cm_events_ready() noexcept;
   void socket_ready() noexcept;
   bool still_connecting() noexcept;
@@ -150,7 +152,7 @@ class pair_link : public link, public occupant, public list_hook<pair_link> {
   void delete_self() noexcept { delete this; }
 
   std::shared_ptr<pair_parts> parts_;
-  watch lifeline_watch_;
+  watch control_watch_;
   time_point lingers_until_;
   bool peer_hung_up_ = false;
   bool hung_up_ = false;

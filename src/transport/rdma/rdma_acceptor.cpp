@@ -42,7 +42,7 @@ class rdma_arrival final : public arrival {
 
  private:
   result<link_ptr> accept(loop& owner, const link_settings& settings, link_events& events) {
-    const auto home = domain::of(owner, line_.cm.id);
+    const auto home = device_context::of(owner, line_.cm.id);
     if (!home) {
       reject_request(line_.cm.id, home.error());
       return failure(home.error());
@@ -58,12 +58,12 @@ class rdma_arrival final : public arrival {
     link.agree_with(asked_);
     if (step) step = id.accept(link.parameters(), encode(link.offer()));
     if (step) link.start(client_, false);
-    if (step) step = link.watch_lifeline(url_scheme::rdma);
+    if (step) step = link.watch_control_channel(url_scheme::rdma);
     if (!step) return failure(step.error());
     return owned;
   }
 
-  lifeline line_;
+  control_channel line_;
   rdma_offer client_;
   verbs::connection_parameters asked_;
 };

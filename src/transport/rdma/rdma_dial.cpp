@@ -94,11 +94,11 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
                                  std::optional<ibv_sa_path_rec>& narrow_path) {
   const ibv_sa_path_rec* const path = narrow_path ? &*narrow_path : nullptr;
   auto cm = co_await find_route(owner, server, settings, path);
-  const auto home = cm ? domain::of(owner, cm->id) : failure(cm.error());
+  const auto home = cm ? device_context::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
   link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
   auto& link = static_cast<rdma_link&>(*owned);
-  lifeline line(std::move(*cm));
+  control_channel line(std::move(*cm));
   if (const auto prepared = link.prepare(line, settings); !prepared)
     co_return failure(prepared.error());
 
@@ -112,7 +112,7 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
   }
   if (!established) co_return failure(established.error());
   const auto peer = decode_rdma_offer(answer.private_data);
-  const auto watching = peer ? link.watch_lifeline(url_scheme::rdma) : failure(peer.error());
+  const auto watching = peer ? link.watch_control_channel(url_scheme::rdma) : failure(peer.error());
   if (!watching) co_return failure(watching.error());
   link.agree_with(answer.parameters);
   link.start(*peer, true);

@@ -38,7 +38,7 @@ void rdma_link::on_send_side_completion(work_id id) noexcept {
   } else {
     hardware_->sends.complete_through(id.number);
     // On iWARP a completion means only that TCP has the bytes.
-    heard_ = heard_ || !domain_.device().device().is_iwarp();
+    heard_ = heard_ || !context_.device().device().is_iwarp();
   }
   path_.resume();
   resume_sending();
@@ -88,7 +88,7 @@ void rdma_link::on_flags(std::uint8_t flags) noexcept {
 }
 
 void rdma_link::deliver(block_ptr& buffer, byte_view frames) noexcept {
-  registered_pool& pool = domain_.pool();
+  registered_pool& pool = context_.pool();
   block_ptr replacement;
   if (frames.size() >= worth_lending && frames.size() >= capacity_of(*buffer) / 4 &&
       pool.may_lend(buffer->size_class)) {

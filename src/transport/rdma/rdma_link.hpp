@@ -14,7 +14,7 @@ namespace rdmio::detail {
 /// rdma_link.cpp has the data path; rdma_link_lifetime.cpp has set-up, liveness and teardown.
 class rdma_link final : public pair_link {
  public:
-  rdma_link(domain& home, const link_settings& settings, link_events& events)
+  rdma_link(device_context& home, const link_settings& settings, link_events& events)
       : pair_link(home, settings, events), path_(*this, settings.shared_keys) {
     direct_ = &path_;
   }
@@ -22,7 +22,7 @@ class rdma_link final : public pair_link {
 
   /// Makes the queue pair and posts the first receives. It takes `line` unless it fails before
   /// that.
-  result<void> prepare(lifeline& line, const link_settings& settings);
+  result<void> prepare(control_channel& line, const link_settings& settings);
   const rdma_offer& offer() const noexcept { return offer_; }
 
   /// The connecting end may send at once. The accepting end waits for the first packet, as iWARP
@@ -66,7 +66,7 @@ class rdma_link final : public pair_link {
   friend card_path;
 
   struct hardware : pair_parts {
-    hardware(lifeline taken, verbs::queue_pair made, std::uint32_t send_depth,
+    hardware(control_channel taken, verbs::queue_pair made, std::uint32_t send_depth,
              std::uint32_t receive_depth, std::uint8_t large_class)
         : pair_parts(std::move(taken), std::move(made)),
           sends(send_depth, large_class),

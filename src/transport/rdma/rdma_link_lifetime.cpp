@@ -35,8 +35,8 @@ std::uint8_t roce_mtu(const verbs::cm_id& id, const ibv_port_attr& port) noexcep
 
 }  // namespace
 
-result<void> rdma_link::prepare(lifeline& line, const link_settings& settings) {
-  card& device = domain_.device();
+result<void> rdma_link::prepare(control_channel& line, const link_settings& settings) {
+  card& device = context_.device();
   const ibv_device_attr& limits = device.limits();
   const auto port = device.device().query_port(line.port);
   if (!port) return failure(port.error());
@@ -58,7 +58,7 @@ result<void> rdma_link::prepare(lifeline& line, const link_settings& settings) {
             .probe_address = device.probe_target().address,
             .probe_key = device.probe_target().key};
 
-  auto shared = settings.shared_receives ? domain_.find_shared_receives() : nullptr;
+  auto shared = settings.shared_receives ? context_.find_shared_receives() : nullptr;
   if (!shared) return failure(shared.error());
   auto made = create_pair(
       line,
@@ -73,10 +73,10 @@ result<void> rdma_link::prepare(lifeline& line, const link_settings& settings) {
   hardware_ = whole.get();
   install(std::move(whole), *made, this);
   const verbs::queue_pair& pair = hardware_->pair;
-  auto receiving = *shared ? hardware_->receives.start(domain_, *shared, *this, pair.number())
-                           : hardware_->receives.start(domain_, pair, seat_);
+  auto receiving = *shared ? hardware_->receives.start(context_, *shared, *this, pair.number())
+                           : hardware_->receives.start(context_, pair, cq_slot_);
   if (!receiving) return receiving;
-  return hardware_->sends.start(domain_, pair, seat_);
+  return hardware_->sends.start(context_, pair, cq_slot_);
 }
 
 void rdma_link::start(const rdma_offer& peer, bool connected) {
@@ -94,7 +94,7 @@ void rdma_link::start(const rdma_offer& peer, bool connected) {
 void rdma_link::on_shared_receive(block_ptr buffer, const ibv_wc& done) noexcept {
   if (!buffer) return on_violation("sent a packet without a credit");
   hardware_->receives.oldest() = std::move(buffer);
-  on_completion({seat_, work_kind::receive}, done);
+  on_completion({cq_slot_, work_kind::receive}, done);
 }
 
 void rdma_link::on_last_shared_receive() noexcept {
@@ -158,7 +158,7 @@ void rdma_link::tick() noexcept {
 
 void rdma_link::give_back_memory() noexcept {
   if (hardware_->receives.review()) ask_for_drain();
-  if (packet_ && !packet_has_frames() && domain_.pool().is_stray(*packet_)) {
+  if (packet_ && !packet_has_frames() && context_.pool().is_stray(*packet_)) {
     hardware_->sends.give_back(std::move(packet_));
     cursor_ = limit_ = packet_start_ = nullptr;
   }
@@ -168,8 +168,8 @@ void rdma_link::give_back_memory() noexcept {
 /// The peer's card answers a READ by itself, however busy or stopped the peer's process is.
 void rdma_link::probe() noexcept {
   probing_ = true;
-  check(hardware_->pair.read(work_id{seat_, work_kind::probe}.encode(),
-                             domain_.device().probe_sink(), probe_target_));
+  check(hardware_->pair.read(work_id{cq_slot_, work_kind::probe}.encode(),
+                             context_.device().probe_sink(), probe_target_));
 }
 
 void rdma_link::on_probe_answered() noexcept {

@@ -14,9 +14,10 @@ constexpr std::uint32_t comfortable_receives = 32;
 receive_queue::receive_queue(std::uint32_t depth, std::uint8_t large_class)
     : credits_(depth), depth_(depth), ceiling_(depth), large_class_(large_class) {}
 
-result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
+result<void> receive_queue::start(device_context& home, const verbs::queue_pair& pair,
+                                  std::uint32_t cq_slot) {
   home_ = &home;
-  work_id_ = work_id{seat, work_kind::receive}.encode();
+  work_id_ = work_id{cq_slot, work_kind::receive}.encode();
   while (size() < least_receives) {
     auto buffer = home.pool().take(small_class);
     if (!buffer) return failure(buffer.error());
@@ -25,7 +26,7 @@ result<void> receive_queue::start(domain& home, const verbs::queue_pair& pair, s
   return post(pair, false);
 }
 
-result<void> receive_queue::start(domain& home, std::shared_ptr<shared_receives> shared,
+result<void> receive_queue::start(device_context& home, std::shared_ptr<shared_receives> shared,
                                   rdma_link& link, std::uint32_t pair_number) {
   home_ = &home;
   large_class_ = small_class;
@@ -36,25 +37,26 @@ result<void> receive_queue::start(domain& home, std::shared_ptr<shared_receives>
 }
 
 void receive_queue::retire(std::uint32_t most_lost) noexcept {
-  set_hungry(false);
+  set_wants_large(false);
   if (const auto* const leaving = std::exchange(share_, nullptr))
     shared_->leave(*leaving, std::min(most_lost, leaving->promised));
 }
 
 void receive_queue::note_hunger() noexcept {
   asked_lately_ = true;
-  set_hungry(large_class_ != small_class);
+  set_wants_large(large_class_ != small_class);
 }
 
-void receive_queue::set_hungry(bool hungry) noexcept {
-  if (std::exchange(hungry_, hungry) != hungry) home_->count_hungry(hungry ? 1 : -1);
+void receive_queue::set_wants_large(bool wants_large) noexcept {
+  if (std::exchange(wants_large_, wants_large) != wants_large)
+    home_->count_wanting_large(wants_large ? 1 : -1);
 }
 
 bool receive_queue::review() noexcept {
   const bool grew = std::exchange(grew_lately_, false);
   const bool idle = std::exchange(data_packets_, 0) == 0 && !grew;
-  if (!std::exchange(asked_lately_, false)) set_hungry(false);
-  const bool pressed = std::exchange(stalled_lately_, false) || hungry_;
+  if (!std::exchange(asked_lately_, false)) set_wants_large(false);
+  const bool pressed = std::exchange(stalled_lately_, false) || wants_large_;
   ceiling_ = idle ? least_receives : pressed ? depth_ : std::min(depth_, comfortable_receives);
   rehoming_ = idle && (size() > least_receives || large_count_ > 0 || has_strays());
   return rehoming_;
@@ -66,7 +68,7 @@ bool receive_queue::has_strays() const noexcept {
 }
 
 result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
-  if (hungry_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
+  if (wants_large_ || large_count_ > 0 || size() > ceiling_ || growth_is_due()) resize();
   if (rehoming_) ring_.for_each_unposted([this](block_ptr& each) { home_->pool().rehome(each); });
   if (unposted() == 0) return {};
   if (shared_) [[unlikely]]
@@ -103,7 +105,7 @@ void receive_queue::choose_size(block_ptr& buffer) noexcept {
     if (!large) return;
     buffer = std::move(large);
     ++large_count_;
-  } else if (!hungry_ || large_count_ > most_large()) {
+  } else if (!wants_large_ || large_count_ > most_large()) {
     // From the reserve if need be, since this frees far more than it takes.
     auto small = home_->pool().take(small_class);
     if (!small) return;
@@ -120,8 +122,8 @@ void receive_queue::grow() noexcept {
   grew_lately_ = true;
   while (size() < target && ring_.reserve()) {
     const bool large = may_add_large();
-    // While the peer is hungry, a small buffer among large ones would only slow it.
-    if (!large && hungry_ && large_count_ > 0) return;
+    // While the peer wants large buffers, a small buffer among large ones would only slow it.
+    if (!large && wants_large_ && large_count_ > 0) return;
     block_ptr added = home_->pool().take_spare(large ? large_class_ : small_class);
     if (!added && large && large_count_ == 0) {
       added = home_->pool().take_spare(small_class);

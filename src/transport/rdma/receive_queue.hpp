@@ -3,7 +3,7 @@
 #include <rdmio/verbs/queue_pair.hpp>
 
 #include "transport/rdma/credits.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 #include "transport/rdma/receive_ring.hpp"
 #include "transport/rdma/shared_receives.hpp"
 
@@ -19,12 +19,12 @@ class receive_queue {
   receive_queue(std::uint32_t depth, std::uint8_t large_class);
 
   /// Posts the receives that every connection starts with.
-  result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
+  result<void> start(device_context& home, const verbs::queue_pair& pair, std::uint32_t cq_slot);
   /// The same on a shared queue.
-  result<void> start(domain& home, std::shared_ptr<shared_receives> shared, rdma_link& link,
+  result<void> start(device_context& home, std::shared_ptr<shared_receives> shared, rdma_link& link,
                      std::uint32_t pair_number);
-  /// Call it before the domain goes. The queue pair may take up to `most_lost` shared receives with
-  /// it, as far as it has any.
+  /// Call it before the device context goes. The queue pair may take up to `most_lost` shared
+  /// receives with it, as far as it has any.
   void retire(std::uint32_t most_lost) noexcept;
 
   /// Null if the queue pair has receives of its own, and once retired.
@@ -59,14 +59,14 @@ class receive_queue {
 
  private:
   std::uint32_t size() const noexcept { return ring_.size(); }
-  void set_hungry(bool hungry) noexcept;
+  void set_wants_large(bool wants_large) noexcept;
   void resize() noexcept;
   void choose_size(block_ptr& buffer) noexcept;
   bool growth_is_due() const noexcept;
   void grow() noexcept;
   bool has_strays() const noexcept;
   std::size_t most_large() const noexcept;
-  bool may_add_large() const noexcept { return hungry_ && large_count_ < most_large(); }
+  bool may_add_large() const noexcept { return wants_large_ && large_count_ < most_large(); }
   result<void> post(const verbs::queue_pair& pair, bool as_credit) noexcept;
   result<void> post_shared(bool as_credit) noexcept;
 
@@ -78,14 +78,14 @@ class receive_queue {
 
   std::shared_ptr<shared_receives> shared_;
   shared_receives::member* share_ = nullptr;
-  domain* home_ = nullptr;
+  device_context* home_ = nullptr;
   std::uint64_t work_id_ = 0;
   std::uint32_t depth_;
   /// Used buffers past this number are not posted again.
   std::uint32_t ceiling_;
   std::uint8_t large_class_;
   std::uint32_t large_count_ = 0;
-  bool hungry_ = false;
+  bool wants_large_ = false;
   /// Whether used buffers move to the pool's older chunks.
   bool rehoming_ = false;
   /// Since the last growth.

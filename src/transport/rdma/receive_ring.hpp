@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <forward_list>
 
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 
 namespace rdmio::detail {
 

@@ -17,11 +17,12 @@ send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
   for (entry& unused : chain_) unused.request = verbs::send_request(0, {&unused.part, 1});
 }
 
-result<void> send_queue::start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat) {
+result<void> send_queue::start(device_context& home, const verbs::queue_pair& pair,
+                               std::uint32_t cq_slot) {
   pool_ = &home.pool();
   line_ = &home.senders_in_line();
-  seat_ = seat;
-  lone_.request = verbs::send_request(work_id{seat, work_kind::send}.encode(), {&lone_.part, 1},
+  cq_slot_ = cq_slot;
+  lone_.request = verbs::send_request(work_id{cq_slot, work_kind::send}.encode(), {&lone_.part, 1},
                                       IBV_SEND_INLINE);
   inline_size_ = pair.capacity().max_inline_data;
   // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later

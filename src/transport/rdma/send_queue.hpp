@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "transport/rdma/credits.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 
 namespace rdmio::detail {
 
@@ -20,7 +20,7 @@ class send_queue : public list_hook<send_queue> {
  public:
   send_queue(std::uint32_t depth, std::uint8_t large_class);
 
-  result<void> start(domain& home, const verbs::queue_pair& pair, std::uint32_t seat);
+  result<void> start(device_context& home, const verbs::queue_pair& pair, std::uint32_t cq_slot);
 
   bool has_slot() const noexcept { return slots_.available(); }
   send_slots& slots() noexcept { return slots_; }
@@ -95,7 +95,7 @@ class send_queue : public list_hook<send_queue> {
             unsigned flags) const noexcept {
     filled.part = {reinterpret_cast<std::uintptr_t>(buffer.data), static_cast<std::uint32_t>(size),
                    buffer.key};
-    filled.request.wr_id = work_id{seat_, work_kind::send, number}.encode();
+    filled.request.wr_id = work_id{cq_slot_, work_kind::send, number}.encode();
     filled.request.send_flags = flags;
   }
 
@@ -110,7 +110,7 @@ class send_queue : public list_hook<send_queue> {
 
   send_slots slots_;
   std::uint32_t inline_size_ = 0;
-  std::uint32_t seat_ = 0;
+  std::uint32_t cq_slot_ = 0;
   std::uint32_t chained_ = 0;
   std::size_t chained_bytes_ = 0;
   /// Ready for any inline packet that asks for no completion.

@@ -16,7 +16,7 @@ constexpr duration search_interval = std::chrono::seconds(1);
 
 }  // namespace
 
-result<std::shared_ptr<shared_receives>> shared_receives::create(domain& home) {
+result<std::shared_ptr<shared_receives>> shared_receives::create(device_context& home) {
   const ibv_device_attr& limits = home.device().limits();
   const auto most = static_cast<std::uint32_t>(std::min(limits.max_srq_wr, limits.max_cqe));
   if (limits.max_srq == 0 || most < shallowest_shared_queue) return nullptr;
@@ -33,16 +33,16 @@ result<std::shared_ptr<shared_receives>> shared_receives::create(domain& home) {
   }
 }
 
-shared_receives::shared_receives(domain& home, verbs::shared_receive_queue queue,
+shared_receives::shared_receives(device_context& home, verbs::shared_receive_queue queue,
                                  std::uint32_t depth, completion_poller& poller)
     : home_(home), poller_(&poller), depth_(depth), ledger_(depth), queue_(std::move(queue)) {
-  poller.reserve_seat();
-  seat_ = poller.seat(*this, depth);
+  poller.reserve_slot();
+  cq_slot_ = poller.add_handler(*this, depth);
 }
 
 void shared_receives::retire() noexcept {
   search_timer_.stop();
-  if (poller_ != nullptr) std::exchange(poller_, nullptr)->vacate(seat_);
+  if (poller_ != nullptr) std::exchange(poller_, nullptr)->vacate(cq_slot_);
 }
 
 // Members
@@ -101,7 +101,7 @@ result<void> shared_receives::post() noexcept {
   while (const std::uint32_t count = std::min(unposted_, longest_shared_chain)) {
     for (std::uint32_t i = 0; i < count; ++i) {
       const std::uint64_t serial = ledger_.next_serial() - unposted_ + i;
-      const work_id id{seat_, work_kind::receive, static_cast<std::uint32_t>(serial)};
+      const work_id id{cq_slot_, work_kind::receive, static_cast<std::uint32_t>(serial)};
       parts[i] = whole_of(ledger_.waiting(serial));
       requests[i] = {id.encode(), requests.data() + i + 1, &parts[i], 1};
     }
@@ -124,10 +124,10 @@ void shared_receives::on_completion(work_id id, const ibv_wc& done) noexcept {
   const auto found = members_.find(done.qp_num);
   if (!buffer || found == members_.end()) [[unlikely]]
     return;
-  member& taker = found->second;
-  taker.floor = serial + 1;
-  if (taker.promised > 0) [[likely]] {
-    --taker.promised;
+  member& handler = found->second;
+  handler.floor = serial + 1;
+  if (handler.promised > 0) [[likely]] {
+    --handler.promised;
     --promised_;
   } else {
     // It has used a neighbour's receive, which may still be put back in time.
@@ -135,7 +135,7 @@ void shared_receives::on_completion(work_id id, const ibv_wc& done) noexcept {
     ++unposted_;
     if (const auto posted = post(); !posted) fail(posted.error());
   }
-  taker.link->on_shared_receive(std::move(buffer), done);
+  handler.link->on_shared_receive(std::move(buffer), done);
 }
 
 /// A posted receive cannot be taken back, so those of links that have left must be used up.

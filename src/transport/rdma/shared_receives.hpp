@@ -10,14 +10,14 @@
 
 namespace rdmio::detail {
 
-class domain;
+class device_context;
 
-/// A shared receive queue of small buffers, for the links of one domain that ask for it. Each
-/// credit that a link hands out is a promise, and the queue holds a receive for every promise.
+/// A shared receive queue of small buffers, for the links of one device context that ask for it.
+/// Each credit that a link hands out is a promise, and the queue holds a receive for every promise.
 ///
 /// Its links own it together, since it must outlive the last of their queue pairs. It is done with
 /// the loop once the last has left.
-class shared_receives final : public occupant {
+class shared_receives final : public completion_handler {
  public:
   struct member {
     rdma_link* link;
@@ -30,9 +30,9 @@ class shared_receives final : public occupant {
   };
 
   /// Null if the card has no such queues.
-  static result<std::shared_ptr<shared_receives>> create(domain& home);
+  static result<std::shared_ptr<shared_receives>> create(device_context& home);
 
-  shared_receives(domain& home, verbs::shared_receive_queue queue, std::uint32_t depth,
+  shared_receives(device_context& home, verbs::shared_receive_queue queue, std::uint32_t depth,
                   completion_poller& poller);
   virtual ~shared_receives() { retire(); }
 
@@ -71,9 +71,9 @@ class shared_receives final : public occupant {
   void search_for_lost_buffers() noexcept;
   void retire() noexcept;
 
-  domain& home_;
+  device_context& home_;
   completion_poller* poller_;
-  std::uint32_t seat_ = 0;
+  std::uint32_t cq_slot_ = 0;
   std::uint32_t depth_;
   std::uint32_t set_aside_ = 0;
   std::uint32_t promised_ = 0;

@@ -54,8 +54,8 @@ link_description describe_ends(int socket, const ip_address& peer) {
 
 }  // namespace
 
-struct tcp_link::favourite final : service {
-  explicit favourite(loop_core& /*loop*/) noexcept {}
+struct tcp_link::busy_polled_socket final : service {
+  explicit busy_polled_socket(loop_core& /*loop*/) noexcept {}
 
   tcp_link* last_reader = nullptr;
 };
@@ -77,7 +77,7 @@ tcp_link::tcp_link(loop_core& loop, int socket, const ip_address& peer,
                    const link_settings& settings, link_events& events)
     : link(loop, events, describe_ends(socket, peer), settings.packing),
       pool_(heap_pool::of(loop)),
-      favourite_(loop.use<favourite>()),
+      busy_polled_(loop.use<busy_polled_socket>()),
       liveness_(socket, settings.peer_timeout) {
   direct_threshold_ = direct_size;
   const int on = 1;
@@ -195,7 +195,7 @@ void tcp_link::end_turn() noexcept {
 
 void tcp_link::socket_ready() noexcept {
   const std::uint32_t ready = watch_.reported();
-  if ((ready & ~std::uint32_t{EPOLLOUT}) != 0 && read() && usable()) court();
+  if ((ready & ~std::uint32_t{EPOLLOUT}) != 0 && read() && usable()) consider_busy_polling();
   if ((ready & EPOLLOUT) == 0 || !usable()) return;
   socket_full_ = false;
   push();
@@ -203,8 +203,8 @@ void tcp_link::socket_ready() noexcept {
   update_watch();
 }
 
-void tcp_link::court() noexcept {
-  tcp_link* const previous = std::exchange(favourite_.last_reader, this);
+void tcp_link::consider_busy_polling() noexcept {
+  tcp_link* const previous = std::exchange(busy_polled_.last_reader, this);
   if (previous != this) {
     if (previous == nullptr) return;
     previous->poller::unlink();
@@ -292,7 +292,7 @@ void tcp_link::disconnect() noexcept {
   watch_.stop();
   poller::unlink();
   liveness_timer_.stop();
-  if (favourite_.last_reader == this) favourite_.last_reader = nullptr;
+  if (busy_polled_.last_reader == this) busy_polled_.last_reader = nullptr;
   // Closing with unread input would reset the connection, and drop output that has not left yet.
   discard_input(socket_);
   // A child that is between its fork and its exec holds the descriptor too.

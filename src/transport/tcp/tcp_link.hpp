@@ -22,7 +22,7 @@ class tcp_link final : public link, private poller {
            link_events& events);
 
  private:
-  struct favourite;
+  struct busy_polled_socket;
 
   bool make_room(std::size_t wanted) noexcept override;
   bool send_directly(byte_view fragment) noexcept override;
@@ -35,7 +35,7 @@ class tcp_link final : public link, private poller {
   void arm() noexcept override;
 
   void socket_ready() noexcept;
-  void court() noexcept;
+  void consider_busy_polling() noexcept;
   void update_watch() noexcept;
   bool read() noexcept;
   void deliver(std::size_t held) noexcept;
@@ -49,7 +49,7 @@ class tcp_link final : public link, private poller {
 
   descriptor socket_;
   heap_pool& pool_;
-  favourite& favourite_;
+  busy_polled_socket& busy_polled_;
   watch watch_;
   bool polled_ = false;
 

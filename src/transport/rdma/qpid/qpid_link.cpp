@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "memory/heap_pool.hpp"
 #include "transport/rdma/cm_steps.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 #include "transport/rdma/rdma_wire.hpp"
 
 namespace rdmio::detail {
@@ -18,15 +18,15 @@ constexpr duration iwarp_linger = std::chrono::milliseconds(100);
 
 // Set-up
 
-qpid_link::qpid_link(domain& home, const link_settings& settings, link_events& events)
+qpid_link::qpid_link(device_context& home, const link_settings& settings, link_events& events)
     : pair_link(home, settings, events), owners_window_(settings.receive_window) {
   parameters_.rnr_retry_count = endless_rnr_retries;
   held_.reserve(qpid_receives);
   advance_.next = continuation::to<&qpid_link::advance>(this);
 }
 
-result<void> qpid_link::prepare(lifeline& line, const qpid_terms& terms) {
-  const card& device = domain_.device();
+result<void> qpid_link::prepare(control_channel& line, const qpid_terms& terms) {
+  const card& device = context_.device();
   const std::string& name = description_.transport.device;
   const auto port = device.device().query_port(line.port);
   if (!port) return failure(port.error());
@@ -54,7 +54,7 @@ result<void> qpid_link::prepare(lifeline& line, const qpid_terms& terms) {
   terms_ = terms;
   credits_ = qpid_credits(terms.credit);
   foreign_ = {.max_message_size = terms.message_size, .window = send_window};
-  return queues_->start(domain_.pool(), seat_);
+  return queues_->start(context_.pool(), cq_slot_);
 }
 
 result<void> qpid_link::start(const qpid_terms& granted) {
@@ -73,7 +73,8 @@ void qpid_link::accept() noexcept {
 
 void qpid_link::open_as_client() noexcept {
   opened_ = true;
-  const auto watching = or_out_of_memory([this] { return watch_lifeline(url_scheme::qpid); });
+  const auto watching =
+      or_out_of_memory([this] { return watch_control_channel(url_scheme::qpid); });
   if (!watching) return fail(watching.error());
   if (failed_before_opening_) on_failed_completion(*failed_before_opening_);
 }
@@ -81,7 +82,7 @@ void qpid_link::open_as_client() noexcept {
 void qpid_link::on_established() noexcept {
   established_ = true;
   // On iWARP the connecting end must send first.
-  may_speak_ = may_speak_ || !domain_.device().device().is_iwarp();
+  may_speak_ = may_speak_ || !context_.device().device().is_iwarp();
   advance_later();
 }
 
@@ -281,8 +282,8 @@ void qpid_link::disconnect() noexcept {
   advance_.unlink();
   unsent_.clear();
   const bool may_be_under_way = usable() && messages_taken_ > 0;
-  linger(may_be_under_way && domain_.device().device().is_iwarp() ? iwarp_linger
-                                                                  : duration::zero());
+  linger(may_be_under_way && context_.device().device().is_iwarp() ? iwarp_linger
+                                                                   : duration::zero());
 }
 
 void qpid_link::forget_hardware() noexcept {

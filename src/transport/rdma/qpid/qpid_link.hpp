@@ -22,12 +22,12 @@ class qpid_link final : public pair_link {
     return 4 * held_at_most(message_size);
   }
 
-  qpid_link(domain& home, const link_settings& settings, link_events& events);
+  qpid_link(device_context& home, const link_settings& settings, link_events& events);
   ~qpid_link() override { release_hardware(); }
 
   /// Makes the queue pair and posts the receives. It takes `line` unless it fails before that.
   /// At the accepting end, the owner's `welcome` or `rejection` then answers the client.
-  result<void> prepare(lifeline& line, const qpid_terms& terms);
+  result<void> prepare(control_channel& line, const qpid_terms& terms);
   /// For the connecting end, with the server's terms. Messages, and the news that the server has
   /// left, wait for the owner's `hello`.
   result<void> start(const qpid_terms& granted);

@@ -5,9 +5,9 @@
 
 namespace rdmio::detail {
 
-result<void> qpid_queues::start(registered_pool& pool, std::uint32_t seat) {
+result<void> qpid_queues::start(registered_pool& pool, std::uint32_t cq_slot) {
   pool_ = &pool;
-  seat_ = seat;
+  cq_slot_ = cq_slot;
   own_class_ = size_class_for(frame_size(terms_.message_size + qpid_trailer_size));
   const auto fill = [&](block_ptr& place) -> result<void> {
     auto buffer = pool.take(own_class_);
@@ -24,7 +24,7 @@ result<void> qpid_queues::start(registered_pool& pool, std::uint32_t seat) {
 }
 
 result<void> qpid_queues::post_receive(std::uint32_t receive) noexcept {
-  return pair.receive(work_id{seat_, work_kind::receive, receive}.encode(),
+  return pair.receive(work_id{cq_slot_, work_kind::receive, receive}.encode(),
                       {reinterpret_cast<std::uintptr_t>(frame_at(receive) + frame_header_size),
                        static_cast<std::uint32_t>(terms_.message_size + qpid_trailer_size),
                        receives_[receive]->key});
@@ -45,7 +45,7 @@ result<void> qpid_queues::send(const qpid_packet& packet, connection_stats& stat
                      static_cast<std::uint32_t>(size), reserved_->key};
   const bool goes_inline = fits_inline(packet.payload.size());
   const unsigned flags = goes_inline ? IBV_SEND_SIGNALED | IBV_SEND_INLINE : IBV_SEND_SIGNALED;
-  const std::uint64_t id = work_id{seat_, work_kind::send}.encode();
+  const std::uint64_t id = work_id{cq_slot_, work_kind::send}.encode();
   auto posted = immediate ? pair.send_with_immediate(id, part, *immediate, flags)
                           : pair.send(id, part, flags);
 

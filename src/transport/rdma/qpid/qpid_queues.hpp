@@ -14,13 +14,13 @@ class qpid_queues : public pair_link::pair_parts {
  public:
   static constexpr std::uint32_t deepest_send_queue = 64;
 
-  qpid_queues(lifeline taken, verbs::queue_pair made, std::uint32_t send_depth,
+  qpid_queues(control_channel taken, verbs::queue_pair made, std::uint32_t send_depth,
               const qpid_terms& terms) noexcept
       : pair_parts(std::move(taken), std::move(made)), terms_(terms), send_depth_(send_depth) {}
   ~qpid_queues() { pair = {}; }
 
   /// Takes the buffers, and posts every receive.
-  result<void> start(registered_pool& pool, std::uint32_t seat);
+  result<void> start(registered_pool& pool, std::uint32_t cq_slot);
 
   /// A SEND lands behind room for a frame's header, with room for its padding.
   std::byte* frame_at(std::uint32_t receive) const noexcept { return receives_[receive]->data; }
@@ -49,7 +49,7 @@ class qpid_queues : public pair_link::pair_parts {
   qpid_terms terms_;
   std::uint32_t send_depth_;
   registered_pool* pool_ = nullptr;
-  std::uint32_t seat_ = 0;
+  std::uint32_t cq_slot_ = 0;
   std::array<block_ptr, qpid_receives> receives_;
 
   std::array<posted_send, deepest_send_queue> sends_;

@@ -2,7 +2,7 @@
 #include "base/text.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/cm_steps.hpp"
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 #include "transport/rdma/qpid/qpid_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
@@ -29,13 +29,13 @@ class qpid_arrival final : public arrival {
 
   task<result<link_ptr>> open(loop& owner, const link_settings& settings,
                               link_events& events) override {
-    const auto home = domain::of(owner, line_.cm.id);
+    const auto home = device_context::of(owner, line_.cm.id);
     if (!home) co_return refused(line_, home.error());
     link_ptr owned(std::make_unique<qpid_link>(**home, settings, events).release());
     auto& link = static_cast<qpid_link&>(*owned);
     link.agree_with(asked_);
     auto step = link.prepare(line_, terms_);
-    if (step) step = link.watch_lifeline(url_scheme::qpid);
+    if (step) step = link.watch_control_channel(url_scheme::qpid);
     if (!step) co_return refused(link.parts() ? link.parts()->line : line_, step.error());
     co_return owned;
   }
@@ -43,12 +43,12 @@ class qpid_arrival final : public arrival {
   void refuse(const error& cause) noexcept override { reject_request(line_.cm.id, cause); }
 
  private:
-  static std::unexpected<error> refused(const lifeline& line, const error& cause) {
+  static std::unexpected<error> refused(const control_channel& line, const error& cause) {
     reject_request(line.cm.id, cause);
     return failure(cause);
   }
 
-  lifeline line_;
+  control_channel line_;
   qpid_terms terms_;
   verbs::connection_parameters asked_;
 };
@@ -85,9 +85,9 @@ result<void> fit_to_qpid(link_settings& settings) {
 task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
   auto cm = co_await find_route(owner, server, settings, nullptr);
-  const auto home = cm ? domain::of(owner, cm->id) : failure(cm.error());
+  const auto home = cm ? device_context::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
-  lifeline line(std::move(*cm));
+  control_channel line(std::move(*cm));
   const auto port = (*home)->device().device().query_port(line.port);
   if (!port) co_return failure(port.error());
   qpid_terms terms = limits_of(settings);

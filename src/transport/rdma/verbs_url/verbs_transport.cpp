@@ -100,7 +100,7 @@ class pair_set_up {
 
   result<void> prepare(loop& owner, link_events& events, const std::optional<port_address>& peer) {
     auto port = pick_port(core_of(owner), settings_, ip_address::local_end(socket_), peer);
-    const auto home = port ? domain::of(owner, port->device) : failure(port.error());
+    const auto home = port ? device_context::of(owner, port->device) : failure(port.error());
     if (!home) return failure(home.error());
     port_ = std::move(*port);
     line_.port = port_.number;
@@ -148,7 +148,7 @@ class pair_set_up {
 
   /// From here on the socket only tells when the peer has gone.
   result<link_ptr> finish() {
-    if (const auto watching = link().watch_lifeline(url_scheme::verbs); !watching)
+    if (const auto watching = link().watch_control_channel(url_scheme::verbs); !watching)
       return failure(watching.error());
     return std::move(owned_);
   }
@@ -184,7 +184,7 @@ class pair_set_up {
   }
 
   /// Has the socket until the link takes it.
-  lifeline line_;
+  control_channel line_;
   int socket_;
   const link_settings& settings_;
   chosen_port port_;

@@ -1,10 +1,10 @@
-#include "connection/transfers/user_transfer.hpp"
+#include "connection/rma/user_transfer.hpp"
 
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/one_sided.hpp"
+#include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
 namespace {

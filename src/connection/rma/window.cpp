@@ -5,8 +5,8 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/one_sided.hpp"
-#include "connection/transfers/user_transfer.hpp"
+#include "connection/rma/one_sided.hpp"
+#include "connection/rma/user_transfer.hpp"
 
 namespace rdmio {
 namespace detail {

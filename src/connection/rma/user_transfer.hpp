@@ -1,6 +1,6 @@
 #pragma once
 
-#include "connection/transfers/requester.hpp"
+#include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {
 

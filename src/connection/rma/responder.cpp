@@ -1,10 +1,10 @@
-#include "connection/transfers/responder.hpp"
+#include "connection/rma/responder.hpp"
 
 #include <atomic>
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/one_sided.hpp"
+#include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -61,7 +61,8 @@ result<std::uint64_t> responder::apply_atomic(frame_type type, const served_requ
 
 const std::byte* responder::source_of(const answer& read) const noexcept {
   const served_request& asked = read.asked;
-  if (read.of_offer) return core_.output().loans().reach(asked.id, asked.offset, asked.operand);
+  if (read.of_offer)
+    return core_.output().rendezvous().reach(asked.id, asked.offset, asked.operand);
   return core_.started_transfers().ours.reach(asked.id, asked.offset, asked.operand, rights::read);
 }
 

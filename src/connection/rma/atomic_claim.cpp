@@ -1,4 +1,4 @@
-#include "connection/transfers/atomic_claim.hpp"
+#include "connection/rma/atomic_claim.hpp"
 
 #include <algorithm>
 #include <map>

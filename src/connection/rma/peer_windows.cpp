@@ -1,4 +1,4 @@
-#include "connection/transfers/peer_windows.hpp"
+#include "connection/rma/peer_windows.hpp"
 
 #include "connection/control_outbox.hpp"
 

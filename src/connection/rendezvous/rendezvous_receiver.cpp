@@ -1,9 +1,9 @@
-#include "connection/transfers/fetcher.hpp"
+#include "connection/rendezvous/rendezvous_receiver.hpp"
 
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/transfers/one_sided.hpp"
+#include "connection/rma/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
@@ -19,13 +19,14 @@ bool brings_memory(const receive_request* asking) noexcept {
 
 }  // namespace
 
-fetcher::fetcher(connection_core& owner, receiver& input)
+rendezvous_receiver::rendezvous_receiver(connection_core& owner, receiver& input)
     : core_(owner), input_(input), behind_(behind_ends_, heap_pool::of(*owner.loop())) {
-  hand_on_later_.next = {[](void* self) { static_cast<fetcher*>(self)->hand_on(); }, this};
+  hand_on_later_.next = {[](void* self) { static_cast<rendezvous_receiver*>(self)->hand_on(); },
+                         this};
 }
 
-void fetcher::add(const message_offer& offer, byte_view enclosed, bool announced) {
-  auto made = std::make_unique<parcel>();
+void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, bool announced) {
+  auto made = std::make_unique<rendezvous_request>();
   made->home = this;
   made->number = offers_++;
   made->size = offer.message_size();
@@ -35,15 +36,15 @@ void fetcher::add(const message_offer& offer, byte_view enclosed, bool announced
   made->enclosed.assign(enclosed.begin(), enclosed.end());
   // So that nothing later can run out of memory half way.
   core_.transfers();
-  parcels_.push_back(*made.release());
+  requests_.push_back(*made.release());
   ++count_;
 }
 
-bool fetcher::add_behind(const queued_message& whole) noexcept {
+bool rendezvous_receiver::add_behind(const queued_message& whole) noexcept {
   queued_message* const entry = behind_.push();
   if (entry == nullptr) return false;
   *entry = whole;
-  parcel& last = parcels_.back();
+  rendezvous_request& last = requests_.back();
   ++last.followers;
   last.largest_follower = std::max<std::size_t>(last.largest_follower, whole.size);
   return true;
@@ -51,7 +52,8 @@ bool fetcher::add_behind(const queued_message& whole) noexcept {
 
 /// The receive that will get what comes after `passed` and its followers, or null if that is not
 /// certain.
-receive_request* fetcher::skip(receive_request* asking, const parcel& passed) const noexcept {
+receive_request* rendezvous_receiver::skip(receive_request* asking,
+                                           const rendezvous_request& passed) const noexcept {
   for (std::size_t i = 0; i <= passed.followers && asking != nullptr; ++i) {
     const std::size_t size = i == 0 ? passed.size : passed.largest_follower;
     const bool takes_one = asking->what == receive_request::kind::message ||
@@ -61,21 +63,23 @@ receive_request* fetcher::skip(receive_request* asking, const parcel& passed) co
   return asking;
 }
 
-bool fetcher::should_wait(const receive_request* asking, const parcel& offered) const noexcept {
+bool rendezvous_receiver::should_wait(const receive_request* asking,
+                                      const rendezvous_request& offered) const noexcept {
   if (input_.discarding_) return false;
   // One that is too small fails when its turn comes, and the next may do.
   if (brings_memory(asking)) return asking->into.size() < offered.size;
   return asking == nullptr && input_.receives_into_;
 }
 
-void fetcher::plan() noexcept {
+void rendezvous_receiver::plan() noexcept {
   receive_request* asking = input_.pending().first();
-  for (parcel* each = parcels_.first(); each != nullptr; each = parcels_.after(*each)) {
+  for (rendezvous_request* each = requests_.first(); each != nullptr;
+       each = requests_.after(*each)) {
     if (!each->started) {
       if (should_wait(asking, *each)) {
-        if (each == parcels_.first() && !patience_.running()) {
+        if (each == requests_.first() && !patience_.running()) {
           patience_.start(*core_.loop(), wait_for_destination,
-                          continuation::to<&fetcher::stop_waiting>(this));
+                          continuation::to<&rendezvous_receiver::stop_waiting>(this));
         }
         return;
       }
@@ -86,12 +90,12 @@ void fetcher::plan() noexcept {
   }
 }
 
-void fetcher::stop_waiting() noexcept {
+void rendezvous_receiver::stop_waiting() noexcept {
   input_.receives_into_ = false;
   plan();
 }
 
-bool fetcher::start(parcel& offered, receive_request* asking) noexcept {
+bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* asking) noexcept {
   offered.started = true;
   loop_core& loop = *core_.loop();
   if (input_.discarding_) {
@@ -117,7 +121,7 @@ bool fetcher::start(parcel& offered, receive_request* asking) noexcept {
   return true;
 }
 
-void fetcher::fetch(parcel& offered, const memory_part& into) noexcept {
+void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& into) noexcept {
   direct_path* const path = core_.carrier().direct();
   offered.unfinished = offered.offer.count;
   check_usable(into.data, into.size);
@@ -144,20 +148,20 @@ void fetcher::fetch(parcel& offered, const memory_part& into) noexcept {
   copy_bytes(into.data + filled, enclosed);
 }
 
-void fetcher::piece_job::on_done() noexcept {
+void rendezvous_receiver::piece_job::on_done() noexcept {
   unlink();
   registration.reset();
   owner->copied |= !direct;
   if (--owner->unfinished == 0) owner->home->hand_on();
 }
 
-void fetcher::piece_job::on_recalled() noexcept {
+void rendezvous_receiver::piece_job::on_recalled() noexcept {
   owner->home->core_.started_transfers().requests.repeat_with_frames(*this);
 }
 
-void fetcher::hand_on() noexcept {
-  while (!empty() && parcels_.front().started && parcels_.front().unfinished == 0) {
-    const std::unique_ptr<parcel> whole(&parcels_.pop_front());
+void rendezvous_receiver::hand_on() noexcept {
+  while (!empty() && requests_.front().started && requests_.front().unfinished == 0) {
+    const std::unique_ptr<rendezvous_request> whole(&requests_.pop_front());
     --count_;
     if (!hand_on(*whole)) return core_.fail(input_.problem());
     input_.control_.post(frame_type::fetched, whole->number + 1);
@@ -170,7 +174,7 @@ void fetcher::hand_on() noexcept {
   core_.continue_closing();
 }
 
-bool fetcher::hand_on(parcel& whole) noexcept {
+bool rendezvous_receiver::hand_on(rendezvous_request& whole) noexcept {
   if (whole.announced) input_.claim_.drop();
   if (!take_from_borrower(whole)) return false;
   if (!whole.copied && (whole.storage || whole.borrower != nullptr))
@@ -187,14 +191,14 @@ bool fetcher::hand_on(parcel& whole) noexcept {
 
 /// Since the fetch began, a receive before its borrower may have been cancelled, or have given its
 /// message back. This message is then not the borrower's after all.
-bool fetcher::take_from_borrower(parcel& whole) noexcept {
+bool rendezvous_receiver::take_from_borrower(rendezvous_request& whole) noexcept {
   if (whole.borrower == nullptr ||
       (!input_.has_message() && input_.pending().first() == whole.borrower))
     return true;
   return move_to_own_memory(whole) || input_.lack_memory(whole.size);
 }
 
-bool fetcher::move_to_own_memory(parcel& borrowed) noexcept {
+bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexcept {
   borrowed.storage = input_.pool_.take(borrowed.size);
   if (!borrowed.storage) return false;
   const std::span left = std::exchange(borrowed.borrower, nullptr)->into.first(borrowed.size);
@@ -206,14 +210,15 @@ bool fetcher::move_to_own_memory(parcel& borrowed) noexcept {
   return true;
 }
 
-fetcher::parcel* fetcher::filling(const receive_request& asking) const noexcept {
-  parcel* each = parcels_.first();
-  while (each != nullptr && each->borrower != &asking) each = parcels_.after(*each);
+rendezvous_receiver::rendezvous_request* rendezvous_receiver::filling(
+    const receive_request& asking) const noexcept {
+  rendezvous_request* each = requests_.first();
+  while (each != nullptr && each->borrower != &asking) each = requests_.after(*each);
   return each;
 }
 
-bool fetcher::hurry(receive_request& asking) noexcept {
-  parcel* const borrowed = filling(asking);
+bool rendezvous_receiver::hurry(receive_request& asking) noexcept {
+  rendezvous_request* const borrowed = filling(asking);
   if (borrowed == nullptr) return false;
   const bool by_card =
       core_.card() != nullptr && std::ranges::any_of(borrowed->jobs, [](const piece_job& job) {
@@ -228,7 +233,7 @@ bool fetcher::hurry(receive_request& asking) noexcept {
   return true;
 }
 
-void fetcher::end_grace_if_served() noexcept {
+void rendezvous_receiver::end_grace_if_served() noexcept {
   const receive_request* each = input_.pending().first();
   while (each != nullptr && !each->hurried) each = input_.pending_.after(*each);
   grace_.stop();
@@ -236,8 +241,8 @@ void fetcher::end_grace_if_served() noexcept {
   if (each != nullptr) core_.start_grace(grace_);
 }
 
-void fetcher::stop() noexcept {
-  while (!empty()) const std::unique_ptr<parcel> dropped(&parcels_.pop_front());
+void rendezvous_receiver::stop() noexcept {
+  while (!empty()) const std::unique_ptr<rendezvous_request> dropped(&requests_.pop_front());
   count_ = 0;
   behind_.clear();
   patience_.stop();

@@ -1,4 +1,4 @@
-#include "connection/transfers/lender.hpp"
+#include "connection/rendezvous/rendezvous_sender.hpp"
 
 #include <algorithm>
 
@@ -17,17 +17,17 @@ memory_part part_at(const request& send, std::size_t index) noexcept {
 
 }  // namespace
 
-bool lender::loan::busy() const noexcept {
+bool rendezvous_sender::open_offer::busy() const noexcept {
   return std::ranges::any_of(std::span(exposures).first(count), &exposure::busy);
 }
 
-bool lender::is_piece(const request& send, std::size_t index) const noexcept {
+bool rendezvous_sender::is_piece(const request& send, std::size_t index) const noexcept {
   return send.homes[index] != nullptr &&
          send.parts[index].size() >= core_.tuning().zero_copy_threshold &&
          core_.carrier().direct()->can_lend(part_at(send, index));
 }
 
-lender::outcome lender::offer(request& send) noexcept {
+rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   link& out = core_.carrier();
   direct_path* const path = out.direct();
   if (path == nullptr) return outcome::must_copy;
@@ -53,27 +53,28 @@ lender::outcome lender::offer(request& send) noexcept {
     return outcome::not_now;
   }
 
-  std::unique_ptr<loan> made;
-  if (!had_memory([&] { made = std::make_unique<loan>(); })) return fall_back(out_of_memory());
+  std::unique_ptr<open_offer> made;
+  if (!had_memory([&] { made = std::make_unique<open_offer>(); }))
+    return fall_back(out_of_memory());
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     if (!is_piece(send, i)) continue;
     check_usable(send.parts[i].data(), send.parts[i].size());
     auto prepared = path->prepare(part_at(send, i), rights::read);
     if (!prepared) return fall_back(prepared.error());
-    (*prepared)->settled = continuation::to<&lender::complete_settled>(this);
+    (*prepared)->settled = continuation::to<&rendezvous_sender::complete_settled>(this);
     made->pieces[made->count] = part_at(send, i);
     made->exposures[made->count++] = std::move(*prepared);
   }
   made->send = &send;
   made->number = offered_++;
-  loan& added = *made.release();
-  loans_.push_back(added);
+  open_offer& added = *made.release();
+  offers_.push_back(added);
   for (const auto& each : std::span(added.exposures).first(added.count)) path->expose(*each);
   write_offer(added, table);
   return outcome::offered;
 }
 
-void lender::write_offer(const loan& made, message_offer& table) noexcept {
+void rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
   link& out = core_.carrier();
   const request& send = *made.send;
   const std::size_t size = table.table_size() + table.enclosed;
@@ -98,8 +99,8 @@ void lender::write_offer(const loan& made, message_offer& table) noexcept {
   out.commit(frame_size(size));
 }
 
-bool lender::hurry(const request& send) noexcept {
-  for (loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+bool rendezvous_sender::hurry(const request& send) noexcept {
+  for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->send != &send) continue;
     if (!replace_with_copy(*each)) core_.start_grace(each->grace);
     return true;
@@ -107,7 +108,7 @@ bool lender::hurry(const request& send) noexcept {
   return false;
 }
 
-bool lender::replace_with_copy(loan& open) noexcept {
+bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   direct_path& path = *core_.carrier().direct();
   if (!path.can_recall() || core_.tuning().peer_version < 2) return false;
   open.copy = heap_pool::of(*core_.loop()).take(open.send->number);
@@ -123,9 +124,9 @@ bool lender::replace_with_copy(loan& open) noexcept {
   return true;
 }
 
-bool lender::on_fetched(std::uint64_t total) noexcept {
+bool rendezvous_sender::on_fetched(std::uint64_t total) noexcept {
   if (total < fetched_ || total > offered_) return false;
-  for (loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+  for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->number < fetched_ || each->number >= total) continue;
     for (const auto& open : std::span(each->exposures).first(each->count)) open->close();
   }
@@ -134,10 +135,11 @@ bool lender::on_fetched(std::uint64_t total) noexcept {
   return true;
 }
 
-void lender::complete_settled() noexcept {
-  for (const loan* oldest = loans_.first();
-       oldest != nullptr && oldest->number < fetched_ && !oldest->busy(); oldest = loans_.first()) {
-    const std::unique_ptr<loan> returned(&loans_.pop_front());
+void rendezvous_sender::complete_settled() noexcept {
+  for (const open_offer* oldest = offers_.first();
+       oldest != nullptr && oldest->number < fetched_ && !oldest->busy();
+       oldest = offers_.first()) {
+    const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
     ++core_.counters().zero_copy_sends;
     returned->send->complete(*core_.loop());
@@ -145,10 +147,10 @@ void lender::complete_settled() noexcept {
   core_.continue_closing();
 }
 
-const std::byte* lender::reach(std::uint64_t piece, std::uint64_t offset,
-                               std::uint64_t size) const noexcept {
+const std::byte* rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset,
+                                          std::uint64_t size) const noexcept {
   const std::uint64_t number = piece / message_offer::most_pieces;
-  for (const loan* each = loans_.first(); each != nullptr; each = loans_.after(*each)) {
+  for (const open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->number != number || number < fetched_) continue;
     const memory_part& bytes = each->pieces[piece % message_offer::most_pieces];
     return fits_within(offset, size, bytes.size) ? bytes.data + offset : nullptr;
@@ -156,9 +158,9 @@ const std::byte* lender::reach(std::uint64_t piece, std::uint64_t offset,
   return nullptr;
 }
 
-void lender::stop(const error& cause) noexcept {
-  while (!loans_.empty()) {
-    const std::unique_ptr<loan> returned(&loans_.pop_front());
+void rendezvous_sender::stop(const error& cause) noexcept {
+  while (!offers_.empty()) {
+    const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
     if (returned->number >= fetched_) returned->send->refuse(cause);
     returned->send->complete(*core_.loop());

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "connection/transfers/atomic_claim.hpp"
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/atomic_claim.hpp"
+#include "connection/rma/transfer_codec.hpp"
 #include "loop/sources.hpp"
 
 namespace rdmio::detail {

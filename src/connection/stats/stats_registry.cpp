@@ -1,4 +1,4 @@
-#include "connection/stats/census.hpp"
+#include "connection/stats/stats_registry.hpp"
 
 #include "connection/connection_core.hpp"
 #include "connection/stats/stats_fields.hpp"
@@ -8,7 +8,7 @@
 namespace rdmio {
 namespace detail {
 
-void census::opened(connection_core& added) noexcept {
+void stats_registry::opened(connection_core& added) noexcept {
   open_.push_back(added);
   ++totals_.open_connections;
   ++totals_.connections_opened;
@@ -20,8 +20,8 @@ void census::opened(connection_core& added) noexcept {
   });
 }
 
-void census::ended(connection_core& gone, const error* failure, bool by_this_end) noexcept {
-  gone.list_hook<census>::unlink();
+void stats_registry::ended(connection_core& gone, const error* failure, bool by_this_end) noexcept {
+  gone.list_hook<stats_registry>::unlink();
   --totals_.open_connections;
   add_to(totals_.traffic, gone.stats());
   if (failure != nullptr && !by_this_end) {
@@ -34,19 +34,19 @@ void census::ended(connection_core& gone, const error* failure, bool by_this_end
   });
 }
 
-void census::connect_failed(const error& cause) noexcept {
+void stats_registry::connect_failed(const error& cause) noexcept {
   ++totals_.connects_failed;
   loop_.log().add(log_level::warning, [&] { return cause.message(); });
 }
 
-void census::handshake_failed(std::string_view listener, const error& cause) noexcept {
+void stats_registry::handshake_failed(std::string_view listener, const error& cause) noexcept {
   ++totals_.handshakes_failed;
   loop_.log().add(log_level::warning, [&] {
     return "a client of " + std::string(listener) + " did not get through: " + cause.message();
   });
 }
 
-loop_stats census::count() const noexcept {
+loop_stats stats_registry::count() const noexcept {
   loop_stats all = totals_;
   for (const auto* each = open_.first(); each != nullptr; each = open_.after(*each))
     add_to(all.traffic, each->stats());
@@ -57,7 +57,7 @@ loop_stats census::count() const noexcept {
 
 loop_stats loop::stats() {
   using namespace detail;
-  loop_stats all = core_->use<census>().count();
+  loop_stats all = core_->use<stats_registry>().count();
   all.wake_ups = core_->wake_ups();
   block_pool::count_all(*core_, all);
   const pin_cache::counters cache = core_->use<pin_cache>().counts();

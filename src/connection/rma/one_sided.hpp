@@ -1,8 +1,8 @@
 #pragma once
 
-#include "connection/transfers/exposed_windows.hpp"
-#include "connection/transfers/requester.hpp"
-#include "connection/transfers/responder.hpp"
+#include "connection/rma/exposed_windows.hpp"
+#include "connection/rma/requester.hpp"
+#include "connection/rma/responder.hpp"
 
 namespace rdmio::detail {
 

@@ -1,4 +1,4 @@
-#include "connection/transfers/requester.hpp"
+#include "connection/rma/requester.hpp"
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"

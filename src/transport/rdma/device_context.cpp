@@ -1,4 +1,4 @@
-#include "transport/rdma/domain.hpp"
+#include "transport/rdma/device_context.hpp"
 
 #include <rdmio/verbs/names.hpp>
 
@@ -24,48 +24,48 @@ constexpr duration wind_down_step = 100us;
 
 }  // namespace
 
-class domain::registry final : public service {
+class device_context::registry final : public service {
  public:
   explicit registry(loop_core& loop) noexcept : loop_(loop) {}
 
-  result<domain*> find_or_add(loop& owner, result<std::shared_ptr<card>> device) {
+  result<device_context*> find_or_add(loop& owner, result<std::shared_ptr<card>> device) {
     if (!device) return failure(device.error());
-    for (domain& known : domains_) {
+    for (device_context& known : contexts_) {
       if (known.card_ != *device || known.failure_) continue;
       known.used_lately_ = true;
       return &known;
     }
-    domain& added = domains_.emplace_back(owner, std::move(*device));
+    device_context& added = contexts_.emplace_back(owner, std::move(*device));
     if (const auto started = or_out_of_memory([&] { return added.start(); }); !started) {
-      domains_.pop_back();
+      contexts_.pop_back();
       return failure(started.error());
     }
     if (!timer_.running()) tidy_later();
-    return &domains_.back();
+    return &contexts_.back();
   }
 
  private:
   void tidy_later() { timer_.start(loop_, tidy_interval, continuation::to<&registry::tidy>(this)); }
 
   void tidy() noexcept {
-    domains_.remove_if([](domain& known) { return known.tidy(); });
-    if (!domains_.empty()) tidy_later();
+    contexts_.remove_if([](device_context& known) { return known.tidy(); });
+    if (!contexts_.empty()) tidy_later();
   }
 
   loop_core& loop_;
-  std::list<domain> domains_;
+  std::list<device_context> contexts_;
   timer timer_;
 };
 
-result<domain*> domain::of(loop& owner, const verbs::cm_id& id) {
+result<device_context*> device_context::of(loop& owner, const verbs::cm_id& id) {
   return core_of(owner).use<registry>().find_or_add(owner, card::of(id));
 }
 
-result<domain*> domain::of(loop& owner, const std::string& device_name) {
+result<device_context*> device_context::of(loop& owner, const std::string& device_name) {
   return core_of(owner).use<registry>().find_or_add(owner, card::of(device_name));
 }
 
-domain::domain(loop& owner, std::shared_ptr<card> device)
+device_context::device_context(loop& owner, std::shared_ptr<card> device)
     : loop_(core_of(owner)),
       card_(std::move(device)),
       self_(std::make_shared<card_observer*>(static_cast<card_observer*>(this))),
@@ -77,18 +77,19 @@ domain::domain(loop& owner, std::shared_ptr<card> device)
   card_->subscribe(owner.handle(), self_);
 }
 
-result<void> domain::start() {
+result<void> device_context::start() {
   auto channel = verbs::completion_channel::create(card_->device());
   if (!channel) return failure(channel.error());
   channel_ = std::move(*channel);
-  auto watching = completion_watch_.start(loop_.io(), channel_.fd(), EPOLLIN,
-                                          continuation::to<&domain::completions_ready>(this));
+  auto watching =
+      completion_watch_.start(loop_.io(), channel_.fd(), EPOLLIN,
+                              continuation::to<&device_context::completions_ready>(this));
   if (!watching) return watching;
   return async_watch_.start(loop_.io(), card_->device().fd(), EPOLLIN,
-                            continuation::to<&domain::async_events_ready>(this));
+                            continuation::to<&device_context::async_events_ready>(this));
 }
 
-domain::~domain() {
+device_context::~device_context() {
   *self_ = nullptr;
   card_->unsubscribe(self_);
   const time_point deadline = later(loop_.now(), pair_link::longest_linger);
@@ -104,9 +105,9 @@ domain::~domain() {
   }
 }
 
-void domain::adopt(pair_link& orphan) noexcept { orphans_.push_back(orphan); }
+void device_context::adopt(pair_link& orphan) noexcept { orphans_.push_back(orphan); }
 
-result<completion_poller*> domain::find_room(std::uint32_t entries) {
+result<completion_poller*> device_context::find_room(std::uint32_t entries) {
   std::uint32_t size = first_queue_size;
   for (completion_poller& known : pollers_) {
     if (known.has_room(entries)) return &known;
@@ -125,7 +126,7 @@ result<completion_poller*> domain::find_room(std::uint32_t entries) {
   }
 }
 
-result<std::shared_ptr<shared_receives>> domain::find_shared_receives() {
+result<std::shared_ptr<shared_receives>> device_context::find_shared_receives() {
   std::erase_if(shared_receives_, [](const auto& queue) { return queue.expired(); });
   const auto known = shared_receives_.empty() ? nullptr : shared_receives_.back().lock();
   if (known && known->in_service()) known->poller().drain();
@@ -135,7 +136,7 @@ result<std::shared_ptr<shared_receives>> domain::find_shared_receives() {
   return made;
 }
 
-void domain::completions_ready() noexcept {
+void device_context::completions_ready() noexcept {
   for (;;) {
     const auto event = channel_.next_event();
     if (!event) return fail_all(event.error());
@@ -146,11 +147,11 @@ void domain::completions_ready() noexcept {
   }
 }
 
-void domain::async_events_ready() noexcept {
+void device_context::async_events_ready() noexcept {
   if (!card_->spread_async_events()) async_watch_.stop();
 }
 
-void domain::on_async_event(const verbs::async_event& event) noexcept {
+void device_context::on_async_event(const verbs::async_event& event) noexcept {
   const auto reported = [&] {
     return worded(errc::io_error, [&] {
       return std::string(card_->device().name()) +
@@ -169,7 +170,7 @@ void domain::on_async_event(const verbs::async_event& event) noexcept {
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
       for (const completion_poller& known : pollers_) {
-        known.for_each_occupant([&](occupant& taker) { taker.on_async_event(event); });
+        known.for_each_handler([&](completion_handler& handler) { handler.on_async_event(event); });
       }
       return;
     case IBV_EVENT_SRQ_ERR:
@@ -198,14 +199,14 @@ void domain::on_async_event(const verbs::async_event& event) noexcept {
   }
 }
 
-void domain::fail_all(const error& cause) noexcept {
+void device_context::fail_all(const error& cause) noexcept {
   failure_ = cause;
   completion_watch_.stop();
   async_watch_.stop();
   for (completion_poller& known : pollers_) known.fail(cause);
 }
 
-bool domain::tidy() noexcept {
+bool device_context::tidy() noexcept {
   pool_->trim();
   card_->registrations().trim();
   pollers_.remove_if([](const completion_poller& known) { return known.unused(); });

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/transfer_codec.hpp"
 #include "memory/block.hpp"
 
 namespace rdmio::detail {
 
 /// The sends whose bytes the peer fetches for itself, from their `offer` frame until it has.
-class lender {
+class rendezvous_sender {
  public:
   enum class outcome { offered, not_now, must_copy };
 
-  explicit lender(connection_core& owner) noexcept : core_(owner) {}
+  explicit rendezvous_sender(connection_core& owner) noexcept : core_(owner) {}
 
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
@@ -24,11 +24,11 @@ class lender {
                          std::uint64_t size) const noexcept;
 
   bool all_fetched() const noexcept { return fetched_ == offered_; }
-  bool idle() const noexcept { return loans_.empty(); }
+  bool idle() const noexcept { return offers_.empty(); }
   void stop(const error& cause) noexcept;
 
  private:
-  struct loan : list_hook<loan>, recycled {
+  struct open_offer : list_hook<open_offer>, recycled {
     bool busy() const noexcept;
 
     /// Null once `copy` has taken its place.
@@ -42,13 +42,13 @@ class lender {
   };
 
   bool is_piece(const request& send, std::size_t index) const noexcept;
-  void write_offer(const loan& made, message_offer& table) noexcept;
-  bool replace_with_copy(loan& open) noexcept;
+  void write_offer(const open_offer& made, message_offer& table) noexcept;
+  bool replace_with_copy(open_offer& open) noexcept;
   void complete_settled() noexcept;
 
   connection_core& core_;
   /// Owned, oldest first.
-  list<loan> loans_;
+  list<open_offer> offers_;
   std::uint64_t offered_ = 0;
   std::uint64_t fetched_ = 0;
 };

@@ -11,9 +11,9 @@ namespace rdmio::detail {
 class connection_core;
 
 /// Counts and logs the beginnings and ends of a loop's connections.
-class census final : public service {
+class stats_registry final : public service {
  public:
-  explicit census(loop_core& loop) noexcept : loop_(loop) {}
+  explicit stats_registry(loop_core& loop) noexcept : loop_(loop) {}
 
   void opened(connection_core& added) noexcept;
   /// `failure` is null for an end in good order.
@@ -26,7 +26,7 @@ class census final : public service {
 
  private:
   loop_core& loop_;
-  list<connection_core, census> open_;
+  list<connection_core, stats_registry> open_;
   /// Its traffic is that of the connections that have ended.
   loop_stats totals_;
 };

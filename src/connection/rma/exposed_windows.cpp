@@ -1,4 +1,4 @@
-#include "connection/transfers/exposed_windows.hpp"
+#include "connection/rma/exposed_windows.hpp"
 
 #include <bit>
 #include <random>

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/transfer_codec.hpp"
 #include "transport/link.hpp"
 
 namespace rdmio::detail {

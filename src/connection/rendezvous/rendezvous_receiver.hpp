@@ -1,7 +1,7 @@
 #pragma once
 
 #include "connection/message_queue.hpp"
-#include "connection/transfers/requester.hpp"
+#include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {
 
@@ -12,15 +12,15 @@ class receiver;
 ///
 /// It fetches straight into the `receive_into` that will get a message, where it can tell which
 /// that is. Otherwise it fetches into a pooled block, since a send must not depend on a receive.
-class fetcher {
+class rendezvous_receiver {
  public:
-  fetcher(connection_core& owner, receiver& input);
-  fetcher(const fetcher&) = delete;
-  ~fetcher() { stop(); }
+  rendezvous_receiver(connection_core& owner, receiver& input);
+  rendezvous_receiver(const rendezvous_receiver&) = delete;
+  ~rendezvous_receiver() { stop(); }
 
-  bool empty() const noexcept { return parcels_.empty(); }
+  bool empty() const noexcept { return requests_.empty(); }
   bool full() const noexcept { return count_ == message_offer::most_open; }
-  std::size_t next_size() const noexcept { return parcels_.front().size; }
+  std::size_t next_size() const noexcept { return requests_.front().size; }
 
   void add(const message_offer& offer, byte_view enclosed, bool announced);
   /// Takes a message that must wait for the offered ones. False if there is no memory.
@@ -37,17 +37,17 @@ class fetcher {
   void stop() noexcept;
 
  private:
-  struct parcel;
+  struct rendezvous_request;
 
   struct piece_job final : transfer_job {
     void on_done() noexcept override;
     void on_recalled() noexcept override;
 
-    parcel* owner = nullptr;
+    rendezvous_request* owner = nullptr;
   };
 
-  struct parcel : list_hook<parcel>, recycled {
-    fetcher* home = nullptr;
+  struct rendezvous_request : list_hook<rendezvous_request>, recycled {
+    rendezvous_receiver* home = nullptr;
     std::uint64_t number = 0;
     std::size_t size = 0;
     message_offer offer;
@@ -67,22 +67,22 @@ class fetcher {
     std::size_t largest_follower = 0;
   };
 
-  receive_request* skip(receive_request* asking, const parcel& passed) const noexcept;
-  bool should_wait(const receive_request* asking, const parcel& offered) const noexcept;
-  bool start(parcel& offered, receive_request* asking) noexcept;
-  void fetch(parcel& offered, const memory_part& into) noexcept;
+  receive_request* skip(receive_request* asking, const rendezvous_request& passed) const noexcept;
+  bool should_wait(const receive_request* asking, const rendezvous_request& offered) const noexcept;
+  bool start(rendezvous_request& offered, receive_request* asking) noexcept;
+  void fetch(rendezvous_request& offered, const memory_part& into) noexcept;
   void stop_waiting() noexcept;
   void end_grace_if_served() noexcept;
   void hand_on() noexcept;
-  bool hand_on(parcel& whole) noexcept;
-  bool take_from_borrower(parcel& whole) noexcept;
-  parcel* filling(const receive_request& asking) const noexcept;
-  bool move_to_own_memory(parcel& borrowed) noexcept;
+  bool hand_on(rendezvous_request& whole) noexcept;
+  bool take_from_borrower(rendezvous_request& whole) noexcept;
+  rendezvous_request* filling(const receive_request& asking) const noexcept;
+  bool move_to_own_memory(rendezvous_request& borrowed) noexcept;
 
   connection_core& core_;
   receiver& input_;
   /// Owned, oldest first.
-  list<parcel> parcels_;
+  list<rendezvous_request> requests_;
   std::size_t count_ = 0;
   std::uint64_t offers_ = 0;
   queue_ends behind_ends_;

@@ -1,4 +1,4 @@
-#include "connection/transfers/one_sided.hpp"
+#include "connection/rma/one_sided.hpp"
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/transfer_codec.hpp"
 
 namespace rdmio::detail {
 

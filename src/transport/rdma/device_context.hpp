@@ -25,16 +25,16 @@ class send_queue;
 /// What one loop has for one RDMA device: a pool, completion queues, and the links that their
 /// owners have let go of. It goes a second or two after its last link, and takes the device's
 /// resources with it.
-class domain final : private card_observer {
+class device_context final : private card_observer {
  public:
   /// For the device that `id` is bound to.
-  static result<domain*> of(loop& owner, const verbs::cm_id& id);
+  static result<device_context*> of(loop& owner, const verbs::cm_id& id);
   /// For queue pairs that do without the connection manager. See `card::of`.
-  static result<domain*> of(loop& owner, const std::string& device_name);
+  static result<device_context*> of(loop& owner, const std::string& device_name);
 
-  domain(loop& owner, std::shared_ptr<card> device);
+  device_context(loop& owner, std::shared_ptr<card> device);
   /// Gives the last output of lingering links a moment to leave.
-  virtual ~domain();
+  virtual ~device_context();
 
   loop_core& home() const noexcept { return loop_; }
   card& device() const noexcept { return *card_; }
@@ -51,9 +51,9 @@ class domain final : private card_observer {
   /// Those that wait for a large buffer.
   list<send_queue>& senders_in_line() noexcept { return senders_in_line_; }
   /// Links that want large receive buffers share half of what the pool can spare.
-  void count_hungry(int change) noexcept { hungry_links_ += change; }
+  void count_wanting_large(int change) noexcept { links_wanting_large_ += change; }
   std::size_t share_of_large_buffers() const noexcept {
-    return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(hungry_links_, 1));
+    return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(links_wanting_large_, 1));
   }
 
   bool port_is_down(std::uint8_t port) const noexcept { return port_down_ == port; }
@@ -82,7 +82,7 @@ class domain final : private card_observer {
   watch completion_watch_;
   watch async_watch_;
   list<send_queue> senders_in_line_;
-  int hungry_links_ = 0;
+  int links_wanting_large_ = 0;
   std::uint8_t port_down_ = 0;
   bool used_lately_ = true;
   std::optional<error> failure_;

@@ -3,7 +3,7 @@
 #include <deque>
 #include <optional>
 
-#include "connection/transfers/peer_windows.hpp"
+#include "connection/rma/peer_windows.hpp"
 
 namespace rdmio::detail {
 

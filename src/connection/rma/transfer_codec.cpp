@@ -1,4 +1,4 @@
-#include "connection/transfers/transfer_codec.hpp"
+#include "connection/rma/transfer_codec.hpp"
 
 namespace rdmio::detail {
 namespace {
