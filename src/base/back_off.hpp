@@ -14,6 +14,10 @@ class back_off {
   back_off(duration first, duration longest, std::uint32_t seed)
       : first_(first), longest_(longest), next_(first), random_(seed) {}
 
+  /// Seeded with the time, so that a simulation repeats.
+  back_off(duration first, duration longest, time_point now)
+      : back_off(first, longest, static_cast<std::uint32_t>(now.time_since_epoch().count())) {}
+
   duration next() noexcept {
     const duration full = next_;
     next_ = full > longest_ / 2 ? longest_ : 2 * full;

@@ -103,6 +103,7 @@ ibv_port_attr port_of(const card& home) {
 object* subject_of(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_CQ_ERR: return static_cast<completion_queue*>(event.element.cq);
+    case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED: return static_cast<shared_queue*>(event.element.srq);
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -146,9 +147,9 @@ void raise_event(world& w, ibv_context* context, object& subject, ibv_event_type
   w.set_ready(context_of(context).ready, true);
 }
 
-void raise_event(world& w, const card& home, ibv_event_type type) {
+void raise_event(world& w, const card& home, ibv_event_type type, int port) {
   ibv_async_event event{.element = {}, .event_type = type};
-  event.element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : 1;
+  event.element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : port;
   for (device_context* each : w.all<device_context>()) {
     if (each->home != &home) continue;
     each->events.push_back({event, nullptr});

@@ -28,7 +28,7 @@ device_context* shared_context(world& w, card& home);
 /// Queues an asynchronous event about a queue pair, completion queue or shared receive queue.
 void raise_event(world& w, ibv_context* context, object& subject, ibv_event_type type);
 /// Queues an event of the port or the device on each of its contexts.
-void raise_event(world& w, const card& home, ibv_event_type type);
+void raise_event(world& w, const card& home, ibv_event_type type, int port = 1);
 /// Drops the events about `subject` that were not fetched.
 void forget_events(world& w, ibv_context* context, const object& subject);
 

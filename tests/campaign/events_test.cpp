@@ -27,6 +27,15 @@ std::optional<errc> raise(ibv_event_type type) {
   };
   switch (type) {
     case IBV_EVENT_CQ_ERR: on_the_clients<sim::completion_queue>(about_it); return errc::io_error;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED: {
+      std::optional<errc> expected;
+      on_the_clients<sim::shared_queue>([&](sim::world& world, sim::shared_queue& queue) {
+        about_it(world, queue);
+        if (type == IBV_EVENT_SRQ_ERR) expected = errc::io_error;
+      });
+      return expected;
+    }
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
@@ -65,11 +74,11 @@ std::optional<errc> raise(rdma_cm_event_type type) {
 }
 
 template <class Event>
-void survives_or_reports(Event type) {
+void survives_or_reports(Event type, const connection_options& options = {}) {
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(std::string(verbs::name_of(type)) + " on " + name);
     rig ends(card);
-    ASSERT_OK(ends.open());
+    ASSERT_OK(ends.open(options));
     ends.scene.run_for(10ms);
     const std::optional<errc> expected = raise(type);
     ends.scene.run_for(10ms);
@@ -78,7 +87,7 @@ void survives_or_reports(Event type) {
       EXPECT_FAILS(ends.run(ends.client.closed()), *expected);
       EXPECT_FAILS(ends.run(ends.server.closed()), errc::peer_lost);
       ends.drop();
-      ASSERT_OK(ends.open());
+      ASSERT_OK(ends.open(options));
     }
     EXPECT_OK(ends.exchange());
   }
@@ -86,9 +95,8 @@ void survives_or_reports(Event type) {
 
 TEST(events, of_the_card_are_survived_or_reported) {
   for (int number = 0; number <= IBV_EVENT_GID_CHANGE; ++number) {
-    // rdmio has no shared receive queue for these to be about.
-    if (number == IBV_EVENT_SRQ_ERR || number == IBV_EVENT_SRQ_LIMIT_REACHED) continue;
-    survives_or_reports(static_cast<ibv_event_type>(number));
+    for (const bool shared : {false, true})
+      survives_or_reports(static_cast<ibv_event_type>(number), {.shared_receives = shared});
   }
 }
 
@@ -116,12 +124,22 @@ TEST(events, a_send_that_meets_a_reset_on_iwarp_means_a_lost_peer) {
   EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost);
 }
 
-TEST(events, a_port_that_stays_down_is_named) {
+TEST(events, a_shared_receive_queue_that_fails_is_named) {
+  rig ends;
+  ASSERT_OK(ends.open({.shared_receives = true}));
+  raise(IBV_EVENT_SRQ_ERR);
+  EXPECT_FAILS(ends.run(ends.client.closed()), errc::io_error, "shared receive queue");
+}
+
+TEST(events, a_port_that_stays_down_is_named_whatever_other_ports_do) {
   for (const auto& [name, card] : all_profiles()) {
     SCOPED_TRACE(name);
     rig ends(card);
     ASSERT_OK(ends.open());
     ends.fabric().port_down("sim1");
+    on_the_clients<sim::queue_pair>([](sim::world& world, const sim::queue_pair& pair) {
+      sim::raise_event(world, *pair.home, IBV_EVENT_PORT_ERR, 2);
+    });
     EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost, "this end's port is down");
   }
 }

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "rpc/back_off.hpp"
+#include "base/back_off.hpp"
 #include "rpc/rpc_case.hpp"
 
 namespace rdmio::test {

@@ -1,6 +1,7 @@
 #include <rdmio/connection.hpp>
 #include <rdmio/loop.hpp>
 
+#include "base/back_off.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/opening/path_choice.hpp"
@@ -26,11 +27,11 @@ class connector {
       : loop_(owner), settings_(settings), deadline_(later(owner.now(), settings.timeout)) {}
 
   task<result<connection>> run() {
-    for (duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
+    for (back_off pauses(first_pause, longest_pause, loop_.now());;) {
       auto made = co_await try_once();
       if (made || !worth_retrying(made.error())) co_return made;
       last_failure_ = made.error();
-      const auto waited = co_await loop_.sleep(pause);
+      const auto waited = co_await loop_.sleep(pauses.next());
       if (!waited) co_return failure(waited.error());
     }
   }

@@ -69,16 +69,14 @@ result<void> card::open(result<verbs::device> opened) {
   if (step) step = assign(limits_, device_.query());
   if (step) step = assign(domain_, verbs::protection_domain::create(device_));
   if (step) {
+    if (device_.is_iwarp()) traits_ = card_traits::iwarp();
     numa_node_ = numa_node_of(device_);
     registrar_ =
         std::make_shared<registrar>(domain_, has_windows() && enforces_window_bounds(limits_));
   }
   if (step) step = assign(probe_page_, pages::allocate(page_size()));
   if (step) step = register_byte(probe_target_, 0, IBV_ACCESS_REMOTE_READ);
-  // On iWARP the answer to a READ arrives as a remote write.
-  if (step)
-    step = register_byte(probe_sink_, 64,
-                         device_.is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_LOCAL_WRITE);
+  if (step) step = register_byte(probe_sink_, 64, traits_.read_sink_access);
   return step;
 }
 

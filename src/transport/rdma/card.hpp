@@ -14,6 +14,7 @@
 
 #include "memory/pages.hpp"
 #include "memory/registrar.hpp"
+#include "transport/rdma/card_traits.hpp"
 
 namespace rdmio::detail {
 
@@ -41,6 +42,7 @@ class card {
   const verbs::device& device() const noexcept { return device_; }
   const verbs::protection_domain& domain() const noexcept { return domain_; }
   const ibv_device_attr& limits() const noexcept { return limits_; }
+  const card_traits& traits() const noexcept { return traits_; }
 
   registrar& registrations() const noexcept { return *registrar_; }
   bool has_windows() const noexcept {
@@ -48,7 +50,7 @@ class card {
             (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   }
   bool has_atomics() const noexcept {
-    return limits_.atomic_cap != IBV_ATOMIC_NONE && !device_.is_iwarp();
+    return limits_.atomic_cap != IBV_ATOMIC_NONE && traits_.has_atomics;
   }
   /// Whether those are atomic with the processor's.
   bool has_global_atomics() const noexcept { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
@@ -82,6 +84,7 @@ class card {
   verbs::device device_;
   verbs::protection_domain domain_;
   ibv_device_attr limits_{};
+  card_traits traits_;
   int numa_node_ = no_node;
   // Shared so that a region on another thread can tell it that it goes.
   std::shared_ptr<registrar> registrar_;

@@ -45,8 +45,8 @@ result<void> card_path::prepare(direct_job& job) noexcept {
   if (std::ranges::all_of(job.ranges, needs_no_key)) return {};
   // On iWARP the answer to a READ is a remote write, for which the peer learns a key. That must
   // open nothing but the bytes that are being read into.
-  const bool exposed =
-      job.what == transfer_kind::read && link_.context_.device().device().is_iwarp();
+  const bool exposed = job.what == transfer_kind::read &&
+                       link_.context_.device().traits().read_sink_access == IBV_ACCESS_REMOTE_WRITE;
   if (exposed && !shared_keys_) {
     return failure(errc::unsupported,
                    "on iWARP other peers could reach the destination of a READ (set shared_keys to "
@@ -76,9 +76,7 @@ result<void> card_path::use_whole_region(direct_job& job) {
 
 result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
   const card& device = link_.context_.device();
-  const unsigned access = job.what != transfer_kind::read ? 0
-                          : device.device().is_iwarp()    ? IBV_ACCESS_REMOTE_WRITE
-                                                          : IBV_ACCESS_LOCAL_WRITE;
+  const unsigned access = job.what == transfer_kind::read ? device.traits().read_sink_access : 0;
   auto exact = device.registrations().exactly(bytes, access);
   if (!exact) return failure(exact.error());
   job.local_key = (*exact)->memory.local_key();
@@ -155,15 +153,14 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
   const std::uint64_t id =
       take_slot({.job = &job, .bytes = part.length, .registration = job.registration});
   const bool reads = job.what == transfer_kind::read;
-  finished = job.exhausted() && (reads || !device.device().is_iwarp());
+  finished = job.exhausted() && (reads || device.traits().completion_means_arrival);
   if (reads) return verbs::read_request(id, part, there, 0);
   return verbs::write_request(id, {&part, 1}, there,
                               is_inline(job, piece.size) ? unsigned{IBV_SEND_INLINE} : 0);
 }
 
 result<bool> card_path::issue(direct_job& job) noexcept {
-  // Soft-iWARP completes out of order, and keeps reading the buffer of an unsignalled WRITE.
-  const bool signal_all = link_.context_.device().device().is_iwarp();
+  const bool signal_all = !link_.context_.device().traits().completes_in_order;
   result<void> keyed;
   const auto has_room = [&] {
     if (!keyed || !link_.usable() || free_slots() == 0 || bytes_in_flight_ >= most_bytes_in_flight)
@@ -199,7 +196,7 @@ result<bool> card_path::issue(direct_job& job) noexcept {
 bool card_path::on_completion(std::uint32_t number) noexcept {
   if (cut_) return false;
   const std::size_t mask = ring_.size() - 1;
-  const bool in_order = !link_.context_.device().device().is_iwarp();
+  const bool in_order = link_.context_.device().traits().completes_in_order;
   const posted& reported = ring_[number & mask];
   const bool answered =
       reported.job != nullptr &&

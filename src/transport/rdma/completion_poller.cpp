@@ -102,7 +102,9 @@ void completion_poller::fired() noexcept {
 
 void completion_poller::fail(const error& cause) noexcept {
   broken_ = true;
-  for_each_handler([&](completion_handler& handler) { handler.fail(cause); });
+  for (const place& taken : places_) {
+    if (taken.handler != nullptr) taken.handler->fail(cause);
+  }
 }
 
 }  // namespace rdmio::detail

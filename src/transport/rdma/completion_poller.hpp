@@ -1,6 +1,5 @@
 #pragma once
 
-#include <rdmio/verbs/async_event.hpp>
 #include <rdmio/verbs/completion_queue.hpp>
 
 #include <array>
@@ -37,8 +36,6 @@ struct work_id {
 class completion_handler {
  public:
   virtual void on_completion(work_id id, const ibv_wc& done) noexcept = 0;
-  /// The event may well be about something else.
-  virtual void on_async_event(const verbs::async_event& event) noexcept = 0;
   virtual void fail(error cause) noexcept = 0;
 
  protected:
@@ -66,13 +63,6 @@ class completion_poller final : public poller {
   /// Call it once the link's queue pair is destroyed. Some cards leave its completions in the
   /// queue, so the slot is given out again only after the queue has been found empty.
   void vacate(std::uint32_t cq_slot) noexcept;
-
-  template <class Visit>
-  void for_each_handler(Visit visit) const {
-    for (const place& taken : places_) {
-      if (taken.handler != nullptr) visit(*taken.handler);
-    }
-  }
 
   bool poll() noexcept override;
   void arm() noexcept override;

@@ -168,11 +168,12 @@ void device_context::on_async_event(const verbs::async_event& event) noexcept {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-      for (const completion_poller& known : pollers_) {
-        known.for_each_handler([&](completion_handler& handler) { handler.on_async_event(event); });
-      }
+    case IBV_EVENT_COMM_EST: {
+      const auto& links = links_for(event.qp_number);
+      for (pair_link* next = links.first(); next != nullptr;)
+        std::exchange(next, links.after(*next))->on_async_event(event);
       return;
+    }
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
       for (const auto& queue : shared_receives_) {
@@ -180,10 +181,8 @@ void device_context::on_async_event(const verbs::async_event& event) noexcept {
       }
       return;
     // A port may come back in time. If it does not, the links' probes fail them, and name the port.
-    case IBV_EVENT_PORT_ERR: port_down_ = event.port; return;
-    case IBV_EVENT_PORT_ACTIVE:
-      if (port_is_down(event.port)) port_down_ = 0;
-      return;
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE: ports_down_[event.port] = event.type == IBV_EVENT_PORT_ERR; return;
     // These concern features that links do not use, or changes that a connected queue pair either
     // survives or reports through its completions.
     case IBV_EVENT_SQ_DRAINED:

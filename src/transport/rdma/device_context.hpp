@@ -2,6 +2,8 @@
 
 #include <rdmio/verbs/completion_channel.hpp>
 
+#include <array>
+#include <bitset>
 #include <list>
 #include <memory>
 
@@ -45,6 +47,10 @@ class device_context final : private card_observer {
   /// The shared receive queue, ready to be joined. Null if the card has none, or it has no room for
   /// another link. It delivers completions, so do not call it from inside a delivery.
   result<std::shared_ptr<shared_receives>> find_shared_receives();
+  /// The links that an event about this queue pair may be for. A link puts itself there.
+  list<pair_link, device_context>& links_for(std::uint32_t qp_number) noexcept {
+    return links_by_number_[qp_number % links_by_number_.size()];
+  }
   /// Keeps a link until it has wound down and deletes itself.
   void adopt(pair_link& orphan) noexcept;
 
@@ -56,7 +62,7 @@ class device_context final : private card_observer {
     return pool_->spare_bytes() / 2 / static_cast<std::size_t>(std::max(links_wanting_large_, 1));
   }
 
-  bool port_is_down(std::uint8_t port) const noexcept { return port_down_ == port; }
+  bool port_is_down(std::uint8_t port) const noexcept { return ports_down_[port]; }
 
  private:
   class registry;
@@ -77,13 +83,15 @@ class device_context final : private card_observer {
   verbs::completion_channel channel_;
   std::list<completion_poller> pollers_;
   list<pair_link> orphans_;
+  /// Hashed, so that an event for each of many queue pairs does not visit them all.
+  std::array<list<pair_link, device_context>, 1024> links_by_number_;
   /// New links join the last.
   std::vector<std::weak_ptr<shared_receives>> shared_receives_;
   watch completion_watch_;
   watch async_watch_;
   list<send_queue> senders_in_line_;
   int links_wanting_large_ = 0;
-  std::uint8_t port_down_ = 0;
+  std::bitset<256> ports_down_;
   bool used_lately_ = true;
   std::optional<error> failure_;
 };

@@ -61,7 +61,7 @@ result<pair_link::new_pair> pair_link::create_pair(const control_channel& line, 
   const card& device = context_.device();
   const verbs::cm_id& id = line.cm.id;
   // An old kernel lacks the option, and then our own probes find a dead peer.
-  if (id && !device.device().is_iwarp()) static_cast<void>(id.set_ack_timeout(ack_timeout()));
+  if (id && device.traits().has_ack_timeout) static_cast<void>(id.set_ack_timeout(ack_timeout()));
 
   const auto poller = context_.find_room(shape.send_depth + shape.receive_depth);
   if (!poller) return failure(poller.error());
@@ -94,6 +94,7 @@ result<pair_link::new_pair> pair_link::create_pair(const control_channel& line, 
 void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
                         rdma_link* direct) {
   parts_ = std::move(parts);
+  context_.links_for(parts_->pair.number()).push_back(*this);
   poller_ = made.poller;
   cq_slot_ = poller_->add_handler(*this, made.shape.send_depth + made.shape.receive_depth, direct);
 }
@@ -135,15 +136,14 @@ void pair_link::on_refused_post(const error& cause) noexcept {
 
 void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
   // Soft-iWARP says this of a request that it could not write to a socket which the peer has reset.
-  if (status == IBV_WC_LOC_QP_OP_ERR && context_.device().device().is_iwarp())
+  if (status == IBV_WC_LOC_QP_OP_ERR && context_.device().traits().stops_on_disconnect)
     status = IBV_WC_WR_FLUSH_ERR;
   // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
   // And a peer that has disconnected no longer answers.
   if ((status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR) && usable())
     control_channel_ready();
   if (!usable() && !lingering_) return;
-  // On iWARP a disconnect flushes the queue pair before its event comes.
-  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && context_.device().device().is_iwarp();
+  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && context_.device().traits().stops_on_disconnect;
   if (status != IBV_WC_RETRY_EXC_ERR || !port_is_down()) return fail(completion_failure(status));
   fail({errc::peer_lost, "the peer's card does not answer: this end's port is down", ETIMEDOUT});
 }
@@ -250,6 +250,7 @@ void pair_link::release_hardware() noexcept {
   forget_hardware();
   hang_up();
   parts_.reset();
+  list_hook<device_context>::unlink();
   std::exchange(poller_, nullptr)->vacate(cq_slot_);
 }
 

@@ -38,7 +38,10 @@ struct control_channel {
 
 /// A link on a reliable-connected queue pair: how the pair is made, how it fails and how it goes.
 /// A derived class says what its SENDs carry.
-class pair_link : public link, public completion_handler, public list_hook<pair_link> {
+class pair_link : public link,
+                  public completion_handler,
+                  public list_hook<pair_link>,
+                  public list_hook<device_context> {
  public:
   /// How long a closed link waits for its last packets to reach the peer: time for the card
   /// to repeat them twice.
@@ -71,7 +74,8 @@ class pair_link : public link, public completion_handler, public list_hook<pair_
   /// Takes over the id's events, or the socket.
   result<void> watch_control_channel(url_scheme scheme);
 
-  void on_async_event(const verbs::async_event& event) noexcept override;
+  /// The event may well be about another queue pair.
+  void on_async_event(const verbs::async_event& event) noexcept;
   void fail(error cause) noexcept final;
   /// For the loop's end, when no watch or timer runs any more.
   bool still_lingers() noexcept;

@@ -37,8 +37,7 @@ void rdma_link::on_send_side_completion(work_id id) noexcept {
     heard_ |= path_.on_completion(id.number);
   } else {
     hardware_->sends.complete_through(id.number);
-    // On iWARP a completion means only that TCP has the bytes.
-    heard_ = heard_ || !context_.device().device().is_iwarp();
+    heard_ = heard_ || context_.device().traits().completion_means_arrival;
   }
   path_.resume();
   resume_sending();

@@ -50,7 +50,7 @@ result<void> rdma_link::prepare(control_channel& line, const link_settings& sett
   }
 
   const std::uint32_t receive_depth = std::min(settings.queue_depth, most_requests);
-  offer_ = {.mtu = device.device().is_iwarp() ? std::uint8_t{0} : roce_mtu(line.cm.id, *port),
+  offer_ = {.mtu = device.traits().has_path_mtu ? roce_mtu(line.cm.id, *port) : std::uint8_t{0},
             .large_class = size_class_for(
                 std::bit_ceil(std::min<std::size_t>(settings.packet_size, port->max_msg_sz))),
             .receive_depth = static_cast<std::uint16_t>(receive_depth),

@@ -27,7 +27,7 @@ result<void> send_queue::start(device_context& home, const verbs::queue_pair& pa
   inline_size_ = pair.capacity().max_inline_data;
   // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later
   // completion.
-  signal_every_buffer_ = home.device().device().is_iwarp();
+  signal_every_buffer_ = !home.device().traits().completes_in_order;
   auto buffer = pool_->take(small_class);
   if (!buffer) return failure(buffer.error());
   own_buffer_ = std::move(*buffer);

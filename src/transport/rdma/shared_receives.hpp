@@ -61,7 +61,8 @@ class shared_receives final : public completion_handler {
   result<void> post() noexcept;
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
-  void on_async_event(const verbs::async_event& event) noexcept override;
+  /// The event may well be about something else.
+  void on_async_event(const verbs::async_event& event) noexcept;
   void fail(error cause) noexcept override;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <sys/un.h>
 
+#include "base/back_off.hpp"
 #include "base/failure.hpp"
 #include "base/url.hpp"
 #include "transport/shm/shm_link.hpp"
@@ -62,11 +63,11 @@ result<ring_mapping> try_to_give_ring(const descriptor& socket, std::size_t size
 task<result<ring_mapping>> give_ring(loop& owner, const descriptor& socket, std::size_t size) {
   using namespace std::chrono_literals;
   const time_point deadline = owner.now() + 4s;
-  for (duration pause = 2ms;; pause = std::min<duration>(2 * pause, 250ms)) {
+  for (back_off pauses(2ms, 250ms, owner.now());;) {
     auto given = try_to_give_ring(socket, size);
     if (given || given.error().system_errno() != ETOOMANYREFS || owner.now() >= deadline)
       co_return given;
-    const auto waited = co_await owner.sleep(pause);
+    const auto waited = co_await owner.sleep(pauses.next());
     if (!waited) co_return failure(waited.error());
   }
 }

@@ -30,7 +30,7 @@ result<void> qpid_link::prepare(control_channel& line, const qpid_terms& terms) 
   const std::string& name = description_.transport.device;
   const auto port = device.device().query_port(line.port);
   if (!port) return failure(port.error());
-  if (terms.version == 0 && device.device().is_iwarp()) {
+  if (terms.version == 0 && !device.traits().has_immediate_data) {
     return failure(errc::unsupported, name +
                                           " is an iWARP device, which lacks the immediate data of "
                                           "Qpid's version 0 (use version 1)");
@@ -81,8 +81,7 @@ void qpid_link::open_as_client() noexcept {
 
 void qpid_link::on_established() noexcept {
   established_ = true;
-  // On iWARP the connecting end must send first.
-  may_speak_ = may_speak_ || !context_.device().device().is_iwarp();
+  may_speak_ = may_speak_ || context_.device().traits().acceptor_may_send_first;
   advance_later();
 }
 
@@ -281,9 +280,9 @@ void qpid_link::drain_input() noexcept {
 void qpid_link::disconnect() noexcept {
   advance_.unlink();
   unsent_.clear();
-  const bool may_be_under_way = usable() && messages_taken_ > 0;
-  linger(may_be_under_way && context_.device().device().is_iwarp() ? iwarp_linger
-                                                                   : duration::zero());
+  const bool may_be_under_way =
+      usable() && messages_taken_ > 0 && !context_.device().traits().completion_means_arrival;
+  linger(may_be_under_way ? iwarp_linger : duration::zero());
 }
 
 void qpid_link::forget_hardware() noexcept {
