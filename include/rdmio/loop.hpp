@@ -39,8 +39,8 @@ struct loop_options {
   unsigned worker_threads = 64;
   /// The most memory for putting together messages that are larger than their connection's window.
   /// More of them wait their turn, and senders that have stopped keep at most half. One more is
-  /// always let through, whatever its size, and so is one that a cancelled `receive_into` had asked
-  /// for.
+  /// always let through, whatever its size, and so is one that this end was already fetching for a
+  /// `receive_into` that has been cancelled.
   std::size_t reassembly_budget = std::size_t{256} << 20;
   /// The most memory in this loop's pool of packet buffers on each RDMA device, and again in its
   /// pool for large messages that a card fetches. All pools of the process together also pin no

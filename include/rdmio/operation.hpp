@@ -117,7 +117,8 @@ class awaitable : public Node {
   /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
   /// it, such as a message that a task has received.
   static constexpr bool holds_value = false;
-  /// Whether it is a request of its own when it is spawned, or joined only with others that are.
+  /// Whether it is a request of its own when it is spawned, as far as its type tells.
+  static constexpr bool may_be_request = false;
   static bool is_request() noexcept { return false; }
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
@@ -171,6 +172,7 @@ class [[nodiscard]] interruptible : public awaitable<interruptible<Operation, Tr
  public:
   using result_type = typename Operation::result_type;
   static constexpr bool holds_value = Operation::holds_value;
+  static constexpr bool may_be_request = Operation::may_be_request;
 
   interruptible(Operation&& work, Trigger&& trigger)
       : work_(std::move(work)), trigger_(std::move(trigger)) {}

@@ -130,6 +130,7 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   using promise_type = detail::promise<T>;
   using result_type = T;
   static constexpr bool holds_value = !std::is_void_v<T>;
+  static constexpr bool may_be_request = true;
 
   task(task&& other) noexcept
       : promise_(std::exchange(other.promise_, {})),
@@ -215,7 +216,9 @@ task<> as_plain_task(Work work) {
   } else if constexpr (operation<Work>) {
     return standing_for(std::move(work), keep_and_run<Work>);
   } else {
-    return keep_and_run(std::move(work));
+    task<> made = keep_and_run(std::move(work));
+    made.set_is_request(std::invoke_result_t<Work&>::may_be_request);
+    return made;
   }
 }
 
@@ -246,11 +249,11 @@ class leaving_result : public awaitable<leaving_result<Operation>> {
 
 template <operation Operation>
 task<typename Operation::result_type> run_and_yield(Operation work) {
-  using yielded = typename Operation::result_type;
-  if constexpr (std::is_void_v<yielded> || std::same_as<yielded, result<>>) {
+  if constexpr (std::is_void_v<typename Operation::result_type>) {
     co_return co_await work;
   } else {
-    // So that a receive can still give its message back.
+    // A receive can give its message back, and a cancelled write bars its request, until its result
+    // is taken.
     leaving_result running(work);
     co_return co_await running;
   }

@@ -35,14 +35,8 @@ class all_of : public awaitable<Derived> {
   }
 
   bool start(const start_context& context) {
-    bool separate = true;
-    Derived::for_each(static_cast<Derived&>(*this),
-                      [&](const auto& part) { separate = separate && part.is_request(); });
     Derived::for_each(static_cast<Derived&>(*this), [&](auto& part) {
-      start_context own = context;
-      if (separate) own.from.request = context.loop->branch(context.from.request);
-      const lineage_scope scope(*context.loop, own.from);
-      if (part.start(own)) return;
+      if (part.start(context)) return;
       part.next = continuation::to<&all_of::one_finished>(this);
       ++unfinished_;
     });

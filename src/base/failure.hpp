@@ -62,6 +62,10 @@ inline error protocol_violation(std::string_view deed) noexcept {
                 [&] { return "the peer broke the protocol: it " + std::string(deed); });
 }
 
+inline error dropped_with_write(errc why) noexcept {
+  return {why, "it was dropped with a cancelled write before it"};
+}
+
 inline error not_rdmio() noexcept { return {errc::protocol, "the peer does not speak rdmio"}; }
 
 /// The same failure, told as "`context``subject`: cause".

@@ -48,6 +48,7 @@ std::optional<error> sender::refusal(const request& added) noexcept {
   }
   if (end_ != end_state::open && !waits_for_peer(added))
     return error(errc::closed, "this end has been shut down for sending");
+  if (auto cause = carries_bytes(added) ? barring(added.starter) : std::nullopt) return cause;
   if (link_.foreign()) [[unlikely]] {
     if (added.what == request_kind::shutdown)
       return error(errc::unsupported, "Qpid's wire has no half-close (use close)");
@@ -83,6 +84,7 @@ void sender::submit(request& added) noexcept {
 result<void> sender::send_copy(byte_view bytes) noexcept {
   request probe(nullptr, request_kind::copied_message);
   probe.number = bytes.size();
+  if (!stopped_) probe.starter = link_.loop().running().request;
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
   if (!queue_.empty() || !window_open()) return failure(errc::would_block);
 
@@ -136,6 +138,18 @@ void sender::drop_behind(request& barrier, request_id starter, const error& caus
   }
 }
 
+void sender::bar(request_tie& unreported) noexcept {
+  barred_.push_back(unreported);
+  fast_path_limit_ = 0;
+}
+
+std::optional<error> sender::barring(request_id starter) const noexcept {
+  for (const request_tie* each = barred_.first(); each != nullptr; each = barred_.after(*each)) {
+    if (each->request == starter) return dropped_with_write(errc::cancelled);
+  }
+  return std::nullopt;
+}
+
 void sender::lift(request& barrier) noexcept {
   barrier.unlink();
   pump_soon();
@@ -185,7 +199,8 @@ void sender::settle_waiters() noexcept {
   if (!awaiting_room_.empty() && !window_.open()) ask_for_window(0);
   // A `withdraw` frame in the outbox must precede the next message.
   // The fast path would also let an empty message onto a wire that has none.
-  const bool clear = open && queue_.empty() && control_.empty() && !link_.foreign();
+  const bool clear =
+      open && queue_.empty() && control_.empty() && barred_.empty() && !link_.foreign();
   const std::size_t largest = std::min(
       {max_message_size_, window_.size(), max_frame_payload, link_.direct_threshold() - 1});
   fast_path_limit_ = clear ? largest + 1 : 0;

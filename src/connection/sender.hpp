@@ -35,6 +35,11 @@ class sender final : public send_lane {
   void lift(request& barrier) noexcept;
   /// Fails the sends of `starter` that wait behind it.
   void drop_behind(request& barrier, request_id starter, const error& cause) noexcept;
+  /// Until `unreported` is unlinked, its request cannot know of its cancelled write, and may start
+  /// nothing that could announce it.
+  void bar(request_tie& unreported) noexcept;
+  /// Why `starter` may not, if so.
+  std::optional<error> barring(request_id starter) const noexcept;
   /// Refuses new sends, and has an `end` frame follow the queued ones.
   void end() noexcept;
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.
@@ -114,6 +119,7 @@ class sender final : public send_lane {
   std::size_t max_message_size_;
 
   request_queue queue_;
+  list<request_tie> barred_;
   std::size_t queued_bytes_ = 0;
   progress front_;
   std::uint64_t announcements_ = 0;

@@ -71,12 +71,14 @@ bool scheduler::has_waiting_write(request_id request) noexcept {
   return false;
 }
 
-void scheduler::drop_ties(request_id request) noexcept {
-  const list<request_tie>& ties = ties_of(request);
+void scheduler::drop_ties(const request_tie& cancelled_write) noexcept {
+  const list<request_tie>& ties = ties_of(cancelled_write.request);
   list<request_tie> dropped;
-  for (request_tie* next = ties.first(); next != nullptr;) {
+  for (request_tie* next = ties.after(cancelled_write); next != nullptr;) {
     request_tie& each = *std::exchange(next, ties.after(*next));
-    if (each.request == request && each.dropped.call != nullptr) dropped.steal(each);
+    if (each.request == cancelled_write.request && each.connection == cancelled_write.connection &&
+        each.dropped.call != nullptr)
+      dropped.steal(each);
   }
   while (!dropped.empty()) dropped.pop_front().dropped();
 }

@@ -62,8 +62,7 @@ bool rpc_call::refuse_unsent(const error& cause) noexcept { return refuse(as_uns
 void rpc_call::withdraw(error cause) noexcept { client->withdraw(*this, std::move(cause)); }
 
 void rpc_call::drop_with_write() noexcept {
-  if (client != nullptr && id == not_sent)
-    withdraw({errc::cancelled, "it was dropped with a cancelled write before it"});
+  if (client != nullptr && id == not_sent) withdraw(dropped_with_write(errc::cancelled));
 }
 
 void rpc_call::sent() noexcept {
@@ -132,12 +131,19 @@ bool rpc_client::submit(rpc_call& call) noexcept {
   if (open_ && waiting_.empty() && transmit(call, call.limit)) [[likely]]
     return false;
   waiting_.push_back(call);
-  if (call.send != nullptr && scheduler_.has_waiting_write(call.tie.request)) {
-    call.tie.dropped = continuation::to<&rpc_call::drop_with_write>(&call);
-    scheduler_.tie(call.tie);
-  }
+  if (open_ && call.send != nullptr) tie_to_writes(call);
   start_connecting();
   return false;
+}
+
+/// The connection does not know yet of a call that waits here, and so cannot drop it with a write.
+void rpc_client::tie_to_writes(rpc_call& call) noexcept {
+  const connection_core& carrier = connection_core::of(peer_);
+  if (carrier.output().barring(call.tie.request)) return call.drop_with_write();
+  if (!scheduler_.has_waiting_write(call.tie.request)) return;
+  call.tie.connection = &carrier;
+  call.tie.dropped = continuation::to<&rpc_call::drop_with_write>(&call);
+  scheduler_.tie(call.tie);
 }
 
 inline bool rpc_client::transmit(rpc_call& call, duration time_left) noexcept {

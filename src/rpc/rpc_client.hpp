@@ -50,6 +50,7 @@ class rpc_client final : public dependent {
 
   /// False if the server's limits hold the call back.
   bool transmit(rpc_call& call, duration time_left) noexcept;
+  void tie_to_writes(rpc_call& call) noexcept;
   bool add_slot() noexcept;
   void send_in_parts(rpc_call& call, const rpc_call_head& head) noexcept;
   void transmit_waiting() noexcept;

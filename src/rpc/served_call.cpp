@@ -140,6 +140,7 @@ void served_call::answer(result<rpc::reply>&& outcome) noexcept {
     return destroy();
   if (released_) [[unlikely]] {
     drop_body();
+    part_from_handler();
     return send({id_, rpc_type::released}, {});
   }
   if (!outcome) [[unlikely]]
@@ -147,6 +148,11 @@ void served_call::answer(result<rpc::reply>&& outcome) noexcept {
   if (const auto* const view = std::get_if<held_view>(&outcome->body_); view && on_device(*view))
     return answer_failure(unreadable_payload());
   send({id_, rpc_type::reply}, std::move(*outcome));
+}
+
+/// So that no write of the handler's takes the next answer along.
+void served_call::part_from_handler() noexcept {
+  context_.from.request = session_.home().new_request();
 }
 
 void served_call::drop_body() noexcept {
@@ -199,15 +205,15 @@ task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes heade
 
 void served_call::sent() noexcept {
   const auto left = sending_->finish();
-  // It has been dropped with a write of its handler's, and the client must not be left waiting.
-  if (!left && !session_.ending() && request_.peer.is_open()) {
-    if (left.error() != errc::no_resources) {
-      session_.answer_left(size_);
-      stage_ = stage::waiting;
-      context_.from.request = session_.home().new_request();
-      return answer_failure(in_context("the reply was not sent", left.error()));
-    }
+  if (left || session_.ending() || !request_.peer.is_open()) return destroy();
+  // A client must never be left waiting for an answer that was dropped.
+  if (left.error() != errc::cancelled && left.error() != errc::timed_out) {
     request_.peer.abort();
+  } else if (!released_) {
+    session_.answer_left(size_);
+    stage_ = stage::waiting;
+    part_from_handler();
+    return answer_failure(in_context("the reply was not sent", left.error()));
   }
   destroy();
 }

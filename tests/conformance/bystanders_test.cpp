@@ -95,53 +95,68 @@ TEST_P(bystanders, a_write_takes_along_all_that_its_request_has_started_behind_i
     };
     joined.push_back(stop_soon());
     co_await when_all(std::move(joined));
+    co_await children.join();
     (void)co_await server_.send("after");
   };
   task_group requests(*loop_);
   requests.spawn(request);
-  finish(*loop_, when_all(requests.join(), children.join()));
+  finish(*loop_, when_all(requests.join()));
   EXPECT_EQ(dropped, 4);
   EXPECT_EQ(arrivals(), (std::vector<std::string>{"before", "after"}));
   EXPECT_EQ(target_.substr(0, 16), std::string(16, '\0'));
 }
 
-TEST_P(bystanders, operations_that_are_joined_are_one_request_whatever_their_form) {
-  const auto write = [&](const std::stop_source& stop) -> task<> {
-    (void)co_await long_write(stop);
-  };
+TEST_P(bystanders, a_request_sends_nothing_until_it_can_know_of_its_cancelled_write) {
   const std::stop_source stop;
-  std::vector<task<result<>>> wrapped;
-  wrapped.push_back(as_task(long_write(stop)));
-  wrapped.push_back(as_task(server_.send("wrapped")));
-  auto first = start(as_task(when_all(std::move(wrapped))));
-  stop.request_stop();
-  EXPECT_FAILS(first.wait()[1], errc::cancelled, "cancelled write");
+  const auto stop_and_announce = [&]() -> task<> {
+    stop.request_stop();
+    for (int turn = 0; turn < 3; ++turn) (void)co_await loop_->yield();
+    EXPECT_FAILS(server_.try_send("tried"), errc::cancelled, "cancelled write");
+    const auto added = co_await server_.fetch_add(there_, 0, 1);
+    EXPECT_FAILS(added, errc::cancelled, "cancelled write");
+    co_await announce(server_, "too early");
+  };
+  finish(*loop_, when_all(as_task(long_write(stop)), stop_and_announce(), loop_->yield()));
+  EXPECT_TRUE(arrivals().empty());
+}
 
-  const std::stop_source again;
-  auto second = start(when_all(write(again), server_.send("beside a task")));
-  again.request_stop();
-  EXPECT_FAILS(std::get<1>(second.wait()), errc::cancelled, "cancelled write");
+TEST_P(bystanders, what_is_joined_or_spawned_with_a_write_is_its_request_whatever_the_form) {
+  std::stop_source stop;
+  const auto write = [&]() -> task<> { (void)co_await long_write(stop); };
+  auto joined = start(when_all(write(), announce(server_, "a joined task"), loop_->yield()));
+  stop.request_stop();
+  ASSERT_TRUE(with_other_loop([&] { return joined.done(); }));
+
+  stop = {};
+  task_group spawned(*loop_);
+  spawned.spawn([&] { return long_write(stop); });
+  spawned.spawn([&] { return server_.send("from a callable"); });
+  loop_->poll();
+  spawned.spawn(as_task(server_.send("wrapped")));
+  spawned.spawn(announce(server_, "a task that has not had its turn"));
+  stop.request_stop();
+  ASSERT_TRUE(with_other_loop([&] { return spawned.size() == 0; }));
   EXPECT_TRUE(arrivals().empty());
 }
 
 TEST_P(bystanders, other_requests_are_spared) {
   const std::stop_source stop;
-  const auto doomed = [&]() -> task<> {
-    EXPECT_FAILS(std::get<1>(co_await when_all(long_write(stop), server_.send("doomed"))),
-                 errc::cancelled);
-  };
-  const auto writer = [&]() -> task<> {
-    const std::string flag(8, 'x');
-    EXPECT_OK(co_await server_.write_then_send(flag, there_, 0, "joined"));
-  };
-  auto joined = start(as_task(when_all(doomed(), writer())));
   task_group requests(*loop_);
+  requests.spawn([&]() -> task<> {
+    const auto [written, sent] = co_await when_all(long_write(stop), server_.send("doomed"));
+    EXPECT_FAILS(sent, errc::cancelled);
+  });
+  requests.spawn([&]() -> task<> {
+    const std::string flag(8, 'x');
+    const auto sent = co_await server_.write_then_send(flag, there_, 0, "written");
+    EXPECT_OK(sent);
+  });
   requests.spawn(announce(server_, "spawned"));
-  start(server_.send("from outside"));
   loop_->poll();
+  start(server_.send("from outside"));
   stop.request_stop();
-  EXPECT_EQ(arrivals(), (std::vector<std::string>{"joined", "from outside", "spawned"}));
-  EXPECT_TRUE(with_other_loop([&] { return joined.done(); }));
+  EXPECT_EQ(arrivals(), (std::vector<std::string>{"written", "spawned", "from outside"}));
+  EXPECT_TRUE(with_other_loop([&] { return requests.size() == 0; }));
   EXPECT_TRUE(target_.starts_with("xxxxxxxx"));
 }
 

@@ -50,6 +50,32 @@ TEST_P(rpc_writes, of_one_handler_take_only_its_own_reply_along) {
   EXPECT_TRUE(offered_.is_open());
 }
 
+TEST_P(rpc_writes, that_are_cancelled_with_their_call_leave_its_id_usable) {
+  const std::string name = offer_to_server({.max_calls_per_client = 1});
+  std::stop_source stop;
+  bool writing = false;
+  for (const std::string method : {"answers", "waits"}) {
+    service_->add(method, [&](rpc::request& asked) -> answer {
+      loop_->spawn(long_write(asked.peer, asked.body.bytes()).stop_on(stop.get_token()));
+      writing = true;
+      if (asked.method == "waits") (void)co_await loop_->sleep(patience);
+      co_return "it is written";
+    });
+    stop = {};
+    writing = false;
+    const std::uint64_t before = loop_->stats().traffic.messages_received;
+    auto called = call(method, name);
+    ASSERT_TRUE(eventually([&] { return writing; }));
+    called.cancel();
+    // The call and its cancellation.
+    ASSERT_TRUE(eventually([&] { return loop_->stats().traffic.messages_received >= before + 2; }));
+    loop_->poll();
+    stop.request_stop();
+    EXPECT_EQ(text_of(call("echo", "next")), "next");
+    EXPECT_TRUE(offered_.is_open());
+  }
+}
+
 TEST_P(rpc_writes, of_a_caller_take_along_its_calls_even_if_those_wait_their_turn) {
   start_both({.max_calls_per_client = 2});
   service_->add("expose", [&](rpc::request& asked) -> answer {
@@ -62,9 +88,13 @@ TEST_P(rpc_writes, of_a_caller_take_along_its_calls_even_if_those_wait_their_tur
   auto writing = start(long_write(caller_->underlying(), name.bytes()));
   auto queued = call("hold", "queued");
   auto waiting = call("hold", "waiting");
+  rpc::client other(*loop_, listener_.address());
+  auto elsewhere = call(other, "echo", "on another connection");
   writing.cancel();
+  EXPECT_EQ(text_of(std::move(elsewhere)), "on another connection");
   EXPECT_FAILS(queued.wait(), errc::cancelled, "cancelled write");
   EXPECT_FAILS(waiting.wait(), errc::cancelled, "cancelled write");
+  EXPECT_FAILS(writing.wait(), errc::cancelled);
   EXPECT_EQ(text_of(call("echo", "after")), "after");
   EXPECT_EQ(started_, std::vector<std::string>{"before"});
 }

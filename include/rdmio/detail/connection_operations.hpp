@@ -53,7 +53,7 @@ struct request : waiting_node<void> {
   bool submit(errc stop) noexcept;
   bool submit_bytes(send_lane& lane, std::span<const byte_view> views,
                     std::span<region* const> regions, const start_context& context) noexcept;
-  /// Starts nothing, but fails a send that its connection would refuse.
+  /// Starts nothing, but fails a send that its connection would refuse. `starter` must be set.
   bool refuse_early(send_lane& lane, std::span<const byte_view> views,
                     std::span<region* const> regions) noexcept;
   void withdraw(errc why) noexcept;
@@ -125,7 +125,8 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
   }
 
   /// Whether it has failed, as `start` would have.
-  bool is_refused() {
+  bool is_refused(const start_context& context) {
+    this->starter = context.from.request;
     list_parts();
     return this->refuse_early(*lane_, views_, homes_);
   }

@@ -46,7 +46,7 @@ struct operation_node : list_hook<operation_node> {
   continuation next;
 };
 
-/// Names a request: a task with all that it starts, but for tasks that are requests themselves.
+/// Names a request: a task with all that it starts, but for the tasks that it spawns.
 /// What a request starts behind a write may announce that write, and so shares its fate.
 enum class request_id : std::uint64_t { outside_the_loop };
 
@@ -61,7 +61,9 @@ struct lineage {
 /// connection does not know of.
 struct request_tie : list_hook<request_tie> {
   request_id request{};
-  /// Called if a write of the request is cancelled. Null for a write.
+  /// Tells one connection from another.
+  const void* connection = nullptr;
+  /// Called if such a write is cancelled. Null for a write.
   continuation dropped{};
 };
 
@@ -162,14 +164,14 @@ class scheduler {
   void enter(const lineage& next) noexcept { running_ = next; }
 
   request_id new_request() noexcept { return request_id{++requests_}; }
-  /// For a task that `starter` starts: a new request, unless it may be there to announce a write.
+  /// For a task that `starter` spawns: a new request, unless it may be there to announce a write.
   request_id branch(request_id starter) noexcept {
     return has_waiting_write(starter) ? starter : new_request();
   }
   void tie(request_tie& added) noexcept { ties_of(added.request).push_back(added); }
   bool has_waiting_write(request_id request) noexcept;
-  /// For when one of its writes has been cancelled.
-  void drop_ties(request_id request) noexcept;
+  /// Drops what its request has tied behind it on the same connection.
+  void drop_ties(const request_tie& cancelled_write) noexcept;
 
  protected:
   scheduler() = default;

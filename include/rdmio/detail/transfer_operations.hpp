@@ -46,6 +46,8 @@ struct transfer_request : waiting_node<std::uint64_t> {
   block_share local_share;
   std::vector<transfer> ranges;
   user_transfer* job = nullptr;
+  /// For a write that has been cut short: it is listed until its result has been taken.
+  request_tie unreported;
 };
 
 class [[nodiscard]] atomic_operation : public awaitable<atomic_operation, transfer_request> {
@@ -60,6 +62,7 @@ class [[nodiscard]] transfer_operation : public awaitable<transfer_operation, tr
 
   result_type finish() noexcept {
     local_share = {};
+    unreported.unlink();
     if (!outcome) return std::unexpected(std::move(outcome.error()));
     return {};
   }
@@ -76,7 +79,7 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
   scheduler* home() const noexcept { return write_.home(); }
 
   bool start(const start_context& context) {
-    if (!context.stopped() && send_.is_refused()) return true;
+    if (!context.stopped() && send_.is_refused(context)) return true;
     begin(write_, context);
     if (write_.outcome) begin(send_, context);
     return unfinished_ == 0;

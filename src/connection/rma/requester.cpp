@@ -40,7 +40,6 @@ void requester::truncate(transfer_job& job) noexcept {
   if (job.framed && !job.exhausted()) {
     // Only a frame with a byte can ask for the answer, which a later job of the card waits for.
     const transfer next = job.next_piece(1);
-    job.last_byte = job.local.data[next.local_offset];
     job.local.data = &job.last_byte;
     job.offset = 0;
     job.set_range({0, next.remote_offset, 1});
@@ -52,12 +51,13 @@ void requester::truncate(transfer_job& job) noexcept {
   pump_soon();
 }
 
-void requester::drop_behind(transfer_job& write, request_id starter, errc why) noexcept {
-  const error cause(why, "it was dropped with a cancelled write before it");
+void requester::drop_behind(transfer_job& write, errc why) noexcept {
+  const request_id starter = write.tie.request;
+  const error cause = dropped_with_write(why);
   core_.output().drop_behind(write.barrier, starter, cause);
   for (transfer_job* next = queue_.after(write); next != nullptr;)
     std::exchange(next, queue_.after(*next))->on_write_cancelled(starter, cause);
-  core_.loop()->drop_ties(starter);
+  core_.loop()->drop_ties(write.tie);
 }
 
 void requester::repeat_with_frames(transfer_job& job) noexcept {
@@ -130,6 +130,8 @@ bool requester::frame_write(transfer_job& job) noexcept {
     std::memcpy(payload + header, job.local.data + piece.local_offset, piece.size);
     out.commit(frame_size(header + piece.size));
     job.started = job.framed = true;
+    // Now, since a request that is being destroyed may have lost its bytes already.
+    if (!last) job.last_byte = job.local.data[job.ranges.front().local_offset + job.offset];
   }
   if (!expect(job, 0, 0)) return false;
   ++framed_writes_;

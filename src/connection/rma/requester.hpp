@@ -57,10 +57,10 @@ class requester {
   /// It does so once, and fails if they are known to be of no use.
   result<void> test_atomics(const peer_window* target);
   /// Issues no more of a job that is waiting or half issued, but for one byte that ends a write's
-  /// frames. That byte is copied.
+  /// frames.
   void truncate(transfer_job& job) noexcept;
-  /// Fails what `starter` has started behind a write that waits.
-  void drop_behind(transfer_job& write, request_id starter, errc why) noexcept;
+  /// Fails what the request of a write that waits has started behind it.
+  void drop_behind(transfer_job& write, errc why) noexcept;
   /// Has frames bring all of a read that the direct path has given up.
   void repeat_with_frames(transfer_job& job) noexcept;
   /// What an atomic job has found, in the host's byte order.

@@ -108,6 +108,7 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
 
 result<void> user_transfer::submit(connection_core& owner, transfer_request& added,
                                    request_id starter) {
+  if (auto cause = owner.output().barring(starter)) return failure(std::move(*cause));
   if (added.order.batched) added.order.batch = added.ranges;
   one_sided& parts = owner.transfers();
   peer_window* const target = parts.theirs.find(window_access::id(added.order.remote));
@@ -118,6 +119,7 @@ result<void> user_transfer::submit(connection_core& owner, transfer_request& add
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
   job->tie.request = starter;
+  job->tie.connection = &owner;
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
   auto ready = job->is_atomic() ? job->choose_atomic_path() : result<void>();
@@ -145,7 +147,11 @@ void user_transfer::withdraw(errc why) noexcept {
   if (!issued && !cancelled_) {
     cancelled_ = why;
     requester& requests = core_.started_transfers().requests;
-    if (barrier.linked()) requests.drop_behind(*this, tie.request, why);
+    if (barrier.linked()) {
+      request_->unreported.request = tie.request;
+      core_.output().bar(request_->unreported);
+      requests.drop_behind(*this, why);
+    }
     requests.truncate(*this);
     if (issued && in_flight == 0) return on_done();
   }
