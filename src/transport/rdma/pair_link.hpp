@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/verbs/async_event.hpp>
 #include <rdmio/verbs/cm_channel.hpp>
 #include <rdmio/verbs/queue_pair.hpp>
 

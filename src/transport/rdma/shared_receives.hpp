@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/verbs/async_event.hpp>
 #include <rdmio/verbs/shared_receive_queue.hpp>
 
 #include <memory>
