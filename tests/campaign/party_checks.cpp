@@ -87,9 +87,11 @@ void party::judge_failure(record& entry, const error& failure) {
   if (entry.what == job::closed)
     aborted_ |= hasty() || peer_.hasty() || failure.message().contains("grace_period");
   if (entry.what != job::send || as_stream_ || entry.refused || failure == errc::too_large) return;
-  // The peer may have fetched it just before the connection ended.
-  const bool offered = entry.content.size() >= options_.zero_copy_threshold && !link().is_open();
-  entry.may_arrive = offered || entry.write != nullptr;
+  // The peer may have fetched it, or had yet to confirm it, when the connection ended.
+  const std::size_t size = entry.content.size();
+  const bool awaits_peer =
+      size >= options_.zero_copy_threshold || size > peer_.options_.receive_window;
+  entry.may_arrive = (awaits_peer && !link().is_open()) || entry.write != nullptr;
   count_is_unsure_ |= entry.may_arrive;
 }
 
