@@ -214,7 +214,6 @@ class receiver final : public receive_lane {
   window_claim window_claim_;
   /// The window is never narrower.
   std::size_t first_window_;
-  std::size_t wanted_window_ = 0;
   /// By how much the window has been widened and narrowed in all.
   std::uint64_t widened_ = 0;
   std::uint64_t narrowed_ = 0;

@@ -15,14 +15,13 @@ void receiver::report_window() noexcept {
 bool receiver::on_widen(std::uint64_t wanted) noexcept {
   if (wanted > window_claim_.widest()) return violation("asked for more of a window than there is");
   if (wanted <= window_.size()) return true;
-  wanted_window_ = wanted;
   window_claim_.widen(wanted, continuation::to<&receiver::widen_window>(this));
   return true;
 }
 
 void receiver::widen_window() noexcept {
-  widened_ += wanted_window_ - window_.size();
-  window_.resize(wanted_window_);
+  widened_ += window_claim_.wanted() - window_.size();
+  window_.resize(window_claim_.wanted());
   control_.post(frame_type::widened, widened_);
 }
 

@@ -101,6 +101,10 @@ class sender final : public send_lane {
   void start_over() noexcept;
   result<void> keep_copy_of(request& written) noexcept;
   void ask_for_window(std::size_t least) noexcept;
+  /// An upper bound on what all messages so far have been charged.
+  std::uint64_t most_charged() const noexcept {
+    return bytes_sent_ + messages_sent_ * least_charge;
+  }
   void review_window() noexcept;
   void review_later() noexcept;
   void write_message(const request& front, std::size_t size) noexcept;

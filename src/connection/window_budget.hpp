@@ -28,6 +28,7 @@ class window_claim : public list_hook<window_claim> {
   /// Calls `granted`, now or later, once `window()` is at least `wanted`. It takes the place of an
   /// earlier call that still waits, as `stop_waiting` ends one.
   void widen(std::size_t wanted, continuation granted) noexcept;
+  std::size_t wanted() const noexcept { return wanted_; }
   void stop_waiting() noexcept { unlink(); }
   /// Gives back what is beyond `needed`.
   void narrow(std::size_t needed) noexcept;

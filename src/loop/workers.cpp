@@ -41,9 +41,11 @@ struct worker_call::job {
 };
 
 struct worker_call::pool : std::enable_shared_from_this<pool> {
+  unsigned busy_threads() const noexcept { return threads - std::min(abandoned, most_abandoned); }
+
   /// Starts a thread if a job waits and one is allowed. Call it with the lock.
   result<void> add_thread() noexcept {
-    if (queue.empty() || threads - std::min(abandoned, most_abandoned) >= most_threads) return {};
+    if (queue.empty() || busy_threads() >= most_threads) return {};
     try {
       const signals_blocked inherited;
       std::thread([self = shared_from_this()] { self->work(); }).detach();
@@ -60,7 +62,7 @@ struct worker_call::pool : std::enable_shared_from_this<pool> {
 
   void work() noexcept {
     std::unique_lock lock(mutex);
-    while (!queue.empty() && threads - std::min(abandoned, most_abandoned) <= most_threads) {
+    while (!queue.empty() && busy_threads() <= most_threads) {
       const std::shared_ptr<job> current = std::move(queue.front());
       queue.pop_front();
       current->reached = job::stage::running;

@@ -86,9 +86,10 @@ inline const char* rpc_session::take_frame(message&& frame) {
 const char* rpc_session::take_cancel(const rpc_header& header) {
   // If the call has been answered or never came, an empty one stands in for it.
   served_call* const found = by_id_[header.id];
-  for (served_call* each = calls_.first(); found == nullptr && each != nullptr;
-       each = calls_.after(*each))
-    each->release_if_answering(header.id);
+  if (found == nullptr) {
+    for (served_call* each = calls_.first(); each != nullptr; each = calls_.after(*each))
+      each->release_if_answering(header.id);
+  }
   served_call& call = found != nullptr ? *found : add_call(header.id, 0, {});
   if (call.released()) return "cancelled a call twice";
   call.release(header.code == static_cast<int>(errc::timed_out) ? errc::timed_out

@@ -122,9 +122,9 @@ result<remote_window> remote_window::decode(std::span<const std::byte> bytes) no
   if (as_text(bytes.first(2)) != window_magic) return refuse("these bytes are something else");
   if (const auto format = load<std::uint8_t>(&bytes[2]); format != window_version)
     return refuse("its format is version " + std::to_string(format) + " (update rdmio)");
-  const remote_window named = window_access::name(
-      load<std::uint64_t>(&bytes[8]), load<std::uint64_t>(&bytes[16]),
-      load<std::uint64_t>(&bytes[24]), static_cast<rdmio::rights>(bytes[3]), false);
+  const remote_window named =
+      window_access::name(load<std::uint64_t>(&bytes[8]), load<std::uint64_t>(&bytes[16]),
+                          load<std::uint64_t>(&bytes[24]), static_cast<rdmio::rights>(bytes[3]));
   if (!grants(all_rights, named.rights_) || !fits_within(named.offset_, named.size_, UINT64_MAX))
     return refuse("its rights or its range are impossible");
   return named;
@@ -141,7 +141,7 @@ result<remote_window> remote_window::subwindow(std::uint64_t offset,
                    "a view of just those bytes)");
   }
   if (fits_within(offset, size, size_))
-    return window_access::name(id_, offset_ + offset, size, rights_, false);
+    return window_access::name(id_, offset_ + offset, size, rights_);
   return failure(worded(errc::invalid_argument, [&] {
     return "a subwindow of " + format_size(size) + " at offset " + std::to_string(offset) +
            " is outside the window of " + format_size(size_);

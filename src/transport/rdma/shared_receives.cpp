@@ -124,10 +124,10 @@ void shared_receives::on_completion(work_id id, const ibv_wc& done) noexcept {
   const auto found = members_.find(done.qp_num);
   if (!buffer || found == members_.end()) [[unlikely]]
     return;
-  member& handler = found->second;
-  handler.floor = serial + 1;
-  if (handler.promised > 0) [[likely]] {
-    --handler.promised;
+  member& addressee = found->second;
+  addressee.floor = serial + 1;
+  if (addressee.promised > 0) [[likely]] {
+    --addressee.promised;
     --promised_;
   } else {
     // It has used a neighbour's receive, which may still be put back in time.
@@ -135,7 +135,7 @@ void shared_receives::on_completion(work_id id, const ibv_wc& done) noexcept {
     ++unposted_;
     if (const auto posted = post(); !posted) fail(posted.error());
   }
-  handler.link->on_shared_receive(std::move(buffer), done);
+  addressee.link->on_shared_receive(std::move(buffer), done);
 }
 
 /// A posted receive cannot be taken back, so those of links that have left must be used up.
