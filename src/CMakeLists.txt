@@ -19,8 +19,11 @@ add_subdirectory(base)
 add_subdirectory(loop)
 add_subdirectory(verbs)
 add_subdirectory(memory)
+add_subdirectory(wire)
 add_subdirectory(transport)
+add_subdirectory(path)
 add_subdirectory(connection)
+add_subdirectory(api)
 add_subdirectory(rpc)
 
 # One translation unit for each layer, and one for each transport.

@@ -20,16 +20,9 @@ namespace rdmio {
 
 class loop;
 
-/// The path that a connection took.
-struct transport_info {
-  transport_kind kind = transport_kind::tcp;
-  /// The RDMA device, or empty.
-  std::string device;
-  /// For `auto://`, at the connecting end: why each better transport was not used. Else empty.
-  std::string reason;
-
-  std::string_view name() const noexcept { return to_string(kind); }
-};
+namespace detail {
+struct connection_access;
+}  // namespace detail
 
 /// One end of a reliable, ordered exchange of messages. It belongs to its loop's thread.
 ///
@@ -234,7 +227,7 @@ class connection {
   connection_stats stats() const noexcept;
 
  private:
-  friend detail::connection_core;
+  friend detail::connection_access;
   friend class stream;
   using request_kind = detail::request::kind;
   using receive_kind = detail::receive_request::kind;

@@ -19,6 +19,17 @@ enum class transport_kind { shm, rdma, tcp };
 /// "shm", "rdma" or "tcp".
 std::string_view to_string(transport_kind kind) noexcept;
 
+/// The path that a connection took.
+struct transport_info {
+  transport_kind kind = transport_kind::tcp;
+  /// The RDMA device, or empty.
+  std::string device;
+  /// For `auto://`, at the connecting end: why each better transport was not used. Else empty.
+  std::string reason;
+
+  std::string_view name() const noexcept { return to_string(kind); }
+};
+
 /// The transports that `auto://` may use.
 struct transport_set {
   bool shm = true;

@@ -40,6 +40,7 @@ class [[nodiscard]] join_operation : public awaitable<join_operation> {
 class task_group {
  public:
   explicit task_group(loop& owner) noexcept;
+  explicit task_group(detail::scheduler& owner) noexcept : loop_(owner) {}
   task_group(const task_group&) = delete;
   task_group& operator=(const task_group&) = delete;
   /// Destroys the tasks that have not finished, where they stand. Their operations are withdrawn.

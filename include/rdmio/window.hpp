@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdmio/operation.hpp>
+#include <rdmio/transfer.hpp>
 
 #include <array>
 #include <cstddef>
@@ -9,27 +10,6 @@
 #include <span>
 
 namespace rdmio {
-
-/// What a peer may do through a window. Combine them with `|`. The numbers never change.
-enum class rights : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3, atomic = 4 };
-
-constexpr rights operator|(rights one, rights other) noexcept {
-  return static_cast<rights>(static_cast<std::uint8_t>(one) | static_cast<std::uint8_t>(other));
-}
-
-constexpr rights operator&(rights one, rights other) noexcept {
-  return static_cast<rights>(static_cast<std::uint8_t>(one) & static_cast<std::uint8_t>(other));
-}
-
-constexpr rights& operator|=(rights& one, rights other) noexcept { return one = one | other; }
-constexpr rights& operator&=(rights& one, rights other) noexcept { return one = one & other; }
-
-/// One range of a batch. The offsets count from the start of the view and of the window.
-struct transfer {
-  std::size_t local_offset = 0;
-  std::uint64_t remote_offset = 0;
-  std::size_t size = 0;
-};
 
 /// The most windows that one end of a connection may have open.
 inline constexpr std::size_t max_windows = 16'384;

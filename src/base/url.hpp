@@ -12,10 +12,6 @@ namespace rdmio::detail {
 
 enum class url_scheme { automatic, rdma, shm, tcp, verbs, qpid };
 
-constexpr bool is_rdma_only(url_scheme scheme) noexcept {
-  return scheme == url_scheme::rdma || scheme == url_scheme::verbs || scheme == url_scheme::qpid;
-}
-
 inline constexpr std::size_t max_url_size = 2048;
 inline constexpr std::size_t max_shm_name_size = 100;
 

@@ -15,13 +15,6 @@ constexpr std::uint8_t closing_too = 2;
 
 }  // namespace
 
-connection connection_core::open(link_ptr& carrier, const link_settings& settings,
-                                 window_claim window, const hello& peer,
-                                 std::string why_this_path) {
-  return connection(std::make_unique<connection_core>(carrier, settings, std::move(window), peer,
-                                                      std::move(why_this_path)));
-}
-
 connection_core::connection_core(link_ptr& carrier, const link_settings& settings,
                                  window_claim window, const hello& peer, std::string why_this_path)
     : link_(carrier.get()),
@@ -29,12 +22,11 @@ connection_core::connection_core(link_ptr& carrier, const link_settings& setting
       control_(*link_),
       sender_(*this, control_, stats_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(*this, control_, std::move(window), peer, sender_.max_message_size()),
+      receiver_(*this, control_, std::move(window), sender_.max_message_size()),
       card_(link_->direct() != nullptr && link_->direct()->is_card() ? link_->direct() : nullptr),
       tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
               peer.card_atomics && card_ != nullptr && card_->has_atomics() &&
-                  settings.card_atomics.value_or(card_->has_global_atomics()),
-              peer.version},
+                  settings.card_atomics.value_or(card_->has_global_atomics())},
       greeting_(peer.greeting),
       description_(link_->description()) {
   description_.transport.reason = std::move(why_this_path);
@@ -83,8 +75,8 @@ void connection_core::note_fallback(const error& cause) noexcept {
 std::optional<error> connection_core::one_sided_refusal() const noexcept {
   if (!is_open()) return sender_.stop_cause();
   if (closing_) return errc::closed;
-  if (link_->carries_one_sided()) return std::nullopt;
-  return error(errc::unsupported, "this connection's wire has no one-sided operations");
+  if (link_->can().one_sided) return std::nullopt;
+  return link_->can().lacking("has no one-sided operations");
 }
 
 // Requests

@@ -1,15 +1,16 @@
 #pragma once
 
-#include <rdmio/connection.hpp>
+#include <rdmio/detail/transfer_operations.hpp>
 
 #include <optional>
 #include <string>
 
-#include "connection/opening/handshake_codec.hpp"
-#include "connection/receiver.hpp"
-#include "connection/sender.hpp"
+#include "connection/eager/receiver.hpp"
+#include "connection/eager/sender.hpp"
 #include "connection/stats/stats_registry.hpp"
+#include "memory/buffer_pool.hpp"
 #include "transport/transport.hpp"
+#include "wire/handshake_codec.hpp"
 
 namespace rdmio::detail {
 
@@ -22,7 +23,6 @@ struct connection_tuning {
   std::size_t zero_copy_threshold;
   /// Both cards can, and this end allows it.
   bool card_atomics;
-  std::uint16_t peer_version;
 };
 
 /// An open connection on any transport: routes frames to its parts, and decides how it ends.
@@ -36,10 +36,6 @@ class connection_core final : public link_events,
  public:
   /// Takes over the link's events. If it throws, the link is still the caller's, who may be inside
   /// one of its events.
-  static connection open(link_ptr& carrier, const link_settings& settings, window_claim window,
-                         const hello& peer, std::string why_this_path = {});
-  static connection_core& of(connection& handle) noexcept { return *handle.core_; }
-
   connection_core(link_ptr& carrier, const link_settings& settings, window_claim window,
                   const hello& peer, std::string why_this_path);
   virtual ~connection_core();
@@ -146,5 +142,7 @@ class connection_core final : public link_events,
   std::string greeting_;
   link_description description_;
 };
+
+using core_ptr = std::unique_ptr<connection_core>;
 
 }  // namespace rdmio::detail

@@ -1,5 +1,7 @@
 #include "loop/inbox.hpp"
 
+#include <rdmio/loop_handle.hpp>
+
 #include <sys/eventfd.h>
 
 #include "loop/loop_core.hpp"
@@ -92,3 +94,7 @@ void inbox::close() noexcept {
 }
 
 }  // namespace rdmio::detail
+
+bool rdmio::loop_handle::post(std::move_only_function<void()> work) const {
+  return inbox_ && inbox_->post(std::move(work));
+}

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <rdmio/loop.hpp>
+#include <rdmio/detail/scheduler.hpp>
+#include <rdmio/loop_options.hpp>
 
 #include <string>
 #include <utility>

@@ -152,7 +152,7 @@ void loop_core::run(Done done) {
       rethrow_reported();
     } else {
       spinning = !wants_to_sleep();
-      if (!spinning) sleep();
+      if (!spinning) block();
     }
   }
 }
@@ -347,7 +347,7 @@ inline bool loop_core::wants_to_sleep() const noexcept {
   return !worked_since_look_ && last_look_ - last_work_ >= options_.spin_time;
 }
 
-void loop_core::sleep() {
+void loop_core::block() {
   countdown_ = 0;
   if (!arm()) return;
   const time_point deadline = timers_.next_deadline();

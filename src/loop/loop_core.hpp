@@ -1,6 +1,9 @@
 #pragma once
 
-#include <rdmio/loop.hpp>
+#include <rdmio/detail/loop_operations.hpp>
+#include <rdmio/loop_handle.hpp>
+#include <rdmio/loop_options.hpp>
+#include <rdmio/task.hpp>
 
 #include <atomic>
 #include <exception>
@@ -43,6 +46,17 @@ class loop_core final : public scheduler {
   time_point now() const {
     return options_.clock != nullptr ? options_.clock->now() : std::chrono::steady_clock::now();
   }
+  // As those of `loop`.
+  sleep_operation sleep(duration delay) noexcept { return {*this, delay}; }
+  sleep_operation yield() noexcept { return sleep(duration::zero()); }
+  descriptor_operation readable(int fd) noexcept {
+    return {*this, fd, descriptor_operation::direction::read};
+  }
+  descriptor_operation writable(int fd) noexcept {
+    return {*this, fd, descriptor_operation::direction::write};
+  }
+  loop_handle handle() const noexcept { return loop_handle(inbox_); }
+
   const loop_options& options() const noexcept { return options_; }
   reactor& io() noexcept { return reactor_; }
   timer_queue& timers() noexcept { return timers_; }
@@ -104,7 +118,7 @@ class loop_core final : public scheduler {
   void cool_idle_pollers();
   bool arm();
   bool wants_to_sleep() const noexcept;
-  void sleep();
+  void block();
   void rethrow_reported();
 
   loop_options options_;

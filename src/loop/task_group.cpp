@@ -30,8 +30,6 @@ void join_operation::finish() const {
 
 using detail::spawned_task;
 
-task_group::task_group(loop& owner) noexcept : loop_(detail::core_of(owner)) {}
-
 task_group::~task_group() {
   if (detail::core_of(loop_).inherited()) return;
   while (!tasks_.empty()) {

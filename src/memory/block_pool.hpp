@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/stats.hpp>
+
 #include <atomic>
 #include <memory>
 #include <mutex>

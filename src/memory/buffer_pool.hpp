@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/allocation_operation.hpp>
+
 #include <rdmio/detail/loop_operations.hpp>
 
 #include <list>

@@ -1,8 +1,5 @@
-// What <rdmio/memory.hpp> and the loop's memory functions declare.
+// What <rdmio/memory.hpp> declares.
 
-#include <fcntl.h>
-
-#include <rdmio/loop.hpp>
 #include <rdmio/memory.hpp>
 
 #include <stdexcept>
@@ -12,28 +9,11 @@
 #include "memory/buffer_pool.hpp"
 #include "memory/heap_pool.hpp"
 #include "memory/pin_cache.hpp"
+#include "memory/pinned_block.hpp"
 
 namespace rdmio {
 namespace detail {
 namespace {
-
-/// Behind a `memory`.
-struct pinned_block : block {
-  /// Shared with the registration cache, and so with later pins of the same bytes.
-  std::shared_ptr<region> kept;
-  /// Of the message whose bytes these are, if they are one's.
-  block_share source;
-};
-
-memory as_memory(std::shared_ptr<region> home, memory_part part) {
-  auto made = std::make_unique<pinned_block>();
-  made->holders = 1;
-  made->source = block_share(part.holder);
-  part.home = home.get();
-  made->kept = std::move(home);
-  part.holder = made.release();
-  return memory_access::adopt(part);
-}
 
 [[gnu::noinline]] void unpin(block& unheld) noexcept {
   const std::unique_ptr<pinned_block> pin(static_cast<pinned_block*>(&unheld));
@@ -85,50 +65,6 @@ void buffer::resize(std::size_t size) {
 
 void invalidate_pins(memory_view bytes) noexcept {
   if (!bytes.bytes().empty()) detail::pin_cache::invalidate_everywhere(detail::part_of(bytes));
-}
-
-result<buffer> loop::allocate(std::size_t size) noexcept {
-  return detail::buffer_pool::allocate(*core_, size, detail::contents::zeros);
-}
-
-result<buffer> loop::allocate_for_overwrite(std::size_t size) noexcept {
-  return detail::buffer_pool::allocate(*core_, size, detail::contents::anything);
-}
-
-detail::allocation_operation loop::acquire(std::size_t size) noexcept {
-  return {*core_, size, detail::contents::zeros};
-}
-
-detail::allocation_operation loop::acquire_for_overwrite(std::size_t size) noexcept {
-  return {*core_, size, detail::contents::anything};
-}
-
-result<memory> loop::pin(memory_view bytes) noexcept {
-  using namespace detail;
-  const memory_part part = part_of(bytes);
-  if (part.size == 0) return failure(errc::invalid_argument, "cannot pin 0 bytes");
-  if (part.home != nullptr) {
-    return failure(errc::invalid_argument,
-                   "cannot pin a buffer or pinned memory again: use a view of it");
-  }
-  return or_out_of_memory([&]() -> result<memory> {
-    return as_memory(
-        core_->options().registration_cache > 0
-            ? core_->use<pin_cache>().find_or_add(part)
-            : std::make_shared<region>(bytes.bytes(), region::traits{.writable = part.writable}),
-        part);
-  });
-}
-
-result<memory> loop::pin(const dmabuf& bytes) noexcept {
-  using namespace detail;
-  if (bytes.size == 0) return failure(errc::invalid_argument, "cannot pin 0 bytes");
-  auto own = descriptor::open([&] { return ::fcntl(bytes.fd, F_DUPFD_CLOEXEC, 0); });
-  if (!own) return system_failure("cannot pin the dma-buf");
-  return or_out_of_memory([&]() -> result<memory> {
-    const auto home = std::make_shared<region>(std::move(own), bytes.offset, bytes.size);
-    return as_memory(home, home->whole());
-  });
 }
 
 }  // namespace rdmio

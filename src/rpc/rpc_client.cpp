@@ -138,7 +138,7 @@ bool rpc_client::submit(rpc_call& call) noexcept {
 
 /// The connection does not know yet of a call that waits here, and so cannot drop it with a write.
 void rpc_client::tie_to_writes(rpc_call& call) noexcept {
-  const connection_core& carrier = connection_core::of(peer_);
+  const connection_core& carrier = connection_access::core(peer_);
   if (carrier.output().barring(call.tie.request)) return call.drop_with_write();
   if (!scheduler_.has_waiting_write(call.tie.request)) return;
   call.tie.connection = &carrier;

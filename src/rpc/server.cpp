@@ -3,9 +3,9 @@
 
 #include <stdexcept>
 
+#include "api/listener_core.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "connection/opening/listener_core.hpp"
 #include "loop/loop_core.hpp"
 #include "rpc/rpc_session.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "connection/connection_core.hpp"
+#include "api/connection_access.hpp"
 
 namespace rdmio::detail {
 
@@ -9,7 +9,7 @@ namespace rdmio::detail {
 template <class Fill>
 bool send_small_frame(connection& peer, std::size_t size, Fill fill) noexcept {
   if (size >= least_zero_copy || !peer.is_open()) return false;
-  send_lane& lane = connection_core::of(peer).output();
+  send_lane& lane = connection_access::core(peer).output();
   return lane.fill_at_once(size, fill) ||
          (lane.make_room_for(size) && lane.fill_at_once(size, fill));
 }

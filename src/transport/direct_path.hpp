@@ -1,18 +1,15 @@
 #pragma once
 
-#include <rdmio/detail/transfer_operations.hpp>
+#include <rdmio/detail/scheduler.hpp>
+#include <rdmio/memory.hpp>
 
 #include <cstdint>
 #include <memory>
 #include <span>
 
-namespace rdmio::detail {
+#include "wire/transfer_codec.hpp"
 
-/// Where a peer finds exposed bytes.
-struct remote_place {
-  std::uint64_t address = 0;
-  std::uint32_t key = 0;
-};
+namespace rdmio::detail {
 
 /// Bytes that the peer can reach without this end's loop. Destroying it cuts access at once; that
 /// must not happen while it is `busy`, except after `direct_path::cut`.
@@ -96,9 +93,6 @@ struct direct_job {
 /// When a call says "not now", `link_events::on_room` or `on_lost` follows.
 class direct_path {
  public:
-  /// The most offered messages that may wait for `fetched`.
-  static constexpr std::size_t most_open_offers = 16;
-
   /// Whether it serves windows, and not only large messages.
   virtual bool is_card() const noexcept = 0;
   virtual bool has_atomics() const noexcept { return false; }

@@ -39,7 +39,7 @@ error out_of_local_ports() noexcept {
           EADDRNOTAVAIL};
 }
 
-task<result<descriptor>> connect_socket(loop& owner, ip_address server) {
+task<result<descriptor>> connect_socket(loop_core& owner, ip_address server) {
   auto socket = open_socket(server);
   if (!socket) co_return failure(socket.error());
   const int fd = socket->get();

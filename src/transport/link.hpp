@@ -1,6 +1,8 @@
 #pragma once
 
-#include <rdmio/connection.hpp>
+#include <rdmio/detail/link_cursor.hpp>
+#include <rdmio/options.hpp>
+#include <rdmio/stats.hpp>
 
 #include <limits>
 #include <memory>
@@ -8,9 +10,10 @@
 #include <span>
 #include <string>
 
+#include "base/failure.hpp"
 #include "loop/loop_core.hpp"
 #include "memory/block.hpp"
-#include "transport/frame.hpp"
+#include "wire/frame.hpp"
 
 namespace rdmio::detail {
 
@@ -48,13 +51,31 @@ struct link_description {
   std::string peer_address;
 };
 
-/// What a wire that is not ours has agreed in its own handshake. Its link takes `hello`, `welcome`
-/// and `rejection` as the owner's decisions, and sends none of them. It carries no greeting, no
-/// empty message and no half-close.
-struct foreign_terms {
-  std::size_t max_message_size;
-  /// In place of the peer's.
-  std::size_t window;
+/// What a link's wire can carry.
+struct link_capabilities {
+  /// What a wire without our handshake has agreed in its own. Its link takes `hello`, `welcome` and
+  /// `rejection` as the owner's decisions, and sends none of them.
+  struct agreed_terms {
+    std::size_t max_message_size;
+    /// In place of the peer's.
+    std::size_t window;
+  };
+
+  /// For errors that say what it lacks.
+  const char* wire_name = "this wire";
+  bool greetings = true;
+  bool empty_messages = true;
+  bool half_close = true;
+  bool one_sided = true;
+  /// Whether a small message can pass a large one.
+  bool passing = true;
+  /// Whether it keeps what it has sent until that has arrived, so that another can take over.
+  bool replay = false;
+  std::optional<agreed_terms> agreed = std::nullopt;
+
+  error lacking(std::string_view what) const noexcept {
+    return worded(errc::unsupported, [&] { return std::string(wire_name) + ' ' += what; });
+  }
 };
 
 /// A reliable, ordered carrier of frames: the one interface that each transport implements.
@@ -101,8 +122,6 @@ class link : private flusher, public link_cursor {
 
   /// Null if everything must travel as frames.
   direct_path* direct() const noexcept { return direct_; }
-  /// False if the wire cannot carry the frames for one-sided operations.
-  virtual bool carries_one_sided() const noexcept { return true; }
 
   /// Stops all events and ends the connection. What has been written still reaches the peer if the
   /// transport can manage that without the owner's help.
@@ -110,8 +129,7 @@ class link : private flusher, public link_cursor {
 
   loop_core& loop() const noexcept { return loop_; }
   const link_description& description() const noexcept { return description_; }
-  /// Nothing if the peer speaks rdmio.
-  const std::optional<foreign_terms>& foreign() const noexcept { return foreign_; }
+  const link_capabilities& can() const noexcept { return capabilities_; }
   /// Only the transport's own counters are set.
   virtual connection_stats stats() const noexcept { return stats_; }
 
@@ -142,7 +160,7 @@ class link : private flusher, public link_cursor {
   direct_path* direct_ = nullptr;
   connection_stats stats_;
   link_description description_;
-  std::optional<foreign_terms> foreign_;
+  link_capabilities capabilities_;
 
  private:
   friend link_cursor;

@@ -23,7 +23,7 @@ class arrival {
  public:
   virtual ~arrival() = default;
   virtual transport_kind kind() const noexcept = 0;
-  virtual task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  virtual task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                                       link_events& events) = 0;
   /// Tells it which resource has run out, unless `open` has got further than that.
   virtual void refuse(const error& cause) noexcept = 0;

@@ -138,7 +138,9 @@ TEST(verbs_urls, the_queue_pair_gets_what_was_agreed_and_asked_for) {
   const link_settings settings{{.service_level = 5, .traffic_class = 106}, "sim1"};
   handshake talk(core_of(ends.scene.loop_at(0)), settings);
   const auto dial = [&] {
-    return ends.finish_here(dial_verbs(ends.scene.loop_at(0), ends.door_address(), settings, talk))
+    return ends
+        .finish_here(
+            dial_verbs(core_of(ends.scene.loop_at(0)), ends.door_address(), settings, talk))
         .value();
   };
   const auto attributes_of = [](const link_ptr& made) {
@@ -212,7 +214,8 @@ TEST(verbs_urls, a_client_that_stops_half_way_holds_a_queue_pair_only_until_the_
       encode(verbs_offer{.port = {fabric_kind::roce_v2, true, 0, {0x20, 0x01, 0x0d, 0xb8}},
                          .pair_number = 99,
                          .link = {.max_packet = 4096}}));
-  const auto socket = ends.finish_here(connect_socket(ends.scene.loop_at(0), ends.door_address()));
+  const auto socket =
+      ends.finish_here(connect_socket(core_of(ends.scene.loop_at(0)), ends.door_address()));
   const int on = 1;
   ::setsockopt(socket->get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   for (const std::byte& single : record) {

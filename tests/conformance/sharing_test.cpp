@@ -13,12 +13,12 @@ class sharing : public conformance_case {
  protected:
   detail::device_context& context_in_use() {
     if (environment_->scheme() == "verbs")
-      return *detail::device_context::of(*loop_, environment_->device()).value();
+      return *detail::device_context::of(detail::core_of(*loop_), environment_->device()).value();
     const auto channel = verbs::cm_channel::create().value();
     const auto id = verbs::cm_id::create(channel).value();
     const auto own = detail::parse_url(listener_.address()).value();
     id.bind(detail::ip_address::from_literal(own.host, 0)->get()).value();
-    return *detail::device_context::of(*loop_, id).value();
+    return *detail::device_context::of(detail::core_of(*loop_), id).value();
   }
 };
 

@@ -3,9 +3,9 @@
 
 #include <sys/mman.h>
 
+#include "api/connection_access.hpp"
 #include "base/descriptor.hpp"
 #include "conformance/memory_fixture.hpp"
-#include "connection/connection_core.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::test {
@@ -25,7 +25,7 @@ class trespasses : public memory_case {
   trespasses() { environment_->expect_trespass(); }
 
   static detail::peer_windows& table_of(connection& user) {
-    return detail::connection_core::of(user).transfers().theirs;
+    return detail::connection_access::core(user).transfers().theirs;
   }
 
   static detail::window_notice notice_of(connection& user, const remote_window& named) {

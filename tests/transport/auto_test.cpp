@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "connection/opening/handshake_codec.hpp"
 #include "transport/fixture.hpp"
+#include "wire/handshake_codec.hpp"
 #include "wire/scripted_peer.hpp"
 
 namespace rdmio::test {

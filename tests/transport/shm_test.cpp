@@ -10,11 +10,11 @@
 #include <fstream>
 #include <thread>
 
-#include "connection/opening/handshake_codec.hpp"
 #include "support/child_process.hpp"
 #include "transport/fixture.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "transport/shm/shm_setup.hpp"
+#include "wire/handshake_codec.hpp"
 #include "wire/scripted_peer.hpp"
 
 namespace rdmio::test {

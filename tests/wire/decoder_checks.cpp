@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <vector>
 
-#include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
-#include "connection/rma/transfer_codec.hpp"
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
-#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
+#include "wire/handshake_codec.hpp"
+#include "wire/transfer_codec.hpp"
+#include "wire/verbs_codec.hpp"
 
 namespace rdmio::test {
 

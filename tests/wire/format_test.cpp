@@ -2,15 +2,15 @@
 
 #include <gtest/gtest.h>
 
-#include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
 #include "connection/rma/exposed_windows.hpp"
 #include "support/checks.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
-#include "transport/rdma/rdma_wire.hpp"
-#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/ring.hpp"
+#include "wire/handshake_codec.hpp"
+#include "wire/rdma_codec.hpp"
 #include "wire/scripted_peer.hpp"
+#include "wire/verbs_codec.hpp"
 
 namespace rdmio::test {
 namespace {

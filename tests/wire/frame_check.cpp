@@ -215,7 +215,7 @@ class frame_script {
     bytes->withdraw();
   }
 
-  connection_core* core() { return &connection_core::of(subject()); }
+  connection_core* core() { return &connection_access::core(subject()); }
   std::span<std::byte> new_buffer() { return buffers_.emplace_back(next_size()); }
 
   void say_in_two(std::string_view bytes, bool lend) {

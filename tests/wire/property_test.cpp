@@ -4,16 +4,16 @@
 #include <deque>
 
 #include <rdmio/detail/byte_window.hpp>
-#include "connection/opening/handshake_codec.hpp"
 #include "memory/heap_pool.hpp"
 #include "support/pattern.hpp"
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/qpid/qpid_wire.hpp"
 #include "transport/rdma/receive_ring.hpp"
-#include "transport/rdma/verbs_url/verbs_wire.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/decoder_checks.hpp"
+#include "wire/handshake_codec.hpp"
 #include "wire/scripted_peer.hpp"
+#include "wire/verbs_codec.hpp"
 
 namespace rdmio::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "connection/connection_core.hpp"
+#include "api/connection_access.hpp"
 
 namespace rdmio::test {
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <rdmio/detail/byte_window.hpp>
+#include <rdmio/detail/link_cursor.hpp>
+#include <rdmio/detail/message_frame.hpp>
 #include <rdmio/detail/payload.hpp>
 #include <rdmio/detail/scheduler.hpp>
 #include <rdmio/message.hpp>
 
-#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -41,35 +42,6 @@ RDMIO_INLINE inline void copy_short(std::byte* to, const std::byte* from,
   }
 }
 
-/// Where a link takes its next frame.
-class link_cursor {
- public:
-  std::size_t room() const noexcept { return static_cast<std::size_t>(limit_ - cursor_); }
-  std::byte* cursor() const noexcept { return cursor_; }
-
-  /// Adds the frame that has been written at the cursor.
-  void commit(std::size_t size) noexcept {
-    cursor_ += size;
-    if (!holding_) send_or_hold();
-  }
-
- protected:
-  std::byte* cursor_ = nullptr;
-  std::byte* limit_ = nullptr;
-  /// Whether frames wait for the end of the turn.
-  bool holding_ = false;
-
- private:
-  friend class send_lane;
-
-  /// As numbers, since both ends may be null.
-  bool has_room(std::size_t size) const noexcept {
-    return reinterpret_cast<std::uintptr_t>(cursor_) + size <=
-           reinterpret_cast<std::uintptr_t>(limit_);
-  }
-  void send_or_hold() noexcept;
-};
-
 /// Whether an operation counts against the running task's share, and needs some of it left.
 enum class budget { free, spent };
 
@@ -103,18 +75,14 @@ class send_lane {
       return false;
     link_cursor& out = *out_;
     std::byte* const frame = out.cursor_;
-    const std::size_t whole = (size + 15) & ~std::size_t{7};
+    const std::size_t whole = frame_size(size);
     if (!out.has_room(whole) || (Budget == budget::spent && !loop_->may_continue())) [[unlikely]]
       return false;
     out.cursor_ = frame + whole;
     window_.spend(std::max(size, least_charge));
     count_message(size);
-    // The header of a message is its length, and its padding is zeros.
-    const std::uint64_t header =
-        std::endian::native == std::endian::little ? size : std::byteswap(std::uint64_t{size});
-    std::memset(frame + whole - 8, 0, 8);
-    std::memcpy(frame, &header, 8);
-    fill(frame + 8);
+    // The header of a message is its length.
+    fill(start_frame(frame, size, size));
     if (!out.holding_) out.send_or_hold();
     return true;
   }

@@ -10,3 +10,10 @@
 #include <rdmio needs std::expected: use g++ 12, clang 19 or later>
 #endif
 // clang-format on
+
+// For the fast path, which compilers think too long for a coroutine.
+#ifdef __OPTIMIZE__
+#define RDMIO_INLINE [[gnu::always_inline]]
+#else
+#define RDMIO_INLINE
+#endif

@@ -10,13 +10,6 @@
 #include <exception>
 #include <memory>
 
-// For the fast path, which compilers think too long for a coroutine.
-#ifdef __OPTIMIZE__
-#define RDMIO_INLINE [[gnu::always_inline]]
-#else
-#define RDMIO_INLINE
-#endif
-
 namespace rdmio::detail {
 
 class inbox;

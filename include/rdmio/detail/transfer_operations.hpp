@@ -11,8 +11,6 @@ namespace rdmio::detail {
 
 class user_transfer;
 
-enum class transfer_kind : std::uint8_t { read, write, fetch_add, compare_swap };
-
 struct transfer_order {
   transfer_kind what = transfer_kind::read;
   remote_window remote;

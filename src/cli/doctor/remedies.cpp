@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "path/schemes.hpp"
+
 namespace rdmio::cli {
 namespace {
 
@@ -71,7 +73,9 @@ std::string remote_fix(const trial& done, const url& server, std::optional<trans
     return "sudo ss -lp  # on the server: another program answers at that address";
   if (cause == errc::refused || server.scheme == url_scheme::shm) return serve_fix(server);
   if (!silent && cause != errc::unreachable) return both_ends_fix;
-  if (tried == transport_kind::rdma || is_rdma_only(server.scheme)) return route_fix(server);
+  if (tried == transport_kind::rdma ||
+      detail::transport_of(server.scheme).kind == transport_kind::rdma)
+    return route_fix(server);
   return fmt::format("ping {}  # check the name and the route, then open TCP port {} on the server",
                      server.host, server.port);
 }

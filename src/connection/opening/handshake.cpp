@@ -1,7 +1,6 @@
 #include "connection/opening/handshake.hpp"
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -49,20 +48,20 @@ void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noe
 
 std::vector<std::byte> handshake::our_hello(std::string greeting) {
   // A wire that is not ours cannot be told of a wider window.
-  link_->foreign() ? window_.emplace(settings_.receive_window)
-                   : window_.emplace(loop_, settings_.receive_window);
+  link_->can().agreed ? window_.emplace(settings_.receive_window)
+                      : window_.emplace(loop_, settings_.receive_window);
   const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
   return encode(hello{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
                       window_->widest()});
 }
 
-connection handshake::open_with(const hello& peer, std::string why_this_path) {
-  return connection_core::open(link_, settings_, std::move(*window_), peer,
-                               std::move(why_this_path));
+core_ptr handshake::open_with(const hello& peer, std::string why_this_path) {
+  return std::make_unique<connection_core>(link_, settings_, std::move(*window_), peer,
+                                           std::move(why_this_path));
 }
 
 std::optional<hello> handshake::implied_hello() const {
-  const auto& terms = link_->foreign();
+  const auto& terms = link_->can().agreed;
   if (!terms) return std::nullopt;
   hello implied;
   implied.max_message_size = terms->max_message_size;
@@ -79,7 +78,7 @@ task<result<routes>> handshake::survey() {
   co_return decode_routes(reply->payload);
 }
 
-task<result<connection>> handshake::greet(std::string greeting, std::string why_this_path) {
+task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_this_path) {
   const auto ready = co_await room();
   if (!ready) co_return failure(ready.error());
   why_this_path_ = std::move(why_this_path);
@@ -91,7 +90,7 @@ task<result<connection>> handshake::greet(std::string greeting, std::string why_
   co_return std::move(opened_);
 }
 
-result<connection> handshake::welcome(const hello& client, std::string reply) {
+result<core_ptr> handshake::welcome(const hello& client, std::string reply) {
   send(frame_type::welcome, our_hello(std::move(reply)));
   if (failure_) return failure(*failure_);
   return open_with(client);
@@ -118,7 +117,7 @@ std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
       break;
     }
     wake();
-    if (*opened) return used + connection_core::of(opened_).on_input(bytes.subspan(used), holder);
+    if (*opened) return used + opened_->on_input(bytes.subspan(used), holder);
   }
   return failure_ ? bytes.size() : used;
 }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <rdmio/connection.hpp>
-
 #include <optional>
 #include <vector>
 
-#include "connection/opening/handshake_codec.hpp"
-#include "connection/window_budget.hpp"
+#include "connection/connection_core.hpp"
 #include "transport/transport.hpp"
+#include "wire/handshake_codec.hpp"
 
 namespace rdmio::detail {
 
@@ -43,6 +41,7 @@ class handshake final : public link_events {
   /// Takes the link that was opened with this as its events.
   result<void> attach(result<link_ptr> opened);
   const link_description& description() const noexcept { return link_->description(); }
+  const link_capabilities& can() const noexcept { return link_->can(); }
   /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
   std::optional<hello> implied_hello() const;
   bool broken() const noexcept { return failure_.has_value(); }
@@ -56,10 +55,10 @@ class handshake final : public link_events {
 
   // The client's steps.
   task<result<routes>> survey();
-  task<result<connection>> greet(std::string greeting, std::string why_this_path);
+  task<result<core_ptr>> greet(std::string greeting, std::string why_this_path);
 
   /// The server's last step.
-  result<connection> welcome(const hello& client, std::string reply);
+  result<core_ptr> welcome(const hello& client, std::string reply);
 
   std::size_t on_input(byte_view bytes, block* holder) noexcept override;
   void on_room() noexcept override { wake(); }
@@ -67,7 +66,7 @@ class handshake final : public link_events {
 
  private:
   std::vector<std::byte> our_hello(std::string greeting);
-  connection open_with(const hello& peer, std::string why_this_path = {});
+  core_ptr open_with(const hello& peer, std::string why_this_path = {});
   result<bool> take_frame(frame_header header, byte_view payload);
   void give_up(error cause) noexcept;
   bool answer(next_operation& asking) noexcept;
@@ -85,7 +84,7 @@ class handshake final : public link_events {
   /// Set while a client waits for its welcome. Messages can follow that in the same packet, so the
   /// connection must exist before the coroutine runs again.
   std::optional<std::string> why_this_path_;
-  connection opened_;
+  core_ptr opened_;
 };
 
 }  // namespace rdmio::detail

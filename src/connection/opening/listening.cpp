@@ -4,19 +4,14 @@
 #include <random>
 
 #include "base/failure.hpp"
+#include "path/schemes.hpp"
 #include "transport/rdma/rdma_transport.hpp"
-#include "transport/shm/shm_transport.hpp"
-#include "transport/tcp/tcp_transport.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 /// With shm and TCP, this many still fit a `routes` frame.
 constexpr std::size_t most_rdma_routes = max_routes - 2;
-
-bool is_through_cm(url_scheme scheme) noexcept {
-  return scheme == url_scheme::rdma || scheme == url_scheme::qpid;
-}
 
 /// A port that is free on one address of a name may be taken on another.
 constexpr int most_tries_for_a_port = 8;
@@ -28,8 +23,7 @@ result<std::vector<ip_address>> addresses_for(const url& address) {
   }
   std::vector wildcards{ip_address::wildcard(AF_INET6, address.port),
                         ip_address::wildcard(AF_INET, address.port)};
-  // A TCP socket on :: takes IPv4 clients too. On iWARP it does not.
-  if (is_through_cm(address.scheme)) std::swap(wildcards.front(), wildcards.back());
+  if (!transport_of(address.scheme).dual_stack) std::swap(wildcards.front(), wildcards.back());
   return wildcards;
 }
 
@@ -75,8 +69,7 @@ class builder {
     made_.address = as_dialled(bound->front()).to_url(scheme);
     if (scheme == url_scheme::automatic) return add_beside(*bound);
     for (const ip_address& each : *bound)
-      offer(is_rdma_only(scheme) ? transport_kind::rdma : transport_kind::tcp,
-            as_dialled(each).to_url(scheme));
+      offer(transport_of(scheme).kind, as_dialled(each).to_url(scheme));
     return {};
   }
 
@@ -86,12 +79,12 @@ class builder {
     const url_scheme scheme = settings_.address.scheme;
     std::vector<ip_address> bound;
     std::optional<error> first_failure;
-    for (ip_address address : candidates) {
-      if (!bound.empty()) address = address.with_port(bound.front().port());
-      const auto started = keep(listen_on(address, scheme, !bound.empty()));
+    for (const ip_address& address : candidates) {
+      endpoint at{bound.empty() ? address : address.with_port(bound.front().port())};
+      const auto started = listen_on(scheme, at, !bound.empty());
       if (started) {
-        bound.push_back(address);
-        if (address.is_wildcard() && !is_through_cm(scheme)) break;
+        bound.push_back(at.address);
+        if (address.is_wildcard() && transport_of(scheme).dual_stack) break;
       } else if (started.error() == errc::address_in_use || started.error() == errc::no_resources) {
         // Moving on from a taken address would hide a second server behind the same name.
         return failure(started.error());
@@ -103,19 +96,8 @@ class builder {
     return bound;
   }
 
-  result<std::unique_ptr<acceptor>> listen_on(ip_address& address, url_scheme scheme,
-                                              bool one_family) {
-    switch (scheme) {
-      case url_scheme::rdma:
-        return listen_rdma(loop_, address, one_family, settings_.link, events_);
-      case url_scheme::qpid:
-        return listen_qpid(loop_, address, one_family, settings_.link, events_);
-      case url_scheme::verbs: return listen_verbs(loop_, address, settings_.link, events_);
-      default: return listen_tcp(loop_, address, events_);
-    }
-  }
-
-  result<void> keep(result<std::unique_ptr<acceptor>> started) {
+  result<void> listen_on(url_scheme scheme, endpoint& at, bool one_family = false) {
+    auto started = transport_of(scheme).listen(loop_, at, one_family, settings_.link, events_);
     if (!started) return failure(started.error());
     made_.acceptors.push_back(std::move(*started));
     return {};
@@ -131,14 +113,16 @@ class builder {
   }
 
   result<void> add_shm(const std::string& name) {
-    auto started = keep(listen_shm(loop_, name, events_));
+    endpoint at{{}, name};
+    auto started = listen_on(url_scheme::shm, at);
     if (started) offer(transport_kind::shm, "shm://" + name);
     return started;
   }
 
-  result<void> add_rdma(ip_address& address) {
-    auto started = keep(listen_on(address, url_scheme::rdma, false));
-    if (started) offer(transport_kind::rdma, address.to_url(url_scheme::rdma));
+  result<void> add_rdma(const ip_address& address) {
+    endpoint at{address};
+    auto started = listen_on(url_scheme::rdma, at);
+    if (started) offer(transport_kind::rdma, at.address.to_url(url_scheme::rdma));
     return started;
   }
 
@@ -178,13 +162,10 @@ class builder {
       if (added == most_rdma_routes ||
           (meeting.is_wildcard() && meeting.family() == AF_INET && candidate.family() != AF_INET))
         continue;
-      ip_address address = candidate.with_port(meeting.port());
-      outcome = add_rdma(address);
-      if (!outcome && outcome.error() == errc::address_in_use) {
-        // iWARP shares its ports with TCP.
-        address = candidate.with_port(0);
-        outcome = add_rdma(address);
-      }
+      outcome = add_rdma(candidate.with_port(meeting.port()));
+      // iWARP shares its ports with TCP.
+      if (!outcome && outcome.error() == errc::address_in_use)
+        outcome = add_rdma(candidate.with_port(0));
       if (outcome) ++added;
     }
     return added > 0 ? result<void>() : outcome;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "connection/opening/handshake_codec.hpp"
 #include "connection/opening/settings.hpp"
+#include "wire/handshake_codec.hpp"
 
 namespace rdmio::detail {
 

@@ -5,9 +5,6 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/opening/settings.hpp"
-#include "transport/rdma/rdma_transport.hpp"
-#include "transport/shm/shm_transport.hpp"
-#include "transport/tcp/tcp_transport.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -15,22 +12,21 @@ namespace {
 /// The most time that one transport gets while there is another to fall back on.
 constexpr duration longest_try = std::chrono::seconds(4);
 
-template <class Dial, class Address>
-task<result<path>> open_with(Dial dial, loop& owner, Address server,
-                             const link_settings& settings) {
-  auto talk = std::make_unique<handshake>(core_of(owner), settings);
-  auto dialling = dial(owner, std::move(server), settings, *talk);
+task<result<dialled_link>> open_with(url_scheme scheme, loop_core& owner, endpoint server,
+                                     const link_settings& settings) {
+  auto talk = std::make_unique<handshake>(owner, settings);
+  auto dialling = transport_of(scheme).dial(owner, server, settings, *talk);
   auto opened = co_await dialling;
   if (const auto attached = talk->attach(std::move(opened)); !attached)
     co_return failure(attached.error());
-  path found;
+  dialled_link found;
   found.talk = std::move(talk);
   co_return found;
 }
 
 /// Opens a route that the server offered, and checks that it leads to that very listener.
-task<result<path>> prove(loop& owner, const route& offer, const routes& known,
-                         const link_settings& settings) {
+task<result<dialled_link>> prove(loop_core& owner, const route& offer, const routes& known,
+                                 const link_settings& settings) {
   const auto address = parse_url(offer.text);
   const bool is_shm = offer.kind == transport_kind::shm;
   const auto server =
@@ -38,8 +34,8 @@ task<result<path>> prove(loop& owner, const route& offer, const routes& known,
   if (!address || (is_shm ? address->scheme != url_scheme::shm : !server)) {
     co_return failure(errc::protocol, "the server offered a malformed address");
   }
-  auto opening = is_shm ? open_shm_path(owner, address->host, settings)
-                        : open_with(dial_rdma, owner, *server, settings);
+  auto opening = open_with(is_shm ? url_scheme::shm : url_scheme::rdma, owner,
+                           {server.value_or(ip_address()), address->host}, settings);
   auto found = co_await opening;
   if (!found && is_shm && found.error().system_errno() == ECONNREFUSED) {
     co_return failure(errc::unreachable,
@@ -71,8 +67,8 @@ error silence_of(const route& offer, duration time) {
               (offer.kind == transport_kind::rdma ? " (are both cards on one fabric?)" : "")};
 }
 
-task<result<path>> try_transport(loop& owner, transport_kind kind, const routes& known,
-                                 const link_settings& settings, duration time) {
+task<result<dialled_link>> try_transport(loop_core& owner, transport_kind kind, const routes& known,
+                                         const link_settings& settings, duration time) {
   if (const auto why = obstacle(kind, known, settings)) co_return failure(errc::unsupported, *why);
   const time_point deadline = owner.now() + time;
   auto offers_left = std::ranges::count(known.entries, kind, &route::kind);
@@ -94,9 +90,10 @@ task<result<path>> try_transport(loop& owner, transport_kind kind, const routes&
   co_return failure(*failures);
 }
 
-task<result<path>> choose_path(loop& owner, ip_address server, const link_settings& settings,
-                               time_point deadline) {
-  auto meeting = co_await open_with(dial_tcp, owner, server, settings);
+task<result<dialled_link>> choose_path(loop_core& owner, endpoint server,
+                                       const link_settings& settings, time_point deadline) {
+  auto dialling = open_with(url_scheme::tcp, owner, server, settings);
+  auto meeting = co_await dialling;
   if (!meeting) co_return meeting;
   const auto known = co_await meeting->talk->survey();
   if (!known) co_return failure(known.error());
@@ -126,26 +123,21 @@ task<result<path>> choose_path(loop& owner, ip_address server, const link_settin
                       "no allowed transport reaches the server (" + reasons + ")");
   }
   // The server may have tired of waiting.
-  if (meeting->talk->broken()) meeting = co_await open_with(dial_tcp, owner, server, settings);
+  if (meeting->talk->broken()) {
+    dialling = open_with(url_scheme::tcp, owner, server, settings);
+    meeting = co_await dialling;
+  }
   if (meeting) meeting->reason = reasons;
   co_return meeting;
 }
 
 }  // namespace
 
-task<result<path>> open_shm_path(loop& owner, std::string name, const link_settings& settings) {
-  return open_with(dial_shm, owner, std::move(name), settings);
-}
-
-task<result<path>> open_path(loop& owner, url_scheme scheme, ip_address server,
-                             const link_settings& settings, time_point deadline) {
-  switch (scheme) {
-    case url_scheme::automatic: return choose_path(owner, server, settings, deadline);
-    case url_scheme::rdma: return open_with(dial_rdma, owner, server, settings);
-    case url_scheme::verbs: return open_with(dial_verbs, owner, server, settings);
-    case url_scheme::qpid: return open_with(dial_qpid, owner, server, settings);
-    default: return open_with(dial_tcp, owner, server, settings);
-  }
+task<result<dialled_link>> open_path(loop_core& owner, url_scheme scheme, endpoint server,
+                                     const link_settings& settings, time_point deadline) {
+  if (scheme == url_scheme::automatic)
+    return choose_path(owner, std::move(server), settings, deadline);
+  return open_with(scheme, owner, std::move(server), settings);
 }
 
 }  // namespace rdmio::detail

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "transport/rdma/rdma_transport.hpp"
+#include "path/schemes.hpp"
 #include "transport/shm/shm_mapping.hpp"
 
 namespace rdmio {
@@ -156,9 +156,8 @@ void keep_atomics_together(link_settings& link, url_scheme scheme) noexcept {
 void refuse_contradictions(option_reader& reader, const url& address, const link_settings& link) {
   const url_scheme scheme = address.scheme;
   const std::string asked = "the URL asks for " + std::string(name_of(scheme)) + "://";
-  const transport_kind kind = scheme == url_scheme::shm   ? transport_kind::shm
-                              : scheme == url_scheme::tcp ? transport_kind::tcp
-                                                          : transport_kind::rdma;
+  const transport_kind kind =
+      scheme == url_scheme::automatic ? transport_kind::rdma : transport_of(scheme).kind;
   if (scheme != url_scheme::automatic && !allows(link.transports, kind))
     reader.refuse("transports", "it forbids " + std::string(to_string(kind)) + ", and " + asked +
                                     " (use auto://)");
@@ -183,11 +182,11 @@ result<void> check_greeting(std::string_view greeting) {
 
 /// The last step, for a wire that cannot do all that the others can.
 template <class Settings>
-result<Settings> fitted_to(url_scheme scheme, Settings settings) {
-  if (scheme != url_scheme::qpid) return settings;
-  if (!settings.greeting.empty())
-    return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
-  if (const auto fitted = fit_to_qpid(settings.link); !fitted) return failure(fitted.error());
+result<Settings> fitted_to(const url& address, Settings settings) {
+  if (const auto fit = transport_of(address.scheme).fit) {
+    if (const auto fitted = fit(address, settings.greeting, settings.link); !fitted)
+      return failure(fitted.error());
+  }
   return settings;
 }
 
@@ -211,7 +210,7 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
   refuse_contradictions(reader, *server, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, server->scheme);
-  return fitted_to(server->scheme, std::move(settings));
+  return fitted_to(*server, std::move(settings));
 }
 
 result<listen_settings> settle(std::string_view url_text, const listen_options& options) {
@@ -231,7 +230,7 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
   refuse_contradictions(reader, *address, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, address->scheme);
-  return fitted_to(address->scheme, std::move(settings));
+  return fitted_to(*address, std::move(settings));
 }
 
 std::string past_message_limit(std::size_t size, std::size_t limit) {

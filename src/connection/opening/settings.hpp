@@ -6,14 +6,11 @@
 
 #include "base/url.hpp"
 #include "transport/transport.hpp"
+#include "wire/handshake_codec.hpp"
 
 // A caller's options with the URL's query applied, checked, and owning their text.
 
 namespace rdmio::detail {
-
-inline constexpr std::size_t largest_message_limit = std::size_t{1} << 30;
-inline constexpr std::size_t smallest_window = std::size_t{1} << 10;
-inline constexpr std::size_t largest_window = std::size_t{1} << 30;
 
 struct connect_settings {
   url server;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "connection/message_queue.hpp"
+#include "connection/eager/message_queue.hpp"
 #include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {

@@ -110,7 +110,7 @@ bool rendezvous_sender::hurry(const request& send) noexcept {
 
 bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   direct_path& path = *core_.carrier().direct();
-  if (!path.can_recall() || core_.tuning().peer_version < 2) return false;
+  if (!path.can_recall()) return false;
   open.copy = heap_pool::of(*core_.loop()).take(open.send->number);
   if (!open.copy) return false;
   std::byte* to = open.copy->data;

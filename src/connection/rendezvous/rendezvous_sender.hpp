@@ -1,7 +1,9 @@
 #pragma once
 
-#include "connection/rma/transfer_codec.hpp"
+#include <rdmio/detail/transfer_operations.hpp>
+
 #include "memory/block.hpp"
+#include "transport/direct_path.hpp"
 
 namespace rdmio::detail {
 

@@ -81,12 +81,6 @@ result<void> exposed_windows::give_key(window_state& added) {
   }
   if (prepared.error() != errc::unsupported || added.bytes.on_device || added.id == test_window_id)
     return failure(prepared.error());
-  if (core_.tuning().peer_version < 2 && by_card != rights::atomic) {
-    return failure(
-        in_context("the peer speaks version 1 of the wire, and only version 2 can do without a key "
-                   "(update it)",
-                   prepared.error()));
-  }
   return claim_atomics(added, false);
 }
 
@@ -163,7 +157,7 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.allowed,
                 queued.card_serves_atomics,
                 queued.bytes.on_device,
-                core_.card() != nullptr && !queued.on_card && core_.tuning().peer_version >= 2}
+                core_.card() != nullptr && !queued.on_card}
       .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
   out.commit(size);
   return true;

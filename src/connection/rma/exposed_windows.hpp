@@ -1,12 +1,14 @@
 #pragma once
 
+#include <rdmio/detail/transfer_operations.hpp>
+
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "connection/rma/atomic_claim.hpp"
-#include "connection/rma/transfer_codec.hpp"
 #include "loop/sources.hpp"
+#include "transport/direct_path.hpp"
 
 namespace rdmio::detail {
 

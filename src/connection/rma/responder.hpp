@@ -1,8 +1,10 @@
 #pragma once
 
+#include <rdmio/detail/transfer_operations.hpp>
+
 #include <deque>
 
-#include "connection/rma/transfer_codec.hpp"
+#include "transport/direct_path.hpp"
 
 namespace rdmio::detail {
 

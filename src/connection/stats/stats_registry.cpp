@@ -2,11 +2,8 @@
 
 #include "connection/connection_core.hpp"
 #include "connection/stats/stats_fields.hpp"
-#include "memory/pin_cache.hpp"
-#include "memory/registrar.hpp"
 
-namespace rdmio {
-namespace detail {
+namespace rdmio::detail {
 
 void stats_registry::opened(connection_core& added) noexcept {
   open_.push_back(added);
@@ -53,20 +50,4 @@ loop_stats stats_registry::count() const noexcept {
   return all;
 }
 
-}  // namespace detail
-
-loop_stats loop::stats() {
-  using namespace detail;
-  loop_stats all = core_->use<stats_registry>().count();
-  all.wake_ups = core_->wake_ups();
-  block_pool::count_all(*core_, all);
-  const pin_cache::counters cache = core_->use<pin_cache>().counts();
-  all.cache_hits = cache.hits;
-  all.cache_misses = cache.misses;
-  all.cache_bytes = cache.bytes;
-  all.process_pinned_bytes = locked_share::used() + registration::bytes_outside_pools();
-  all.process_registrations = registration::count();
-  return all;
-}
-
-}  // namespace rdmio
+}  // namespace rdmio::detail

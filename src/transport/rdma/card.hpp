@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rdmio/loop.hpp>
+#include <rdmio/loop_handle.hpp>
 #include <rdmio/verbs/cm_id.hpp>
 #include <rdmio/verbs/device.hpp>
 #include <rdmio/verbs/memory_region.hpp>

@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "transport/rdma/rdma_wire.hpp"
+#include "wire/rdma_codec.hpp"
 
 namespace rdmio::detail {
 namespace {

@@ -11,12 +11,12 @@
 namespace rdmio::detail {
 
 /// An id with a route to the server: `path` if there is one, else the one that the kernel finds.
-task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_settings& settings,
-                                     const ibv_sa_path_rec* path);
+task<result<cm_endpoint>> find_route(loop_core& owner, ip_address server,
+                                     const link_settings& settings, const ibv_sa_path_rec* path);
 
 /// Connects a link that has its queue pair. `answer` gets the event that ends the attempt, if one
 /// does.
-task<result<void>> request_connection(loop& owner, pair_link& link,
+task<result<void>> request_connection(loop_core& owner, pair_link& link,
                                       std::vector<std::byte> private_data, verbs::cm_event& answer);
 
 /// Makes a client of a connection request. A failure is sent to it as the reason for its refusal.

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transport/rdma/rdma_wire.hpp"
+#include "wire/rdma_codec.hpp"
 
 // The lower level of flow control on RDMA, without any I/O.
 //

@@ -28,7 +28,7 @@ class device_context::registry final : public service {
  public:
   explicit registry(loop_core& loop) noexcept : loop_(loop) {}
 
-  result<device_context*> find_or_add(loop& owner, result<std::shared_ptr<card>> device) {
+  result<device_context*> find_or_add(loop_core& owner, result<std::shared_ptr<card>> device) {
     if (!device) return failure(device.error());
     for (device_context& known : contexts_) {
       if (known.card_ != *device || known.failure_) continue;
@@ -57,16 +57,16 @@ class device_context::registry final : public service {
   timer timer_;
 };
 
-result<device_context*> device_context::of(loop& owner, const verbs::cm_id& id) {
-  return core_of(owner).use<registry>().find_or_add(owner, card::of(id));
+result<device_context*> device_context::of(loop_core& owner, const verbs::cm_id& id) {
+  return owner.use<registry>().find_or_add(owner, card::of(id));
 }
 
-result<device_context*> device_context::of(loop& owner, const std::string& device_name) {
-  return core_of(owner).use<registry>().find_or_add(owner, card::of(device_name));
+result<device_context*> device_context::of(loop_core& owner, const std::string& device_name) {
+  return owner.use<registry>().find_or_add(owner, card::of(device_name));
 }
 
-device_context::device_context(loop& owner, std::shared_ptr<card> device)
-    : loop_(core_of(owner)),
+device_context::device_context(loop_core& owner, std::shared_ptr<card> device)
+    : loop_(owner),
       card_(std::move(device)),
       self_(std::make_shared<card_observer*>(static_cast<card_observer*>(this))),
       pool_(registered_pool::create(loop_, card_->domain())),

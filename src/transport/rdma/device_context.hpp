@@ -30,11 +30,11 @@ class send_queue;
 class device_context final : private card_observer {
  public:
   /// For the device that `id` is bound to.
-  static result<device_context*> of(loop& owner, const verbs::cm_id& id);
+  static result<device_context*> of(loop_core& owner, const verbs::cm_id& id);
   /// For queue pairs that do without the connection manager. See `card::of`.
-  static result<device_context*> of(loop& owner, const std::string& device_name);
+  static result<device_context*> of(loop_core& owner, const std::string& device_name);
 
-  device_context(loop& owner, std::shared_ptr<card> device);
+  device_context(loop_core& owner, std::shared_ptr<card> device);
   /// Gives the last output of lingering links a moment to leave.
   virtual ~device_context();
 

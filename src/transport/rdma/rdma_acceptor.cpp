@@ -33,7 +33,7 @@ class rdma_arrival final : public arrival {
 
   transport_kind kind() const noexcept override { return transport_kind::rdma; }
 
-  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                               link_events& events) override {
     co_return accept(owner, settings, events);
   }
@@ -41,7 +41,7 @@ class rdma_arrival final : public arrival {
   void refuse(const error& cause) noexcept override { reject_request(line_.cm.id, cause); }
 
  private:
-  result<link_ptr> accept(loop& owner, const link_settings& settings, link_events& events) {
+  result<link_ptr> accept(loop_core& owner, const link_settings& settings, link_events& events) {
     const auto home = device_context::of(owner, line_.cm.id);
     if (!home) {
       reject_request(line_.cm.id, home.error());

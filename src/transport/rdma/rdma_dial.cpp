@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds resolve_timeout(10'000);
 
 /// Waits for the event that ends a step, given how the call that began it went. That event,
 /// good or bad, goes to `last`.
-task<result<void>> await_step(loop& owner, const cm_endpoint& cm, result<void> begun,
+task<result<void>> await_step(loop_core& owner, const cm_endpoint& cm, result<void> begun,
                               rdma_cm_event_type wanted, verbs::cm_event* last = nullptr) {
   if (!begun) co_return failure(dial_failure(begun.error()));
   for (;;) {
@@ -34,7 +34,7 @@ task<result<void>> await_step(loop& owner, const cm_endpoint& cm, result<void> b
   }
 }
 
-task<result<cm_endpoint>> resolve_address(loop& owner, const ip_address& server,
+task<result<cm_endpoint>> resolve_address(loop_core& owner, const ip_address& server,
                                           const sockaddr* source) {
   auto channel = verbs::cm_channel::create();
   auto id = channel ? verbs::cm_id::create(*channel) : failure(channel.error());
@@ -49,7 +49,7 @@ task<result<cm_endpoint>> resolve_address(loop& owner, const ip_address& server,
 }
 
 /// Routing picks the device, unless that is not the one that was asked for.
-task<result<cm_endpoint>> resolve_through(loop& owner, const ip_address& server,
+task<result<cm_endpoint>> resolve_through(loop_core& owner, const ip_address& server,
                                           const std::string& device_name) {
   if (const auto known = check_device_exists(device_name); !known) co_return failure(known.error());
   auto cm = co_await resolve_address(owner, server, nullptr);
@@ -89,7 +89,7 @@ task<result<void>> call_connect(const pair_link& link, std::vector<std::byte> pr
 }
 
 /// Takes `narrow_path` if there is one, and sets it if the server needs a smaller MTU.
-task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
+task<result<link_ptr>> dial_once(loop_core& owner, const ip_address& server,
                                  const link_settings& settings, link_events& events,
                                  std::optional<ibv_sa_path_rec>& narrow_path) {
   const ibv_sa_path_rec* const path = narrow_path ? &*narrow_path : nullptr;
@@ -121,8 +121,8 @@ task<result<link_ptr>> dial_once(loop& owner, const ip_address& server,
 
 }  // namespace
 
-task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_settings& settings,
-                                     const ibv_sa_path_rec* path) {
+task<result<cm_endpoint>> find_route(loop_core& owner, ip_address server,
+                                     const link_settings& settings, const ibv_sa_path_rec* path) {
   server = as_rdma_target(server, settings.device_name);
   auto cm = co_await resolve_through(owner, server, settings.device_name);
   if (!cm) co_return cm;
@@ -138,7 +138,7 @@ task<result<cm_endpoint>> find_route(loop& owner, ip_address server, const link_
   co_return cm;
 }
 
-task<result<void>> request_connection(loop& owner, pair_link& link,
+task<result<void>> request_connection(loop_core& owner, pair_link& link,
                                       std::vector<std::byte> private_data,
                                       verbs::cm_event& answer) {
   auto calling = call_connect(link, std::move(private_data));
@@ -152,7 +152,7 @@ task<result<void>> request_connection(loop& owner, pair_link& link,
   co_return established;
 }
 
-task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_rdma(loop_core& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
   std::optional<ibv_sa_path_rec> narrow_path;
   auto first = co_await dial_once(owner, server, settings, events, narrow_path);

@@ -8,7 +8,7 @@
 
 namespace rdmio::detail {
 
-task<result<link_ptr>> dial_rdma(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_rdma(loop_core& owner, ip_address server, const link_settings& settings,
                                  link_events& events);
 
 /// Sets the port of `address` to the one that it got. With `one_family`, :: leaves IPv4 to another
@@ -18,20 +18,20 @@ result<std::unique_ptr<acceptor>> listen_rdma(loop_core& loop, ip_address& addre
                                               acceptor_events& events);
 
 /// The same two for queue pairs that are set up over a TCP socket.
-task<result<link_ptr>> dial_verbs(loop& owner, ip_address server, const link_settings& settings,
-                                  link_events& events);
+task<result<link_ptr>> dial_verbs(loop_core& owner, ip_address server,
+                                  const link_settings& settings, link_events& events);
 result<std::unique_ptr<acceptor>> listen_verbs(loop_core& loop, ip_address& address,
                                                const link_settings& settings,
                                                acceptor_events& events);
 
 /// The same two for Qpid's wire, with settings that have been through `fit_to_qpid`.
-task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_qpid(loop_core& owner, ip_address server, const link_settings& settings,
                                  link_events& events);
 result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events);
 /// Sets the message size and the window to what that wire allows and needs.
-result<void> fit_to_qpid(link_settings& settings);
+result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings);
 
 /// An empty name passes.
 result<void> check_device_exists(const std::string& device_name);

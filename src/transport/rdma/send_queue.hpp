@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rdmio/connection.hpp>
+#include <rdmio/stats.hpp>
 #include <rdmio/verbs/queue_pair.hpp>
 
 #include <array>

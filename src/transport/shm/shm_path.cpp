@@ -27,7 +27,7 @@ std::atomic_ref<std::uint32_t> withdrawal_of(std::span<std::byte> arena) noexcep
 std::atomic_ref<std::uint64_t> recall_of(std::span<std::byte> arena, std::uint64_t offer) noexcept {
   constexpr std::size_t first = 64;
   auto* const words = reinterpret_cast<std::uint64_t*>(&arena[buffers_of(arena).size() + first]);
-  return std::atomic_ref(words[offer % direct_path::most_open_offers]);
+  return std::atomic_ref(words[offer % message_offer::most_open]);
 }
 
 }  // namespace

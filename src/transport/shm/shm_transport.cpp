@@ -60,7 +60,7 @@ result<ring_mapping> try_to_give_ring(const descriptor& socket, std::size_t size
 
 /// The descriptors that all of a user's processes have in flight count against each one's
 /// `ulimit -n`. In a crowd that passes as the peers take them.
-task<result<ring_mapping>> give_ring(loop& owner, const descriptor& socket, std::size_t size) {
+task<result<ring_mapping>> give_ring(loop_core& owner, const descriptor& socket, std::size_t size) {
   using namespace std::chrono_literals;
   const time_point deadline = owner.now() + 4s;
   for (back_off pauses(2ms, 250ms, owner.now());;) {
@@ -72,7 +72,7 @@ task<result<ring_mapping>> give_ring(loop& owner, const descriptor& socket, std:
   }
 }
 
-task<result<ring_mapping>> take_ring(loop& owner, const descriptor& socket) {
+task<result<ring_mapping>> take_ring(loop_core& owner, const descriptor& socket) {
   const auto answered = co_await owner.readable(socket.get());
   const auto file = answered ? receive_shm_setup(socket.get()) : failure(answered.error());
   co_return file ? ring_mapping::map(*file) : failure(file.error());
@@ -89,7 +89,7 @@ class shm_arrival final : public arrival {
 
   transport_kind kind() const noexcept override { return transport_kind::shm; }
 
-  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                               link_events& events) override {
     if (!admits(settings, socket_)) {
       static_cast<void>(send_shm_setup(socket_.get(), shm_answer::other_user, {}));
@@ -104,7 +104,7 @@ class shm_arrival final : public arrival {
     auto ends = describe_shm("shm://" + name_, client_url(peer_of(socket_).pid));
     shm_link::parts made{std::move(socket_), std::move(*inbound), std::move(*outbound),
                          std::move(ends)};
-    co_return shm_link::open(core_of(owner), std::move(made), settings, events);
+    co_return shm_link::open(owner, std::move(made), settings, events);
   }
 
   void refuse(const error& cause) noexcept override {
@@ -125,7 +125,7 @@ class shm_arrival final : public arrival {
 
 }  // namespace
 
-task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settings& settings,
+task<result<link_ptr>> dial_shm(loop_core& owner, std::string name, const link_settings& settings,
                                 link_events& events) {
   auto socket = open_socket();
   if (!socket) co_return failure(socket.error());
@@ -156,7 +156,7 @@ task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settin
   auto ends = describe_shm(client_url(::getpid()), "shm://" + name);
   shm_link::parts made{std::move(*socket), std::move(*inbound), std::move(*outbound),
                        std::move(ends)};
-  co_return shm_link::open(core_of(owner), std::move(made), settings, events);
+  co_return shm_link::open(owner, std::move(made), settings, events);
 }
 
 result<std::unique_ptr<acceptor>> listen_shm(loop_core& loop, const std::string& name,

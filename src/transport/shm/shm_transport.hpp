@@ -6,7 +6,7 @@
 
 namespace rdmio::detail {
 
-task<result<link_ptr>> dial_shm(loop& owner, std::string name, const link_settings& settings,
+task<result<link_ptr>> dial_shm(loop_core& owner, std::string name, const link_settings& settings,
                                 link_events& events);
 
 result<std::unique_ptr<acceptor>> listen_shm(loop_core& loop, const std::string& name,

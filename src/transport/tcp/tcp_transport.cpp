@@ -17,9 +17,9 @@ class tcp_arrival final : public arrival {
 
   transport_kind kind() const noexcept override { return transport_kind::tcp; }
 
-  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                               link_events& events) override {
-    auto opened = tcp_link::open(core_of(owner), socket_, peer_, settings, events);
+    auto opened = tcp_link::open(owner, socket_, peer_, settings, events);
     if (!opened) refuse(opened.error());
     co_return opened;
   }
@@ -41,11 +41,11 @@ class tcp_arrival final : public arrival {
 
 }  // namespace
 
-task<result<link_ptr>> dial_tcp(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_tcp(loop_core& owner, ip_address server, const link_settings& settings,
                                 link_events& events) {
   auto socket = co_await connect_socket(owner, server);
   if (!socket) co_return failure(socket.error());
-  co_return tcp_link::open(core_of(owner), *socket, server, settings, events);
+  co_return tcp_link::open(owner, *socket, server, settings, events);
 }
 
 result<std::unique_ptr<acceptor>> listen_tcp(loop_core& loop, ip_address& address,

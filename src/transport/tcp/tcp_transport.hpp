@@ -5,7 +5,7 @@
 
 namespace rdmio::detail {
 
-task<result<link_ptr>> dial_tcp(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_tcp(loop_core& owner, ip_address server, const link_settings& settings,
                                 link_events& events);
 
 /// Sets the port of `address` to the one that it got.

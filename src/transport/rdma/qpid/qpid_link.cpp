@@ -5,7 +5,7 @@
 #include "memory/heap_pool.hpp"
 #include "transport/rdma/cm_steps.hpp"
 #include "transport/rdma/device_context.hpp"
-#include "transport/rdma/rdma_wire.hpp"
+#include "wire/rdma_codec.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -53,7 +53,13 @@ result<void> qpid_link::prepare(control_channel& line, const qpid_terms& terms) 
   install(std::move(whole), *made, nullptr);
   terms_ = terms;
   credits_ = qpid_credits(terms.credit);
-  foreign_ = {.max_message_size = terms.message_size, .window = send_window};
+  capabilities_ = {.wire_name = "Qpid's wire",
+                   .greetings = false,
+                   .empty_messages = false,
+                   .half_close = false,
+                   .one_sided = false,
+                   .passing = false,
+                   .agreed = {{.max_message_size = terms.message_size, .window = send_window}}};
   return queues_->start(context_.pool(), cq_slot_);
 }
 

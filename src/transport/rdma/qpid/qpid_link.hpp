@@ -32,7 +32,6 @@ class qpid_link final : public pair_link {
   /// left, wait for the owner's `hello`.
   result<void> start(const qpid_terms& granted);
 
-  bool carries_one_sided() const noexcept override { return false; }
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
 
  private:

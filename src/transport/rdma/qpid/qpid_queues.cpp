@@ -1,7 +1,7 @@
 #include "transport/rdma/qpid/qpid_queues.hpp"
 
 #include "base/failure.hpp"
-#include "transport/rdma/rdma_wire.hpp"
+#include "wire/rdma_codec.hpp"
 
 namespace rdmio::detail {
 

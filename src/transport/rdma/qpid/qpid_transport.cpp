@@ -27,7 +27,7 @@ class qpid_arrival final : public arrival {
 
   transport_kind kind() const noexcept override { return transport_kind::rdma; }
 
-  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                               link_events& events) override {
     const auto home = device_context::of(owner, line_.cm.id);
     if (!home) co_return refused(line_, home.error());
@@ -69,8 +69,11 @@ result<std::unique_ptr<arrival>> read_qpid_request(verbs::cm_event& request,
 
 }  // namespace
 
-result<void> fit_to_qpid(link_settings& settings) {
-  if (settings.max_message_size == connection_options().max_message_size)
+result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings) {
+  if (!greeting.empty()) return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
+  const bool in_query = std::ranges::any_of(
+      address.query, [](const auto& item) { return item.first == "max_message_size"; });
+  if (!in_query && settings.max_message_size == connection_options().max_message_size)
     settings.max_message_size = usual_qpid_message;
   if (settings.max_message_size > largest_qpid_message) {
     return failure(errc::invalid_argument,
@@ -82,7 +85,7 @@ result<void> fit_to_qpid(link_settings& settings) {
   return {};
 }
 
-task<result<link_ptr>> dial_qpid(loop& owner, ip_address server, const link_settings& settings,
+task<result<link_ptr>> dial_qpid(loop_core& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
   auto cm = co_await find_route(owner, server, settings, nullptr);
   const auto home = cm ? device_context::of(owner, cm->id) : failure(cm.error());

@@ -6,7 +6,7 @@
 
 #include "base/ip_address.hpp"
 #include "transport/rdma/verbs_url/port_survey.hpp"
-#include "transport/rdma/verbs_url/verbs_wire.hpp"
+#include "wire/verbs_codec.hpp"
 
 namespace rdmio::detail {
 

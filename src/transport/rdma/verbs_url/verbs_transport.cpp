@@ -38,7 +38,7 @@ void write_refusal(int socket, const error& cause) noexcept {
       [&] { return write_record(socket, record_kind::refusal, encode_rdma_refusal(cause)); }));
 }
 
-task<result<std::vector<std::byte>>> read_bytes(loop& owner, int socket, std::size_t size) {
+task<result<std::vector<std::byte>>> read_bytes(loop_core& owner, int socket, std::size_t size) {
   std::vector<std::byte> bytes(size);
   for (std::size_t filled = 0; filled < size;) {
     const auto got = ::recv(socket, bytes.data() + filled, size - filled, 0);
@@ -55,7 +55,7 @@ task<result<std::vector<std::byte>>> read_bytes(loop& owner, int socket, std::si
 }
 
 /// Yields the body. A refusal in its place becomes the failure.
-task<result<std::vector<std::byte>>> read_record(loop& owner, int socket, record_kind wanted) {
+task<result<std::vector<std::byte>>> read_record(loop_core& owner, int socket, record_kind wanted) {
   const auto start = co_await read_bytes(owner, socket, record_start::size);
   const auto header = start ? decode_record_start(*start) : failure(start.error());
   if (!header) co_return failure(header.error());
@@ -67,7 +67,7 @@ task<result<std::vector<std::byte>>> read_record(loop& owner, int socket, record
   co_return failure(errc::protocol, "the peer's verbs:// set-up is out of order");
 }
 
-task<result<verbs_offer>> read_offer(loop& owner, int socket) {
+task<result<verbs_offer>> read_offer(loop_core& owner, int socket) {
   const auto body = co_await read_record(owner, socket, record_kind::offer);
   if (!body) co_return failure(body.error());
   co_return decode_verbs_offer(*body);
@@ -98,8 +98,9 @@ class pair_set_up {
 
   int socket() const noexcept { return socket_; }
 
-  result<void> prepare(loop& owner, link_events& events, const std::optional<port_address>& peer) {
-    auto port = pick_port(core_of(owner), settings_, ip_address::local_end(socket_), peer);
+  result<void> prepare(loop_core& owner, link_events& events,
+                       const std::optional<port_address>& peer) {
+    auto port = pick_port(owner, settings_, ip_address::local_end(socket_), peer);
     const auto home = port ? device_context::of(owner, port->device) : failure(port.error());
     if (!home) return failure(home.error());
     port_ = std::move(*port);
@@ -199,7 +200,7 @@ class verbs_arrival final : public arrival {
 
   transport_kind kind() const noexcept override { return transport_kind::rdma; }
 
-  task<result<link_ptr>> open(loop& owner, const link_settings& settings,
+  task<result<link_ptr>> open(loop_core& owner, const link_settings& settings,
                               link_events& events) override {
     pair_set_up own(std::move(socket_), settings);
     const auto client = co_await read_offer(owner, own.socket());
@@ -233,9 +234,9 @@ result<void> check_for_port(loop_core& loop, const link_settings& settings,
 
 }  // namespace
 
-task<result<link_ptr>> dial_verbs(loop& owner, ip_address server, const link_settings& settings,
-                                  link_events& events) {
-  auto step = check_for_port(core_of(owner), settings, std::nullopt);
+task<result<link_ptr>> dial_verbs(loop_core& owner, ip_address server,
+                                  const link_settings& settings, link_events& events) {
+  auto step = check_for_port(owner, settings, std::nullopt);
   if (!step) co_return failure(step.error());
   auto socket = co_await connect_socket(owner, server);
   if (!socket) co_return failure(socket.error());

@@ -1,0 +1,409 @@
+#include "connection/eager/receiver.hpp"
+
+#include "base/failure.hpp"
+#include "base/sanitizer.hpp"
+#include "base/text.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/rendezvous/rendezvous_receiver.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+using receive_kind = receive_request::kind;
+
+error too_small(const receive_request& asking, std::size_t size) noexcept {
+  return worded(errc::too_large, [&] {
+    return "the next message has " + format_size(size) + ", and the buffer holds only " +
+           format_size(asking.into.size());
+  });
+}
+
+/// Lists `first` and the messages of its size that follow it, as far as their frames lie within
+/// `room` bytes from the start of its own. Neighbours are often alike, and then share all checks.
+std::size_t list_alike(const queued_message& first, std::size_t room,
+                       queued_message* list) noexcept {
+  const std::size_t stride = frame_size(first.size);
+  queued_message* entry = list;
+  *entry++ = first;
+  if (room < 2 * stride) return 1;
+  const std::byte* const last_but_one = first.data + (room - 2 * stride);
+  for (const std::byte* data = first.data; data <= last_but_one;) {
+    data += stride;
+    if (load<std::uint64_t>(data - frame_header_size) != first.size) break;
+    *entry = first;
+    entry++->data = data;
+  }
+  return static_cast<std::size_t>(entry - list);
+}
+
+}  // namespace
+
+receiver::receiver(connection_core& owner, control_outbox& control, window_claim window,
+                   std::size_t max_message_size)
+    : receive_lane(&owner, owner.loop(), window.window()),
+      pool_(heap_pool::of(*owner.loop())),
+      queue_(ends_, pool_),
+      core_(owner),
+      loop_(*owner.loop()),
+      control_(control),
+      max_message_size_(max_message_size),
+      claim_(loop_, continuation::to<&receiver::grant>(this),
+             continuation::to<&receiver::recall>(this)),
+      window_claim_(std::move(window)),
+      first_window_(window_claim_.window()) {
+  update_fast_path();
+}
+
+receiver::~receiver() = default;
+
+bool receiver::fetching() const noexcept { return offers_ && !offers_->empty(); }
+
+// Receives
+
+void receive_lane::after_taking() noexcept {
+  auto& whole = static_cast<receiver&>(*this);
+  if (ends_.head == ends_.head_end) whole.queue_.leave_page();
+  if (window_.report_is_due()) whole.report_window();
+}
+
+bool receiver::submit(receive_request& added) noexcept {
+  if (added.what == receive_kind::impossible) [[unlikely]] {
+    return added.refuse(
+        {errc::invalid_argument, "cannot receive into read-only memory or a dma-buf"});
+  }
+  receives_into_ = added.what == receive_kind::message_into;
+  const bool first = pending().empty();
+  if (first && satisfy(added)) {
+    note_served(added);
+    return true;
+  }
+  added.join(pending_);
+  // The fast path is open only between messages.
+  if (fast_path_limit_ == 0 && (first || fetching())) [[unlikely]]
+    prepare_for(added);
+  return false;
+}
+
+bool receiver::withdraw(receive_request& asking, errc why) noexcept {
+  if (fetching() && offers_->hurry(asking)) return true;
+  const bool kept = set_aside(asking);
+  asking.leave_line();
+  asking.mark_served();
+  asking.fail(loop_, why);
+  if (pending().empty() && !claim_.held()) claim_.drop();
+  if (kept) serve();
+  if (kept && fetching()) offers_->plan();
+  return kept;
+}
+
+bool receiver::take_back(receive_request& gone) noexcept {
+  bool kept = true;
+  receive_line later;
+  if (gone.outcome) {
+    kept = pending().empty() || set_aside(pending_.front());
+    for (receive_request* last = nullptr; last != &gone;) {
+      last = &served_.back();
+      last->leave_line();
+      later.push_front(*last);
+      kept = kept && put_back(*last);
+    }
+    later.pop_front();
+  }
+  gone.leave_line();
+  if (!kept) {
+    // What is behind a message that has been lost must not be received.
+    queue_.clear();
+    ending_ = problem_;
+  }
+  while (!later.empty()) serve_again(later.pop_front());
+  if (kept) serve();
+  return kept;
+}
+
+void receiver::serve_again(receive_request& earlier) noexcept {
+  earlier.wants = earlier.what;
+  earlier.outcome.emplace();
+  // Only if messages and stream reads are mixed can there be too little for it now.
+  if (!satisfy(earlier)) earlier.refuse(put_back(earlier) ? error(errc::cancelled) : problem_);
+  note_served(earlier);
+}
+
+void receiver::serve_pending() noexcept {
+  while (receive_request* const first = pending().first()) {
+    if (!satisfy(*first)) return prepare_for(*first);
+    complete(*first);
+  }
+}
+
+void receiver::complete(receive_request& asking) noexcept {
+  note_served(asking);
+  loop_.make_ready(asking);
+}
+
+bool receiver::satisfy(receive_request& asking) noexcept {
+  if (asking.what == receive_kind::message) [[likely]] {
+    if (has_message()) {
+      hand_over(*asking.outcome);
+      return true;
+    }
+  } else if (fetching() && offers_->fills(asking)) [[unlikely]] {
+    return false;
+  } else if (asking.what == receive_kind::message_into ? copy_message(asking)
+                                                       : copy_stream_bytes(asking)) {
+    return true;
+  }
+  if (!ending_) [[likely]]
+    return false;
+  return asking.refuse(put_back(asking) ? *ending_ : problem_);
+}
+
+bool receiver::copy_message(receive_request& asking) noexcept {
+  check_usable(asking.into.data(), asking.into.size());
+  if (has_message() && copy_at_once(asking.into, asking.filled)) return true;
+  const std::size_t size = !queue_.empty() ? queue_.front().size
+                           : fetching()    ? offers_->next_size()
+                                           : incoming_.size;
+  return size > asking.into.size() && !discarding_ && asking.refuse(too_small(asking, size));
+}
+
+bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
+  while (asking.filled < asking.into.size() && !queue_.empty()) {
+    queued_message& front = queue_.front();
+    const std::size_t taken = std::min<std::size_t>(front.size, asking.into.size() - asking.filled);
+    copy_bytes(asking.into.data() + asking.filled, {front.data, taken});
+    asking.filled += taken;
+    front.data += taken;
+    front.size -= static_cast<std::uint32_t>(taken);
+    if (front.size == 0) drop_front();
+  }
+  return asking.filled == asking.into.size() ||
+         (asking.filled > 0 && asking.what == receive_kind::some_bytes);
+}
+
+/// Makes what a receive has taken the start of the queue.
+bool receiver::put_back(receive_request& asking) noexcept {
+  if (discarding_ || !asking.outcome) return true;
+  if (asking.what == receive_kind::message) {
+    message& taken = *asking.outcome;
+    if (!asking.served()) return true;
+    if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
+      return lack_memory(taken.size_);
+    taken.block_ = nullptr;
+    return true;
+  }
+  const auto put_copy = [this](byte_view bytes) {
+    block_ptr copy = pool_.take(bytes.size());
+    if (!copy ||
+        !queue_.push_front({copy.get(), copy->data, static_cast<std::uint32_t>(bytes.size()), 0}))
+      return lack_memory(bytes.size());
+    copy_bytes(copy.release()->data, bytes);
+    return true;
+  };
+  if (asking.what == receive_kind::message_into)
+    return !asking.served() || put_copy(asking.into.first(asking.filled));
+  byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
+  // It must leave as much as before for the reads behind it.
+  if (asking.served() && !taken.empty()) asking.into = asking.into.first(taken.size());
+  while (!taken.empty()) {
+    const byte_view piece = taken.last(std::min(taken.size(), link::max_direct_size));
+    if (!put_copy(piece)) return false;
+    taken = taken.first(taken.size() - piece.size());
+  }
+  return true;
+}
+
+/// Takes from a receive that waits all that it has gathered so far.
+bool receiver::set_aside(receive_request& waiting) noexcept {
+  return put_back(waiting) && (incoming_.borrower != &waiting || assemble_in_own_memory());
+}
+
+void receiver::drop_front() noexcept {
+  const queued_message entry = queue_.front();
+  queue_.pop();
+  release(*entry.holder);
+  open_window(entry.charge);
+}
+
+// Whole messages
+
+bool receiver::finish_lone_message(std::byte* to, byte_view from) noexcept {
+  copy_bytes(to, from);
+  if (window_.pass(message_charge(from.size()) - least_charge)) report_window();
+  return true;
+}
+
+block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
+  constexpr std::size_t worth_sharing = 512;
+  constexpr std::size_t most_shared = std::size_t{16} << 10;
+  const std::size_t size = input.size();
+  if (size < worth_sharing || size > most_shared || !is_plain() ||
+      load_frame_header(input.data()) > size / 4 || !pool_.may_lend(size_class_for(size)))
+    return nullptr;
+  block_ptr copy = pool_.take(size);
+  if (!copy) return nullptr;
+  pool_.lend(*copy);
+  copy_bytes(copy->data, input);
+  input = {copy->data, size};
+  return copy;
+}
+
+bool receiver::queue_run(byte_view& input, block& holder) noexcept {
+  // No message is charged more than 64 beyond its size, so the window need not be asked for each.
+  const auto most = static_cast<std::size_t>(ends_.tail_end - ends_.tail);
+  if (window_.left() <= static_cast<std::int64_t>(input.size() + most * least_charge)) return false;
+  queued_message* entry = ends_.tail;
+  std::size_t used = 0;
+  std::uint64_t bytes = 0;
+  std::int64_t left = window_.left();
+  while (entry != ends_.tail_end && input.size() - used >= frame_header_size) {
+    const std::uint64_t size = load_frame_header(input.data() + used);
+    const std::size_t stride = frame_size(size);
+    if (size >= fast_path_limit_ || stride > input.size() - used) [[unlikely]]
+      break;
+    const std::size_t room = std::min(input.size() - used, (ends_.tail_end - entry) * stride);
+    const queued_message first{&holder, input.data() + used + frame_header_size,
+                               static_cast<std::uint32_t>(size),
+                               static_cast<std::uint32_t>(std::max(size, least_charge))};
+    const std::size_t count = list_alike(first, room, entry);
+    entry += count;
+    used += count * stride;
+    bytes += count * size;
+    left -= static_cast<std::int64_t>(count * first.charge);
+  }
+  const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
+  holder.share(count);
+  window_.admit_all(left);
+  messages_received_ += count;
+  bytes_received_ += bytes;
+  input = input.subspan(used);
+  return count > 0;
+}
+
+bool receiver::may_start(std::uint64_t size) noexcept {
+  if (peer_ended_) return violation("sent a message after its end");
+  if (size > max_message_size_) return violation("sent a message past max_message_size");
+  const bool invited = incoming_.reached == stage::granted && incoming_.size == size;
+  if (!invited && incoming_.reached != stage::none)
+    return violation("started a message inside another");
+  if (!invited && size > window_.size()) return violation("sent a large message unasked");
+  return window_.admit(message_charge(size, invited)) || violation("overran the window");
+}
+
+bool receiver::on_unusual_message(byte_view bytes) noexcept {
+  if (incoming_.reached != stage::none) return violation("started a message inside another");
+  if (!may_start(bytes.size())) return false;
+  // What is left is a proper message while we discard, or behind an offered one.
+  if (discarding_) return take_whole(nullptr, bytes.size(), false, nullptr);
+  block_ptr copy = pool_.take(bytes.size());
+  if (!copy) return lack_memory(bytes.size());
+  copy_bytes(copy->data, bytes);
+  return hold_back(std::move(copy), bytes.size(), false);
+}
+
+bool receiver::hold_back(block_ptr storage, std::size_t size, bool announced) noexcept {
+  if (!fetching()) return take_whole(std::move(storage), size, announced, nullptr);
+  if (!offers_->add_behind({storage.get(), storage->data, static_cast<std::uint32_t>(size),
+                            message_charge(size, announced)}))
+    return lack_memory(size);
+  static_cast<void>(storage.release());
+  return true;
+}
+
+bool receiver::take_whole(block_ptr storage, std::size_t size, bool announced,
+                          receive_request* borrower) noexcept {
+  if (borrower != nullptr) {
+    borrower->filled = size;
+    complete(*borrower);
+  }
+  const std::byte* const data = storage ? storage->data : nullptr;
+  return enqueue(
+      {storage.release(), data, static_cast<std::uint32_t>(size), message_charge(size, announced)});
+}
+
+bool receiver::enqueue(const queued_message& whole) noexcept {
+  block_ptr storage(static_cast<block*>(whole.holder));
+  if (storage && !discarding_) {
+    queued_message* const entry = queue_.push();
+    if (entry == nullptr) return lack_memory(whole.size);
+    *entry = {storage.release(), whole.data, whole.size, whole.charge};
+  } else {
+    open_window(whole.charge);
+  }
+  ++messages_received_;
+  bytes_received_ += whole.size;
+  return true;
+}
+
+// Endings
+
+bool receiver::on_end(std::uint64_t messages) noexcept {
+  if (peer_ended_ || incoming_.reached != stage::none || fetching() ||
+      messages != messages_received_) {
+    return violation("ended with a wrong count of messages");
+  }
+  peer_ended_ = true;
+  if (!ending_) ending_ = errc::end_of_stream;
+  update_fast_path();
+  return true;
+}
+
+void receiver::discard() noexcept {
+  discarding_ = true;
+  ending_ = errc::closed;
+  forget_served();
+  while (!queue_.empty()) drop_front();
+  incoming_.storage.reset();
+  incoming_.data = nullptr;
+  incoming_.borrower = nullptr;
+  claim_.drop();
+  grant();
+  update_fast_path();
+  serve();
+  if (fetching()) offers_->plan();
+}
+
+void receiver::stop(const error& cause) noexcept {
+  stopped_ = true;
+  if (!ending_) ending_ = cause;
+  fragment_left_ = padding_left_ = 0;
+  if (offers_) offers_->stop();
+  forget_incoming();
+  // The budget comes back as the rest is received.
+  window_claim_.stop_waiting();
+  window_.resize(std::min(window_.size(), window_claim::assured_window));
+  report_window();
+  serve();
+}
+
+void receiver::drop_queue() noexcept {
+  ending_ = errc::closed;
+  forget_served();
+  queue_.clear();
+  window_claim_.drop();
+}
+
+/// They keep their results, and have nothing to give them back to.
+void receiver::forget_served() noexcept {
+  pending();
+  while (!served_.empty()) served_.front().leave_line();
+}
+
+void receiver::update_fast_path() noexcept {
+  const bool plain =
+      incoming_.reached == stage::none && !ending_ && !fetching() && padding_left_ == 0;
+  fast_path_limit_ =
+      plain ? std::min({max_message_size_, window_.size(), max_frame_payload}) + 1 : 0;
+}
+
+bool receiver::violation(const char* what) noexcept {
+  problem_ = protocol_violation(what);
+  return false;
+}
+
+bool receiver::lack_memory(std::size_t size) noexcept {
+  problem_ = worded(errc::no_resources,
+                    [size] { return "no memory for a message of " + format_size(size); });
+  return false;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,231 @@
+#pragma once
+
+#include <rdmio/detail/connection_operations.hpp>
+
+#include <optional>
+
+#include <rdmio/detail/byte_window.hpp>
+#include "base/sanitizer.hpp"
+#include "connection/control_outbox.hpp"
+#include "connection/eager/message_queue.hpp"
+#include "connection/eager/reassembly_budget.hpp"
+#include "connection/eager/window_budget.hpp"
+
+namespace rdmio::detail {
+
+class rendezvous_receiver;
+
+/// The receiving half of a connection: checks and queues what arrives, puts large messages
+/// together, serves receives in order, and opens the window as they take messages.
+///
+/// The functions that take frames return false if the connection must fail, and `problem()` says
+/// why. receiver.cpp serves receives, receiver_large.cpp takes in the messages that come in parts,
+/// and receiver_window.cpp keeps the window.
+class receiver final : public receive_lane {
+ public:
+  receiver(connection_core& owner, control_outbox& control, window_claim window,
+           std::size_t max_message_size);
+  receiver(const receiver&) = delete;
+  ~receiver();
+
+  /// The fast path for input that is one small message, which a receive waits for. False if it is
+  /// anything else. A frame's header can be read at its start.
+  RDMIO_INLINE bool serve_lone_message(byte_view input) noexcept {
+    const std::uint64_t size = load_frame_header(input.data());
+    if (size >= fast_path_limit_ || frame_size(size) != input.size() || pending_.empty() ||
+        window_.left() <= 0) [[unlikely]]
+      return false;
+    receive_request& asking = pending_.front();
+    std::byte* to = nullptr;
+    if (asking.wants == receive_request::kind::message) {
+      block* const copy = size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
+      if (copy == nullptr) [[unlikely]]
+        return false;
+      to = copy->data;
+      asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
+    } else if (asking.wants == receive_request::kind::message_into && size <= asking.into.size())
+        [[likely]] {
+      to = asking.into.data();
+      asking.filled = size;
+    } else {
+      return false;
+    }
+    ++messages_received_;
+    bytes_received_ += size;
+    asking.mark_served();
+    loop_.make_ready(asking);
+    const std::byte* const from = input.data() + frame_header_size;
+    if (window_.pass(least_charge) || size - 32 >= short_sizes_) [[unlikely]]
+      return finish_lone_message(to, {from, size});
+    copy_halves(to, from, size);
+    return true;
+  }
+
+  /// If `input` starts with several small messages, copies it to one block that they can share, and
+  /// points it there.
+  block_ptr copy_if_packed(byte_view& input) noexcept;
+  /// The fast path for many: queues the plain messages at the start of `input`, which lies in
+  /// `holder`, and takes them off it. False if it has found none to take.
+  bool queue_run(byte_view& input, block& holder) noexcept;
+
+  /// Returns whether the request has finished.
+  bool submit(receive_request& added) noexcept;
+  bool withdraw(receive_request& asking, errc why) noexcept;
+  /// For a receive that is destroyed with its result untaken. Those that were served after it are
+  /// served again, as if it had never been.
+  bool take_back(receive_request& gone) noexcept;
+
+  bool on_message(byte_view bytes, block* holder) noexcept {
+    const auto size = static_cast<std::uint32_t>(bytes.size());
+    const std::uint32_t charge = std::max<std::uint32_t>(size, least_charge);
+    // One comparison also covers "between messages" and "not discarding".
+    if (size >= fast_path_limit_ || !window_.admit(charge)) [[unlikely]]
+      return on_unusual_message(bytes);
+    if (holder == nullptr) {
+      if (!queue_.push_copy(bytes, charge)) [[unlikely]]
+        return lack_memory(size);
+    } else {
+      queued_message* const entry = queue_.push();
+      if (entry == nullptr) [[unlikely]]
+        return lack_memory(size);
+      *entry = {holder, bytes.data(), size, charge};
+      holder->share();
+    }
+    ++messages_received_;
+    bytes_received_ += size;
+    return true;
+  }
+
+  bool on_offer(byte_view payload) noexcept;
+  bool on_announce(std::uint64_t size) noexcept;
+  bool on_begin(std::uint64_t size) noexcept;
+  bool on_fragment(std::size_t length) noexcept;
+  bool on_withdraw() noexcept;
+  bool on_end(std::uint64_t messages) noexcept;
+  bool on_widen(std::uint64_t wanted) noexcept;
+  bool on_narrowed(std::uint64_t total) noexcept;
+
+  std::uint64_t messages_received() const noexcept { return messages_received_; }
+  std::uint64_t bytes_received() const noexcept { return bytes_received_; }
+
+  /// Whether the next bytes of input belong to a fragment or its padding.
+  bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
+  /// Takes those from the front of `bytes`.
+  bool take_fragment_bytes(byte_view& bytes) noexcept;
+  std::span<std::byte> sink() const noexcept;
+  bool on_sink_filled(std::size_t size) noexcept;
+
+  /// Completes the receives that can be. Call it after a batch of frames.
+  void serve() noexcept {
+    if (!pending_.empty()) serve_pending();
+  }
+
+  /// Fails receives with `errc::closed`, and from now on drops messages as if they had been
+  /// received.
+  void discard() noexcept;
+  /// No more will arrive. Queued messages can still be received.
+  void stop(const error& cause) noexcept;
+  /// After `stop`: drops those too.
+  void drop_queue() noexcept;
+
+  /// Whether an offered message has yet to arrive.
+  bool fetching() const noexcept;
+  bool peer_ended() const noexcept { return peer_ended_; }
+  const error& problem() const noexcept { return problem_; }
+
+ private:
+  friend rendezvous_receiver;
+  friend receive_lane;
+
+  enum class stage { none, announced, granted, assembling };
+
+  /// The one large message that is on its way.
+  struct incoming {
+    stage reached = stage::none;
+    bool announced = false;
+    /// Whether its sender waits for a `confirm`.
+    bool provisional = false;
+    /// Its sender has been asked to start again. All of it is dropped, until its `withdraw`.
+    bool recalled = false;
+    std::size_t size = 0;
+    std::size_t filled = 0;
+    /// Null while it is being dropped.
+    std::byte* data = nullptr;
+    /// Where `data` is: our own block, or the memory of the first pending receive.
+    block_ptr storage;
+    receive_request* borrower = nullptr;
+  };
+
+  void open_window(std::size_t charge) noexcept {
+    if (window_.release(charge)) [[unlikely]]
+      report_window();
+  }
+
+  /// The least charge has been passed already.
+  [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
+  bool on_unusual_message(byte_view bytes) noexcept;
+  /// Counts a message whose turn it is, and queues or discards it.
+  bool enqueue(const queued_message& whole) noexcept;
+  /// The same for one that is in `storage`, or in the memory of `borrower`, or nowhere.
+  bool take_whole(block_ptr storage, std::size_t size, bool announced,
+                  receive_request* borrower) noexcept;
+  bool hold_back(block_ptr storage, std::size_t size, bool announced) noexcept;
+  bool may_start(std::uint64_t size) noexcept;
+  [[gnu::noinline]] void report_window() noexcept;
+  void widen_window() noexcept;
+  void serve_pending() noexcept;
+  void complete(receive_request& asking) noexcept;
+  bool satisfy(receive_request& asking) noexcept;
+  bool copy_message(receive_request& asking) noexcept;
+  bool copy_stream_bytes(receive_request& asking) noexcept;
+  bool put_back(receive_request& asking) noexcept;
+  bool set_aside(receive_request& waiting) noexcept;
+  void serve_again(receive_request& earlier) noexcept;
+  void drop_front() noexcept;
+  void forget_served() noexcept;
+  void prepare_for(receive_request& asking) noexcept;
+  void grant() noexcept;
+  void recall() noexcept;
+  bool assemble_in_own_memory() noexcept;
+  bool finish_incoming() noexcept;
+  void forget_incoming() noexcept;
+  void update_fast_path() noexcept;
+  bool violation(const char* what) noexcept;
+  bool lack_memory(std::size_t size) noexcept;
+
+  heap_pool& pool_;
+  message_queue queue_;
+  std::uint64_t messages_received_ = 0;
+  std::uint64_t bytes_received_ = 0;
+
+  std::size_t fragment_left_ = 0;
+  std::size_t padding_left_ = 0;
+
+  connection_core& core_;
+  loop_core& loop_;
+  control_outbox& control_;
+  std::size_t max_message_size_;
+  incoming incoming_;
+  /// How many sizes, from 32, are copied without `memcpy`. The sanitizer would not see that.
+  std::size_t short_sizes_ = under_sanitizer() ? 0 : 33;
+  std::uint64_t announcements_ = 0;
+  reassembly_claim claim_;
+  window_claim window_claim_;
+  /// The window is never narrower.
+  std::size_t first_window_;
+  /// By how much the window has been widened and narrowed in all.
+  std::uint64_t widened_ = 0;
+  std::uint64_t narrowed_ = 0;
+  std::unique_ptr<rendezvous_receiver> offers_;
+
+  /// A message has been recalled, so its next try needs a claim even with a `receive_into`.
+  bool must_claim_ = false;
+  bool discarding_ = false;
+  bool peer_ended_ = false;
+  bool stopped_ = false;
+  /// What a receive gets once the queue is empty.
+  std::optional<error> ending_;
+  error problem_ = errc::protocol;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,169 @@
+// The part of `receiver` that takes in messages which are announced, offered or come in fragments.
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/eager/receiver.hpp"
+#include "connection/rendezvous/rendezvous_receiver.hpp"
+
+namespace rdmio::detail {
+
+bool receiver::on_offer(byte_view payload) noexcept {
+  const auto offer = message_offer::decode(payload);
+  if (!offer || core_.carrier().direct() == nullptr || (offers_ && offers_->full()))
+    return violation("offered a message that it may not");
+  if (!may_start(offer->message_size())) return false;
+  const bool announced = std::exchange(incoming_, {}).announced;
+  // It stays until the message has been fetched, which no longer depends on the sender.
+  if (announced && claim_.held()) claim_.seize(offer->message_size());
+  serve();
+  const bool added = had_memory([&] {
+    if (!offers_) offers_ = std::make_unique<rendezvous_receiver>(core_, *this);
+    offers_->add(*offer, payload.last(offer->enclosed), announced);
+  });
+  if (!added) return lack_memory(offer->message_size());
+  update_fast_path();
+  // A receive that is too small fails first.
+  serve();
+  offers_->plan();
+  return true;
+}
+
+bool receiver::on_announce(std::uint64_t size) noexcept {
+  if (peer_ended_ || incoming_.reached != stage::none || size <= first_window_ ||
+      size > max_message_size_) {
+    return violation("announced a message that it may not send");
+  }
+  ++announcements_;
+  incoming_.reached = stage::announced;
+  incoming_.announced = true;
+  incoming_.size = size;
+  update_fast_path();
+  if (discarding_) grant();
+  return true;
+}
+
+void receiver::prepare_for(receive_request& asking) noexcept {
+  if (fetching()) return offers_->plan();
+  if (incoming_.recalled) return;
+  const bool has_memory = asking.what == receive_request::kind::message_into;
+  if (incoming_.reached == stage::announced) {
+    // A card does not fetch into ordinary memory.
+    if (!has_memory || must_claim_ || (asking.home_region == nullptr && core_.card() != nullptr))
+      return claim_.make(incoming_.size);
+    // In case the receive is cancelled half way. With no claim, the message is recalled then.
+    claim_.try_to_make_firm(incoming_.size);
+    grant();
+  } else if (incoming_.reached == stage::assembling && has_memory &&
+             incoming_.borrower == nullptr) {
+    copy_bytes(asking.into.data(), {incoming_.data, incoming_.filled});
+    incoming_.data = asking.into.data();
+    incoming_.borrower = &asking;
+    incoming_.storage.reset();
+  }
+}
+
+void receiver::grant() noexcept {
+  if (incoming_.reached != stage::announced || incoming_.recalled) return;
+  if (!claim_.held()) claim_.drop();
+  incoming_.reached = stage::granted;
+  incoming_.provisional = !claim_.firm() && !discarding_;
+  control_.post(frame_type::grant, announcements_,
+                incoming_.provisional ? grant_is_provisional : 0);
+}
+
+void receiver::recall() noexcept {
+  incoming_.recalled = must_claim_ = true;
+  incoming_.borrower = nullptr;
+  incoming_.storage.reset();
+  incoming_.data = nullptr;
+  control_.post(frame_type::resend, announcements_);
+}
+
+bool receiver::on_begin(std::uint64_t size) noexcept {
+  if (size == 0) return violation("began an empty message");
+  if (!may_start(size)) return false;
+  incoming_.reached = stage::assembling;
+  incoming_.size = size;
+  update_fast_path();
+  serve();
+  return discarding_ || incoming_.recalled || incoming_.borrower != nullptr ||
+         assemble_in_own_memory();
+}
+
+bool receiver::assemble_in_own_memory() noexcept {
+  incoming_.borrower = nullptr;
+  if (incoming_.announced && !claim_.held()) {
+    // It was granted to a `receive_into` that has been cancelled since.
+    if (incoming_.provisional) {
+      recall();
+      return true;
+    }
+    claim_.seize(incoming_.size);
+  }
+  incoming_.storage = pool_.take(incoming_.size);
+  if (!incoming_.storage) return lack_memory(incoming_.size);
+  copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});
+  incoming_.data = incoming_.storage->data;
+  return true;
+}
+
+bool receiver::on_fragment(std::size_t length) noexcept {
+  if (incoming_.reached != stage::assembling || length == 0 ||
+      length > incoming_.size - incoming_.filled) {
+    return violation("sent a fragment that fits no message");
+  }
+  fragment_left_ = length;
+  padding_left_ = -length % 8;
+  return true;
+}
+
+std::span<std::byte> receiver::sink() const noexcept {
+  if (incoming_.data == nullptr) return {};
+  return {incoming_.data + incoming_.filled, fragment_left_};
+}
+
+bool receiver::take_fragment_bytes(byte_view& bytes) noexcept {
+  const byte_view payload = bytes.first(std::min(bytes.size(), fragment_left_));
+  const std::size_t padding = std::min(bytes.size() - payload.size(), padding_left_);
+  bytes = bytes.subspan(payload.size() + padding);
+  padding_left_ -= padding;
+  if (padding > 0) update_fast_path();
+  if (payload.empty()) return true;
+  if (incoming_.data != nullptr) copy_bytes(sink().data(), payload);
+  return on_sink_filled(payload.size());
+}
+
+bool receiver::on_sink_filled(std::size_t size) noexcept {
+  fragment_left_ -= size;
+  incoming_.filled += size;
+  claim_.note_progress(size);
+  return incoming_.filled < incoming_.size || incoming_.recalled || finish_incoming();
+}
+
+bool receiver::finish_incoming() noexcept {
+  const bool taken =
+      incoming_.storage
+          ? hold_back(std::move(incoming_.storage), incoming_.size, incoming_.announced)
+          : take_whole(nullptr, incoming_.size, incoming_.announced, incoming_.borrower);
+  if (taken && incoming_.provisional) core_.confirm();
+  must_claim_ = false;
+  forget_incoming();
+  return taken;
+}
+
+bool receiver::on_withdraw() noexcept {
+  if (incoming_.reached == stage::none)
+    return violation("withdrew a message that it had not started");
+  if (incoming_.reached == stage::assembling)
+    open_window(message_charge(incoming_.size, incoming_.announced));
+  forget_incoming();
+  return true;
+}
+
+void receiver::forget_incoming() noexcept {
+  incoming_ = {};
+  if (!fetching()) claim_.drop();
+  update_fast_path();
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,68 @@
+// The part of `sender` for a message that is larger than the window, and so must be asked for.
+
+#include "base/failure.hpp"
+#include "connection/eager/sender.hpp"
+#include "memory/heap_pool.hpp"
+
+namespace rdmio::detail {
+
+/// Whether the message at the front may start now. If it has to be, it is announced.
+bool sender::may_start(std::size_t size) noexcept {
+  if (front_.reached == stage::announced && size <= window_.size()) {
+    // The window has been widened since, so it need not wait for a receive.
+    start_over();
+    if (!control_.empty()) return false;
+  }
+  if (!window_open()) return false;
+  if (front_.reached != stage::waiting) return front_.reached == stage::granted;
+  if (size <= window_.size()) return true;
+  if (size <= widest_window_) ask_for_window(size);
+  if (!link_.reserve(number_frame_size)) return false;
+  write_number_frame(link_, frame_type::announce, size);
+  link_.commit(number_frame_size);
+  ++announcements_;
+  front_.reached = stage::announced;
+  front_.announced = true;
+  return false;
+}
+
+void sender::start_over() noexcept {
+  queued_bytes_ += std::exchange(front_, {}).sent;
+  control_.post(frame_type::withdraw, 0);
+}
+
+bool sender::on_grant(std::uint64_t announcement, bool provisional) noexcept {
+  if (announcement > announcements_) return false;
+  // A grant may cross the withdrawal of its message.
+  if (announcement == announcements_ && front_.reached == stage::announced) {
+    front_.reached = stage::granted;
+    front_.provisional = provisional;
+  }
+  pump();
+  return true;
+}
+
+bool sender::on_resend(std::uint64_t announcement) noexcept {
+  if (announcement > announcements_) return false;
+  // It may cross a withdrawal too, or an offer, which the peer then takes after all.
+  if (announcement == announcements_ && front_.announced) start_over();
+  pump();
+  return true;
+}
+
+/// For a send that is cancelled when the peer may have all of it, or may yet ask for it again. It
+/// succeeds, and a copy takes its place.
+result<void> sender::keep_copy_of(request& written) noexcept {
+  copy_.storage = heap_pool::of(link_.loop()).take(written.number);
+  if (!copy_.storage) return failure(out_of_memory());
+  std::byte* to = copy_.storage->data;
+  for (const byte_view part : written.parts) copy_bytes(std::exchange(to, to + part.size()), part);
+  copy_.bytes = {copy_.storage->data, written.number};
+  copy_.entry.parts = {&copy_.bytes, 1};
+  copy_.entry.number = written.number;
+  written.complete(link_.loop());
+  queue_.push_front(copy_.entry);
+  return {};
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,100 @@
+// What the operations of <rdmio/detail/connection_operations.hpp> leave out of line.
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+#include "memory/region.hpp"
+
+namespace rdmio::detail {
+
+scheduler* home_of(const connection_core* connection) noexcept {
+  return connection != nullptr ? connection->loop() : nullptr;
+}
+
+constinit send_lane send_lane::none(nullptr, nullptr, nullptr, 0);
+constinit receive_lane receive_lane::none(nullptr, nullptr, 0);
+
+bool request::submit(errc stop) noexcept {
+  if (stop != errc{} && what == kind::close && connection != nullptr) connection->abort();
+  if (stop != errc{}) return refuse(stop);
+  return connection != nullptr ? connection->submit(*this) : refuse(errc::closed);
+}
+
+namespace {
+
+/// Fills a send in. False if it has failed.
+bool describe_send(request& send, send_lane& lane, std::span<const byte_view> views,
+                   std::span<region* const> regions) noexcept {
+  send.connection = lane.owner();
+  std::construct_at(&send.parts, views);
+  std::construct_at(&send.homes, regions);
+  send.number = 0;
+  for (const byte_view part : views) send.number += part.size();
+  for (const region* const each : regions) {
+    if (each != nullptr && each->on_device())
+      return !send.refuse({errc::unsupported, "cannot send a dma-buf: write it, or expose it"});
+  }
+  return true;
+}
+
+}  // namespace
+
+bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
+                           std::span<region* const> regions,
+                           const start_context& context) noexcept {
+  const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
+  if (copied && !context.stopped() && lane.make_room_for(views.front().size()) &&
+      lane.send_at_once(views.front()))
+    return true;
+  starter = context.from.request;
+  return !describe_send(*this, lane, views, regions) || submit(context.stop);
+}
+
+bool request::refuse_early(send_lane& lane, std::span<const byte_view> views,
+                           std::span<region* const> regions) noexcept {
+  if (!describe_send(*this, lane, views, regions)) return true;
+  if (connection == nullptr) return refuse(errc::closed);
+  auto cause = connection->output().refusal(*this);
+  return cause && refuse(std::move(*cause));
+}
+
+void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+
+void request::abandon() noexcept {
+  withdraw(errc::cancelled);
+  if (waiting) connection->lose_operation();
+}
+
+view_list_operation::view_list_operation(send_lane& lane,
+                                         std::span<const memory_view> list) noexcept
+    : awaitable(lane.owner(), kind::message), lane_(&lane) {
+  const bool listed = had_memory([&] {
+    for (const memory_view& part : list) {
+      views_.push_back(part.bytes());
+      homes_.push_back(region_behind(part));
+      shares_.emplace_back(part_of(part).holder);
+    }
+  });
+  if (!listed) refuse(out_of_memory());
+}
+
+bool receive_request::submit(errc stop) noexcept {
+  connection_core* const connection = lane->owner();
+  const bool finished = stop != errc{}          ? refuse(stop)
+                        : connection != nullptr ? connection->submit(*this)
+                                                : refuse(errc::closed);
+  if (!waiting) leave_line();
+  // One that has been served while it was starting is on the ready queue already.
+  if (finished) mark_served();
+  return finished;
+}
+
+void receive_request::withdraw(errc why) noexcept { lane->owner()->withdraw(*this, why); }
+
+void receive_request::abandon() noexcept {
+  if (served()) return lane->owner()->take_back(*this);
+  withdraw(errc::cancelled);
+  if (!served()) lane->owner()->lose_operation();
+  leave_line();
+}
+
+}  // namespace rdmio::detail

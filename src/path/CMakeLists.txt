@@ -1,0 +1,2 @@
+target_sources(rdmio PRIVATE
+  schemes.cpp)

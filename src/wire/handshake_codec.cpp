@@ -1,0 +1,119 @@
+#include "wire/handshake_codec.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::string_view magic = "RDMO";
+constexpr std::uint16_t hello_fields_size = 24;
+constexpr std::uint32_t card_atomics_feature = 1;
+
+/// The wire's numbers for transports are their places here.
+constexpr std::array wire_kinds{transport_kind::shm, transport_kind::rdma, transport_kind::tcp};
+
+/// 0 if the record is not ours.
+std::uint16_t read_version(byte_reader& fields) noexcept {
+  return fields.get_text(magic.size()) == magic ? fields.get<std::uint16_t>() : 0;
+}
+
+}  // namespace
+
+std::vector<std::byte> encode(const hello& said) {
+  return byte_writer()
+      .put_text(magic)
+      .put(said.version)
+      .put(hello_fields_size)
+      .put(static_cast<std::uint32_t>(said.max_message_size))
+      .put(static_cast<std::uint32_t>(said.window))
+      .put(said.card_atomics ? card_atomics_feature : 0)
+      .put(static_cast<std::uint32_t>(said.widest_window))
+      .put_text(said.greeting)
+      .take();
+}
+
+result<hello> decode_hello(byte_view bytes) {
+  byte_reader fields(bytes);
+  hello said;
+  said.version = read_version(fields);
+  if (said.version == 0) return failure(not_rdmio());
+  if (said.version < wire_version) {
+    return failure(errc::unsupported, "one end speaks version " + std::to_string(said.version) +
+                                          " of rdmio's wire and the other version " +
+                                          std::to_string(wire_version) + " (update the older one)");
+  }
+  const std::size_t fields_size = fields.get<std::uint16_t>();
+  said.max_message_size = fields.get<std::uint32_t>();
+  said.window = fields.get<std::uint32_t>();
+  said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
+  said.widest_window = fields.get<std::uint32_t>();
+  if (fields_size < hello_fields_size || fields_size > bytes.size() ||
+      bytes.size() - fields_size > max_greeting_size || said.max_message_size == 0 ||
+      said.max_message_size > largest_message_limit || said.window < smallest_window ||
+      std::max(said.window, said.widest_window) > largest_window) {
+    return failure(errc::protocol, "the peer's handshake is malformed");
+  }
+  said.greeting = as_text(bytes.subspan(fields_size));
+  return said;
+}
+
+error decode_rejection(std::uint8_t flags, byte_view text) {
+  const std::string reason(as_text(text.first(std::min(text.size(), max_greeting_size))));
+  switch (static_cast<rejection_kind>(flags)) {
+    case rejection_kind::no_room:
+      return {errc::refused, "connection refused: the server's backlog is full"};
+    case rejection_kind::transport_forbidden:
+      return {errc::unsupported, "the server's transports option forbids this transport"};
+    case rejection_kind::no_resources:
+      return {errc::refused, "the server refused: " + printable(reason)};
+    case rejection_kind::other_version:
+      return {errc::unsupported, "the server refused: " + printable(reason)};
+    default: break;
+  }
+  return {errc::rejected,
+          "the server rejected the connection" + (reason.empty() ? "" : ": " + printable(reason)),
+          0, reason};
+}
+
+std::vector<std::byte> encode(const routes& known) {
+  const std::size_t count = std::min(known.entries.size(), max_routes);
+  byte_writer fields;
+  fields.put_text(magic)
+      .put(wire_version)
+      .put(static_cast<std::uint16_t>(count))
+      .put(known.listener_id[0])
+      .put(known.listener_id[1]);
+  for (const route& entry : std::span(known.entries).first(count)) {
+    const std::string_view text = std::string_view(entry.text).substr(0, max_route_text);
+    fields
+        .put(static_cast<std::uint8_t>(std::ranges::find(wire_kinds, entry.kind) -
+                                       wire_kinds.begin()))
+        .put(static_cast<std::uint8_t>(entry.offered))
+        .put(static_cast<std::uint16_t>(text.size()))
+        .put_text(text);
+  }
+  return fields.take();
+}
+
+result<routes> decode_routes(byte_view bytes) {
+  byte_reader fields(bytes);
+  if (read_version(fields) == 0) return failure(not_rdmio());
+  const std::size_t count = fields.get<std::uint16_t>();
+  routes known;
+  for (std::uint64_t& half : known.listener_id) half = fields.get<std::uint64_t>();
+  for (std::size_t i = 0; i < count && fields.good(); ++i) {
+    const std::size_t kind = fields.get<std::uint8_t>();
+    const bool offered = fields.get<std::uint8_t>() != 0;
+    const std::string_view text = fields.get_text(fields.get<std::uint16_t>());
+    // A later server may offer transports that we do not know.
+    if (kind < wire_kinds.size() && known.entries.size() < max_routes) {
+      known.entries.push_back(
+          {wire_kinds[kind], offered, std::string(text.substr(0, max_route_text))});
+    }
+  }
+  if (!fields.good()) return failure(errc::protocol, "the server's list of routes is malformed");
+  return known;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <rdmio/error.hpp>
+#include <rdmio/options.hpp>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "wire/frame.hpp"
+
+// The payloads of the frames that open a connection. docs/protocol.md describes them.
+
+namespace rdmio::detail {
+
+/// An earlier one is refused. A later one must speak this, or refuse it.
+inline constexpr std::uint16_t wire_version = 2;
+
+inline constexpr std::size_t largest_message_limit = std::size_t{1} << 30;
+inline constexpr std::size_t smallest_window = std::size_t{1} << 10;
+inline constexpr std::size_t largest_window = std::size_t{1} << 30;
+
+/// A client's `hello`, and a server's `welcome`.
+struct hello {
+  std::size_t max_message_size = 0;
+  std::size_t window = 0;
+  std::string greeting;
+  /// Whether this end's card can post atomics.
+  bool card_atomics = false;
+  /// How far the window can be widened. Not at all if this is no more than `window`.
+  std::size_t widest_window = 0;
+  std::uint16_t version = wire_version;
+
+  bool operator==(const hello&) const = default;
+};
+
+std::vector<std::byte> encode(const hello& said);
+result<hello> decode_hello(byte_view bytes);
+
+error decode_rejection(std::uint8_t flags, byte_view text);
+
+/// One way to reach a listener, or why a transport is not one.
+struct route {
+  transport_kind kind = transport_kind::tcp;
+  bool offered = false;
+  /// A URL if it is offered, else the reason. Cut to `max_route_text` on the wire.
+  std::string text;
+
+  bool operator==(const route&) const = default;
+};
+
+inline constexpr std::size_t max_route_text = 240;
+inline constexpr std::size_t max_routes = 8;
+
+/// A server's answer to `survey`.
+struct routes {
+  /// Random, so that a client can tell that a second path has led to the same listener.
+  std::array<std::uint64_t, 2> listener_id{};
+  std::vector<route> entries;
+
+  bool operator==(const routes&) const = default;
+};
+
+std::vector<std::byte> encode(const routes& known);
+result<routes> decode_routes(byte_view bytes);
+
+}  // namespace rdmio::detail

@@ -1,0 +1,104 @@
+#include "wire/transfer_codec.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+constexpr std::size_t offer_header_size = 8;
+constexpr std::size_t offer_piece_size = 24;
+
+/// A private copy, padded with zeros.
+template <std::size_t Size>
+std::array<std::byte, Size> snapshot(byte_view shared) noexcept {
+  std::array<std::byte, Size> copy{};
+  copy_bytes(copy.data(), shared.first(std::min(Size, shared.size())));
+  asm volatile("" : "+m"(copy));
+  return copy;
+}
+
+}  // namespace
+
+void window_notice::encode(std::byte* to) const noexcept {
+  store(to, id);
+  store(to + 8, size);
+  store(to + 16, place.address);
+  store(to + 24, place.key);
+  store<std::uint32_t>(to + 28, static_cast<std::uint8_t>(allowed) | (card_atomics ? 1U << 8 : 0) |
+                                    (card_only ? 2U << 8 : 0) | (keyless ? 4U << 8 : 0));
+}
+
+std::optional<window_notice> window_notice::decode(byte_view payload) noexcept {
+  const auto fields = snapshot<wire_size>(payload);
+  const window_notice notice{load<std::uint64_t>(fields.data()),
+                             load<std::uint64_t>(&fields[8]),
+                             {load<std::uint64_t>(&fields[16]), load<std::uint32_t>(&fields[24])},
+                             static_cast<rights>(fields[28]),
+                             (load<std::uint8_t>(&fields[29]) & 1) != 0,
+                             (load<std::uint8_t>(&fields[29]) & 2) != 0,
+                             (load<std::uint8_t>(&fields[29]) & 4) != 0};
+  const bool sound = payload.size() == wire_size && notice.size > 0 &&
+                     !(notice.keyless && (notice.card_only || notice.card_atomics)) &&
+                     grants(all_rights, notice.allowed) &&
+                     fits_within(notice.place.address, notice.size, UINT64_MAX);
+  return sound ? std::optional(notice) : std::nullopt;
+}
+
+void served_request::encode(std::byte* to, std::size_t size) const noexcept {
+  store(to, id);
+  store(to + 8, offset);
+  if (size == write_header_size) return;
+  store(to + 16, operand);
+  store(to + 24, desired);
+}
+
+served_request served_request::decode(byte_view fields) noexcept {
+  const auto copy = snapshot<wire_size>(fields);
+  return {load<std::uint64_t>(copy.data()), load<std::uint64_t>(&copy[8]),
+          load<std::uint64_t>(&copy[16]), load<std::uint64_t>(&copy[24])};
+}
+
+std::size_t message_offer::message_size() const noexcept {
+  std::size_t total = enclosed;
+  for (const piece& each : std::span(pieces).first(count)) total += each.size;
+  return total;
+}
+
+std::size_t message_offer::table_size() const noexcept {
+  return offer_header_size + count * offer_piece_size;
+}
+
+std::byte* message_offer::encode(std::byte* to) const noexcept {
+  store<std::uint64_t>(to, count);
+  to += offer_header_size;
+  for (const piece& each : std::span(pieces).first(count)) {
+    store(to, each.gap);
+    store(to + 4, each.size);
+    store(to + 8, each.place.address);
+    store<std::uint64_t>(to + 16, each.place.key);
+    to += offer_piece_size;
+  }
+  return to;
+}
+
+std::optional<message_offer> message_offer::decode(byte_view payload) noexcept {
+  const auto table = snapshot<offer_header_size + most_pieces * offer_piece_size>(payload);
+  message_offer offer;
+  offer.count = load<std::uint32_t>(table.data());
+  if (offer.count == 0 || offer.count > most_pieces || offer.table_size() > payload.size())
+    return std::nullopt;
+  offer.enclosed = payload.size() - offer.table_size();
+  std::size_t gaps = 0;
+  const std::byte* at = &table[offer_header_size];
+  for (piece& each : std::span(offer.pieces).first(offer.count)) {
+    each = {load<std::uint32_t>(at),
+            load<std::uint32_t>(at + 4),
+            {load<std::uint64_t>(at + 8), load<std::uint32_t>(at + 16)}};
+    if (each.size == 0 || !fits_within(each.place.address, each.size, UINT64_MAX))
+      return std::nullopt;
+    gaps += each.gap;
+    at += offer_piece_size;
+  }
+  if (gaps > offer.enclosed || offer.enclosed > most_enclosed) return std::nullopt;
+  return offer;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <rdmio/transfer.hpp>
+
+#include <array>
+#include <optional>
+
+#include "wire/frame.hpp"
+
+// The payloads of the frames for windows, one-sided operations and offered messages.
+// docs/protocol.md describes them. Decoding reads each byte once, since a peer on shm can still
+// change them.
+
+namespace rdmio::detail {
+
+/// The window of one word through which a peer checks its card's atomics, and what that holds at
+/// first.
+inline constexpr std::uint64_t test_window_id = 0;
+inline constexpr std::uint64_t test_word = 0x0102'0304'0506'0708;
+
+/// The most requests that may wait for an `answer`.
+inline constexpr std::size_t most_unanswered = 256;
+
+/// Where a peer finds exposed bytes.
+struct remote_place {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+};
+
+/// An `expose` frame.
+struct window_notice {
+  static constexpr std::size_t wire_size = 32;
+
+  std::uint64_t id = 0;
+  std::uint64_t size = 0;
+  remote_place place;
+  rights allowed = rights::none;
+  /// Whether the owner's card serves atomics.
+  bool card_atomics = false;
+  /// Whether the owner's loop cannot reach the bytes.
+  bool card_only = false;
+  /// Whether the owner's card cannot, so that its loop serves everything.
+  bool keyless = false;
+
+  void encode(std::byte* to) const noexcept;
+  static std::optional<window_notice> decode(byte_view payload) noexcept;
+};
+
+/// A `read`, `fetch_add` or `compare_swap` frame. The start of a `write` frame has the first two.
+struct served_request {
+  static constexpr std::size_t wire_size = 32;
+  static constexpr std::size_t write_header_size = 16;
+  /// The flag of a `write` that asks for an answer.
+  static constexpr std::uint8_t last_of_write = 1;
+  /// The flag of a `read` whose id is a piece of an offered message.
+  static constexpr std::uint8_t of_offer = 1;
+
+  std::uint64_t id = 0;
+  std::uint64_t offset = 0;
+  /// The size, the addend or the expected value.
+  std::uint64_t operand = 0;
+  std::uint64_t desired = 0;
+
+  void encode(std::byte* to, std::size_t size) const noexcept;
+  /// `fields` has at most `wire_size` bytes.
+  static served_request decode(byte_view fields) noexcept;
+};
+
+/// An `offer` frame: a message, most of whose bytes the receiver fetches.
+struct message_offer {
+  static constexpr std::size_t most_pieces = 8;
+  static constexpr std::size_t most_enclosed = 1536;
+  /// The most that may wait for `fetched`.
+  static constexpr std::size_t most_open = 16;
+
+  struct piece {
+    /// How many of the enclosed bytes lie between the previous piece and this one.
+    std::uint32_t gap = 0;
+    std::uint32_t size = 0;
+    remote_place place;
+  };
+
+  /// What a `read` frame calls a piece. Offers count from 0.
+  static constexpr std::uint64_t piece_id(std::uint64_t number, std::size_t index) noexcept {
+    return number * most_pieces + index;
+  }
+
+  std::size_t message_size() const noexcept;
+  std::size_t table_size() const noexcept;
+  /// Writes the table, and returns where the enclosed bytes go.
+  std::byte* encode(std::byte* to) const noexcept;
+  /// The enclosed bytes are the last `enclosed` of the payload.
+  static std::optional<message_offer> decode(byte_view payload) noexcept;
+
+  std::array<piece, most_pieces> pieces{};
+  std::size_t count = 0;
+  std::size_t enclosed = 0;
+};
+
+/// Whether `size` bytes at `offset` lie within `total`.
+constexpr bool fits_within(std::uint64_t offset, std::uint64_t size, std::uint64_t total) noexcept {
+  return offset <= total && size <= total - offset;
+}
+
+constexpr bool grants(rights held, rights wanted) noexcept { return (held & wanted) == wanted; }
+
+inline constexpr rights all_rights = rights::read_write | rights::atomic;
+
+}  // namespace rdmio::detail
