@@ -35,6 +35,8 @@ struct transport_set {
   bool shm = true;
   bool rdma = true;
   bool tcp = true;
+
+  bool operator==(const transport_set&) const = default;
 };
 
 /// Settings for one end of a connection. Each also works as a URL query of the same name, which
@@ -107,6 +109,8 @@ struct connection_options {
   /// another peer could guess them. Without them, what the card cannot confine to one connection is
   /// served by the loop or copied, and a dma-buf cannot be exposed.
   bool shared_keys = false;
+
+  bool operator==(const connection_options&) const = default;
 };
 
 /// Trivially copyable, so that g++ 12 compiles it rightly inside a `co_await` expression.

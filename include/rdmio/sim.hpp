@@ -200,6 +200,9 @@ class fabric {
   /// Peers see what they would if the process using this device were killed. Its own queue pairs
   /// fail and its connections end, so that its code can unwind. The device stays usable.
   void kill(std::string_view device);
+  /// Fails one of the device's connected queue pairs, chosen by the seed, as a fault in the card
+  /// would. False if it has none.
+  bool fail_queue_pair(std::string_view device);
   /// Unplugs the device for good. Its pending work never completes.
   void remove(std::string_view device);
   /// Raises RDMA_CM_EVENT_ADDR_CHANGE and IBV_EVENT_GID_CHANGE, as a bond's failover does.

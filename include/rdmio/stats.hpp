@@ -47,6 +47,8 @@ struct connection_stats {
   std::uint64_t completions = 0;
   /// Operations that were refused for their arguments, and the failure that ended the connection.
   std::uint64_t errors = 0;
+  /// RDMA: times that a new queue pair took over from one that had failed or been stopped.
+  std::uint64_t failovers = 0;
 };
 
 /// Counters of one loop since it was made, and what it holds now.

@@ -1,6 +1,7 @@
 #include <rdmio/loop.hpp>
 #include <rdmio/task_group.hpp>
 
+#include "connection/connection_core.hpp"
 #include "connection/stats/stats_registry.hpp"
 #include "loop/loop_core.hpp"
 #include "loop/spawned_task.hpp"

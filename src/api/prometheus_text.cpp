@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/stats_fields.hpp"
 #include "base/text.hpp"
-#include "connection/stats/stats_fields.hpp"
 
 namespace rdmio {
 namespace detail {

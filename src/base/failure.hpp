@@ -63,7 +63,12 @@ inline error protocol_violation(std::string_view deed) noexcept {
 }
 
 inline error dropped_with_write(errc why) noexcept {
-  return {why, "it was dropped with a cancelled write before it"};
+  return {why == errc::timed_out ? why : errc::cancelled,
+          "it was dropped with a cancelled write before it, or with one that failed"};
+}
+
+inline error peer_disconnected() noexcept {
+  return {errc::peer_lost, "the peer disconnected without a goodbye: it has died or aborted"};
 }
 
 inline error not_rdmio() noexcept { return {errc::protocol, "the peer does not speak rdmio"}; }

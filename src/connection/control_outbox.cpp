@@ -18,14 +18,15 @@ void control_outbox::post(frame_type type, std::uint64_t number, std::uint8_t fl
 
 bool control_outbox::drain() noexcept {
   if (empty()) return true;
-  for (; !empty() && link_.reserve(number_frame_size); due_ &= due_ - 1) {
+  link& out = path_.carrier();
+  for (; !empty() && out.reserve(number_frame_size); due_ &= due_ - 1) {
     const int index = std::countr_zero(due_);
-    write_number_frame(link_, static_cast<frame_type>(index), entries_[index].number,
+    write_number_frame(out, static_cast<frame_type>(index), entries_[index].number,
                        entries_[index].flags);
-    link_.append(number_frame_size);
+    out.append(number_frame_size);
   }
   // The peer may be stalled on these, and the turn may be long.
-  link_.push();
+  out.push();
   return empty();
 }
 

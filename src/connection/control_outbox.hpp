@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "transport/link.hpp"
+#include "path/path.hpp"
 
 namespace rdmio::detail {
 
@@ -18,7 +18,7 @@ void write_number_frame(link& out, frame_type type, std::uint64_t number,
 /// one replaces an unsent one of its type, and a peer cannot make them pile up.
 class control_outbox {
  public:
-  explicit control_outbox(link& out) noexcept : link_(out) {}
+  explicit control_outbox(const path& out) noexcept : path_(out) {}
 
   void post(frame_type type, std::uint64_t number, std::uint8_t flags = 0) noexcept;
   /// Sends what it can, in the order of the types. Returns whether none is left.
@@ -31,7 +31,7 @@ class control_outbox {
     std::uint8_t flags;
   };
 
-  link& link_;
+  const path& path_;
   /// One bit for each frame type.
   unsigned due_ = 0;
   std::array<entry, static_cast<std::size_t>(frame_type::widened) + 1> entries_{};

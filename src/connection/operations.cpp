@@ -42,8 +42,8 @@ bool request::submit_bytes(send_lane& lane, std::span<const byte_view> views,
                            std::span<region* const> regions,
                            const start_context& context) noexcept {
   const bool copied = views.size() == 1 && (regions.empty() || regions.front() == nullptr);
-  if (copied && !context.stopped() && lane.make_room_for(views.front().size()) &&
-      lane.send_at_once(views.front()))
+  if (copied && what != kind::independent_message && !context.stopped() &&
+      lane.make_room_for(views.front().size()) && lane.send_at_once(views.front()))
     return true;
   starter = context.from.request;
   return !describe_send(*this, lane, views, regions) || submit(context.stop);
@@ -61,12 +61,12 @@ void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
 
 void request::abandon() noexcept {
   withdraw(errc::cancelled);
-  if (waiting) connection->lose_operation();
+  if (waiting) connection->stop_transfers();
 }
 
 view_list_operation::view_list_operation(send_lane& lane,
                                          std::span<const memory_view> list) noexcept
-    : awaitable(lane.owner(), kind::message), lane_(&lane) {
+    : sendable(lane.owner(), kind::message), lane_(&lane) {
   const bool listed = had_memory([&] {
     for (const memory_view& part : list) {
       views_.push_back(part.bytes());
@@ -91,10 +91,11 @@ bool receive_request::submit(errc stop) noexcept {
 void receive_request::withdraw(errc why) noexcept { lane->owner()->withdraw(*this, why); }
 
 void receive_request::abandon() noexcept {
-  if (served()) return lane->owner()->take_back(*this);
-  withdraw(errc::cancelled);
-  if (!served()) lane->owner()->lose_operation();
-  leave_line();
+  connection_core& owner = *lane->owner();
+  if (!served()) withdraw(errc::cancelled);
+  // The card may finish the message as it is stopped.
+  if (!served()) owner.stop_transfers();
+  owner.take_back(*this);
 }
 
 }  // namespace rdmio::detail

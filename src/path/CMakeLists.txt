@@ -1,2 +1,2 @@
 target_sources(rdmio PRIVATE
-  schemes.cpp)
+  path.cpp schemes.cpp)

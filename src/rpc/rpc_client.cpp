@@ -173,7 +173,7 @@ inline bool rpc_client::transmit(rpc_call& call, duration time_left) noexcept {
     to += head.size();
     for (const byte_view part : call.parts) copy_bytes(std::exchange(to, to + part.size()), part);
   };
-  if (!send_small_frame(peer_, size, fill)) [[unlikely]]
+  if (!send_small_frame(peer_, size, call.is_independent, fill)) [[unlikely]]
     send_in_parts(call, head);
   return true;
 }

@@ -179,7 +179,7 @@ void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
     copy_bytes(to + rpc_header_size, head);
     copy_bytes(to + rpc_header_size + head.size(), body);
   };
-  if (send_small_frame(peer, size, fill)) [[likely]]
+  if (send_small_frame(peer, size, true, fill)) [[likely]]
     return destroy();
   if (size > peer.max_message_size())
     return answer_failure(too_large_for("reply", size, peer.max_message_size()));
@@ -188,8 +188,12 @@ void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
   // Counted first, so that the place does not go to a client that takes no more replies.
   session_.answer_queued(size_ += size);
   if (std::exchange(stage_, stage::sending) == stage::running) session_.server().return_place();
-  if (!had_memory(
-          [&] { sending_.emplace(send_in_parts(peer, header.encode(), std::move(content))); })) {
+  // `released` frees the id, and so must not pass an earlier answer with it.
+  const bool independent = header.type != rpc_type::released &&
+                           !session_.home().has_waiting_write(context_.from.request);
+  if (!had_memory([&] {
+        sending_.emplace(send_in_parts(peer, header.encode(), std::move(content), independent));
+      })) {
     peer.abort();
     return destroy();
   }
@@ -198,9 +202,11 @@ void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
 }
 
 task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes header,
-                                          rpc::reply content) {
+                                          rpc::reply content, bool independent) {
   const memory_view body = registered_body_of(content);
-  co_return co_await to.send(header, content.head_, body);
+  auto work = to.send(header, content.head_, body);
+  if (independent) co_return co_await std::move(work).independent();
+  co_return co_await work;
 }
 
 void served_call::sent() noexcept {

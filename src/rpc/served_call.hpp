@@ -48,7 +48,8 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   static byte_view body_of(const rpc::reply& content) noexcept;
   /// The same bytes, with what a send needs to know to do without a copy.
   static memory_view registered_body_of(const rpc::reply& content);
-  static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content);
+  static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content,
+                                      bool independent);
 
   rpc_session& session_;
   /// Each call is a request of its own.

@@ -186,6 +186,11 @@ void fabric::kill(std::string_view device) {
   kill_process(*world_, card_named(*world_, device));
 }
 
+bool fabric::fail_queue_pair(std::string_view device) {
+  const world_lock lock;
+  return fail_one_pair(*world_, card_named(*world_, device));
+}
+
 void fabric::remove(std::string_view device) {
   const world_lock lock;
   remove_card(*world_, card_named(*world_, device));

@@ -47,11 +47,22 @@ void kill_process(world& w, const card& home) {
     release_port(w, *id);
     if (before == connected || before == disconnecting) {
       tell(w, *id, RDMA_CM_EVENT_DISCONNECTED);
-    } else if (before == resolving || before == connecting || before == accepted) {
+    } else if (before == resolving || before == connecting || before == accepted ||
+               before == listening) {
       tell(w, *id, RDMA_CM_EVENT_CONNECT_ERROR, -ECONNABORTED);
     }
   }
   for (queue_pair* qp : all_on<queue_pair>(w, home)) fail_queue_pair(w, *qp);
+}
+
+bool fail_one_pair(world& w, const card& home) {
+  auto pairs = all_on<queue_pair>(w, home);
+  std::erase_if(pairs, [](const queue_pair* qp) { return qp->true_state() != IBV_QPS_RTS; });
+  if (pairs.empty() || home.removed) return false;
+  queue_pair& chosen = *pairs[w.below(pairs.size())];
+  raise_event(w, chosen.context, chosen, IBV_EVENT_QP_FATAL);
+  fail_queue_pair(w, chosen);
+  return true;
 }
 
 void remove_card(world& w, card& home) {

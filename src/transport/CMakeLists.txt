@@ -3,8 +3,8 @@ target_sources(rdmio PRIVATE
   rdma/cm_failures.cpp rdma/completion_poller.cpp rdma/device_context.cpp rdma/pair_link.cpp
   rdma/rdma_acceptor.cpp rdma/rdma_addresses.cpp rdma/rdma_dial.cpp rdma/rdma_link.cpp
   rdma/rdma_link_lifetime.cpp rdma/receive_ledger.cpp rdma/receive_queue.cpp rdma/receive_ring.cpp
-  rdma/send_queue.cpp rdma/shared_receives.cpp rdma/qpid/qpid_link.cpp rdma/qpid/qpid_queues.cpp
-  rdma/qpid/qpid_transport.cpp rdma/qpid/qpid_wire.cpp rdma/verbs_url/port_choice.cpp
-  rdma/verbs_url/port_survey.cpp rdma/verbs_url/verbs_transport.cpp shm/shm_link.cpp
-  shm/shm_mapping.cpp shm/shm_path.cpp shm/shm_setup.cpp shm/shm_transport.cpp shm/shm_users.cpp
-  tcp/tcp_link.cpp tcp/tcp_liveness.cpp tcp/tcp_transport.cpp)
+  rdma/send_queue.cpp rdma/sent_packets.cpp rdma/shared_receives.cpp rdma/qpid/qpid_link.cpp
+  rdma/qpid/qpid_queues.cpp rdma/qpid/qpid_transport.cpp rdma/qpid/qpid_wire.cpp
+  rdma/verbs_url/port_choice.cpp rdma/verbs_url/port_survey.cpp rdma/verbs_url/verbs_transport.cpp
+  shm/shm_link.cpp shm/shm_mapping.cpp shm/shm_path.cpp shm/shm_setup.cpp shm/shm_transport.cpp
+  shm/shm_users.cpp tcp/tcp_link.cpp tcp/tcp_liveness.cpp tcp/tcp_transport.cpp)

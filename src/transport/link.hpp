@@ -9,8 +9,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/failure.hpp"
+#include "base/url.hpp"
 #include "loop/loop_core.hpp"
 #include "memory/block.hpp"
 #include "wire/frame.hpp"
@@ -49,6 +51,8 @@ struct link_description {
   transport_info transport;
   std::string local_address;
   std::string peer_address;
+  /// Of both, on RDMA.
+  url_scheme scheme = url_scheme::automatic;
 };
 
 /// What a link's wire can carry.
@@ -76,6 +80,14 @@ struct link_capabilities {
   error lacking(std::string_view what) const noexcept {
     return worded(errc::unsupported, [&] { return std::string(wire_name) + ' ' += what; });
   }
+};
+
+/// What a stopped link leaves for the one that takes its place.
+struct link_remains {
+  /// The last bytes of frames that were written, as far as they may not have arrived.
+  std::vector<std::byte> unconfirmed;
+  /// Its end would tell the peer that the connection is over.
+  std::shared_ptr<void> control_channel;
 };
 
 /// A reliable, ordered carrier of frames: the one interface that each transport implements.
@@ -126,6 +138,21 @@ class link : private flusher, public link_cursor {
   /// Stops all events and ends the connection. What has been written still reaches the peer if the
   /// transport can manage that without the owner's help.
   void close() noexcept;
+
+  // The next six are for links that can `replay`.
+
+  /// Stops the card, delivers the input that has arrived, and closes without telling the peer.
+  /// Nothing touches a job's bytes or exposed ones afterwards. Never call it inside a link's event.
+  virtual link_remains suspend() noexcept { return {}; }
+  /// Of frames, since the link was made.
+  virtual std::uint64_t bytes_written() const noexcept { return 0; }
+  virtual std::uint64_t bytes_received() const noexcept { return 0; }
+  /// After a loss: whether it is known that the peer has gone, and not just this link.
+  virtual bool peer_has_gone() const noexcept { return true; }
+  /// How much longer the link would have waited for a sign of the peer.
+  virtual duration patience_left() const noexcept { return {}; }
+  /// Whether the peer's card has answered since the last call. Asks it again.
+  virtual bool probe_peer() noexcept { return false; }
 
   loop_core& loop() const noexcept { return loop_; }
   const link_description& description() const noexcept { return description_; }

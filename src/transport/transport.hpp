@@ -15,6 +15,8 @@ namespace rdmio::detail {
 /// Checked options that own their text. The inherited `device` is empty.
 struct link_settings : connection_options {
   std::string device_name;
+
+  bool operator==(const link_settings&) const = default;
 };
 
 /// A client that has knocked. It belongs to no loop yet, so it may be handed to another thread.

@@ -37,12 +37,15 @@ enum class frame_type : std::uint8_t {
   narrowed = 22,
   widen = 23,
   widened = 24,
+  abort = 25,
 
   hello = 0x40,
   welcome = 0x41,
   rejection = 0x42,
   survey = 0x43,
   routes = 0x44,
+  join = 0x45,
+  joined = 0x46,
 
   /// This type and all above it are skipped by a receiver that does not know them.
   nothing = 0x80,
@@ -51,8 +54,20 @@ enum class frame_type : std::uint8_t {
 /// The largest payload of any frame but a fragment.
 inline constexpr std::size_t max_frame_payload = std::size_t{64} << 10;
 
-/// A flag of a `confirm` frame.
+// The flags of a `message` frame.
+/// It need not wait for one that is still arriving.
+inline constexpr std::uint8_t message_passes = 1;
+/// It is dropped if the write before it has been refused.
+inline constexpr std::uint8_t message_follows_write = 2;
+inline constexpr std::uint8_t message_is_void = 4;
+/// Where the flags lie in a header.
+inline constexpr std::size_t frame_flags_offset = 5;
+
+/// A flag of an `expose` frame: it has a new key for a window that the peer knows.
+inline constexpr std::uint8_t expose_renews = 1;
+// The flags of a `confirm` frame.
 inline constexpr std::uint8_t confirm_saw_end = 1;
+inline constexpr std::uint8_t confirm_closing_too = 2;
 /// A flag of a `grant`: the sender must keep the message until it is confirmed, or asked for again.
 inline constexpr std::uint8_t grant_is_provisional = 1;
 

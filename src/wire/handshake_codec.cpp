@@ -7,7 +7,7 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::string_view magic = "RDMO";
-constexpr std::uint16_t hello_fields_size = 24;
+constexpr std::uint16_t hello_fields_size = 42;
 constexpr std::uint32_t card_atomics_feature = 1;
 
 /// The wire's numbers for transports are their places here.
@@ -29,6 +29,9 @@ std::vector<std::byte> encode(const hello& said) {
       .put(static_cast<std::uint32_t>(said.window))
       .put(said.card_atomics ? card_atomics_feature : 0)
       .put(static_cast<std::uint32_t>(said.widest_window))
+      .put(said.token[0])
+      .put(said.token[1])
+      .put(said.join_port)
       .put_text(said.greeting)
       .take();
 }
@@ -48,6 +51,8 @@ result<hello> decode_hello(byte_view bytes) {
   said.window = fields.get<std::uint32_t>();
   said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
   said.widest_window = fields.get<std::uint32_t>();
+  for (std::uint64_t& half : said.token) half = fields.get<std::uint64_t>();
+  said.join_port = fields.get<std::uint16_t>();
   if (fields_size < hello_fields_size || fields_size > bytes.size() ||
       bytes.size() - fields_size > max_greeting_size || said.max_message_size == 0 ||
       said.max_message_size > largest_message_limit || said.window < smallest_window ||
@@ -55,6 +60,26 @@ result<hello> decode_hello(byte_view bytes) {
     return failure(errc::protocol, "the peer's handshake is malformed");
   }
   said.greeting = as_text(bytes.subspan(fields_size));
+  return said;
+}
+
+std::vector<std::byte> encode(const join_notice& said) {
+  return byte_writer()
+      .put(said.token[0])
+      .put(said.token[1])
+      .put(said.attempt)
+      .put(said.received)
+      .put(said.written)
+      .take();
+}
+
+result<join_notice> decode_join(byte_view bytes) {
+  byte_reader fields(bytes);
+  join_notice said;
+  for (std::uint64_t* const field :
+       {said.token.data(), &said.token[1], &said.attempt, &said.received, &said.written})
+    *field = fields.get<std::uint64_t>();
+  if (!fields.good()) return failure(errc::protocol, "the peer's handshake is malformed");
   return said;
 }
 

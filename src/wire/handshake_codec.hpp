@@ -21,6 +21,9 @@ inline constexpr std::size_t largest_message_limit = std::size_t{1} << 30;
 inline constexpr std::size_t smallest_window = std::size_t{1} << 10;
 inline constexpr std::size_t largest_window = std::size_t{1} << 30;
 
+/// A secret that an end gives its peer, to present with a new path.
+using join_token = std::array<std::uint64_t, 2>;
+
 /// A client's `hello`, and a server's `welcome`.
 struct hello {
   std::size_t max_message_size = 0;
@@ -31,12 +34,30 @@ struct hello {
   /// How far the window can be widened. Not at all if this is no more than `window`.
   std::size_t widest_window = 0;
   std::uint16_t version = wire_version;
+  /// Where this end takes new paths, at the address of the first. 0 if it does not.
+  std::uint16_t join_port = 0;
+  join_token token{};
 
   bool operator==(const hello&) const = default;
 };
 
 std::vector<std::byte> encode(const hello& said);
 result<hello> decode_hello(byte_view bytes);
+
+/// A `join`, and its answer `joined`.
+struct join_notice {
+  join_token token{};
+  /// The client numbers its attempts from 1. A server names the last that it has taken.
+  std::uint64_t attempt = 0;
+  /// The bytes of frames that this end has got and written, on all paths.
+  std::uint64_t received = 0;
+  std::uint64_t written = 0;
+
+  bool operator==(const join_notice&) const = default;
+};
+
+std::vector<std::byte> encode(const join_notice& said);
+result<join_notice> decode_join(byte_view bytes);
 
 error decode_rejection(std::uint8_t flags, byte_view text);
 

@@ -67,14 +67,18 @@ struct packet_header {
 
   credit_return credits;
   std::uint8_t flags = 0;
+  /// With credits: the low bits of how many packets have arrived in all.
+  std::uint16_t arrived = 0;
 
   constexpr std::uint64_t encode() const noexcept {
-    return credits.count | std::uint64_t{flags} << 8 | std::uint64_t{credits.large} << 32;
+    return credits.count | std::uint64_t{flags} << 8 | std::uint64_t{arrived} << 16 |
+           std::uint64_t{credits.large} << 32;
   }
 
   static constexpr packet_header decode(std::uint64_t word) noexcept {
     return {{static_cast<std::uint32_t>(word & 0xff), static_cast<std::uint32_t>(word >> 32)},
-            static_cast<std::uint8_t>(word >> 8)};
+            static_cast<std::uint8_t>(word >> 8),
+            static_cast<std::uint16_t>(word >> 16)};
   }
 };
 

@@ -18,7 +18,7 @@ namespace rdmio::detail {
 inline constexpr std::uint64_t test_window_id = 0;
 inline constexpr std::uint64_t test_word = 0x0102'0304'0506'0708;
 
-/// The most requests that may wait for an `answer`.
+/// The most requests that may wait for an `answer`, and as many independent ones.
 inline constexpr std::size_t most_unanswered = 256;
 
 /// Where a peer finds exposed bytes.
@@ -54,6 +54,12 @@ struct served_request {
   static constexpr std::uint8_t last_of_write = 1;
   /// The flag of a `read` whose id is a piece of an offered message.
   static constexpr std::uint8_t of_offer = 1;
+  /// The flag of an `answer` that says that the window has been cut.
+  static constexpr std::uint8_t refused = 1;
+  /// Of a request and its answer: they keep their order only with others that have it.
+  static constexpr std::uint8_t independent = 2;
+  /// Of a request: it is refused if the last `write` that was not independent has been.
+  static constexpr std::uint8_t follows_write = 4;
 
   std::uint64_t id = 0;
   std::uint64_t offset = 0;

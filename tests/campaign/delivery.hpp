@@ -114,6 +114,8 @@ struct record {
   bool legal = true;
   bool must_be_taken = false;
   bool refused = false;
+  /// For one that has been denied: the number of the first operation that could know of that.
+  std::size_t denied_before = SIZE_MAX;
   bool moves_nothing = false;
 
   /// Last, since it may use all of the above.

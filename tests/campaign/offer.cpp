@@ -11,7 +11,7 @@ bool is_binding(const record& write, std::size_t number) {
   if (write.with_message && write.number + 1 == number) return true;
   if (write.number > number) return false;
   if (!write.done) return write.must_be_taken && !write.may_be_withdrawn;
-  return !write.withdrawn() && !write.refused;
+  return !write.withdrawn() && !write.refused && number < write.denied_before;
 }
 
 }  // namespace

@@ -237,10 +237,8 @@ void party::cancel_one() {
 
 void party::destroy_operation(record& entry) {
   shared_.scene.trace("%s destroys #%zu", name_.c_str(), entry.number);
-  const bool was_open = link().is_open();
   entry.destroyed = true;
   entry.frame.reset();
-  if (was_open && !link().is_open()) aborted_ = lost_operation_ = true;
   const error cause(errc::cancelled);
   judge(entry, &cause);
   if (eager_ && is_receive(entry.what) && pending_receives_ == 0) receive(true);

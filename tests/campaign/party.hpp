@@ -14,6 +14,13 @@ struct circumstances {
   /// Whether anything has happened that may fail a connection.
   bool faulted() const { return struck || !scene.fabric().failed_call().empty(); }
 
+  /// A cancelled transfer or a window that is cut can cost one too.
+  bool has_lost_paths() const {
+    return pairs_have_failed || scene.fabric().calls("rdma_resolve_addr") > dials;
+  }
+  /// Whether a path that has been lost may not be replaced.
+  bool may_stay_pathless() const { return faulted() || (has_lost_paths() && memory_is_short); }
+
   stage& scene;
   chance& random;
   std::size_t largest_size = 0;
@@ -21,7 +28,11 @@ struct circumstances {
   std::size_t ending_odds = 1;
   /// How many more actions callbacks may take.
   std::size_t follow_ups = 0;
+  std::size_t dials = 0;
   bool struck = false;
+  bool pairs_have_failed = false;
+  /// Whether a connection may be without a path just now.
+  bool replacing_path = false;
   /// A fault has hit that tells the peer nothing.
   bool silenced = false;
   /// Whether parties use buffers, pins and windows.
@@ -104,7 +115,7 @@ class party {
   void read_from(offer& target);
   void write_to(offer& target);
   void add_to(offer& target);
-  /// Whether it has cut a window without waiting for the peer, which may cost the connection.
+  /// Whether it has cut a window without waiting for the peer.
   bool hasty() const;
   void judge_window_work(record& entry);
   void check_windows_on(std::string_view received);
@@ -113,7 +124,6 @@ class party {
   void judge(record& entry, const error* failure);
   void judge_failure(record& entry, const error& failure);
   bool explains(const record& entry, const error& failure) const;
-  bool may_abort_for_grace() const;
   bool follows_withdrawn_write(const record& send) const;
   void check_progress();
   amount held() const;
@@ -158,8 +168,6 @@ class party {
   bool destroyed_ = false;
   bool ended_ = false;
   bool cut_hastily_ = false;
-  /// It has destroyed an operation whose memory was in use, which aborts the connection.
-  bool lost_operation_ = false;
   /// A send has failed that may have left all the same.
   bool count_is_unsure_ = false;
 };

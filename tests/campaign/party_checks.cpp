@@ -70,11 +70,15 @@ void party::judge(record& entry, const error* failure) {
   if (failure == nullptr && !closing_ && !peer_.closing_)
     fail("ended in good order, though nobody closed");
   if (scene.now() - scene.paused_time() > must_end_by_) fail("noticed its end too late");
-  peer_.doom(notice_time + (shared_.silenced ? peer_.peer_timeout() : 0s));
+  peer_.doom(notice_time +
+             (shared_.silenced || (shared_.has_lost_paths() && shared_.may_stay_pathless())
+                  ? peer_.peer_timeout()
+                  : 0s));
 }
 
 void party::judge_failure(record& entry, const error& failure) {
   entry.failure = failure.kind();
+  if (failure == errc::access_denied) entry.denied_before = history_.size();
   entry.refused = failure == errc::access_denied && failure.message().starts_with("cannot ");
   if (entry.with_message) {
     entry.refused |=
@@ -84,14 +88,14 @@ void party::judge_failure(record& entry, const error& failure) {
   const bool breaks = entry.what == job::close || (as_stream_ && entry.what == job::send);
   if (entry.withdrawn() && breaks && !link().is_open()) aborted_ = discarded_ = true;
   if (!explains(entry, failure)) fail(label(entry) + " failed for no reason: " + failure.message());
-  if (entry.what == job::closed)
-    aborted_ |= hasty() || peer_.hasty() || failure.message().contains("grace_period");
+  if (entry.what == job::closed) aborted_ |= shared_.may_stay_pathless();
   if (entry.what != job::send || as_stream_ || entry.refused || failure == errc::too_large) return;
   // The peer may have fetched it, or had yet to confirm it, when the connection ended.
   const std::size_t size = entry.content.size();
   const bool awaits_peer =
       size >= options_.zero_copy_threshold || size > peer_.options_.receive_window;
-  entry.may_arrive = (awaits_peer && !link().is_open()) || entry.write != nullptr;
+  entry.may_arrive = (awaits_peer && !link().is_open()) || entry.write != nullptr ||
+                     (entry.destroyed && size >= options_.zero_copy_threshold);
   count_is_unsure_ |= entry.may_arrive;
 }
 
@@ -99,15 +103,6 @@ bool party::may_be_trespassed() const {
   const bool gone = attached_ && !carrier_.underlying().is_open();
   // It may have been aborted a moment ago, and not have been told yet.
   return hasty() || (gone && (!ended_ || aborted_ || shared_.faulted()));
-}
-
-/// Only a cancelled operation starts the grace period, and a long one outlasts every pause.
-bool party::may_abort_for_grace() const {
-  const duration since = shared_.scene.now() - options_.grace_period;
-  return (options_.grace_period < options_.close_timeout || shared_.faulted()) &&
-         std::ranges::any_of(history_, [since](const record& entry) {
-           return entry.stop.stop_requested() || entry.deadline <= since;
-         });
 }
 
 bool party::follows_withdrawn_write(const record& send) const {
@@ -125,29 +120,33 @@ bool party::explains(const record& entry, const error& failure) const {
   const bool registers =
       uses_window(entry.what) && entry.what != job::read && entry.what != job::write;
   if (failure.message().contains("dropped with a cancelled write"))
-    return follows_withdrawn_write(entry);
+    return follows_withdrawn_write(entry) || peer_.hasty() || shared_.faulted();
   switch (failure.kind()) {
     case errc::cancelled: return entry.stop.stop_requested() || entry.destroyed;
     case errc::timed_out:
       // close_timeout fails all that is pending. `check_progress` judges whether it had to wait.
       return shared_.scene.now() >= std::min(entry.deadline, close_deadline_);
-    case errc::closed:
-      if (failure.message().contains("grace_period")) return may_abort_for_grace();
-      return discarded_ || (shut_down_ && sends) || lost_operation_ || hasty();
+    case errc::closed: return discarded_ || (shut_down_ && sends);
     case errc::access_denied:
-      if (!entry.refused) return hasty() || peer_.hasty();
+      if (!entry.refused) return peer_.hasty() || failure.message().contains("lost its key");
       return !(entry.write != nullptr ? *entry.write : entry).must_be_taken;
     case errc::end_of_stream: return is_receive(entry.what) && (peer_.shut_down_ || peer_.closing_);
     case errc::peer_closed: return peer_.closing_;
-    case errc::peer_lost: return peer_.aborted_ || shared_.faulted() || hasty() || peer_.hasty();
+    case errc::peer_lost:
+      // A goodbye is the one frame that is not replayed.
+      return peer_.aborted_ || shared_.may_stay_pathless() ||
+             (!peer_.attached_ && shared_.has_lost_paths()) ||
+             (peer_.closing_ && shared_.has_lost_paths() && !peer_.carrier_.underlying().is_open());
     case errc::would_block: return entry.what == job::send;
     case errc::too_large:
       return entry.what == job::send
                  ? !as_stream_ && entry.content.size() > max_message_size_
                  : entry.what == job::receive_into && peer_.largest_send_ > entry.memory.size();
-    case errc::no_resources: return shared_.faulted() || (registers && shared_.memory_is_short);
-    case errc::no_device:
-    case errc::io_error: return shared_.faulted();
+    case errc::no_resources:
+      return shared_.may_stay_pathless() || (registers && shared_.memory_is_short);
+    case errc::no_device: return shared_.faulted();
+    case errc::io_error:
+      return shared_.faulted() || failure.message().contains("during this atomic");
     default: return false;
   }
 }
@@ -160,7 +159,7 @@ void party::check_while_quiet() {
   const std::size_t most_unread = 2 * options_.receive_window + peer_.largest_send_ + largest_read_;
   if (!discarded_ && held().bytes - received_.bytes > most_unread)
     fail("holds more unread bytes than its window allows");
-  if (!shared_.faulted() && !peer_.aborted_) check_progress();
+  if (!shared_.may_stay_pathless() && !shared_.replacing_path && !peer_.aborted_) check_progress();
 }
 
 /// Without a fault, nothing may wait for anything but the peer's application.

@@ -37,6 +37,7 @@ struct setting {
     uses_memory = !random.one_in(3);
     if (uses_memory && random.one_in(4)) loops.buffer_limit = 64 * kib << random.below(5);
     if (uses_memory && random.one_in(4)) loops.registration_cache = 16 * kib << random.below(6);
+    breaks_pairs = random.one_in(2);
     squeezed = uses_memory && random.one_in(2);
     const bool loose_windows = random.one_in(3);
     const bool big_endian = random.one_in(3);
@@ -58,7 +59,7 @@ struct setting {
   }
 
   bool memory_is_short() const {
-    return cards.locked_memory_limit < usual_locked_limit || loops.pool_limit < 256 * kib;
+    return cards.locked_memory_limit < usual_locked_limit || loops.pool_limit <= 256 * kib;
   }
   /// For connecting and closing. It outlasts all pauses together.
   duration long_timeout() const { return 6 * peer_timeout; }
@@ -72,6 +73,8 @@ struct setting {
   bool uses_memory;
   /// Whether something else takes all locked memory now and then.
   bool squeezed;
+  /// Whether queue pairs fail under peers that live, which must fail no connection.
+  bool breaks_pairs;
   duration peer_timeout;
 };
 
@@ -106,6 +109,7 @@ class workload {
     shared_.follow_ups = random_.below(24);
     if (setting_.one_device) scene_.fabric().connect_from("sim0");
     scene_.on_quiet = [this] {
+      note_dialling();
       for_each_party(&party::check_while_quiet);
       check_locked_memory();
     };
@@ -218,6 +222,7 @@ class workload {
     scene_.trace("client %s dials from loop %d", number.c_str(),
                  &home == &scene_.loop_at(0) ? 0 : 1);
     ++dials_;
+    ++shared_.dials;
     connect(home, "rdma://192.0.2.1:7471",
             {.greeting = number, .timeout = setting_.long_timeout(), .connection = options})
         .timeout(hasty ? random_.up_to(400us) : duration::max())
@@ -227,15 +232,15 @@ class workload {
           scene_.trace("%s", opened.error().message().c_str());
           added.client.forfeit();
           dial_timed_out_ |= opened.error() == errc::timed_out;
-          // An abort with the card busy can take the server's welcome with it.
-          if (added.server.attached() && added.server.aborted()) return;
+          // Stopping the card can take the server's welcome with it.
+          if (added.server.attached() && (added.server.aborted() || shared_.uses_memory)) return;
           if (!explains_dial(opened.error(), hasty))
             scene_.fail("connect failed for no reason: " + opened.error().message());
         });
   }
 
   bool explains_dial(const error& failure, bool hasty) const {
-    if (shared_.faulted()) return failure != errc::protocol;
+    if (shared_.faulted() || shared_.pairs_have_failed) return failure != errc::protocol;
     if (failure == errc::timed_out) return hasty;
     if (failure == errc::refused) return !listening_ || shared_.memory_is_short;
     return failure == errc::no_resources && shared_.memory_is_short;
@@ -254,12 +259,32 @@ class workload {
         scene_.pause_second_loop(
             random_.up_to(random_.one_in(2) ? 2 * setting_.peer_timeout : 1ms));
       if (setting_.squeezed && fault_step == steps && random_.one_in(8)) toggle_ballast();
+      if (setting_.breaks_pairs && random_.one_in(6)) break_pairs();
       couple& chosen = couples_[random_.below(couples_.size())];
       (random_.one_in(2) ? chosen.client : chosen.server).act();
       if (random_.one_in(2)) scene_.run_for(pick_gap());
       check_locked_memory();
     }
     ballast_.reset();
+  }
+
+  /// Replacing a path takes several steps of the connection manager, with pauses between.
+  void note_dialling() {
+    const sim::fabric& cards = scene_.fabric();
+    const std::uint64_t steps = cards.calls("rdma_create_id") + cards.calls("rdma_get_cm_event");
+    if (std::exchange(dial_steps_, steps) != steps) last_dial_step_ = scene_.now();
+    shared_.replacing_path = shared_.has_lost_paths() && scene_.now() - last_dial_step_ < 20ms;
+  }
+
+  /// Sometimes again while the last is being replaced.
+  void break_pairs() {
+    do {
+      const char* const victim = setting_.one_device || random_.one_in(2) ? "sim0" : "sim1";
+      scene_.run_for(random_.up_to(random_.among<duration>({0us, 10us, 100us, 400us})));
+      if (!scene_.fabric().fail_queue_pair(victim)) continue;
+      scene_.trace("a queue pair fails on %s", victim);
+      shared_.pairs_have_failed = true;
+    } while (random_.one_in(3));
   }
 
   /// Transfers that cannot register a single page go as frames.
@@ -330,7 +355,8 @@ class workload {
   }
 
   void check_locked_memory() {
-    if (ballast_) return;
+    // Each dial that an iWARP fabric leaves unanswered keeps its queue pair for a minute.
+    if (ballast_ || (shared_.silenced && shared_.has_lost_paths())) return;
     const sim::object_counts live = scene_.fabric().live();
     // A loop has a channel and a pool for each device. Messages can make a pool outlast that.
     pools_made_ += live.completion_channels - std::min(live.completion_channels, channels_);
@@ -379,7 +405,7 @@ class workload {
     // The loops must give everything back while they live, too.
     for_each_party(&party::check_afterwards);
     // An iWARP connect that was given up keeps its queue pair until the kernel gives up too.
-    const bool unanswered = dial_timed_out_ && shared_.faulted() &&
+    const bool unanswered = (dial_timed_out_ || shared_.has_lost_paths()) && shared_.faulted() &&
                             setting_.cards.devices[0].profile.link == sim::link_type::iwarp;
     const auto all_gone = [this] { return scene_.fabric().live() == sim::object_counts{}; };
     if (!scene_.run_until(all_gone, (unanswered ? 75s : 4s) + scene_.paused_time()))
@@ -394,6 +420,8 @@ class workload {
   std::array<listener, 2> listeners_;
   std::deque<couple> couples_;
   std::optional<ballast> ballast_;
+  std::uint64_t dial_steps_ = 0;
+  duration last_dial_step_{};
   std::size_t dials_ = 0;
   std::size_t accepts_ = 0;
   std::size_t channels_ = 0;

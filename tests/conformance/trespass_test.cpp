@@ -34,7 +34,7 @@ class trespasses : public memory_case {
 
   /// Has the client's library take these bytes of the window for offered, with every right.
   remote_window believe(detail::window_notice said, std::int64_t offset, std::size_t size) {
-    if (table_of(client_).find(said.id) == nullptr) table_of(client_).on_expose(said);
+    if (table_of(client_).find(said.id) == nullptr) table_of(client_).on_expose(said, true);
     detail::peer_window& entry = *table_of(client_).find(said.id);
     entry.size = UINT64_MAX;
     entry.allowed = detail::all_rights;

@@ -16,7 +16,7 @@ hidden { next }
 }
 /^}/ { page = "" }
 
-page != "" && /^  [a-z]/ {
+page != "" && /^  [a-z]/ && !/operator/ {
   member = $0
   sub(/( = |;|, +\/\/).*/, "", member)
   sub(/.* /, "", member)

@@ -117,15 +117,24 @@ TEST(wire, has_the_documented_bytes) {
   EXPECT_EQ(hex(view_of(number_frame(frame_type::confirm, 258, 1))),
             "0800000009010000"
             "0201000000000000");
-  EXPECT_EQ(hex(encode(hello{1 << 26, 1 << 16, "hi", false, 1 << 22})),
+  EXPECT_EQ(hex(encode(hello{1 << 26, 1 << 16, "hi", false, 1 << 22, 2, 7471, {1, 2}})),
             "52444d4f"
             "0200"
-            "1800"
+            "2a00"
             "00000004"
             "00000100"
             "00000000"
             "00004000"
+            "0100000000000000"
+            "0200000000000000"
+            "2f1d"
             "6869");
+  EXPECT_EQ(hex(encode(join_notice{{1, 2}, 3, 4, 5})),
+            "0100000000000000"
+            "0200000000000000"
+            "0300000000000000"
+            "0400000000000000"
+            "0500000000000000");
   EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x"}}})),
             "52444d4f"
             "0200"
@@ -241,15 +250,19 @@ TEST(wire, a_later_version_with_more_fields_is_understood) {
   const auto later_hello = byte_writer()
                                .put_text("RDMO")
                                .put(std::uint16_t{9})
-                               .put(std::uint16_t{32})
+                               .put(std::uint16_t{50})
                                .put(4096U)
                                .put(2048U)
                                .put(~0U)
                                .put(8192U)
+                               .put(std::uint64_t{5})
+                               .put(std::uint64_t{6})
+                               .put(std::uint16_t{80})
                                .put(std::uint64_t{7})
                                .put_text("hi")
                                .take();
-  EXPECT_EQ(decode_hello(later_hello).value(), (hello{4096, 2048, "hi", true, 8192, 9}));
+  EXPECT_EQ(decode_hello(later_hello).value(),
+            (hello{4096, 2048, "hi", true, 8192, 9, 80, {5, 6}}));
 
   const rdma_offer offer{.max_packet = 4096};
   auto later_offer = encode(offer);

@@ -111,7 +111,9 @@ class frame_script {
                                                  std::string(next_size(), 'y')));
       case 11: return static_cast<void>(subject().try_send(std::string(next_size(), 'y')));
       case 12:
-        return start(control_operation(core(), static_cast<request::kind>(3 + next_byte() % 5)));
+        return start(control_operation(
+            core(), static_cast<request::kind>(std::to_underlying(request::kind::flush) +
+                                               next_byte() % 5)));
       case 13: return peer_.set_blocked(lend);
       case 14:
         if (!stops_.empty()) stops_[next_byte() % stops_.size()].request_stop();

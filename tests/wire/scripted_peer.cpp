@@ -127,8 +127,9 @@ scripted_peer::scripted_peer(loop& owner, bool direct) {
   settings.receive_window = window;
   settings.zero_copy_threshold = zero_copy_threshold;
   link_ptr carrier(made.release());
-  subject_ = connection_access::wrap(std::make_unique<connection_core>(
-      carrier, settings, window_claim(window), hello{max_message_size, window, {}}, ""));
+  subject_ = connection_access::wrap(
+      std::make_unique<connection_core>(carrier, settings, hello{max_message_size, window, {}},
+                                        connection_opening{window_claim(window)}));
 }
 
 scripted_peer::~scripted_peer() = default;

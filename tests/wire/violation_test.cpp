@@ -112,7 +112,7 @@ TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
       {frame(type::read, "short"), "malformed one-sided"},
       {frame(type::fetch_add, std::string(40, '\0')), "malformed one-sided"},
       {request_frame(type::read, {1, 0, 0}), "malformed one-sided"},
-      {request_frame(type::write, {1, 0}), "malformed one-sided"},
+      {frame(type::write, "short"), "malformed one-sided"},
       {says(type::fetched, 1), "not offered"},
       {offer_frame({}), "may not"},
       {says(type::offer, 1), "may not"},

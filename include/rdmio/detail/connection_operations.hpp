@@ -23,6 +23,10 @@ scheduler* home_of(const connection_core* connection) noexcept;
 struct request : waiting_node<void> {
   enum class kind : std::uint8_t {
     message,
+    independent_message,
+    /// That of a `write_then_send`, before and after it has left.
+    notice,
+    sent_notice,
     copied_message,
     stream_bytes,
     flush,
@@ -87,16 +91,28 @@ class [[nodiscard]] control_operation : public awaitable<control_operation, requ
   bool start(const start_context& context) { return submit(context.stop); }
 };
 
+/// What users can do with every send.
+template <class Derived>
+class sendable : public awaitable<Derived, request> {
+ public:
+  using awaitable<Derived, request>::awaitable;
+
+  /// The message need not wait for what was started before it. It passes writes, and if it is small
+  /// also larger messages.
+  [[nodiscard]] Derived independent() && {
+    if (this->what == request::kind::message) this->what = request::kind::independent_message;
+    return std::move(static_cast<Derived&>(*this));
+  }
+};
+
 template <class... Parts>
-class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, request> {
+class [[nodiscard]] send_operation : public sendable<send_operation<Parts...>> {
  public:
   send_operation(send_lane& lane, request::kind job, Parts... held)
-      : awaitable<send_operation, request>(job), lane_(&lane), held_(std::move(held)...) {}
+      : sendable<send_operation>(job), lane_(&lane), held_(std::move(held)...) {}
   send_operation(send_operation&& other) noexcept(
       std::is_nothrow_move_constructible_v<std::tuple<Parts...>>)
-      : awaitable<send_operation, request>(other.what),
-        lane_(other.lane_),
-        held_(std::move(other.held_)) {}
+      : sendable<send_operation>(other.what), lane_(other.lane_), held_(std::move(other.held_)) {}
   RDMIO_INLINE ~send_operation() {
     // While the parts still exist.
     if constexpr (!std::is_trivially_destructible_v<std::tuple<Parts...>>) {
@@ -145,7 +161,8 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
 
   template <budget Budget, std::size_t... Index>
   RDMIO_INLINE bool send_at_once(std::index_sequence<Index...> /*all*/) noexcept {
-    return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
+    return this->what != request::kind::independent_message &&
+           (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
            lane_->send_at_once<Budget>(view_of(std::get<Index>(held_))...);
   }
 
@@ -171,12 +188,10 @@ class [[nodiscard]] send_operation : public awaitable<send_operation<Parts...>, 
 /// A send of as many borrowed parts as a list holds. `List` is a span, or a container that was
 /// moved in.
 template <class List>
-class [[nodiscard]] gather_operation : public awaitable<gather_operation<List>, request> {
+class [[nodiscard]] gather_operation : public sendable<gather_operation<List>> {
  public:
   gather_operation(send_lane& lane, request::kind job, List views) noexcept
-      : awaitable<gather_operation, request>(lane.owner(), job),
-        lane_(&lane),
-        list_(std::move(views)) {}
+      : sendable<gather_operation>(lane.owner(), job), lane_(&lane), list_(std::move(views)) {}
   gather_operation(gather_operation&&) noexcept = default;
   ~gather_operation() {
     if (this->waiting) [[unlikely]]
@@ -199,7 +214,7 @@ template <class T>
 concept temporary_list = !std::ranges::borrowed_range<T> && std::convertible_to<T&, part_list>;
 
 /// The same for views, which know where they are registered.
-class [[nodiscard]] view_list_operation : public awaitable<view_list_operation, request> {
+class [[nodiscard]] view_list_operation : public sendable<view_list_operation> {
  public:
   view_list_operation(send_lane& lane, std::span<const memory_view> list) noexcept;
   view_list_operation(view_list_operation&&) noexcept = default;
@@ -310,8 +325,6 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   kind what;
   /// `what`, until it is served.
   kind wants = what;
-  /// Whether it has been cancelled, and could not stop.
-  bool hurried = false;
   receive_lane* lane;
   // Not set for `kind::message`.
   union {

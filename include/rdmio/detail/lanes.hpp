@@ -90,9 +90,6 @@ class send_lane {
   /// Asks the link for room, if that is all that a message of this size lacks.
   bool make_room_for(std::size_t size) noexcept;
 
-  std::uint64_t messages_sent() const noexcept { return messages_sent_; }
-  std::uint64_t bytes_sent() const noexcept { return bytes_sent_; }
-
  protected:
   void count_message(std::size_t size) noexcept {
     ++messages_sent_;
@@ -105,9 +102,9 @@ class send_lane {
   std::uint64_t messages_sent_ = 0;
   send_window window_;
   std::uint64_t bytes_sent_ = 0;
+  link_cursor* out_;
 
  private:
-  link_cursor* out_;
   scheduler* loop_;
   connection_core* owner_;
 };

@@ -77,6 +77,10 @@ class list {
   T* first() const noexcept { return item_at(head_.next_); }
   /// Null after the last.
   T* after(const T& item) const noexcept { return item_at(static_cast<const hook&>(item).next_); }
+  /// Null before the first.
+  T* before(const T& item) const noexcept {
+    return item_at(static_cast<const hook&>(item).previous_);
+  }
 
   /// `item` must be on no list.
   void push_back(T& item) noexcept {

@@ -73,6 +73,7 @@ struct rpc_call : waiting_node<rpc::payload> {
   std::span<const byte_view> parts;
   std::size_t size = 0;
   std::uint32_t id = not_sent;
+  bool is_independent = false;
   scheduler* started_on = nullptr;
   duration limit = duration::max();
   time_point deadline = time_point::max();
@@ -100,6 +101,12 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
     return std::move(*this);
   }
 
+  /// It need not wait for earlier calls or writes, so its handler may start before theirs.
+  [[nodiscard]] call_operation independent() && {
+    this->is_independent = true;
+    return std::move(*this);
+  }
+
   bool start(const start_context& context) {
     if (std::apply([](const Parts&... part) { return (on_device(part) || ...); }, held_))
       return this->refuse_unsent(unreadable_payload());
@@ -119,8 +126,9 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
   using views = std::array<byte_view, sizeof...(Parts)>;
 
   static task<result<>> send_parts(rpc_call& call, connection& to, byte_view header) {
-    return std::apply([&](const Parts&... part) { return as_task(to.send(header, part...)); },
-                      static_cast<call_operation&>(call).held_);
+    auto work = std::apply([&](const Parts&... part) { return to.send(header, part...); },
+                           static_cast<call_operation&>(call).held_);
+    return as_task(call.is_independent ? std::move(work).independent() : std::move(work));
   }
 
   std::tuple<Parts...> held_;

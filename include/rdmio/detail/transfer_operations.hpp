@@ -22,6 +22,7 @@ struct transfer_order {
   /// The addend, or the expected and the desired value.
   std::uint64_t operand = 0;
   std::uint64_t desired = 0;
+  bool independent = false;
 };
 
 /// A one-sided operation. It yields what an atomic found.
@@ -38,6 +39,8 @@ struct transfer_request : waiting_node<std::uint64_t> {
   bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
   void abandon() noexcept;
+  /// The notice behind this write has been started.
+  void send_notice() const noexcept;
 
   connection_core* connection;
   transfer_order order;
@@ -48,14 +51,28 @@ struct transfer_request : waiting_node<std::uint64_t> {
   request_tie unreported;
 };
 
-class [[nodiscard]] atomic_operation : public awaitable<atomic_operation, transfer_request> {
+/// What users can do with every one-sided operation.
+template <class Derived>
+class transferable : public awaitable<Derived, transfer_request> {
  public:
-  using awaitable::awaitable;
+  using awaitable<Derived, transfer_request>::awaitable;
+
+  /// It keeps its order only with other one-sided operations that are independent. So it waits for
+  /// no other write, and no message waits for it.
+  [[nodiscard]] Derived independent() && noexcept {
+    this->order.independent = true;
+    return std::move(static_cast<Derived&>(*this));
+  }
 };
 
-class [[nodiscard]] transfer_operation : public awaitable<transfer_operation, transfer_request> {
+class [[nodiscard]] atomic_operation : public transferable<atomic_operation> {
  public:
-  using awaitable::awaitable;
+  using transferable::transferable;
+};
+
+class [[nodiscard]] transfer_operation : public transferable<transfer_operation> {
+ public:
+  using transferable::transferable;
   using result_type = result<void>;
 
   result_type finish() noexcept {
@@ -79,12 +96,15 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
   bool start(const start_context& context) {
     if (!context.stopped() && send_.is_refused(context)) return true;
     begin(write_, context);
+    if (write_.waiting) send_.what = request::kind::notice;
     if (write_.outcome) begin(send_, context);
+    if (write_.waiting) write_.send_notice();
     return unfinished_ == 0;
   }
 
   void cancel(errc why) noexcept {
-    send_.cancel(why);
+    // One that has left shares the fate of its write.
+    if (send_.what != request::kind::sent_notice) send_.cancel(why);
     write_.cancel(why);
   }
 

@@ -85,7 +85,7 @@ bool receiver::submit(receive_request& added) noexcept {
 }
 
 bool receiver::withdraw(receive_request& asking, errc why) noexcept {
-  if (fetching() && offers_->hurry(asking)) return true;
+  if (fetching() && offers_->hurry(asking, why)) return true;
   const bool kept = set_aside(asking);
   asking.leave_line();
   asking.mark_served();
@@ -146,7 +146,7 @@ bool receiver::satisfy(receive_request& asking) noexcept {
       hand_over(*asking.outcome);
       return true;
     }
-  } else if (fetching() && offers_->fills(asking)) [[unlikely]] {
+  } else if (incoming_.borrower == &asking || (fetching() && offers_->fills(asking))) [[unlikely]] {
     return false;
   } else if (asking.what == receive_kind::message_into ? copy_message(asking)
                                                        : copy_stream_bytes(asking)) {
@@ -280,13 +280,33 @@ bool receiver::queue_run(byte_view& input, block& holder) noexcept {
 }
 
 bool receiver::may_start(std::uint64_t size) noexcept {
-  if (peer_ended_) return violation("sent a message after its end");
-  if (size > max_message_size_) return violation("sent a message past max_message_size");
   const bool invited = incoming_.reached == stage::granted && incoming_.size == size;
   if (!invited && incoming_.reached != stage::none)
     return violation("started a message inside another");
-  if (!invited && size > window_.size()) return violation("sent a large message unasked");
-  return window_.admit(message_charge(size, invited)) || violation("overran the window");
+  return admit(size, invited);
+}
+
+bool receiver::admit(std::uint64_t size, bool announced) noexcept {
+  if (peer_ended_) return violation("sent a message after its end");
+  if (size > max_message_size_) return violation("sent a message past max_message_size");
+  if (!announced && size > window_.size()) return violation("sent a large message unasked");
+  return window_.admit(message_charge(size, announced)) || violation("overran the window");
+}
+
+bool receiver::on_passing(byte_view bytes) noexcept {
+  if (!admit(bytes.size(), false)) return false;
+  block_ptr copy = pool_.take(bytes.size());
+  if (!copy) return lack_memory(bytes.size());
+  copy_bytes(copy->data, bytes);
+  return take_whole(std::move(copy), bytes.size(), false, nullptr);
+}
+
+bool receiver::on_void(std::size_t size) noexcept {
+  if (!admit(size, false)) return false;
+  open_window(message_charge(size));
+  ++messages_received_;
+  ++void_messages_;
+  return true;
 }
 
 bool receiver::on_unusual_message(byte_view bytes) noexcept {

@@ -96,7 +96,12 @@ class receiver final : public receive_lane {
     return true;
   }
 
-  bool on_offer(byte_view payload) noexcept;
+  /// For a message that need not wait for those that are still arriving.
+  bool on_passing(byte_view bytes) noexcept;
+  /// For one that would announce a write which has not landed. It is only counted.
+  bool on_void(std::size_t size) noexcept;
+  bool on_offer(byte_view payload, bool keys_work) noexcept;
+  bool on_path_lost() noexcept;
   bool on_announce(std::uint64_t size) noexcept;
   bool on_begin(std::uint64_t size) noexcept;
   bool on_fragment(std::size_t length) noexcept;
@@ -106,7 +111,10 @@ class receiver final : public receive_lane {
   bool on_narrowed(std::uint64_t total) noexcept;
 
   std::uint64_t messages_received() const noexcept { return messages_received_; }
-  std::uint64_t bytes_received() const noexcept { return bytes_received_; }
+  void count(connection_stats& stats) const noexcept {
+    stats.messages_received = messages_received_ - void_messages_;
+    stats.bytes_received = bytes_received_;
+  }
 
   /// Whether the next bytes of input belong to a fragment or its padding.
   bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
@@ -171,6 +179,7 @@ class receiver final : public receive_lane {
                   receive_request* borrower) noexcept;
   bool hold_back(block_ptr storage, std::size_t size, bool announced) noexcept;
   bool may_start(std::uint64_t size) noexcept;
+  bool admit(std::uint64_t size, bool announced) noexcept;
   [[gnu::noinline]] void report_window() noexcept;
   void widen_window() noexcept;
   void serve_pending() noexcept;
@@ -209,6 +218,7 @@ class receiver final : public receive_lane {
   /// How many sizes, from 32, are copied without `memcpy`. The sanitizer would not see that.
   std::size_t short_sizes_ = under_sanitizer() ? 0 : 33;
   std::uint64_t announcements_ = 0;
+  std::uint64_t void_messages_ = 0;
   reassembly_claim claim_;
   window_claim window_claim_;
   /// The window is never narrower.

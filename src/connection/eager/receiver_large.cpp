@@ -7,7 +7,7 @@
 
 namespace rdmio::detail {
 
-bool receiver::on_offer(byte_view payload) noexcept {
+bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   const auto offer = message_offer::decode(payload);
   if (!offer || core_.carrier().direct() == nullptr || (offers_ && offers_->full()))
     return violation("offered a message that it may not");
@@ -18,13 +18,25 @@ bool receiver::on_offer(byte_view payload) noexcept {
   serve();
   const bool added = had_memory([&] {
     if (!offers_) offers_ = std::make_unique<rendezvous_receiver>(core_, *this);
-    offers_->add(*offer, payload.last(offer->enclosed), announced);
+    offers_->add(*offer, payload.last(offer->enclosed), announced, keys_work);
   });
   if (!added) return lack_memory(offer->message_size());
   update_fast_path();
   // A receive that is too small fails first.
   serve();
   offers_->plan();
+  return true;
+}
+
+bool receiver::on_path_lost() noexcept {
+  if (!fetching()) return true;
+  offers_->forget_keys();
+  // No card is filling them any more, so they can let go of their memory.
+  for (auto [asking, why] = offers_->take_hurried(); asking != nullptr;
+       std::tie(asking, why) = offers_->take_hurried()) {
+    if (!withdraw(*asking, why)) return false;
+    if (!asking->served()) return lack_memory(asking->into.size());
+  }
   return true;
 }
 

@@ -1,5 +1,7 @@
 #include "connection/eager/sender.hpp"
 
+#include <cassert>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/connection_core.hpp"
@@ -11,10 +13,8 @@ namespace {
 
 using request_kind = request::kind;
 
-bool carries_bytes(const request& entry) noexcept {
-  return entry.what == request_kind::message || entry.what == request_kind::copied_message ||
-         entry.what == request_kind::stream_bytes;
-}
+/// So that input is read, and small messages pass, while a large one leaves.
+constexpr std::size_t fragments_per_turn = std::size_t{1} << 20;
 
 bool waits_for_peer(const request& entry) noexcept {
   return entry.what == request_kind::flush || entry.what == request_kind::shutdown;
@@ -25,20 +25,20 @@ bool waits_for_peer(const request& entry) noexcept {
 sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
                const hello& peer, std::size_t max_message_size) noexcept
     : send_lane(&owner, owner.loop(), &owner.carrier(), peer.window),
-      link_(owner.carrier()),
+      loop_(*owner.loop()),
       stats_(stats),
       control_(control),
       max_message_size_(max_message_size),
       first_window_(peer.window),
       widest_window_(peer.widest_window),
       rendezvous_(owner) {
-  pump_later_.next = continuation::to<&sender::pump>(this);
+  pump_later_.next = continuation::to<&sender::next_turn>(this);
   settle_waiters();
 }
 
 bool send_lane::make_room_for(std::size_t size) noexcept {
   return size < fast_path_limit_ && window_.open() &&
-         static_cast<sender*>(this)->link_.reserve(frame_size(size));
+         static_cast<sender*>(this)->out().reserve(frame_size(size));
 }
 
 std::optional<error> sender::refusal(const request& added) noexcept {
@@ -49,7 +49,7 @@ std::optional<error> sender::refusal(const request& added) noexcept {
   if (end_ != end_state::open && !waits_for_peer(added))
     return error(errc::closed, "this end has been shut down for sending");
   if (auto cause = carries_bytes(added) ? barring(added.starter) : std::nullopt) return cause;
-  const link_capabilities& can = link_.can();
+  const link_capabilities& can = out().can();
   if (added.what == request_kind::shutdown && !can.half_close)
     return can.lacking("has no half-close (use close)");
   if (carries_bytes(added) && added.what != request_kind::stream_bytes && added.number == 0 &&
@@ -76,7 +76,14 @@ void sender::submit(request& added) noexcept {
     request::wait_on(awaiting_end_, added);
     return end();
   }
-  request::wait_on(added.what == request_kind::writable ? awaiting_room_ : queue_, added);
+  if (added.what == request_kind::independent_message && !out().can().passing)
+    added.what = request_kind::message;
+  const bool independent = added.what == request_kind::independent_message;
+  independent_ += independent ? 1 : 0;
+  request::wait_on(added.what == request_kind::writable ? awaiting_room_
+                   : independent || held_.empty()       ? queue_
+                                                        : held_,
+                   added);
   queued_bytes_ += added.number;
   pump();
 }
@@ -84,15 +91,15 @@ void sender::submit(request& added) noexcept {
 result<void> sender::send_copy(byte_view bytes) noexcept {
   request probe(nullptr, request_kind::copied_message);
   probe.number = bytes.size();
-  if (!stopped_) probe.starter = link_.loop().running().request;
+  if (!stopped_) probe.starter = loop_.running().request;
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
-  if (!queue_.empty() || !window_open()) return failure(errc::would_block);
+  if (!nothing_waits() || !window_open()) return failure(errc::would_block);
 
   copy_.bytes = bytes;
   copy_.entry.parts = {&copy_.bytes, 1};
   copy_.entry.number = bytes.size();
   // Taken first, so that a lack of memory is known before any of the message has left.
-  copy_.storage = heap_pool::of(link_.loop()).take(bytes.size());
+  copy_.storage = heap_pool::of(loop_).take(bytes.size());
   if (!copy_.storage) return failure(out_of_memory());
   queue_.push_back(copy_.entry);
   queued_bytes_ += bytes.size();
@@ -107,10 +114,12 @@ result<void> sender::send_copy(byte_view bytes) noexcept {
 result<void> sender::withdraw(request& pending, errc why) noexcept {
   if (rendezvous_.hurry(pending)) return {};
   const bool at_front = queue_.first() == &pending;
+  independent_ -= pending.what == request_kind::independent_message ? 1 : 0;
   if (at_front && front_.reached >= stage::written) return keep_copy_of(pending);
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
-  if (carries_bytes(pending)) queued_bytes_ -= pending.number - reached.sent;
-  pending.fail(link_.loop(), why);
+  if (carries_bytes(pending) && pending.what != request_kind::sent_notice)
+    queued_bytes_ -= pending.number - reached.sent;
+  pending.fail(loop_, why);
   if (pending.what == request_kind::stream_bytes && reached.sent > 0)
     return failure(errc::closed, "it was aborted, because a write was cancelled half way");
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
@@ -121,38 +130,12 @@ result<void> sender::withdraw(request& pending, errc why) noexcept {
 
 void sender::pump_soon() noexcept {
   fast_path_limit_ = 0;
-  if (!pump_later_.linked()) link_.loop().make_ready(pump_later_);
+  if (!pump_later_.linked()) loop_.make_ready(pump_later_);
 }
 
-void sender::hold_behind(request& barrier) noexcept {
-  queue_.push_back(barrier);
-  fast_path_limit_ = 0;
-}
-
-void sender::drop_behind(request& barrier, request_id starter, const error& cause) noexcept {
-  for (request* next = queue_.after(barrier); next != nullptr;) {
-    request& entry = *std::exchange(next, queue_.after(*next));
-    if (!carries_bytes(entry) || entry.starter != starter) continue;
-    queued_bytes_ -= entry.number;
-    entry.fail(link_.loop(), cause);
-  }
-}
-
-void sender::bar(request_tie& unreported) noexcept {
-  barred_.push_back(unreported);
-  fast_path_limit_ = 0;
-}
-
-std::optional<error> sender::barring(request_id starter) const noexcept {
-  for (const request_tie* each = barred_.first(); each != nullptr; each = barred_.after(*each)) {
-    if (each->request == starter) return dropped_with_write(errc::cancelled);
-  }
-  return std::nullopt;
-}
-
-void sender::lift(request& barrier) noexcept {
-  barrier.unlink();
-  pump_soon();
+void sender::next_turn() noexcept {
+  written_in_turn_ = 0;
+  pump();
 }
 
 void sender::end() noexcept {
@@ -164,30 +147,35 @@ void sender::stop(const error& cause, bool orderly) noexcept {
   stopped_ = cause;
   stopped_orderly_ = orderly;
   fast_path_limit_ = queued_bytes_ = 0;
+  queue_.append(held_);
   while (!queue_.empty()) {
     request& entry = queue_.pop_front();
     dropped_any_ |= carries_bytes(entry);
-    if (entry.waiting) entry.fail(link_.loop(), cause);
+    if (entry.waiting) entry.fail(loop_, cause);
   }
   rendezvous_.stop(cause);
   review_timer_.stop();
   copy_.storage.reset();
   if (orderly && all_delivered()) {
-    while (!awaiting_end_.empty()) awaiting_end_.front().complete(link_.loop());
+    while (!awaiting_end_.empty()) awaiting_end_.front().complete(loop_);
   }
   for (request_queue* waiters : {&awaiting_confirmation_, &awaiting_room_, &awaiting_end_}) {
-    while (!waiters->empty()) waiters->front().fail(link_.loop(), cause);
+    while (!waiters->empty()) waiters->front().fail(loop_, cause);
   }
 }
 
 void sender::pump() noexcept {
   if (stopped_) return;
   if (control_.drain()) {
+    release_held();
+    // A message that has begun would take all the room.
+    if (front_.reached == stage::begun) let_small_ones_pass();
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
-    if (end_ == end_state::wanted && queue_.empty() && rendezvous_.all_fetched() &&
-        link_.reserve(number_frame_size)) {
-      write_number_frame(link_, frame_type::end, messages_sent_);
-      link_.commit(number_frame_size);
+    let_small_ones_pass();
+    if (end_ == end_state::wanted && nothing_waits() && rendezvous_.all_fetched() &&
+        out().reserve(number_frame_size)) {
+      write_number_frame(out(), frame_type::end, messages_sent_);
+      out().commit(number_frame_size);
       end_ = end_state::sent;
     }
   }
@@ -195,28 +183,27 @@ void sender::pump() noexcept {
 }
 
 void sender::settle_waiters() noexcept {
+  assert(!nothing_waits() || (queued_bytes_ == 0 && independent_ == 0) || stopped_);
   const bool open = end_ == end_state::open;
   if (!awaiting_room_.empty() && !window_.open()) ask_for_window(0);
   // A `withdraw` frame in the outbox must precede the next message.
   // The fast path would also let an empty message onto a wire that has none.
   const bool clear =
-      open && queue_.empty() && control_.empty() && barred_.empty() && link_.can().empty_messages;
+      open && nothing_waits() && control_.empty() && barred_.empty() && out().can().empty_messages;
   const std::size_t largest = std::min(
-      {max_message_size_, window_.size(), max_frame_payload, link_.direct_threshold() - 1});
+      {max_message_size_, window_.size(), max_frame_payload, out().direct_threshold() - 1});
   fast_path_limit_ = clear ? largest + 1 : 0;
 
-  loop_core& loop = link_.loop();
-  while (!awaiting_room_.empty() && !open) awaiting_room_.front().fail(loop, errc::closed);
-  while (!awaiting_room_.empty() && queue_.empty() && window_.open())
-    awaiting_room_.front().complete(loop);
+  while (!awaiting_room_.empty() && !open) awaiting_room_.front().fail(loop_, errc::closed);
+  while (!awaiting_room_.empty() && nothing_waits() && window_.open())
+    awaiting_room_.front().complete(loop_);
   while (!awaiting_confirmation_.empty() && awaiting_confirmation_.front().number <= confirmed_) {
-    awaiting_confirmation_.front().complete(loop);
+    awaiting_confirmation_.front().complete(loop_);
   }
-  while (!awaiting_end_.empty() && end_confirmed()) awaiting_end_.front().complete(loop);
+  while (!awaiting_end_.empty() && end_confirmed()) awaiting_end_.front().complete(loop_);
 }
 
 bool sender::advance(request& front) noexcept {
-  if (front.what == request_kind::barrier) return false;
   // The peer counts an offered message only once it has fetched it.
   if (front.what == request_kind::flush) return rendezvous_.all_fetched() && advance_flush(front);
   return front.what == request_kind::stream_bytes ? advance_stream(front) : advance_message(front);
@@ -225,21 +212,22 @@ bool sender::advance(request& front) noexcept {
 void sender::finish(request& front) noexcept {
   const bool offered = std::exchange(front_, {}).reached == stage::offered;
   front.unlink();
+  independent_ -= front.what == request_kind::independent_message ? 1 : 0;
   if (front.what == request_kind::flush) {
     awaiting_confirmation_.push_back(front);
   } else if (front.what == request_kind::copied_message) {
     copy_.storage.reset();
   } else if (!offered) {
-    front.complete(link_.loop());
+    front.complete(loop_);
   }
 }
 
 bool sender::advance_flush(request& front) noexcept {
   // An `end` frame that has left asks for a confirmation too.
   if (confirmed_ < messages_sent_ && end_ < end_state::sent) {
-    if (!link_.reserve(number_frame_size)) return false;
-    write_number_frame(link_, frame_type::flush, messages_sent_);
-    link_.commit(number_frame_size);
+    if (!out().reserve(number_frame_size)) return false;
+    write_number_frame(out(), frame_type::flush, messages_sent_);
+    out().commit(number_frame_size);
   }
   front.number = messages_sent_;
   return true;
@@ -265,11 +253,13 @@ bool sender::advance_message(request& front) noexcept {
     if (!may_start(size)) return false;
     if (!front.homes.empty() && !front_.must_copy && !offer(front)) return false;
     if (front_.reached == stage::offered) return true;
-    const bool copied = size < link_.direct_threshold();
+    const bool copied = size < out().direct_threshold();
     const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
-    if (!link_.reserve(std::max(wanted, number_frame_size))) return false;
-    if (copied && size <= max_frame_payload && !front_.announced && link_.room() >= wanted) {
-      write_message(front, size);
+    if (!out().reserve(std::max(wanted, number_frame_size))) return false;
+    if (copied && size <= max_frame_payload && !front_.announced && out().room() >= wanted) {
+      const bool passes =
+          front.what == request_kind::independent_message && !rendezvous_.all_fetched();
+      write_whole(front, passes ? message_passes : 0);
       return true;
     }
     write_begin(size);
@@ -284,12 +274,12 @@ bool sender::advance_stream(const request& front) noexcept {
       const std::size_t wanted =
           std::min({front.number - front_.sent, max_message_size_, window_.size()});
       if (const std::size_t run = std::min(contiguous(front).size(), wanted);
-          run >= link_.direct_threshold()) {
-        if (!link_.reserve(number_frame_size)) return false;
+          run >= out().direct_threshold()) {
+        if (!out().reserve(number_frame_size)) return false;
         write_begin(std::min(run, link::max_direct_size));
       } else {
-        if (!reserve_piece(link_, wanted)) return false;
-        write_message(front, std::min({wanted, payload_room(link_), max_frame_payload}));
+        if (!reserve_piece(out(), wanted)) return false;
+        write_message(front, std::min({wanted, payload_room(out()), max_frame_payload}));
         continue;
       }
     }
@@ -299,36 +289,45 @@ bool sender::advance_stream(const request& front) noexcept {
 }
 
 void sender::write_message(const request& front, std::size_t size) noexcept {
-  copy_out(front, start_frame(link_.cursor(), {static_cast<std::uint32_t>(size)}), size);
+  copy_out(front, start_frame(out().cursor(), {static_cast<std::uint32_t>(size)}), size);
   window_.spend(message_charge(size));
   count_message(size);
-  link_.commit(frame_size(size));
+  out().commit(frame_size(size));
 }
 
 void sender::write_begin(std::size_t size) noexcept {
-  write_number_frame(link_, frame_type::begin, size);
-  link_.append(number_frame_size);
+  write_number_frame(out(), frame_type::begin, size);
+  out().append(number_frame_size);
   window_.spend(message_charge(size, front_.announced));
   front_.reached = stage::begun;
   front_.message_start = front_.sent;
   front_.message_end = front_.sent + size;
 }
 
+bool sender::has_had_its_turn() noexcept {
+  if (written_in_turn_ < fragments_per_turn) return false;
+  pump_soon();
+  return true;
+}
+
 bool sender::write_fragments(const request& front) noexcept {
   while (const std::size_t left = front_.message_end - front_.sent) {
+    if (has_had_its_turn()) return false;
     const byte_view run = contiguous(front);
     if (const std::size_t size = std::min({run.size(), left, link::max_direct_size});
-        size >= link_.direct_threshold()) {
-      if (!link_.send_directly(run.first(size))) return false;
+        size >= out().direct_threshold()) {
+      if (!out().send_directly(run.first(size))) return false;
       step(size);
+      written_in_turn_ += size;
       continue;
     }
-    if (!reserve_piece(link_, left)) return false;
-    const std::size_t size = std::min(left, payload_room(link_));
+    if (!reserve_piece(out(), left)) return false;
+    const std::size_t size = std::min(left, payload_room(out()));
     copy_out(front,
-             start_frame(link_.cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
+             start_frame(out().cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
              size);
-    link_.commit(frame_size(size));
+    out().commit(frame_size(size));
+    written_in_turn_ += size;
   }
   if (front_.provisional) {
     front_.reached = stage::written;
@@ -358,6 +357,7 @@ void sender::copy_out(const request& front, std::byte* to, std::size_t size) noe
 void sender::step(std::size_t size) noexcept {
   front_.offset += size;
   front_.sent += size;
+  assert(queued_bytes_ >= size);
   queued_bytes_ -= size;
 }
 

@@ -13,11 +13,23 @@ namespace rdmio::detail {
 
 using request_queue = list<request, operation_node>;
 
+/// The message of a `write_then_send` that has left before its write has completed.
+struct sent_notice {
+  /// Of its frame, in all that the path has carried.
+  std::uint64_t position;
+  std::size_t size;
+};
+
+inline bool carries_bytes(const request& entry) noexcept {
+  return entry.what <= request::kind::stream_bytes;
+}
+
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and
 /// the link allow, and keeps track of what the peer has confirmed.
 ///
-/// sender_announced.cpp has what only messages larger than the window need, and sender_window.cpp
-/// asks for a wider window and gives it back.
+/// sender_order.cpp has what waits for writes and what passes, sender_announced.cpp what only
+/// messages larger than the window need, and sender_window.cpp asks for a wider window and gives it
+/// back.
 class sender final : public send_lane {
  public:
   sender(connection_core& owner, control_outbox& control, connection_stats& stats,
@@ -30,11 +42,17 @@ class sender final : public send_lane {
   result<void> send_copy(byte_view bytes) noexcept;
   /// Takes a request back. If this fails, the connection must.
   result<void> withdraw(request& pending, errc why) noexcept;
-  /// Nothing that is started later passes `barrier` until it is lifted.
+  /// Only what is independent passes `barrier` until it is lifted.
   void hold_behind(request& barrier) noexcept;
   void lift(request& barrier) noexcept;
   /// Fails the sends of `starter` that wait behind it.
   void drop_behind(request& barrier, request_id starter, const error& cause) noexcept;
+  /// Sends the notice behind `barrier`, if it has one and nothing else waits. Its send goes on
+  /// waiting for `end_notice`.
+  std::optional<sent_notice> send_notice(request& barrier, std::uint8_t flags) noexcept;
+  /// Completes that send, if it is still there, or with `again` makes it an ordinary one.
+  void end_notice(request& barrier, bool again) noexcept;
+  void count_notice(const sent_notice& taken) noexcept;
   /// Until `unreported` is unlinked, its request cannot know of its cancelled write, and may start
   /// nothing that could announce it.
   void bar(request_tie& unreported) noexcept;
@@ -44,6 +62,8 @@ class sender final : public send_lane {
   void end() noexcept;
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.
   void stop(const error& cause, bool orderly) noexcept;
+  void on_path_lost() noexcept { rendezvous_.on_path_lost(); }
+  void point_at(link& next) noexcept { out_ = &next; }
   /// Writes as much as it can.
   void pump() noexcept;
 
@@ -60,6 +80,10 @@ class sender final : public send_lane {
   bool all_delivered() const noexcept { return !dropped_any_ && confirmed_ == messages_sent_; }
   const rendezvous_sender& rendezvous() const noexcept { return rendezvous_; }
   const std::optional<error>& stop_cause() const noexcept { return stopped_; }
+  void count(connection_stats& stats) const noexcept {
+    stats.messages_sent = messages_sent_ - unsure_messages_;
+    stats.bytes_sent = bytes_sent_;
+  }
   std::size_t queued_bytes() const noexcept { return queued_bytes_; }
   std::size_t max_message_size() const noexcept { return max_message_size_; }
 
@@ -91,11 +115,20 @@ class sender final : public send_lane {
     byte_view bytes;
   };
 
+  link& out() const noexcept { return *static_cast<link*>(out_); }
+  bool nothing_waits() const noexcept { return queue_.empty() && held_.empty(); }
+  void release_held() noexcept;
+  void let_small_ones_pass() noexcept;
+  bool has_room_for_whole(std::size_t size) noexcept;
+  void write_whole(const request& send, std::uint8_t flags) noexcept;
+  bool has_had_its_turn() noexcept;
+
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
   bool advance_message(request& front) noexcept;
   bool offer(request& front) noexcept;
   void pump_soon() noexcept;
+  void next_turn() noexcept;
   bool advance_stream(const request& front) noexcept;
   bool may_start(std::size_t size) noexcept;
   void start_over() noexcept;
@@ -117,12 +150,20 @@ class sender final : public send_lane {
   void finish(request& front) noexcept;
   void settle_waiters() noexcept;
 
-  link& link_;
+  loop_core& loop_;
   connection_stats& stats_;
   control_outbox& control_;
   std::size_t max_message_size_;
 
   request_queue queue_;
+  /// The barriers of unfinished writes, and what waits for them.
+  request_queue held_;
+  /// How many in `queue_` are independent.
+  std::size_t independent_ = 0;
+  /// What has been written in fragments since others last had a turn.
+  std::size_t written_in_turn_ = 0;
+  /// Notices that the peer is not known to have taken.
+  std::uint64_t unsure_messages_ = 0;
   list<request_tie> barred_;
   std::size_t queued_bytes_ = 0;
   progress front_;

@@ -17,9 +17,9 @@ bool sender::may_start(std::size_t size) noexcept {
   if (front_.reached != stage::waiting) return front_.reached == stage::granted;
   if (size <= window_.size()) return true;
   if (size <= widest_window_) ask_for_window(size);
-  if (!link_.reserve(number_frame_size)) return false;
-  write_number_frame(link_, frame_type::announce, size);
-  link_.commit(number_frame_size);
+  if (!out().reserve(number_frame_size)) return false;
+  write_number_frame(out(), frame_type::announce, size);
+  out().commit(number_frame_size);
   ++announcements_;
   front_.reached = stage::announced;
   front_.announced = true;
@@ -53,14 +53,14 @@ bool sender::on_resend(std::uint64_t announcement) noexcept {
 /// For a send that is cancelled when the peer may have all of it, or may yet ask for it again. It
 /// succeeds, and a copy takes its place.
 result<void> sender::keep_copy_of(request& written) noexcept {
-  copy_.storage = heap_pool::of(link_.loop()).take(written.number);
+  copy_.storage = heap_pool::of(loop_).take(written.number);
   if (!copy_.storage) return failure(out_of_memory());
   std::byte* to = copy_.storage->data;
   for (const byte_view part : written.parts) copy_bytes(std::exchange(to, to + part.size()), part);
   copy_.bytes = {copy_.storage->data, written.number};
   copy_.entry.parts = {&copy_.bytes, 1};
   copy_.entry.number = written.number;
-  written.complete(link_.loop());
+  written.complete(loop_);
   queue_.push_front(copy_.entry);
   return {};
 }

@@ -50,13 +50,13 @@ bool sender::on_widened(std::uint64_t total) noexcept {
 void sender::review_later() noexcept {
   if (review_timer_.running()) return;
   spent_at_review_ = most_charged();
-  review_timer_.start(link_.loop(), window_review_interval,
+  review_timer_.start(loop_, window_review_interval,
                       continuation::to<&sender::review_window>(this));
 }
 
 void sender::review_window() noexcept {
   const std::uint64_t spent = most_charged() - spent_at_review_;
-  if (!queue_.empty() || !awaiting_room_.empty() || spent >= window_.size() / 2)
+  if (!nothing_waits() || !awaiting_room_.empty() || spent >= window_.size() / 2)
     return review_later();
   window_.resize(first_window_);
   asked_window_ = 0;

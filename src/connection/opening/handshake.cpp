@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
 
 bool is_setup(frame_type type) noexcept {
-  return type >= frame_type::hello && type <= frame_type::routes;
+  return type >= frame_type::hello && type <= frame_type::joined;
 }
 
 /// What a client makes of a frame that is not the one it waited for.
@@ -46,18 +46,27 @@ void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noe
   link_->push();
 }
 
-std::vector<std::byte> handshake::our_hello(std::string greeting) {
+result<std::vector<std::byte>> handshake::our_hello(std::string greeting) {
   // A wire that is not ours cannot be told of a wider window.
   link_->can().agreed ? window_.emplace(settings_.receive_window)
                       : window_.emplace(loop_, settings_.receive_window);
   const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
-  return encode(hello{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
-                      window_->widest()});
+  hello own{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
+            window_->widest()};
+  if (link_->can().replay) {
+    auto issued = join_ticket::issue(loop_, description(), settings_);
+    if (!issued) return failure(issued.error());
+    own.token = ticket_.emplace(std::move(*issued)).token();
+    own.join_port = ticket_->listener().port();
+  }
+  return encode(own);
 }
 
-core_ptr handshake::open_with(const hello& peer, std::string why_this_path) {
-  return std::make_unique<connection_core>(link_, settings_, std::move(*window_), peer,
-                                           std::move(why_this_path));
+core_ptr handshake::open_with(const hello& peer, bool is_client) {
+  return std::make_unique<connection_core>(
+      link_, settings_, peer,
+      connection_opening{std::move(*window_), std::move(ticket_), is_client,
+                         why_this_path_.value_or("")});
 }
 
 std::optional<hello> handshake::implied_hello() const {
@@ -81,9 +90,11 @@ task<result<routes>> handshake::survey() {
 task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_this_path) {
   const auto ready = co_await room();
   if (!ready) co_return failure(ready.error());
+  const auto own = our_hello(std::move(greeting));
+  if (!own) co_return failure(own.error());
   why_this_path_ = std::move(why_this_path);
-  send(frame_type::hello, our_hello(std::move(greeting)));
-  if (const auto server = implied_hello()) co_return open_with(*server);
+  send(frame_type::hello, *own);
+  if (const auto server = implied_hello()) co_return open_with(*server, true);
   const auto reply = co_await next();
   if (!reply) co_return failure(reply.error());
   if (link_) co_return failure(unexpected_answer(*reply));
@@ -91,9 +102,15 @@ task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_th
 }
 
 result<core_ptr> handshake::welcome(const hello& client, std::string reply) {
-  send(frame_type::welcome, our_hello(std::move(reply)));
+  const auto own = our_hello(std::move(reply));
+  if (!own) {
+    send(frame_type::rejection, view_of(own.error().message().substr(0, max_greeting_size)),
+         static_cast<std::uint8_t>(rejection_kind::no_resources));
+    return failure(own.error());
+  }
+  send(frame_type::welcome, *own);
   if (failure_) return failure(*failure_);
-  return open_with(client);
+  return open_with(client, false);
 }
 
 std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
@@ -128,7 +145,7 @@ result<bool> handshake::take_frame(frame_header header, byte_view payload) {
   if (header.type != frame_type::welcome || !why_this_path_) return false;
   const auto server = decode_hello(frame_->payload);
   if (!server) return failure(server.error());
-  opened_ = open_with(*server, std::move(*why_this_path_));
+  opened_ = open_with(*server, true);
   return true;
 }
 

@@ -44,6 +44,10 @@ class handshake final : public link_events {
   const link_capabilities& can() const noexcept { return link_->can(); }
   /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
   std::optional<hello> implied_hello() const;
+  bool has_link() const noexcept { return link_ != nullptr; }
+  /// Its events must be handed on at once.
+  link_ptr take_link() noexcept { return std::move(link_); }
+  bool probe_peer() noexcept { return link_->probe_peer(); }
   bool broken() const noexcept { return failure_.has_value(); }
 
   /// A fresh link has room. For a later frame, wait for `room` first.
@@ -65,8 +69,8 @@ class handshake final : public link_events {
   void on_lost(error cause) noexcept override;
 
  private:
-  std::vector<std::byte> our_hello(std::string greeting);
-  core_ptr open_with(const hello& peer, std::string why_this_path = {});
+  result<std::vector<std::byte>> our_hello(std::string greeting);
+  core_ptr open_with(const hello& peer, bool is_client);
   result<bool> take_frame(frame_header header, byte_view payload);
   void give_up(error cause) noexcept;
   bool answer(next_operation& asking) noexcept;
@@ -77,6 +81,7 @@ class handshake final : public link_events {
   link_ptr link_;
   /// From our `hello` or `welcome` on.
   std::optional<window_claim> window_;
+  std::optional<join_ticket> ticket_;
   list<next_operation, operation_node> waiting_;
   std::optional<setup_frame> frame_;
   std::optional<error> failure_;

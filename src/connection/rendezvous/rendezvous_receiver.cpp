@@ -25,13 +25,15 @@ rendezvous_receiver::rendezvous_receiver(connection_core& owner, receiver& input
                          this};
 }
 
-void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, bool announced) {
+void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, bool announced,
+                              bool keys_work) {
   auto made = std::make_unique<rendezvous_request>();
   made->home = this;
   made->number = offers_++;
   made->size = offer.message_size();
   made->offer = offer;
   made->announced = announced;
+  made->keys_work = keys_work;
   made->jobs = std::vector<piece_job>(offer.count);
   made->enclosed.assign(enclosed.begin(), enclosed.end());
   // So that nothing later can run out of memory half way.
@@ -103,7 +105,7 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
     return true;
   }
   // Registering ordinary memory for one message costs a card more than copying it.
-  const bool by_card = core_.card() != nullptr;
+  const bool by_card = core_.card() != nullptr && offered.keys_work;
   if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card)) {
     offered.borrower = asking;
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
@@ -122,7 +124,6 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
 }
 
 void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& into) noexcept {
-  direct_path* const path = core_.carrier().direct();
   offered.unfinished = offered.offer.count;
   check_usable(into.data, into.size);
   byte_view enclosed = offered.enclosed;
@@ -139,13 +140,22 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
     job.of_offer = true;
     job.offer = offered.number;
     job.set_range({0, 0, piece.size});
-    const auto ready = path->prepare(job);
-    job.direct = ready.has_value();
-    if (!ready) core_.note_fallback(ready.error());
+    static_cast<void>(job.aim());
+    job.aimed = true;
     core_.started_transfers().requests.add(job);
     filled += piece.gap + piece.size;
   }
   copy_bytes(into.data + filled, enclosed);
+}
+
+result<bool> rendezvous_receiver::piece_job::aim() noexcept {
+  connection_core& core = owner->home->core_;
+  direct = owner->keys_work && core.direct() != nullptr;
+  if (const auto ready = direct ? core.direct()->prepare(*this) : result<void>(); !ready) {
+    direct = false;
+    core.note_fallback(ready.error());
+  }
+  return true;
 }
 
 void rendezvous_receiver::piece_job::on_done() noexcept {
@@ -207,6 +217,7 @@ bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexc
     job.local =
         job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};
   borrowed.copied = true;
+  borrowed.hurried = {};
   return true;
 }
 
@@ -217,7 +228,7 @@ rendezvous_receiver::rendezvous_request* rendezvous_receiver::filling(
   return each;
 }
 
-bool rendezvous_receiver::hurry(receive_request& asking) noexcept {
+bool rendezvous_receiver::hurry(receive_request& asking, errc why) noexcept {
   rendezvous_request* const borrowed = filling(asking);
   if (borrowed == nullptr) return false;
   const bool by_card =
@@ -228,14 +239,28 @@ bool rendezvous_receiver::hurry(receive_request& asking) noexcept {
     if (borrowed->announced) input_.claim_.seize(borrowed->size);
     return false;
   }
-  asking.hurried = true;
+  borrowed->hurried = why;
   core_.start_grace(grace_);
   return true;
 }
 
+void rendezvous_receiver::forget_keys() noexcept {
+  grace_.stop();
+  for (rendezvous_request* each = requests_.first(); each != nullptr; each = requests_.after(*each))
+    each->keys_work = false;
+}
+
+std::pair<receive_request*, errc> rendezvous_receiver::take_hurried() noexcept {
+  for (rendezvous_request* each = requests_.first(); each != nullptr;
+       each = requests_.after(*each)) {
+    if (each->hurried != errc{}) return {each->borrower, std::exchange(each->hurried, {})};
+  }
+  return {};
+}
+
 void rendezvous_receiver::end_grace_if_served() noexcept {
-  const receive_request* each = input_.pending().first();
-  while (each != nullptr && !each->hurried) each = input_.pending_.after(*each);
+  const rendezvous_request* each = requests_.first();
+  while (each != nullptr && each->hurried == errc{}) each = requests_.after(*each);
   grace_.stop();
   // The card is making progress, so the next has its whole time.
   if (each != nullptr) core_.start_grace(grace_);

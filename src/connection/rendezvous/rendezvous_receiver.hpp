@@ -22,7 +22,7 @@ class rendezvous_receiver {
   bool full() const noexcept { return count_ == message_offer::most_open; }
   std::size_t next_size() const noexcept { return requests_.front().size; }
 
-  void add(const message_offer& offer, byte_view enclosed, bool announced);
+  void add(const message_offer& offer, byte_view enclosed, bool announced, bool keys_work);
   /// Takes a message that must wait for the offered ones. False if there is no memory.
   bool add_behind(const queued_message& whole) noexcept;
 
@@ -32,7 +32,11 @@ class rendezvous_receiver {
   bool fills(const receive_request& asking) const noexcept { return filling(asking) != nullptr; }
   /// Lets go of this receive's memory. If a card is filling that, it cannot: then it starts the
   /// grace period and returns true.
-  bool hurry(receive_request& asking) noexcept;
+  bool hurry(receive_request& asking, errc why) noexcept;
+  /// The path has been lost, so the peer's loop must serve what has yet to be fetched.
+  void forget_keys() noexcept;
+  /// The next receive for which `hurry` has returned true and why, or null.
+  std::pair<receive_request*, errc> take_hurried() noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
 
@@ -42,6 +46,7 @@ class rendezvous_receiver {
   struct piece_job final : transfer_job {
     void on_done() noexcept override;
     void on_recalled() noexcept override;
+    result<bool> aim() noexcept override;
 
     rendezvous_request* owner = nullptr;
   };
@@ -54,6 +59,7 @@ class rendezvous_receiver {
     std::vector<std::byte> enclosed;
 
     bool announced = false;
+    bool keys_work = false;
     bool started = false;
     bool copied = false;
     std::size_t unfinished = 0;
@@ -61,6 +67,8 @@ class rendezvous_receiver {
     /// Where it goes. Neither is set if it is discarded.
     block_ptr storage;
     receive_request* borrower = nullptr;
+    /// Why that has been cancelled, if it has.
+    errc hurried{};
 
     /// The messages between it and the next offer.
     std::size_t followers = 0;

@@ -10,6 +10,9 @@
 namespace rdmio::detail {
 namespace {
 
+/// A peer that runs fetches a message in less, and that is far cheaper than a new path.
+constexpr duration wait_for_fetch = std::chrono::milliseconds(20);
+
 memory_part part_at(const request& send, std::size_t index) noexcept {
   return {const_cast<std::byte*>(send.parts[index].data()), send.parts[index].size(),
           send.homes[index]};
@@ -18,18 +21,19 @@ memory_part part_at(const request& send, std::size_t index) noexcept {
 }  // namespace
 
 bool rendezvous_sender::open_offer::busy() const noexcept {
-  return std::ranges::any_of(std::span(exposures).first(count), &exposure::busy);
+  return has_keys() && std::ranges::any_of(std::span(exposures).first(count), &exposure::busy);
 }
 
 bool rendezvous_sender::is_piece(const request& send, std::size_t index) const noexcept {
   return send.homes[index] != nullptr &&
          send.parts[index].size() >= core_.tuning().zero_copy_threshold &&
-         core_.carrier().direct()->can_lend(part_at(send, index));
+         core_.direct()->can_lend(part_at(send, index));
 }
 
 rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   link& out = core_.carrier();
-  direct_path* const path = out.direct();
+  if (!core_.path_is_up()) return outcome::not_now;
+  direct_path* const path = core_.direct();
   if (path == nullptr) return outcome::must_copy;
   const auto fall_back = [this](const error& cause) {
     core_.note_fallback(cause);
@@ -66,20 +70,26 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
     made->exposures[made->count++] = std::move(*prepared);
   }
   made->send = &send;
-  made->number = offered_++;
+  made->number = offered_;
   open_offer& added = *made.release();
   offers_.push_back(added);
   for (const auto& each : std::span(added.exposures).first(added.count)) path->expose(*each);
-  write_offer(added, table);
+  if (!write_offer(added, table)) {
+    // It goes when the card has let go of its keys.
+    added.send = nullptr;
+    unwritten_.steal(added);
+    return outcome::not_now;
+  }
+  ++offered_;
   return outcome::offered;
 }
 
-void rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
+bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
   link& out = core_.carrier();
   const request& send = *made.send;
   const std::size_t size = table.table_size() + table.enclosed;
   // Exposing may have lost the link.
-  if (out.room() < frame_size(size)) return;
+  if (out.room() < frame_size(size)) return false;
   std::byte* const payload =
       start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::offer});
   std::byte* enclosed = payload + table.table_size();
@@ -97,20 +107,39 @@ void rendezvous_sender::write_offer(const open_offer& made, message_offer& table
   }
   table.encode(payload);
   out.commit(frame_size(size));
+  return true;
 }
 
 bool rendezvous_sender::hurry(const request& send) noexcept {
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->send != &send) continue;
-    if (!replace_with_copy(*each)) core_.start_grace(each->grace);
+    each->hurried = true;
+    if (!replace_with_copy(*each))
+      core_.start_grace(each->grace, core_.has_card() ? wait_for_fetch : duration::max());
     return true;
   }
   return false;
 }
 
+void rendezvous_sender::on_path_lost() noexcept {
+  drop_unwritten();
+  for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each))
+    each->exposures = {};
+  for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
+    if (each->hurried && each->send != nullptr && each->number >= fetched_ &&
+        !replace_with_copy(*each))
+      return core_.fail(out_of_memory());
+  }
+  complete_settled();
+}
+
+void rendezvous_sender::drop_unwritten() noexcept {
+  while (!unwritten_.empty()) const std::unique_ptr<open_offer> dropped(&unwritten_.pop_front());
+}
+
 bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
-  direct_path& path = *core_.carrier().direct();
-  if (!path.can_recall()) return false;
+  direct_path* const path = open.has_keys() ? core_.carrier().direct() : nullptr;
+  if (path != nullptr && !path->can_recall()) return false;
   open.copy = heap_pool::of(*core_.loop()).take(open.send->number);
   if (!open.copy) return false;
   std::byte* to = open.copy->data;
@@ -118,7 +147,7 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
     copy_bytes(to, {piece.data, piece.size});
     piece = {std::exchange(to, to + piece.size), piece.size};
   }
-  path.recall(open.number);
+  if (path != nullptr) path->recall(open.number);
   open.grace.stop();
   std::exchange(open.send, nullptr)->complete(*core_.loop());
   return true;
@@ -127,7 +156,7 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
 bool rendezvous_sender::on_fetched(std::uint64_t total) noexcept {
   if (total < fetched_ || total > offered_) return false;
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
-    if (each->number < fetched_ || each->number >= total) continue;
+    if (each->number < fetched_ || each->number >= total || !each->has_keys()) continue;
     for (const auto& open : std::span(each->exposures).first(each->count)) open->close();
   }
   fetched_ = total;
@@ -159,6 +188,7 @@ const std::byte* rendezvous_sender::reach(std::uint64_t piece, std::uint64_t off
 }
 
 void rendezvous_sender::stop(const error& cause) noexcept {
+  drop_unwritten();
   while (!offers_.empty()) {
     const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;

@@ -2,6 +2,7 @@
 
 #include <rdmio/detail/transfer_operations.hpp>
 
+#include "loop/loop_core.hpp"
 #include "memory/block.hpp"
 #include "transport/direct_path.hpp"
 
@@ -16,9 +17,11 @@ class rendezvous_sender {
 
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
-  /// False unless the send is one of these. It succeeds at once if a copy can take its place, and
-  /// else has the grace period to finish.
+  /// False unless the send is one of these. It succeeds, with a copy in its place unless the peer
+  /// is quick to fetch it.
   bool hurry(const request& send) noexcept;
+  /// The keys are gone, so the peer will ask with frames. It may end the connection.
+  void on_path_lost() noexcept;
   /// False if the peer cannot have fetched that many.
   bool on_fetched(std::uint64_t total) noexcept;
   /// For a peer that cannot fetch by itself: bytes of a piece, or null if they are not offered.
@@ -32,6 +35,7 @@ class rendezvous_sender {
  private:
   struct open_offer : list_hook<open_offer>, recycled {
     bool busy() const noexcept;
+    bool has_keys() const noexcept { return exposures.front() != nullptr; }
 
     /// Null once `copy` has taken its place.
     request* send = nullptr;
@@ -40,17 +44,22 @@ class rendezvous_sender {
     std::size_t count = 0;
     std::array<memory_part, message_offer::most_pieces> pieces;
     std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
+    /// Runs once the send has been cancelled.
     timer grace;
+    bool hurried = false;
   };
 
   bool is_piece(const request& send, std::size_t index) const noexcept;
-  void write_offer(const open_offer& made, message_offer& table) noexcept;
+  bool write_offer(const open_offer& made, message_offer& table) noexcept;
   bool replace_with_copy(open_offer& open) noexcept;
   void complete_settled() noexcept;
+  void drop_unwritten() noexcept;
 
   connection_core& core_;
   /// Owned, oldest first.
   list<open_offer> offers_;
+  /// Owned: one whose link was lost between its keys and its frame.
+  list<open_offer> unwritten_;
   std::uint64_t offered_ = 0;
   std::uint64_t fetched_ = 0;
 };

@@ -37,7 +37,7 @@ result<void> exposed_windows::vet(const expose_request& added) const {
     return refuse(errc::invalid_argument, "the rights must be read, write or atomic, or several");
   if (added.allowed != rights::read && !bytes.writable)
     return refuse(errc::access_denied, "the memory is read-only, so only rights::read is possible");
-  if (bytes.on_device && (atomic || core_.card() == nullptr))
+  if (bytes.on_device && (atomic || !core_.has_card()))
     return refuse(errc::unsupported, "a dma-buf can only be read and written, and only on RDMA");
   if (atomic && reinterpret_cast<std::uintptr_t>(bytes.data) % sizeof(std::uint64_t) != 0)
     return refuse(errc::invalid_argument, "a window for atomics must start on an 8-byte boundary");
@@ -62,38 +62,73 @@ result<void> exposed_windows::claim_atomics(window_state& added, bool by_card) {
   return {};
 }
 
+result<void> exposed_windows::prepare_key(window_state& added) {
+  const rights by_card =
+      added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
+  if (core_.card() == nullptr || by_card == rights::none) return {};
+  auto prepared = core_.card()->prepare(added.bytes, by_card);
+  if (!prepared) return failure(prepared.error());
+  added.on_card = std::move(*prepared);
+  added.on_card->settled = {[](void* state) {
+                              auto& offered = *static_cast<window_state*>(state);
+                              offered.table->on_settled(offered);
+                            },
+                            &added};
+  return {};
+}
+
 /// Lets the card serve what it may. The loop serves the rest.
 result<void> exposed_windows::give_key(window_state& added) {
   auto step = claim_atomics(added, core_.tuning().card_atomics);
-  const rights by_card =
-      added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
-  if (!step || core_.card() == nullptr || by_card == rights::none) return step;
+  if (!step) return step;
   if (added.card_serves_atomics && !test_window_) step = add_test_window();
-  auto prepared = step ? core_.card()->prepare(added.bytes, by_card) : failure(step.error());
-  if (prepared) {
-    added.on_card = std::move(*prepared);
-    added.on_card->settled = {[](void* state) {
-                                auto& offered = *static_cast<window_state*>(state);
-                                offered.table->on_settled(offered);
-                              },
-                              &added};
-    return {};
-  }
-  if (prepared.error() != errc::unsupported || added.bytes.on_device || added.id == test_window_id)
-    return failure(prepared.error());
+  if (step) step = prepare_key(added);
+  if (step || step.error() != errc::unsupported || added.bytes.on_device ||
+      added.id == test_window_id)
+    return step;
   return claim_atomics(added, false);
 }
 
+result<void> exposed_windows::give_keys() noexcept {
+  while (!unkeyed_.empty() && core_.path_is_up()) {
+    window_state& next = unkeyed_.pop_front();
+    const bool is_new = next.reached == window_stage::queued && next.id != test_window_id;
+    auto keyed = or_out_of_memory([&] { return is_new ? give_key(next) : prepare_key(next); });
+    if (!keyed && is_new) {
+      next.creator->fail(loop(), in_context("cannot expose", keyed.error()));
+      continue;
+    }
+    // The loop can take over from the card, but for these.
+    if (!keyed && (next.card_serves_atomics || next.bytes.on_device)) {
+      return failure(worded(errc::no_resources, [&] {
+        return "a window cannot get a key for the new queue pair: " + keyed.error().message();
+      }));
+    }
+    next.id == test_window_id ? queued_.push_front(next) : queued_.push_back(next);
+  }
+  return {};
+}
+
 result<void> exposed_windows::enqueue(window_state& added) {
-  if (auto keyed = give_key(added); !keyed) return keyed;
+  if (auto keyed = core_.path_is_up() ? give_key(added) : result<void>(); !keyed) return keyed;
   revocations_.reserve(std::bit_ceil(unreleased_ + 1));
   windows_.emplace(added.id, &added);
   added.table = this;
   added.home = core_.loop();
   core_.loop()->attach(added);
-  queued_.push_back(added);
+  (core_.path_is_up() ? queued_ : unkeyed_).push_back(added);
   ++unreleased_;
   return {};
+}
+
+void exposed_windows::on_path_lost() noexcept {
+  for (auto next = windows_.begin(); next != windows_.end();) {
+    window_state& offered = *next++->second;
+    if (!std::exchange(offered.on_card, nullptr)) continue;
+    offered.list_hook<window_state>::unlink();
+    if (offered.reached <= window_stage::open) unkeyed_.push_back(offered);
+    settle(offered);
+  }
 }
 
 result<void> exposed_windows::add_test_window() {
@@ -148,28 +183,28 @@ bool exposed_windows::announce(window_state& queued) noexcept {
   constexpr std::size_t size = frame_size(window_notice::wire_size);
   if (!out.reserve(size) || (queued.on_card && !core_.card()->may_expose(1))) return false;
   if (queued.on_card) core_.card()->expose(*queued.on_card);
-  queued.reached = window_stage::opening;
   // That post may have lost the link.
   if (out.room() < size) return false;
+  const std::uint8_t flags = queued.reached == window_stage::queued ? 0 : expose_renews;
+  queued.reached = std::max(queued.reached, window_stage::opening);
   window_notice{queued.id,
                 queued.bytes.size,
                 queued.on_card ? queued.on_card->place : remote_place{},
                 queued.allowed,
                 queued.card_serves_atomics,
                 queued.bytes.on_device,
-                core_.card() != nullptr && !queued.on_card}
-      .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose}));
+                core_.has_card() && !queued.on_card}
+      .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose, flags}));
   out.commit(size);
   return true;
 }
 
 /// Moves on from opening or closing, now or when the card has.
 void exposed_windows::settle(window_state& offered) noexcept {
-  if (offered.on_card && offered.on_card->busy()) {
-    ++settling_;
-  } else if (offered.reached == window_stage::closing) {
+  if (offered.card_is_busy()) return;
+  if (offered.reached == window_stage::closing) {
     forget(offered);
-  } else {
+  } else if (offered.reached == window_stage::opening) {
     offered.reached = window_stage::open;
     offered.deadline.stop();
     if (offered.creator != nullptr) std::exchange(offered.creator, nullptr)->complete(loop());
@@ -178,7 +213,6 @@ void exposed_windows::settle(window_state& offered) noexcept {
 }
 
 void exposed_windows::on_settled(window_state& offered) noexcept {
-  --settling_;
   settle(offered);
   core_.continue_closing();
 }
@@ -186,6 +220,8 @@ void exposed_windows::on_settled(window_state& offered) noexcept {
 void exposed_windows::revoke(window_state& offered) noexcept {
   if (offered.reached != window_stage::open) return;
   offered.reached = window_stage::revoking;
+  // It may be waiting for a new key.
+  offered.list_hook<window_state>::unlink();
   offered.deadline.start(loop(), core_.tuning().grace_period,
                          {[](void* state) {
                             auto& overdue = *static_cast<window_state*>(state);
@@ -223,10 +259,8 @@ bool exposed_windows::on_released(std::uint64_t id) noexcept {
 }
 
 void exposed_windows::cut(window_state& offered) noexcept {
-  if (offered.on_card && offered.on_card->busy()) {
-    return core_.fail(
-        {errc::closed, "it was aborted, to cut a window that the card was busy with"});
-  }
+  if (offered.card_is_busy()) core_.stop_transfers();
+  if (offered.table == nullptr) return;
   if (offered.reached == window_stage::queued) --unreleased_;
   if (offered.reached == window_stage::open) revocations_.push_back(offered.id);
   forget(offered);

@@ -23,6 +23,7 @@ struct window_state final : list_hook<window_state>, dependent {
   virtual ~window_state();
 
   void loop_ending() noexcept override { home = nullptr; }
+  bool card_is_busy() const noexcept { return on_card && on_card->busy(); }
 
   /// Kept after its connection has ended, for the callback of a late `revoke`.
   scheduler* home = nullptr;
@@ -62,19 +63,28 @@ class exposed_windows {
   void revoke(window_state& offered) noexcept;
   /// Also those that have yet to open.
   void revoke_all() noexcept;
-  /// Cuts access now.
+  /// Cuts access now. Never call it inside a link's event.
   void cut(window_state& offered) noexcept;
 
   /// The bytes behind a request that the loop serves, or null if the peer has no right to them.
   std::byte* reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
                    rights wanted) const noexcept;
+  /// Whether it may be one that has been cut, which the peer can still take for open.
+  bool may_have_cut(std::uint64_t id) const noexcept {
+    return !windows_.contains(id) && unreleased_ > windows_.size() - closing_;
+  }
   /// False if the peer had nothing to release.
   bool on_released(std::uint64_t id) noexcept;
 
+  /// The keys are gone. Open windows get new ones on the next path.
+  void on_path_lost() noexcept;
   void pump() noexcept;
+  /// Gives their keys to those that could not have one while there was no path.
+  result<void> give_keys() noexcept;
   /// Whether no window of the user's is left, and the card is working on none.
   bool settled() const noexcept {
-    return settling_ == 0 && windows_.size() == windows_.count(test_window_id);
+    return windows_.size() == windows_.count(test_window_id) &&
+           !(test_window_ && test_window_->card_is_busy());
   }
   void stop(const error& cause) noexcept;
   scheduler& loop() const noexcept;
@@ -83,6 +93,7 @@ class exposed_windows {
   result<void> vet(const expose_request& added) const;
   result<void> enqueue(window_state& added);
   result<void> give_key(window_state& added);
+  result<void> prepare_key(window_state& added);
   result<void> claim_atomics(window_state& added, bool by_card);
   result<void> add_test_window();
 
@@ -94,6 +105,8 @@ class exposed_windows {
   connection_core& core_;
   std::map<std::uint64_t, window_state*> windows_;
   list<window_state> queued_;
+  /// Those that wait for a path, to get a key for it.
+  list<window_state> unkeyed_;
   /// Ids whose `revoke` frame waits for room. It has the capacity for every window.
   std::vector<std::uint64_t> revocations_;
   std::uint64_t next_id_ = 0;
@@ -101,7 +114,6 @@ class exposed_windows {
   std::size_t unreleased_ = 0;
   /// Those of `windows_` that the peer has released.
   std::size_t closing_ = 0;
-  std::size_t settling_ = 0;
   bool all_revoked_ = false;
   std::uint64_t test_word_ = test_word;
   std::unique_ptr<window_state> test_window_;

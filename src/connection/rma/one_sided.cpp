@@ -14,29 +14,36 @@ result<void> require(bool possible, const char* what) {
 }  // namespace
 
 one_sided::one_sided(connection_core& owner)
-    : ours(owner), theirs(owner.carrier()), requests(owner), answers(owner) {}
+    : ours(owner), theirs(owner.route()), requests(owner), answers(owner) {}
 
-result<void> one_sided::on_frame(frame_header header, byte_view payload) {
+result<void> one_sided::on_frame(frame_header header, byte_view payload, bool keys_work) {
   const bool has_id = payload.size() == sizeof(std::uint64_t);
   switch (header.type) {
     case frame_type::expose: {
       const auto said = window_notice::decode(payload);
-      return require(said && theirs.on_expose(*said), "exposed a malformed window, or too many");
+      const bool renews = (header.flags & expose_renews) != 0;
+      if (renews) requests.pump_soon();
+      return require(said && (renews ? theirs.on_renewed(*said, keys_work)
+                                     : theirs.on_expose(*said, keys_work)),
+                     "exposed a malformed window, or too many");
     }
     case frame_type::revoke:
+      // An operation may be waiting for a key that will not come now.
+      requests.pump_soon();
       return require(has_id && theirs.on_revoke(load_frame_header(payload.data())),
                      "revoked a window that it had not exposed");
     case frame_type::released:
       return require(has_id && ours.on_released(load_frame_header(payload.data())),
                      "released a window that was not revoked");
     case frame_type::answer:
-      return require(requests.on_answer(payload), "answered what it was not asked");
+      return require(requests.on_answer(header.flags, payload), "answered what it was not asked");
     default: return answers.on_request(header, payload);
   }
 }
 
 result<void> one_sided::pump() noexcept {
   theirs.pump();
+  if (auto keyed = ours.give_keys(); !keyed) return keyed;
   ours.pump();
   // By turns, so that a stream of either does not shut the other out.
   answers_first_ = !answers_first_;
@@ -44,6 +51,12 @@ result<void> one_sided::pump() noexcept {
   auto answered = answers.pump();
   if (answers_first_ && answered) requests.pump();
   return answered;
+}
+
+void one_sided::on_path_lost() noexcept {
+  theirs.forget_keys();
+  ours.on_path_lost();
+  requests.on_path_lost();
 }
 
 void one_sided::stop(const error& cause) noexcept {

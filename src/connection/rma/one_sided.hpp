@@ -11,7 +11,9 @@ struct one_sided {
   explicit one_sided(connection_core& owner);
 
   /// For the frame types from `expose` to `answer`.
-  result<void> on_frame(frame_header header, byte_view payload);
+  result<void> on_frame(frame_header header, byte_view payload, bool keys_work);
+  /// It may end the connection.
+  void on_path_lost() noexcept;
   result<void> pump() noexcept;
   /// Whether ending the connection now would cut none of this end's work short.
   bool idle() const noexcept { return requests.idle() && ours.settled(); }

@@ -4,9 +4,25 @@
 
 namespace rdmio::detail {
 
-bool peer_windows::on_expose(const window_notice& said) {
+bool peer_windows::on_expose(const window_notice& said, bool key_works) {
   // The test window comes on top of the limit.
-  return windows_.size() <= max_windows && windows_.try_emplace(said.id, said).second;
+  return windows_.size() <= max_windows && windows_.try_emplace(said.id, said, key_works).second;
+}
+
+bool peer_windows::on_renewed(const window_notice& said, bool key_works) noexcept {
+  peer_window* const known = find(said.id);
+  // Operations have been checked against all the rest.
+  if (known == nullptr || said.size != known->size || said.card_only != known->card_only ||
+      said.card_atomics != known->card_atomics)
+    return false;
+  known->place = said.place;
+  known->keyless = said.keyless;
+  known->key_works = key_works;
+  return true;
+}
+
+void peer_windows::forget_keys() noexcept {
+  for (auto& [id, known] : windows_) known.key_works = false;
 }
 
 bool peer_windows::on_revoke(std::uint64_t id) noexcept {
@@ -30,11 +46,12 @@ void peer_windows::leave(peer_window& used) noexcept {
 }
 
 void peer_windows::pump() noexcept {
-  while (!releasable_.empty() && link_.reserve(number_frame_size)) {
+  link& out = path_.carrier();
+  while (!releasable_.empty() && out.reserve(number_frame_size)) {
     const std::uint64_t id = releasable_.front().id;
     windows_.erase(id);
-    write_number_frame(link_, frame_type::released, id);
-    link_.commit(number_frame_size);
+    write_number_frame(out, frame_type::released, id);
+    out.commit(number_frame_size);
   }
 }
 

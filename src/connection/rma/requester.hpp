@@ -1,110 +1,107 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <optional>
 
+#include "connection/rma/atomics_test.hpp"
 #include "connection/rma/peer_windows.hpp"
 
 namespace rdmio::detail {
 
-class requester;
-
-/// A one-sided operation from its start to its end, by the direct path or by frames.
-struct transfer_job : direct_job, list_hook<transfer_job> {
-  transfer_job() = default;
-  transfer_job(const transfer_job&) = delete;
-  virtual ~transfer_job() = default;
-
-  /// The connection has ended. The job is on no list.
-  virtual void on_failed(const error& /*cause*/) noexcept {}
-
-  /// A write before it has been cancelled, and nothing of this has left.
-  virtual void on_write_cancelled(request_id /*starter*/, const error& /*cause*/) noexcept {}
-
-  void set_range(const transfer& only) noexcept {
-    single = only;
-    ranges = {&single, 1};
-  }
-
-  transfer single;
-  /// What frames call the target, and where the ranges' offsets count from in it.
-  std::uint64_t id = 0;
-  std::uint64_t base = 0;
-  bool of_offer = false;
-  /// Whether the rest of it takes the direct path, and whether any of it has.
-  bool direct = false;
-  bool card_has_touched = false;
-  /// Whether frames cannot take over when the direct path refuses it.
-  bool card_only = false;
-  /// Whether any of a write has left as frames, and what ends it if it is cut short.
-  bool framed = false;
-  std::byte last_byte{};
-  /// Keeps later messages from passing a write that has to wait.
-  request barrier{nullptr, request::kind::barrier};
-  /// Names its request, and is listed for as long as the barrier is.
-  request_tie tie;
-};
-
 /// Issues one-sided operations in order, and matches the answers to those that travel as frames.
-/// It owns no job.
+/// Independent ones have an order of their own. It owns no job.
+///
+/// requester_frames.cpp writes requests and reads answers, and requester_failures.cpp ends or
+/// repeats jobs that are cancelled, refused or interrupted.
 class requester {
  public:
   explicit requester(connection_core& owner) : core_(owner) {}
 
-  /// Completes nothing before it returns.
+  /// These two complete nothing before they return.
   void add(transfer_job& job) noexcept;
-  /// Has the card's atomics tried on the peer's test window, before it issues any later job.
-  /// It does so once, and fails if they are known to be of no use.
-  result<void> test_atomics(const peer_window* target);
-  /// Issues no more of a job that is waiting or half issued, but for one byte that ends a write's
-  /// frames.
-  void truncate(transfer_job& job) noexcept;
-  /// Fails what the request of a write that waits has started behind it.
-  void drop_behind(transfer_job& write, errc why) noexcept;
+  void add_first(transfer_job& job) noexcept;
+  /// Lets the notice of a write leave behind it, if all of the write has left.
+  void send_notice(transfer_job& write) noexcept;
+  /// A job that has ended calls this before it goes.
+  void settle(transfer_job& job) noexcept;
+
+  /// Gives the job its `failure`, and issues no more of it. A write takes along what its request
+  /// has started behind it. The caller ends the job if it `has_ended` then.
+  void cut_short(transfer_job& job, const error& cause) noexcept;
   /// Has frames bring all of a read that the direct path has given up.
   void repeat_with_frames(transfer_job& job) noexcept;
+  /// Takes back what the card had been given. Nothing is issued until there is a new path.
+  void on_path_lost() noexcept;
+  /// The peer has stopped its end of that path, after so many bytes of frames.
+  void on_peer_received(std::uint64_t bytes) noexcept;
+
+  /// Has the card's atomics tested, once. Fails if they are known to be of no use.
+  result<void> test_atomics(peer_window& wanted) noexcept;
   /// What an atomic job has found, in the host's byte order.
   std::uint64_t found_by(const transfer_job& job) const noexcept;
 
   /// False if nothing was asked that this could answer.
-  bool on_answer(byte_view bytes) noexcept;
+  bool on_answer(std::uint8_t flags, byte_view bytes) noexcept;
   void pump() noexcept;
-  bool idle() const noexcept { return queue_.empty() && issued_.empty(); }
+  void pump_soon() noexcept;
+  bool idle() const noexcept {
+    return issued_.empty() && ordered().queue.empty() && lanes_.back().queue.empty();
+  }
   void stop(const error& cause) noexcept;
 
  private:
-  enum class atomics_state { untested, testing, sound, swapped, broken };
-
   struct expected_answer {
     transfer_job* job;
     std::size_t local_offset;
     std::size_t left;
   };
 
-  struct atomics_test final : transfer_job {
-    void on_done() noexcept override;
-
-    requester* tester = nullptr;
+  struct lane {
+    list<transfer_job> queue;
+    std::deque<expected_answer> expected;
   };
 
-  bool issue(transfer_job& job) noexcept;
-  void give_up_on_card(transfer_job& job, const error& cause) noexcept;
-  void pump_soon() noexcept;
+  const lane& ordered() const noexcept { return lanes_.front(); }
+  lane& lane_of(const transfer_job& job) noexcept { return lanes_[job.independent ? 1 : 0]; }
+  std::size_t& open_writes(transfer_job::open_write way) noexcept {
+    return way == transfer_job::open_write::by_card ? card_writes_ : framed_writes_;
+  }
+
+  void pump(lane& from) noexcept;
+  void next_turn() noexcept;
+  result<bool> issue(transfer_job& job) noexcept;
+  result<bool> issue_directly(transfer_job& job) noexcept;
+  bool must_wait_for_writes(transfer_job& job) noexcept;
+  void count_write(transfer_job& job, transfer_job::open_write way) noexcept;
+  void mark_issued(transfer_job& job) noexcept;
+
   bool frame_write(transfer_job& job) noexcept;
   bool frame_requests(transfer_job& job) noexcept;
   bool expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept;
-  void mark_issued(transfer_job& job) noexcept;
-  void judge_atomics() noexcept;
+
+  void take_back(transfer_job& job) noexcept;
+  void truncate(transfer_job& job) noexcept;
+  void drop_behind(transfer_job& write) noexcept;
+  void release_barrier(transfer_job& write) noexcept;
+  void void_notice(transfer_job& write) noexcept;
+  void fail_alone(transfer_job& job, const error& cause) noexcept;
 
   connection_core& core_;
-  list<transfer_job> queue_;
+  /// The second is for independent jobs.
+  std::array<lane, 2> lanes_;
   list<transfer_job> issued_;
-  std::deque<expected_answer> expected_;
+  /// Unfinished writes that keep their order.
+  std::size_t card_writes_ = 0;
   std::size_t framed_writes_ = 0;
-  atomics_state atomics_ = atomics_state::untested;
-  std::unique_ptr<std::array<atomics_test, 2>> tests_;
+  /// The last of those to have left as frames.
+  const transfer_job* last_write_ = nullptr;
+  /// What has been written as frames since others last had a turn.
+  std::size_t written_in_turn_ = 0;
+  bool independent_first_ = false;
+  std::unique_ptr<atomics_test> atomics_;
   operation_node pump_later_;
-  std::optional<error> fatal_;
+  bool out_of_memory_ = false;
 };
 
 }  // namespace rdmio::detail

@@ -22,80 +22,121 @@ std::unexpected<error> malformed_request() {
 result<void> responder::on_request(frame_header header, byte_view payload) {
   if (header.type == frame_type::write) return write(header, payload);
   if (payload.size() != served_request::wire_size) return malformed_request();
-  answer due{header.type, (header.flags & served_request::of_offer) != 0,
-             served_request::decode(payload)};
-  if (header.type == frame_type::read) {
-    if (due.asked.operand == 0) return malformed_request();
-    if (source_of(due) == nullptr) return trespass();
-  } else {
-    const auto found = apply_atomic(header.type, due.asked);
-    if (!found) return failure(found.error());
-    due.asked.operand = *found;
+  answer due{header.type, header.flags, served_request::decode(payload), follows_refusal(header)};
+  if (header.type != frame_type::read) {
+    if (auto applied = apply_atomic(due); !applied) return applied;
+  } else if (due.asked.operand == 0) {
+    return malformed_request();
+  } else if (const auto source = source_of(due); !source) {
+    return failure(source.error());
   }
   return add(due);
 }
 
+bool responder::follows_refusal(frame_header header) const noexcept {
+  return (header.flags & served_request::follows_write) != 0 && refused_last_write_;
+}
+
+/// Null if the request is to be refused.
+result<std::byte*> responder::target_of(const answer& due, std::size_t size,
+                                        rights wanted) const noexcept {
+  const exposed_windows& ours = core_.started_transfers().ours;
+  std::byte* const target = ours.reach(due.asked.id, due.asked.offset, size, wanted);
+  if (target == nullptr && !ours.may_have_cut(due.asked.id)) return trespass();
+  return due.refused ? nullptr : target;
+}
+
 result<void> responder::write(frame_header header, byte_view payload) {
-  if (payload.size() <= served_request::write_header_size) return malformed_request();
-  const auto asked = served_request::decode(payload.first(served_request::write_header_size));
+  if (payload.size() < served_request::write_header_size) return malformed_request();
+  answer due{frame_type::write, header.flags,
+             served_request::decode(payload.first(served_request::write_header_size)),
+             follows_refusal(header)};
   const byte_view bytes = payload.subspan(served_request::write_header_size);
-  std::byte* const target =
-      core_.started_transfers().ours.reach(asked.id, asked.offset, bytes.size(), rights::write);
-  if (target == nullptr) return trespass();
-  copy_bytes(target, bytes);
+  const auto target = target_of(due, bytes.size(), rights::write);
+  if (!target) return failure(target.error());
+  due.refused = *target == nullptr;
+  if (!due.refused) copy_bytes(*target, bytes);
+  if ((header.flags & served_request::independent) == 0) refused_last_write_ = due.refused;
   if ((header.flags & served_request::last_of_write) == 0) return {};
-  return add({frame_type::write, false, {}});
+  return add(due);
 }
 
-result<std::uint64_t> responder::apply_atomic(frame_type type, const served_request& asked) const {
-  std::byte* const target = core_.started_transfers().ours.reach(
-      asked.id, asked.offset, sizeof asked.operand, rights::atomic);
-  if (target == nullptr || asked.offset % sizeof asked.operand != 0) return trespass();
+result<void> responder::apply_atomic(answer& due) const {
+  served_request& asked = due.asked;
+  if (asked.offset % sizeof asked.operand != 0) return trespass();
+  const auto target = target_of(due, sizeof asked.operand, rights::atomic);
+  if (!target) return failure(target.error());
+  due.refused = *target == nullptr;
+  if (due.refused) return {};
   // Other loops may serve the same word.
-  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target));
-  if (type == frame_type::fetch_add) return word.fetch_add(asked.operand);
-  std::uint64_t found = asked.operand;
-  word.compare_exchange_strong(found, asked.desired);
-  return found;
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(*target));
+  if (due.type == frame_type::fetch_add) {
+    asked.operand = word.fetch_add(asked.operand);
+  } else {
+    word.compare_exchange_strong(asked.operand, asked.desired);
+  }
+  return {};
 }
 
-const std::byte* responder::source_of(const answer& read) const noexcept {
+/// Null if the request is to be refused.
+result<const std::byte*> responder::source_of(const answer& read) const noexcept {
   const served_request& asked = read.asked;
-  if (read.of_offer)
-    return core_.output().rendezvous().reach(asked.id, asked.offset, asked.operand);
-  return core_.started_transfers().ours.reach(asked.id, asked.offset, asked.operand, rights::read);
+  if ((read.flags & served_request::of_offer) == 0)
+    return target_of(read, asked.operand, rights::read);
+  const std::byte* const source =
+      core_.output().rendezvous().reach(asked.id, asked.offset, asked.operand);
+  if (source == nullptr) return trespass();
+  return source;
 }
 
 result<void> responder::add(const answer& due) {
-  if (due_.size() == most_unanswered)
+  std::deque<answer>& lane = due_[(due.flags & served_request::independent) != 0 ? 1 : 0];
+  if (lane.size() == most_unanswered)
     return failure(protocol_violation("sent more one-sided requests than it may"));
-  due_.push_back(due);
-  return due_.size() == 1 ? pump() : result<void>();
+  lane.push_back(due);
+  return lane.size() == 1 ? pump() : result<void>();
+}
+
+/// Writes one frame. False if there is nothing to write, or no room.
+result<bool> responder::answer_next(std::deque<answer>& lane) noexcept {
+  if (lane.empty()) return false;
+  link& out = core_.carrier();
+  answer& next = lane.front();
+  const bool read = next.type == frame_type::read;
+  // Looked up anew for each frame, since the window may have been cut meanwhile.
+  const auto source = read ? source_of(next) : nullptr;
+  if (!source) return failure(source.error());
+  next.refused |= read && *source == nullptr;
+  std::size_t size = next.refused || next.type == frame_type::write ? 0
+                     : read                                         ? next.asked.operand
+                                                                    : sizeof next.asked.operand;
+  if (!reserve_piece(out, size)) return false;
+  size = std::min({size, payload_room(out), max_frame_payload});
+  const auto flags = static_cast<std::uint8_t>((next.flags & served_request::independent) |
+                                               (next.refused ? served_request::refused : 0));
+  std::byte* const payload =
+      start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::answer, flags});
+  if (read) {
+    copy_bytes(payload, {*source, size});
+    next.asked.offset += size;
+    next.asked.operand -= size;
+  } else if (size > 0) {
+    store(payload, next.asked.operand);
+  }
+  out.commit(frame_size(size));
+  if (!read || next.refused || next.asked.operand == 0) lane.pop_front();
+  answered_ += size;
+  return true;
 }
 
 result<void> responder::pump() noexcept {
-  link& out = core_.carrier();
-  while (!due_.empty() && answered_ < bytes_per_turn) {
-    answer& next = due_.front();
-    const bool read = next.type == frame_type::read;
-    std::size_t size = read ? next.asked.operand : next.type == frame_type::write ? 0 : 8;
-    if (!reserve_piece(out, size)) break;
-    // Looked up anew for each frame, since the window may have been cut meanwhile.
-    const std::byte* const source = read ? source_of(next) : nullptr;
-    if (read && source == nullptr) return trespass();
-    size = std::min({size, payload_room(out), max_frame_payload});
-    std::byte* const payload =
-        start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::answer});
-    if (read) {
-      std::memcpy(payload, source, size);
-      next.asked.offset += size;
-      next.asked.operand -= size;
-    } else if (size > 0) {
-      store(payload, next.asked.operand);
-    }
-    out.commit(frame_size(size));
-    if (!read || next.asked.operand == 0) due_.pop_front();
-    answered_ += size;
+  // A frame of each by turns, starting with the one that did not get the last room.
+  for (int idle = 0; idle < 2 && answered_ < bytes_per_turn;) {
+    const auto written = answer_next(due_[next_lane_]);
+    if (!written) return failure(written.error());
+    if (!*written && !due_[next_lane_].empty()) break;
+    idle = *written ? 0 : idle + 1;
+    next_lane_ ^= 1;
   }
   if (answered_ >= bytes_per_turn && !next_turn_.linked()) {
     next_turn_.next = continuation::to<&responder::go_on>(this);

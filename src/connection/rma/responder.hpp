@@ -2,6 +2,7 @@
 
 #include <rdmio/detail/transfer_operations.hpp>
 
+#include <array>
 #include <deque>
 
 #include "transport/direct_path.hpp"
@@ -9,15 +10,17 @@
 namespace rdmio::detail {
 
 /// Serves the peer's one-sided operations that come as frames, and answers them in order.
-/// As a card does, it fails the connection over one that reaches past what is offered.
+/// It refuses one for a window that has been cut, and fails the connection over one that reaches
+/// past what was offered.
 class responder {
  public:
   explicit responder(connection_core& owner) : core_(owner) {}
 
   result<void> on_request(frame_header header, byte_view payload);
   result<void> pump() noexcept;
+  bool refused_last_write() const noexcept { return refused_last_write_; }
   void stop() noexcept {
-    due_.clear();
+    for (auto& lane : due_) lane.clear();
     next_turn_.unlink();
   }
 
@@ -28,18 +31,25 @@ class responder {
   /// For a read, `asked` holds what is left of it. For an atomic, its operand is what was found.
   struct answer {
     frame_type type;
-    bool of_offer;
+    std::uint8_t flags;
     served_request asked;
+    bool refused = false;
   };
 
   result<void> write(frame_header header, byte_view payload);
-  result<std::uint64_t> apply_atomic(frame_type type, const served_request& asked) const;
-  const std::byte* source_of(const answer& read) const noexcept;
+  bool follows_refusal(frame_header header) const noexcept;
+  result<std::byte*> target_of(const answer& due, std::size_t size, rights wanted) const noexcept;
+  result<void> apply_atomic(answer& due) const;
+  result<const std::byte*> source_of(const answer& read) const noexcept;
+  result<bool> answer_next(std::deque<answer>& lane) noexcept;
   result<void> add(const answer& due);
   void go_on() noexcept;
 
   connection_core& core_;
-  std::deque<answer> due_;
+  /// The second is for independent requests.
+  std::array<std::deque<answer>, 2> due_;
+  unsigned next_lane_ = 0;
+  bool refused_last_write_ = false;
   std::size_t answered_ = 0;
   operation_node next_turn_;
 };

@@ -9,6 +9,9 @@
 namespace rdmio::detail {
 namespace {
 
+/// A job that only a card can do may be what fails each path.
+constexpr int most_interruptions = 8;
+
 /// The local bytes that the ranges name.
 struct extent {
   std::size_t first = SIZE_MAX;
@@ -99,37 +102,32 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
   desired = order.desired;
   id = target.id;
   base = window_access::offset(order.remote);
-  remote = {target.place.address + base, target.place.key};
-  direct = owner.card() != nullptr && !target.keyless;
-  card_only = target.card_only || local.on_device || is_atomic();
+  independent = order.independent;
+  card_only = target.card_only || local.on_device || (is_atomic() && target.card_atomics);
   set_range(order.single);
-  if (order.batched) ranges = order.batch;
+  if (order.batched) ranges = all_ranges = order.batch;
 }
 
 result<void> user_transfer::submit(connection_core& owner, transfer_request& added,
                                    request_id starter) {
-  if (auto cause = owner.output().barring(starter)) return failure(std::move(*cause));
+  if (auto cause = owner.output().barring(starter)) return detail::failure(std::move(*cause));
   if (added.order.batched) added.order.batch = added.ranges;
   one_sided& parts = owner.transfers();
   peer_window* const target = parts.theirs.find(window_access::id(added.order.remote));
-  const auto named = check_order(added.order, target, owner.card() != nullptr);
-  if (!named) return failure(named.error());
+  const auto named = check_order(added.order, target, owner.has_card());
+  if (!named) return detail::failure(named.error());
   if (named->total == 0) return {};
 
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
   job->tie.request = starter;
   job->tie.connection = &owner;
+  job->follows_own_write = owner.loop()->has_waiting_write(starter);
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
-  auto ready = job->is_atomic() ? job->choose_atomic_path() : result<void>();
-  if (ready && job->direct) ready = owner.card()->prepare(*job);
-  if (!ready) {
-    if (job->card_only)
-      return refuse_order(added.order, ready.error().kind(), ready.error().message());
-    job->direct = false;
-    if (ready.error() != errc::unsupported) owner.note_fallback(ready.error());
-  }
+  const auto aimed = owner.path_is_up() ? job->aim() : false;
+  if (!aimed) return refuse_order(added.order, aimed.error().kind(), aimed.error().message());
+  job->aimed = *aimed;
   ++target->users;
   added.waiting = true;
   added.job = job.release();
@@ -137,34 +135,56 @@ result<void> user_transfer::submit(connection_core& owner, transfer_request& add
   return {};
 }
 
-result<void> user_transfer::choose_atomic_path() {
-  direct = direct && target_.card_atomics;
-  one_sided& parts = core_.transfers();
-  return direct ? parts.requests.test_atomics(parts.theirs.find(test_window_id)) : result<void>();
+result<bool> user_transfer::aim() noexcept {
+  card_only = card_only && core_.has_card();
+  direct = core_.has_card() && !target_.keyless && (card_only || !is_atomic());
+  // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
+  if (!card_only && (!target_.key_works || interruptions > 0)) direct = false;
+  if (card_only && !target_.key_works && !target_.revoked) return false;
+  if (card_only && (!direct || !target_.key_works))
+    return detail::failure(errc::access_denied, "the window has lost its key with a queue pair");
+  if (!direct) return true;
+
+  remote = {target_.place.address + base, target_.place.key};
+  auto ready =
+      is_atomic() ? core_.started_transfers().requests.test_atomics(target_) : result<void>();
+  if (ready) ready = core_.card()->prepare(*this);
+  if (ready) return true;
+  if (card_only) return detail::failure(ready.error());
+  direct = false;
+  if (ready.error() != errc::unsupported) core_.note_fallback(ready.error());
+  return true;
+}
+
+bool user_transfer::card_has_memory() const noexcept {
+  return direct && in_flight > 0 && !is_atomic();
 }
 
 void user_transfer::withdraw(errc why) noexcept {
-  if (!issued && !cancelled_) {
-    cancelled_ = why;
-    requester& requests = core_.started_transfers().requests;
-    if (barrier.linked()) {
-      request_->unreported.request = tie.request;
-      core_.output().bar(request_->unreported);
-      requests.drop_behind(*this, why);
-    }
-    requests.truncate(*this);
-    if (issued && in_flight == 0) return on_done();
-  }
-  if (card_has_touched && !is_atomic()) return core_.start_grace(grace_);
-  std::exchange(request_, nullptr)->fail(*core_.loop(), why);
-  if (what == transfer_kind::read) local.data = nullptr;
+  // What the card has been given whole may still succeed.
+  if (!card_has_memory() || !issued) core_.started_transfers().requests.cut_short(*this, why);
+  if (has_ended()) return on_done();
+  if (request_ == nullptr) return;
+  hurried_ = why;
+  core_.start_grace(grace_);
 }
 
-void user_transfer::on_write_cancelled(request_id starter, const error& cause) noexcept {
-  if (starter != tie.request) return;
-  cancelled_ = cause;
-  core_.started_transfers().requests.truncate(*this);
-  on_done();
+void user_transfer::on_cut_short() noexcept {
+  if (is_ordered_write()) {
+    request_->unreported.request = tie.request;
+    core_.output().bar(request_->unreported);
+  }
+  if (!card_has_memory()) std::exchange(request_, nullptr)->fail(*core_.loop(), *failure);
+}
+
+std::optional<error> user_transfer::on_interrupted() noexcept {
+  if (hurried_ != errc{}) return hurried_;
+  if (is_atomic()) {
+    return error(errc::io_error,
+                 "the queue pair stopped during this atomic, so it may or may not have been done");
+  }
+  if (interruptions < most_interruptions) return std::nullopt;
+  return error(errc::io_error, "each queue pair that was given this transfer has stopped");
 }
 
 void user_transfer::count() const noexcept {
@@ -177,9 +197,10 @@ void user_transfer::count() const noexcept {
 void user_transfer::on_done() noexcept {
   connection_core& owner = core_;
   one_sided& parts = owner.started_transfers();
-  if (!cancelled_) count();
-  if (request_ != nullptr && cancelled_) {
-    request_->fail(*owner.loop(), *cancelled_);
+  parts.requests.settle(*this);
+  if (!failure) count();
+  if (request_ != nullptr && failure) {
+    request_->fail(*owner.loop(), *failure);
   } else if (request_ != nullptr) {
     *request_->outcome = parts.requests.found_by(*this);
     request_->complete(*owner.loop());

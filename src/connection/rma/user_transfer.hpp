@@ -19,8 +19,10 @@ class user_transfer final : public transfer_job, public recycled {
  private:
   void on_done() noexcept override;
   void on_failed(const error& cause) noexcept override;
-  void on_write_cancelled(request_id starter, const error& cause) noexcept override;
-  result<void> choose_atomic_path();
+  result<bool> aim() noexcept override;
+  void on_cut_short() noexcept override;
+  std::optional<error> on_interrupted() noexcept override;
+  bool card_has_memory() const noexcept;
   void count() const noexcept;
 
   connection_core& core_;
@@ -28,8 +30,8 @@ class user_transfer final : public transfer_job, public recycled {
   transfer_request* request_;
   peer_window& target_;
   std::size_t bytes_ = 0;
-  /// Set if part of it has been left out.
-  std::optional<error> cancelled_;
+  /// Why it has been cancelled, while the card has its memory.
+  errc hurried_{};
   timer grace_;
 };
 

@@ -51,7 +51,11 @@ void transfer_request::cancel(errc why) noexcept {
 
 void transfer_request::abandon() noexcept {
   cancel(errc::cancelled);
-  if (waiting) connection->lose_operation();
+  if (waiting) connection->stop_transfers();
+}
+
+void transfer_request::send_notice() const noexcept {
+  connection->started_transfers().requests.send_notice(*job);
 }
 
 bool expose_request::start(const start_context& context) noexcept {
@@ -66,7 +70,7 @@ void expose_request::cancel(errc why) noexcept {
 
 void expose_request::abandon() noexcept {
   cancel(errc::cancelled);
-  if (waiting) connection->lose_operation();
+  if (waiting) connection->stop_transfers();
 }
 
 scheduler* revoke_request::home() const noexcept {

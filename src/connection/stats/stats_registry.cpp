@@ -1,7 +1,7 @@
 #include "connection/stats/stats_registry.hpp"
 
+#include "base/stats_fields.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/stats/stats_fields.hpp"
 
 namespace rdmio::detail {
 

@@ -3,7 +3,8 @@
 #include "transport/rdma/card_exposure.hpp"
 
 #include "base/failure.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/card_path.hpp"
+#include "transport/rdma/send_queue.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -38,12 +39,12 @@ void card_path::keep(verbs::memory_window unbound) noexcept {
 }
 
 bool card_path::can_lend(const memory_part& /*bytes*/) const noexcept {
-  return shared_keys_ || link_.context_.device().has_windows();
+  return shared_keys_ || context_.device().has_windows();
 }
 
 /// Gives it a memory window, whose key works on this queue pair alone.
 result<void> card_path::confine(card_exposure& offered) noexcept {
-  const card& device = link_.context_.device();
+  const card& device = context_.device();
   const auto impossible = [](std::string_view why) {
     return failure(worded(errc::unsupported, [why] {
       return std::string(why) +
@@ -55,8 +56,7 @@ result<void> card_path::confine(card_exposure& offered) noexcept {
   if (offered.bytes.size > largest_memory_window)
     return impossible("no memory window is that large");
   if (spare_windows_.empty()) {
-    auto made =
-        or_out_of_memory([this] { return verbs::memory_window::create(link_.hardware_->pair); });
+    auto made = or_out_of_memory([this] { return verbs::memory_window::create(*queues_.pair); });
     if (!made) return impossible("the card gives no further memory window");
     offered.window = std::move(*made);
   } else {
@@ -82,7 +82,7 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
       }))
     return failure(out_of_memory());
   if (const auto confined = confine(*made); !confined) {
-    auto exact = shared_keys_ ? link_.context_.device().registrations().exactly(bytes, made->access)
+    auto exact = shared_keys_ ? context_.device().registrations().exactly(bytes, made->access)
                               : failure(confined.error());
     if (!exact) return failure(exact.error());
     made->base = std::move(*exact);
@@ -93,14 +93,14 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
 }
 
 bool card_path::may_expose(std::size_t count) noexcept {
-  if (!link_.usable()) return false;
-  if (!link_.context_.device().has_windows() || free_slots() >= count) return true;
+  if (!host_.may_post()) return false;
+  if (!context_.device().has_windows() || free_slots() >= count) return true;
   waits_ = true;
   return false;
 }
 
 std::size_t card_path::most_exposures() const noexcept {
-  return link_.hardware_->sends.slots().most_lent();
+  return queues_.sends->slots().most_lent();
 }
 
 void card_path::expose(exposure& prepared) noexcept {
@@ -110,8 +110,8 @@ void card_path::expose(exposure& prepared) noexcept {
   ++opened.requests;
   const verbs::memory_region& base = opened.base->memory;
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(opened.bytes.data) - base.address();
-  ++link_.stats_.doorbells;
-  link_.check(or_out_of_memory([&] {
+  ++stats_.doorbells;
+  host_.check_post(or_out_of_memory([&] {
     return opened.window.bind(take_slot({.window = &opened}), base, offset, opened.bytes.size,
                               opened.access);
   }));
@@ -128,11 +128,11 @@ void card_path::invalidate(card_exposure& bound) noexcept {
 }
 
 void card_path::post_invalidations() noexcept {
-  while (!awaiting_invalidation_.empty() && link_.usable() && free_slots() > 0) {
+  while (!awaiting_invalidation_.empty() && host_.may_post() && free_slots() > 0) {
     card_exposure& next = awaiting_invalidation_.pop_front();
     exposures_.push_back(next);
-    ++link_.stats_.doorbells;
-    link_.check(next.window.invalidate(take_slot({.window = &next})));
+    ++stats_.doorbells;
+    host_.check_post(next.window.invalidate(take_slot({.window = &next})));
   }
   waits_ |= !awaiting_invalidation_.empty();
 }

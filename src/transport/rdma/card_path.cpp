@@ -4,22 +4,22 @@
 #include <array>
 
 #include "base/failure.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/send_queue.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 constexpr std::uint32_t longest_transfer_chain = 64;
 /// Messages and probes wait behind what has been posted, so that is kept to what fills any link.
-constexpr std::size_t most_bytes_in_flight = std::size_t{8} << 20;
+constexpr std::size_t most_bytes_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_piece = std::size_t{1} << 20;
 
 }  // namespace
 
-bool card_path::has_atomics() const noexcept { return link_.context_.device().has_atomics(); }
+bool card_path::has_atomics() const noexcept { return context_.device().has_atomics(); }
 
 bool card_path::has_global_atomics() const noexcept {
-  return link_.context_.device().has_global_atomics();
+  return context_.device().has_global_atomics();
 }
 
 /// Beforehand, so that posting needs no memory.
@@ -29,14 +29,14 @@ bool card_path::make_tables() noexcept {
 
 bool card_path::is_inline(const direct_job& job, std::size_t size) const noexcept {
   return job.what == transfer_kind::write && !job.local.on_device &&
-         link_.hardware_->sends.fits_inline(size);
+         queues_.sends->fits_inline(size);
 }
 
 result<void> card_path::prepare(direct_job& job) noexcept {
   if (!make_tables()) return failure(out_of_memory());
   if (job.is_atomic()) {
     if (results_) return {};
-    auto taken = link_.context_.pool().take(small_class);
+    auto taken = context_.pool().take(small_class);
     if (!taken) return failure(taken.error());
     results_ = std::move(*taken);
     return {};
@@ -46,7 +46,7 @@ result<void> card_path::prepare(direct_job& job) noexcept {
   // On iWARP the answer to a READ is a remote write, for which the peer learns a key. That must
   // open nothing but the bytes that are being read into.
   const bool exposed = job.what == transfer_kind::read &&
-                       link_.context_.device().traits().read_sink_access == IBV_ACCESS_REMOTE_WRITE;
+                       context_.device().traits().read_sink_access == IBV_ACCESS_REMOTE_WRITE;
   if (exposed && !shared_keys_) {
     return failure(errc::unsupported,
                    "on iWARP other peers could reach the destination of a READ (set shared_keys to "
@@ -65,7 +65,7 @@ result<void> card_path::prepare(direct_job& job) noexcept {
 result<void> card_path::use_whole_region(direct_job& job) {
   region& home = *job.local.home;
   if (home.serial() != known_region_) {
-    const auto all = link_.context_.device().registrations().whole(home);
+    const auto all = context_.device().registrations().whole(home);
     if (!all) return failure(all.error());
     known_region_ = home.serial();
     known_key_ = (*all)->memory.local_key();
@@ -75,7 +75,7 @@ result<void> card_path::use_whole_region(direct_job& job) {
 }
 
 result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
-  const card& device = link_.context_.device();
+  const card& device = context_.device();
   const unsigned access = job.what == transfer_kind::read ? device.traits().read_sink_access : 0;
   auto exact = device.registrations().exactly(bytes, access);
   if (!exact) return failure(exact.error());
@@ -107,17 +107,15 @@ result<void> card_path::register_next_run(direct_job& job) {
   }
 }
 
-std::uint32_t card_path::free_slots() const noexcept {
-  return link_.hardware_->sends.slots().lendable();
-}
+std::uint32_t card_path::free_slots() const noexcept { return queues_.sends->slots().lendable(); }
 
 std::uint64_t card_path::take_slot(posted entry) noexcept {
-  link_.hardware_->sends.slots().lend();
+  queues_.sends->slots().lend();
   bytes_in_flight_ += entry.bytes;
   if (entry.job != nullptr) ++entry.job->in_flight;
   ring_[next_ & (ring_.size() - 1)] = std::move(entry);
-  ++link_.stats_.work_requests;
-  return work_id{link_.cq_slot_, work_kind::transfer, next_++}.encode();
+  ++stats_.work_requests;
+  return work_id{queues_.cq_slot, work_kind::transfer, next_++}.encode();
 }
 
 std::byte* card_path::result_slot(std::uint32_t number) const noexcept {
@@ -136,17 +134,17 @@ ibv_send_wr card_path::atomic_request(direct_job& job, ibv_sge& part) {
 }
 
 ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finished) {
-  const card& device = link_.context_.device();
+  const card& device = context_.device();
   finished = true;
   if (job.is_atomic()) return atomic_request(job, part);
   if (job.exhausted()) {
     // On iWARP a WRITE completes before it has arrived, and a READ behind it only afterwards.
     part = device.probe_sink();
-    return verbs::read_request(take_slot({.job = &job}), part, link_.probe_target_, 0);
+    return verbs::read_request(take_slot({.job = &job}), part, queues_.probe_target, 0);
   }
   const std::size_t keyed = job.keyed_end - (job.ranges.front().local_offset + job.offset);
   const transfer piece =
-      job.next_piece(std::min<std::size_t>({largest_piece, link_.largest_transfer_, keyed}));
+      job.next_piece(std::min<std::size_t>({largest_piece, queues_.largest_transfer, keyed}));
   part = {reinterpret_cast<std::uintptr_t>(job.local.data + piece.local_offset),
           static_cast<std::uint32_t>(piece.size), job.local_key};
   const verbs::remote_address there{job.remote.address + piece.remote_offset, job.remote.key};
@@ -160,10 +158,11 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
 }
 
 result<bool> card_path::issue(direct_job& job) noexcept {
-  const bool signal_all = !link_.context_.device().traits().completes_in_order;
+  const bool signal_all = !context_.device().traits().completes_in_order;
   result<void> keyed;
   const auto has_room = [&] {
-    if (!keyed || !link_.usable() || free_slots() == 0 || bytes_in_flight_ >= most_bytes_in_flight)
+    if (!keyed || !host_.may_post() || free_slots() == 0 ||
+        bytes_in_flight_ >= most_bytes_in_flight)
       return false;
     keyed = register_next_run(job);
     return keyed.has_value();
@@ -184,8 +183,8 @@ result<bool> card_path::issue(direct_job& job) noexcept {
              bytes_in_flight_ - bytes_before < most_bytes_in_flight / 4);
     chain[count - 1].send_flags |= IBV_SEND_SIGNALED;
     job.started = true;
-    ++link_.stats_.doorbells;
-    link_.check(link_.hardware_->pair.post_send(chain.front()));
+    ++stats_.doorbells;
+    host_.check_post(queues_.pair->post_send(chain.front()));
   }
   if (!keyed && in_flight() == 0) return failure(keyed.error());
   if (finished) job.registration.reset();
@@ -196,7 +195,7 @@ result<bool> card_path::issue(direct_job& job) noexcept {
 bool card_path::on_completion(std::uint32_t number) noexcept {
   if (cut_) return false;
   const std::size_t mask = ring_.size() - 1;
-  const bool in_order = link_.context_.device().traits().completes_in_order;
+  const bool in_order = context_.device().traits().completes_in_order;
   const posted& reported = ring_[number & mask];
   const bool answered =
       reported.job != nullptr &&
@@ -212,7 +211,7 @@ bool card_path::on_completion(std::uint32_t number) noexcept {
 
 void card_path::retire(posted entry, std::uint32_t number) noexcept {
   entry.registration.reset();
-  link_.hardware_->sends.slots().take_back();
+  queues_.sends->slots().take_back();
   bytes_in_flight_ -= entry.bytes;
   if (direct_job* const job = entry.job) {
     if (job->is_atomic()) std::memcpy(&job->found, result_slot(number), sizeof job->found);
@@ -226,7 +225,7 @@ void card_path::retire(posted entry, std::uint32_t number) noexcept {
 }
 
 void card_path::wake() noexcept {
-  if (!link_.usable()) return;
+  if (!host_.may_post()) return;
   post_invalidations();
   // Not for every slot, so that a long batch goes in long chains.
   if (in_flight() > 0 && free_slots() < most_exposures() / 2 &&
@@ -234,21 +233,30 @@ void card_path::wake() noexcept {
     return;
   }
   waits_ = !awaiting_invalidation_.empty();
-  link_.events().on_room();
+  host_.report_room();
 }
 
 void card_path::cut(bool orderly) noexcept {
-  if (std::exchange(cut_, true)) return;
+  if (cut_) return;
   // One posted request cannot be taken back, and only destroying the queue pair is sure to stop it.
   // Nor does Soft-iWARP stop answering a READ when its key goes. A peer that is told of the end in
   // good order must still get that, though.
   const bool card_is_busy = in_flight() > 0 || (!orderly && !exposures_.empty());
-  if (card_is_busy) link_.stop_pair();
+  if (card_is_busy) host_.stop_card();
+  release_windows();
+  if (card_is_busy) host_.destroy_pair();
+  forget_work();
+}
+
+void card_path::release_windows() noexcept {
   exposures_.append(awaiting_invalidation_);
   for (card_exposure* each = exposures_.first(); each != nullptr; each = exposures_.after(*each))
     each->window = {};
   spare_windows_.clear();
-  if (card_is_busy) link_.destroy_pair();
+}
+
+void card_path::forget_work() noexcept {
+  cut_ = true;
   while (!exposures_.empty()) exposures_.pop_front().base.reset();
   ring_.clear();
   results_.reset();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <rdmio/stats.hpp>
 #include <rdmio/verbs/memory_window.hpp>
+#include <rdmio/verbs/queue_pair.hpp>
 
 #include <vector>
 
@@ -10,15 +12,47 @@
 
 namespace rdmio::detail {
 
-class rdma_link;
+class device_context;
+class send_queue;
+
+/// What a `card_path` needs of its link.
+class card_host {
+ public:
+  virtual bool may_post() const noexcept = 0;
+  /// Fails the link if a post has been refused.
+  virtual void check_post(const result<void>& posted) noexcept = 0;
+  virtual void report_room() noexcept = 0;
+  /// Fails the link, and flushes its requests.
+  virtual void stop_card() noexcept = 0;
+  /// After that, once no memory window holds it.
+  virtual void destroy_pair() noexcept = 0;
+
+ protected:
+  ~card_host() = default;
+};
 
 /// A link's READs, WRITEs, atomics and memory windows. They borrow slots from the send queue, but
 /// never so many that SENDs could not go on.
 class card_path final : public direct_path {
  public:
-  card_path(rdma_link& owner, bool shared_keys) noexcept
-      : link_(owner), shared_keys_(shared_keys) {}
+  struct connected_pair {
+    const verbs::queue_pair* pair;
+    send_queue* sends;
+    std::uint32_t cq_slot;
+    /// The most that one work request may move: the smaller of both cards' limits.
+    std::uint32_t largest_transfer;
+    verbs::remote_address probe_target;
+  };
+
+  card_path(card_host& host, device_context& home, connection_stats& stats,
+            bool shared_keys) noexcept
+      : host_(host), context_(home), stats_(stats), shared_keys_(shared_keys) {}
   virtual ~card_path() = default;
+
+  void start(const connected_pair& queues) noexcept { queues_ = queues; }
+  /// The halves of `cut`: before the queue pair is destroyed, and after.
+  void release_windows() noexcept;
+  void forget_work() noexcept;
 
   bool is_card() const noexcept override { return true; }
   bool has_atomics() const noexcept override;
@@ -71,7 +105,10 @@ class card_path final : public direct_path {
   void retire(posted entry, std::uint32_t number) noexcept;
   void wake() noexcept;
 
-  rdma_link& link_;
+  card_host& host_;
+  device_context& context_;
+  connection_stats& stats_;
+  connected_pair queues_{};
   /// Whether keys that work on every connection of the card may be handed out.
   bool shared_keys_;
   bool waits_ = false;

@@ -9,7 +9,9 @@
 namespace rdmio::detail {
 namespace {
 
-error nobody_listens() { return {errc::refused, "connection refused: nobody is listening there"}; }
+error nobody_listens() {
+  return {errc::refused, "connection refused: nobody is listening there", ECONNREFUSED};
+}
 
 /// With EAGAIN, `connect` tries again.
 error turned_down(int system_errno = 0) {
@@ -45,10 +47,6 @@ error rejection(const verbs::cm_event& event) {
 }  // namespace
 
 error device_gone() { return {errc::no_device, "the RDMA device has been removed or has failed"}; }
-
-error peer_disconnected() {
-  return {errc::peer_lost, "the peer disconnected without a goodbye: it has died or aborted"};
-}
 
 std::optional<error> dial_failure(const verbs::cm_event& event) {
   switch (event.type) {

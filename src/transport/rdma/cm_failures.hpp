@@ -22,7 +22,6 @@ std::optional<error> connection_failure(const verbs::cm_event& event) noexcept;
 
 error completion_failure(ibv_wc_status status) noexcept;
 error device_gone();
-error peer_disconnected();
 /// Fails if a device was asked for, and `id` is bound to another.
 result<void> check_device(const verbs::cm_id& id, const std::string& wanted);
 

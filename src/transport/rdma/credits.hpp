@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstdint>
 #include <vector>
 
@@ -33,6 +34,7 @@ class size_queue {
       large_count_ += large & 1;
     }
     size_ += count;
+    assert(size_ <= mask_ + 1);
   }
 
   std::uint32_t pop(std::uint32_t count) noexcept {
@@ -70,14 +72,13 @@ class send_credits {
     return count() > (returns_credit ? 0U : 1U);
   }
   bool next_is_large() const noexcept { return held_.front(); }
-  void spend() noexcept { held_.pop(1); }
-  /// Spends one if that leaves enough for another packet, and all are small.
-  bool spend_one_of_many() noexcept {
-    if (count() <= 2 || !held_.all_small()) [[unlikely]]
-      return false;
-    held_.pop_small();
-    return true;
+  void spend() noexcept {
+    assert(count() > 0);
+    held_.pop(1);
   }
+  /// Whether spending one leaves enough for another packet, and all are small.
+  bool has_many_small() const noexcept { return count() > 2 && held_.all_small(); }
+  void spend_small() noexcept { held_.pop_small(); }
 
   /// False if the peer gives more than it has.
   bool add(credit_return given) noexcept {
@@ -101,6 +102,7 @@ class receive_credits {
   void posted(bool large) noexcept { owed_.push(1, large ? 1 : 0); }
   void posted_small(std::uint32_t count) noexcept { owed_.push(count, 0); }
 
+  std::uint32_t packets_arrived() const noexcept { return given_ - with_peer_; }
   bool owes() const noexcept { return owed_.size() > 0; }
 
   /// Whether to send a packet just to return credit, given `unposted` used receives that can be
@@ -122,11 +124,13 @@ class receive_credits {
     credit_return given{std::min(owed_.size(), credit_return::most), 0};
     given.large = owed_.pop(given.count);
     with_peer_ += given.count;
+    given_ += given.count;
     return given;
   }
 
  private:
   std::uint32_t with_peer_ = least_receives;
+  std::uint32_t given_ = least_receives;
   size_queue owed_;
 };
 
@@ -145,7 +149,12 @@ class send_slots {
 
   bool available() const noexcept { return next_ - retired_ < depth_; }
   /// Takes a slot, and returns its number.
-  std::uint32_t take() noexcept { return next_++; }
+  std::uint32_t take() noexcept {
+    assert(available());
+    return next_++;
+  }
+  /// How many have been taken in all.
+  std::uint32_t taken() const noexcept { return next_; }
 
   bool must_signal(std::uint32_t number) const noexcept {
     return number - first_unsignalled_ + 1 >= signal_interval_;
@@ -161,6 +170,7 @@ class send_slots {
   /// The oldest slot that is not free yet.
   std::uint32_t oldest() const noexcept { return retired_; }
   void retire_through(std::uint32_t number) noexcept {
+    assert(number - retired_ < next_ - retired_);
     retired_ = number + 1;
     look_ahead();
   }
@@ -173,11 +183,13 @@ class send_slots {
     return std::min(most_lent_ - lent_, free > 0 ? free - 1 : 0);
   }
   void lend() noexcept {
+    assert(lendable() > 0);
     --depth_;
     ++lent_;
     look_ahead();
   }
   void take_back() noexcept {
+    assert(lent_ > 0);
     ++depth_;
     --lent_;
     look_ahead();

@@ -8,6 +8,7 @@
 #include "memory/buffer_pool.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/pair_link.hpp"
+#include "transport/rdma/send_queue.hpp"
 #include "transport/rdma/shared_receives.hpp"
 
 namespace rdmio::detail {
@@ -20,13 +21,19 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t first_queue_size = 512;
 constexpr std::uint32_t largest_queue_size = 32'767;
 constexpr duration tidy_interval = 1s;
+/// A card that is there answers in microseconds, and no program should wait long for one that is
+/// not.
+constexpr duration longest_wind_down = 100ms;
 constexpr duration wind_down_step = 100us;
 
 }  // namespace
 
 class device_context::registry final : public service {
  public:
-  explicit registry(loop_core& loop) noexcept : loop_(loop) {}
+  explicit registry(loop_core& loop) : loop_(loop) {
+    // Links copy into it until they go, so it must be made first and destroyed last.
+    heap_pool::of(loop);
+  }
 
   result<device_context*> find_or_add(loop_core& owner, result<std::shared_ptr<card>> device) {
     if (!device) return failure(device.error());
@@ -92,7 +99,7 @@ result<void> device_context::start() {
 device_context::~device_context() {
   *self_ = nullptr;
   card_->unsubscribe(self_);
-  const time_point deadline = later(loop_.now(), pair_link::longest_linger);
+  const time_point deadline = later(loop_.now(), longest_wind_down);
   while (!orphans_.empty()) {
     for (completion_poller& queue : pollers_) queue.drain();
     if (orphans_.front().still_lingers() && loop_.now() < deadline) {

@@ -42,7 +42,8 @@ pair_link::pair_link(device_context& home, const link_settings& settings, link_e
                       at_most(settings.read_depth, home.device().limits().max_qp_init_rd_atom),
                   .retry_count = static_cast<std::uint8_t>(settings.retry_count),
                   .rnr_retry_count = 0},
-      peer_timeout_(settings.peer_timeout) {}
+      peer_timeout_(settings.peer_timeout),
+      on_stream_(home.device().traits().stops_on_disconnect) {}
 
 void pair_link::agree_with(const verbs::connection_parameters& peer) noexcept {
   parameters_.responder_resources =
@@ -102,6 +103,7 @@ void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
 result<void> pair_link::watch_control_channel(url_scheme scheme) {
   const auto& [channel, id] = parts_->line.cm;
   const int socket = parts_->line.socket.get();
+  description_.scheme = scheme;
   description_.local_address =
       (id ? ip_address(id.local_address()) : ip_address::local_end(socket)).to_url(scheme);
   description_.peer_address =
@@ -136,14 +138,12 @@ void pair_link::on_refused_post(const error& cause) noexcept {
 
 void pair_link::on_failed_completion(ibv_wc_status status) noexcept {
   // Soft-iWARP says this of a request that it could not write to a socket which the peer has reset.
-  if (status == IBV_WC_LOC_QP_OP_ERR && context_.device().traits().stops_on_disconnect)
-    status = IBV_WC_WR_FLUSH_ERR;
+  if (status == IBV_WC_LOC_QP_OP_ERR && on_stream_) status = IBV_WC_WR_FLUSH_ERR;
   // A device's removal stops its queue pairs too, and only the event tells that from a lost peer.
   // And a peer that has disconnected no longer answers.
-  if ((status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR) && usable())
-    control_channel_ready();
+  if (usable()) control_channel_ready();
   if (!usable() && !lingering_) return;
-  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && context_.device().traits().stops_on_disconnect;
+  peer_hung_up_ = status == IBV_WC_WR_FLUSH_ERR && on_stream_;
   if (status != IBV_WC_RETRY_EXC_ERR || !port_is_down()) return fail(completion_failure(status));
   fail({errc::peer_lost, "the peer's card does not answer: this end's port is down", ETIMEDOUT});
 }
@@ -177,6 +177,7 @@ void pair_link::cm_events_ready() noexcept {
     const auto cause = event ? connection_failure(**event) : event.error();
     if (!cause) continue;
     control_watch_.stop();
+    control_ended_ = true;
     if (usable()) peer_hung_up_ = event && (*event)->type == RDMA_CM_EVENT_DISCONNECTED;
     fail(*cause);
   }
@@ -187,6 +188,7 @@ void pair_link::socket_ready() noexcept {
   const auto size = ::recv(parts_->line.socket.get(), &extra, 1, 0);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
   control_watch_.stop();
+  control_ended_ = true;
   fail(size > 0 ? protocol_violation("wrote to the socket after the set-up") : peer_disconnected());
 }
 
@@ -240,6 +242,12 @@ void pair_link::wind_down() noexcept {
 void pair_link::stop_pair() noexcept {
   fail(errc::closed);
   static_cast<void>(parts_->pair.to_error());
+}
+
+std::shared_ptr<void> pair_link::take_control_channel() {
+  if (on_stream_) return nullptr;
+  control_watch_.stop();
+  return std::make_shared<control_channel>(std::move(parts_->line));
 }
 
 void pair_link::release_hardware() noexcept {

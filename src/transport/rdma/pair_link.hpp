@@ -130,6 +130,12 @@ class pair_link : public link,
   /// Whether the link was lost because the peer disconnected.
   bool peer_hung_up() const noexcept { return peer_hung_up_; }
 
+  bool control_channel_has_ended() const noexcept { return control_ended_; }
+  /// Whether the queue pair and its control channel are one TCP connection, as on iWARP.
+  bool is_on_stream() const noexcept { return on_stream_; }
+  /// So that the queue pair can go without a word to the peer. Null where it cannot.
+  std::shared_ptr<void> take_control_channel();
+
   void drain_input() noexcept override;
   /// Tears down after `delay`, or sooner if the link fails. Even without a delay that waits for
   /// the loop, since the caller may be inside a delivery.
@@ -161,6 +167,8 @@ class pair_link : public link,
   time_point lingers_until_;
   bool peer_hung_up_ = false;
   bool hung_up_ = false;
+  bool control_ended_ = false;
+  bool on_stream_;
   operation_node reaper_;
 };
 

@@ -102,8 +102,8 @@ class rdma_acceptor final : public acceptor {
       if (!event) return stop(event.error());
       if (!*event) return;
       if ((*event)->type == RDMA_CM_EVENT_CONNECT_REQUEST) on_request(**event);
-      if ((*event)->type == RDMA_CM_EVENT_DEVICE_REMOVAL && (*event)->id == cm_.id.native())
-        return stop(device_gone());
+      if ((*event)->id != cm_.id.native()) continue;
+      if (const auto cause = connection_failure(**event)) return stop(*cause);
     }
   }
 

@@ -34,12 +34,12 @@ connection_stats rdma_link::stats() const noexcept {
 void rdma_link::on_send_side_completion(work_id id) noexcept {
   if (id.kind == work_kind::probe) return on_probe_answered();
   if (id.kind == work_kind::transfer) {
-    heard_ |= path_.on_completion(id.number);
+    heard_ |= card_.on_completion(id.number);
   } else {
     hardware_->sends.complete_through(id.number);
     heard_ = heard_ || context_.device().traits().completion_means_arrival;
   }
-  path_.resume();
+  card_.resume();
   resume_sending();
 }
 
@@ -55,13 +55,16 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   heard_ = may_speak_ = true;
   quiet_packets_ = 0;
   const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
-  if (header.credits.count != 0 && !credits_->add(header.credits)) [[unlikely]] {
-    return on_violation("returned more credits than it has receives");
+  if (header.credits.count != 0) {
+    if (!credits_->add(header.credits)) [[unlikely]]
+      return on_violation("returned more credits than it has receives");
+    hardware_->sends.on_arrived(header.arrived);
   }
   if (header.flags != 0) [[unlikely]]
     on_flags(header.flags);
   if (size > packet_header::size) [[likely]] {
     receives.note_data();
+    bytes_received_ += size - packet_header::size;
     deliver(buffer, {buffer->data + packet_header::size, size - packet_header::size});
   }
   receives.release_oldest();
@@ -76,6 +79,7 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   if (done.byte_len < packet_header::size || header.flags != 0 || drain_left_ != 0 ||
       flags_to_send_ != 0 || !credits_->add(header.credits))
     return false;
+  hardware_->sends.on_arrived(header.arrived);
   store<std::uint64_t>(packet, 0);
   return true;
 }
@@ -123,14 +127,26 @@ bool rdma_link::may_send() noexcept {
 
 void rdma_link::set_area() noexcept {
   const std::size_t peer_takes = credits_->next_is_large() ? large_packet_ : small_packet;
-  cursor_ = packet_start_ = packet_->data + packet_header::size;
+  cursor_ = packet_start_ = first_frame();
   limit_ = packet_->data + std::min(peer_takes, capacity_of(*packet_));
   const std::size_t fits = std::max(hardware_->sends.inline_size(), packet_header::size);
   lone_packet_limit_ = packet_->size_class == small_class ? fits - packet_header::size : 0;
 }
 
+/// Has the frames of inline packets kept, and moves the open packet to the start of its buffer.
+void rdma_link::keep_inline_frames() noexcept {
+  if (packet_start_ == nullptr || packet_start_ == first_frame()) return;
+  hardware_->sends.keep_inline({first_frame(), packet_start_});
+  const auto unsent = static_cast<std::size_t>(cursor_ - packet_start_);
+  std::memmove(first_frame(), packet_start_, unsent);
+  packet_start_ = first_frame();
+  cursor_ = packet_start_ + unsent;
+}
+
 /// Replaces the open packet, which has no frames.
 bool rdma_link::open_packet(bool large) noexcept {
+  if (!usable()) return false;
+  keep_inline_frames();
   send_queue& sends = hardware_->sends;
   if (packet_) sends.give_back(std::move(packet_));
   cursor_ = limit_ = packet_start_ = nullptr;
@@ -143,7 +159,8 @@ bool rdma_link::open_packet(bool large) noexcept {
 std::size_t rdma_link::seal() noexcept {
   receive_credits& owed = hardware_->receives.credits();
   const packet_header header{owed.owes() ? owed.take() : credit_return{},
-                             std::exchange(flags_to_send_, 0)};
+                             std::exchange(flags_to_send_, 0),
+                             static_cast<std::uint16_t>(owed.packets_arrived())};
   store(packet_->data, header.encode());
   credits_->spend();
   return static_cast<std::size_t>(cursor_ - packet_->data);
@@ -151,12 +168,15 @@ std::size_t rdma_link::seal() noexcept {
 
 bool rdma_link::make_room(std::size_t wanted) noexcept {
   if (!usable()) return false;
+  keep_inline_frames();
+  if (room() >= wanted) return true;
   const bool large = packet_has_frames() || wanted > small_packet - packet_header::size;
   if (large) flags_to_send_ |= packet_header::wants_large;
   send_queue& sends = hardware_->sends;
   if (packet_has_frames()) {
     const std::size_t size = seal();
     sends.chain(std::move(packet_), size, stats_);
+    cursor_ = limit_ = packet_start_ = nullptr;
   }
   const bool opened = open_packet(large);
   if (usable() && sends.has_chain() && (!opened || sends.chain_is_full()))
@@ -173,6 +193,7 @@ bool rdma_link::make_room(std::size_t wanted) noexcept {
 }
 
 void rdma_link::send_packet() noexcept {
+  keep_inline_frames();
   send_queue& sends = hardware_->sends;
   const std::size_t size = seal();
   if (!sends.fits_inline(size)) {
@@ -184,27 +205,32 @@ void rdma_link::send_packet() noexcept {
       [[unlikely]] {
     return on_refused_post(posted.error());
   }
-  // The buffer is free again, and the next message should find room waiting.
-  if (packet_->size_class == small_class && sends.has_slot() && credits_->allow_packet(false))
-      [[likely]] {
-    cursor_ = packet_start_;
-  } else {
+  packet_start_ = cursor_;
+  // The next message should find room waiting.
+  if (packet_->size_class != small_class || !sends.has_slot() || !credits_->allow_packet(false))
+      [[unlikely]]
     open_packet(false);
-  }
+}
+
+/// Whether the open packet fits inline, has nothing to say in its header, and has a plain slot.
+[[gnu::always_inline]] inline bool rdma_link::needs_only_a_post(std::size_t size) noexcept {
+  return size <= lone_packet_limit_ && flags_to_send_ == 0 &&
+         !hardware_->receives.credits().owes() && hardware_->sends.takes_lone_packet();
 }
 
 void rdma_link::send_first() noexcept {
-  send_queue& sends = hardware_->sends;
-  receive_credits& owed = hardware_->receives.credits();
-  std::byte* const frames = packet_start_;
-  const auto size = static_cast<std::size_t>(cursor_ - frames);
-  if (size > lone_packet_limit_ || flags_to_send_ != 0 || owed.owes() ||
-      !sends.takes_lone_packet() || !credits_->spend_one_of_many()) [[unlikely]]
+  const auto size = static_cast<std::size_t>(cursor_ - packet_start_);
+  if (!needs_only_a_post(size) || !credits_->has_many_small()) [[unlikely]]
     return send_first_slowly();
-  std::byte* const packet = frames - packet_header::size;
+  credits_->spend_small();
+  // The header borrows the end of the frames before, which must be kept until they have arrived.
+  std::byte* const packet = std::exchange(packet_start_, cursor_) - packet_header::size;
+  const auto borrowed = load<std::uint64_t>(packet);
   store<std::uint64_t>(packet, 0);
-  cursor_ = frames;
-  if (!sends.post_lone(hardware_->pair, packet, packet_header::size + size)) [[unlikely]]
+  const bool posted =
+      hardware_->sends.post_lone(hardware_->pair, packet, packet_header::size + size);
+  store(packet, borrowed);
+  if (!posted) [[unlikely]]
     on_refused_lone_packet();
 }
 
@@ -215,7 +241,7 @@ void rdma_link::send_first() noexcept {
 [[gnu::noinline]] void rdma_link::send_first_slowly() noexcept {
   send_packet();
   if (packet_ && packet_->size_class != small_class) return flush_later();
-  // The credits that it has returned put the next chores off.
+  // It may have returned credits, so more packets can come before the next return is due.
   if (quiet_packets_ > 0) quiet_packets_ = hardware_->receives.quiet_packets();
 }
 

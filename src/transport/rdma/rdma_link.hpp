@@ -12,11 +12,12 @@ namespace rdmio::detail {
 /// Frames in the SENDs of a reliable-connected queue pair, for `rdma://` and `verbs://`.
 ///
 /// rdma_link.cpp has the data path; rdma_link_lifetime.cpp has set-up, liveness and teardown.
-class rdma_link final : public pair_link {
+class rdma_link final : public pair_link, private card_host {
  public:
   rdma_link(device_context& home, const link_settings& settings, link_events& events)
-      : pair_link(home, settings, events), path_(*this, settings.shared_keys) {
-    direct_ = &path_;
+      : pair_link(home, settings, events), card_(*this, home, stats_, settings.shared_keys) {
+    direct_ = &card_;
+    capabilities_.replay = true;
   }
   ~rdma_link() override { release_hardware(); }
 
@@ -31,6 +32,13 @@ class rdma_link final : public pair_link {
 
   connection_stats stats() const noexcept override;
 
+  link_remains suspend() noexcept override;
+  std::uint64_t bytes_written() const noexcept override;
+  std::uint64_t bytes_received() const noexcept override { return bytes_received_; }
+  bool peer_has_gone() const noexcept override;
+  duration patience_left() const noexcept override;
+  bool probe_peer() noexcept override;
+
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
   /// The fast path, for a packet with one small message. False for any other completion.
   [[gnu::always_inline]] bool take_plain_packet(const ibv_wc& done) noexcept {
@@ -40,15 +48,15 @@ class rdma_link final : public pair_link {
     std::byte* const packet = hardware_->receives.oldest()->data;
     if (load<std::uint64_t>(packet) != 0 && !take_plain_credits(packet, done)) [[unlikely]]
       return false;
-    if (!events().on_lone_message(
-            {packet + packet_header::size, done.byte_len - packet_header::size})) [[unlikely]]
+    const std::size_t size = done.byte_len - packet_header::size;
+    if (!events().on_lone_message({packet + packet_header::size, size})) [[unlikely]]
       return false;
+    bytes_received_ += size;
     receive_queue& receives = hardware_->receives;
     // The peer has credit for the quiet packets.
     receives.credits().consume();
     receives.note_data();
     receives.release_oldest_unchanged();
-    heard_ = true;
     ++stats_.completions;
     if (--quiet_packets_ <= 0) [[unlikely]]
       flush_later();
@@ -63,8 +71,6 @@ class rdma_link final : public pair_link {
   void ask_for_drain() noexcept;
 
  private:
-  friend card_path;
-
   struct hardware : pair_parts {
     hardware(control_channel taken, verbs::queue_pair made, std::uint32_t send_depth,
              std::uint32_t receive_depth, std::uint8_t large_class)
@@ -93,31 +99,44 @@ class rdma_link final : public pair_link {
   bool may_send() noexcept;
   bool open_packet(bool large) noexcept;
   void set_area() noexcept;
+  std::byte* first_frame() const noexcept { return packet_->data + packet_header::size; }
+  /// What the open buffer holds, sent or not.
+  byte_view buffered_frames() const noexcept;
+  void keep_inline_frames() noexcept;
+  bool needs_only_a_post(std::size_t size) noexcept;
   bool packet_has_frames() const noexcept { return cursor_ != packet_start_; }
   std::size_t seal() noexcept;
   void send_packet() noexcept;
   void send_bare_packets() noexcept;
 
-  void on_failed() noexcept override { packet_start_ = nullptr; }
+  bool may_post() const noexcept override { return usable(); }
+  void check_post(const result<void>& posted) noexcept override { check(posted); }
+  void report_room() noexcept override { events().on_room(); }
+  void stop_card() noexcept override { stop_pair(); }
+  void destroy_pair() noexcept override;
+
+  void on_failed() noexcept override;
   void drain_input() noexcept override;
   void disconnect() noexcept override;
   duration time_to_settle() noexcept override;
-  /// After `stop_pair`, once no memory window holds it: destroys the queue pair alone.
-  void destroy_pair() noexcept;
   void retire_receives() noexcept;
   void forget_hardware() noexcept override;
 
   void on_probe_answered() noexcept;
   void probe() noexcept;
   void tick() noexcept;
-  void tick_later() noexcept;
+  void tick_later(duration least) noexcept;
+  duration tick_interval() const noexcept;
+  bool has_heard() const noexcept { return heard_ || bytes_received_ != received_at_tick_; }
   void give_back_memory() noexcept;
 
   /// `parts()`, with their whole type.
   hardware* hardware_ = nullptr;
   /// The packet that is being filled, and where its frames start. Both are null if there is none.
+  /// Before those lie the frames of the inline packets that this buffer has just sent.
   block_ptr packet_;
   std::byte* packet_start_ = nullptr;
+  std::uint64_t bytes_received_ = 0;
   std::optional<send_credits> credits_;
   /// The most that a SEND into a large receive may carry.
   std::size_t large_packet_ = 0;
@@ -132,13 +151,18 @@ class rdma_link final : public pair_link {
   bool owner_waits_ = false;
   bool heard_ = false;
 
-  card_path path_;
+  card_path card_;
   rdma_offer offer_;
-  /// The most that one work request may move: the smaller of both cards' limits.
-  std::uint32_t largest_transfer_ = 0;
+  /// Where the cursor was when the link failed.
+  std::byte* last_cursor_ = nullptr;
+  std::uint64_t written_in_all_ = 0;
+  std::uint64_t received_at_tick_ = 0;
   verbs::remote_address probe_target_;
   int silent_ticks_ = 0;
   bool probing_ = false;
+  bool probe_answered_ = false;
+  /// How many packets the probe that is out has followed.
+  std::uint32_t sent_before_probe_ = 0;
   /// A probe that was out before the link closed says nothing about later packets.
   bool probe_again_ = false;
   /// On a shared queue: by when the stopped queue pair has completed all that it will.

@@ -81,12 +81,14 @@ result<void> rdma_link::prepare(control_channel& line, const link_settings& sett
 
 void rdma_link::start(const rdma_offer& peer, bool connected) {
   credits_.emplace(peer.receive_depth);
-  largest_transfer_ = std::min(peer.max_packet, offer_.max_packet);
-  large_packet_ = std::min<std::size_t>(capacity_of(peer.large_class), largest_transfer_) / 8 * 8;
+  hardware_->sends.keep_packets(loop(), peer.receive_depth);
+  const std::uint32_t largest = std::min(peer.max_packet, offer_.max_packet);
+  large_packet_ = std::min<std::size_t>(capacity_of(peer.large_class), largest) / 8 * 8;
   probe_target_ = {peer.probe_address, peer.probe_key};
+  card_.start({&hardware_->pair, &hardware_->sends, cq_slot_, largest, probe_target_});
   started_ = heard_ = true;
   may_speak_ = connected;
-  tick_later();
+  tick_later({});
 }
 
 // A shared receive queue
@@ -130,18 +132,24 @@ void rdma_link::ask_for_drain() noexcept {
 
 // Liveness
 
-void rdma_link::tick_later() noexcept {
+duration rdma_link::tick_interval() const noexcept {
+  return peer_timeout_ / 5 / ticks_per_fifth(peer_timeout_);
+}
+
+void rdma_link::tick_later(duration least) noexcept {
   // On a grid, so that the ticks of many links share one wake-up.
-  const duration step = peer_timeout_ / 5 / ticks_per_fifth(peer_timeout_);
-  const auto steps = (loop().now().time_since_epoch() + step / 2) / step + 1;
+  const duration step = tick_interval();
+  const auto steps = (loop().now().time_since_epoch() + least) / step + 1;
   timer_.start(loop(), time_point(steps * step), continuation::to<&rdma_link::tick>(this));
 }
 
 void rdma_link::tick() noexcept {
   // After a pause of our own, the answer may be waiting unseen.
-  if (!heard_ && probing_) poller_->drain();
+  if (!has_heard() && probing_) poller_->drain();
   if (!usable()) return;
-  silent_ticks_ = std::exchange(heard_, false) || !may_speak_ ? 0 : silent_ticks_ + 1;
+  silent_ticks_ = has_heard() || !may_speak_ ? 0 : silent_ticks_ + 1;
+  heard_ = false;
+  received_at_tick_ = bytes_received_;
   if (silent_ticks_ >= fifths_to_death * ticks_per_fifth(peer_timeout_)) {
     const auto words = [this] {
       return "the peer's card has not answered within peer_timeout (" +
@@ -151,14 +159,32 @@ void rdma_link::tick() noexcept {
     };
     return fail(worded(errc::peer_lost, words, ETIMEDOUT));
   }
-  tick_later();
+  tick_later(tick_interval() / 2);
   if (silent_ticks_ >= ticks_per_fifth(peer_timeout_) && !probing_) probe();
   if (usable()) give_back_memory();
+}
+
+duration rdma_link::patience_left() const noexcept {
+  const int ticks = fifths_to_death * ticks_per_fifth(peer_timeout_);
+  // Less one, since the next tick may be due at once.
+  return tick_interval() * std::max(has_heard() ? ticks : ticks - silent_ticks_ - 1, 0);
+}
+
+bool rdma_link::peer_has_gone() const noexcept {
+  // On iWARP a queue pair that fails disconnects too. But it never just falls silent.
+  return is_on_stream() ? silent_ticks_ >= fifths_to_death * ticks_per_fifth(peer_timeout_)
+                        : control_channel_has_ended();
+}
+
+bool rdma_link::probe_peer() noexcept {
+  if (usable() && may_speak_ && !probing_) probe();
+  return std::exchange(probe_answered_, false);
 }
 
 void rdma_link::give_back_memory() noexcept {
   if (hardware_->receives.review()) ask_for_drain();
   if (packet_ && !packet_has_frames() && context_.pool().is_stray(*packet_)) {
+    keep_inline_frames();
     hardware_->sends.give_back(std::move(packet_));
     cursor_ = limit_ = packet_start_ = nullptr;
   }
@@ -168,16 +194,61 @@ void rdma_link::give_back_memory() noexcept {
 /// The peer's card answers a READ by itself, however busy or stopped the peer's process is.
 void rdma_link::probe() noexcept {
   probing_ = true;
+  // Packets that wait in the chain have their numbers already.
+  sent_before_probe_ = hardware_->sends.packets_posted();
   check(hardware_->pair.read(work_id{cq_slot_, work_kind::probe}.encode(),
                              context_.device().probe_sink(), probe_target_));
 }
 
 void rdma_link::on_probe_answered() noexcept {
   probing_ = false;
-  heard_ = true;
+  heard_ = probe_answered_ = true;
+  hardware_->sends.sent().confirm(sent_before_probe_);
   if (!lingering_) return;
   if (std::exchange(probe_again_, false)) return probe();
   fail(errc::closed);
+}
+
+// Making way for another link
+
+void rdma_link::on_failed() noexcept {
+  if (usable()) last_cursor_ = cursor_;
+  packet_start_ = nullptr;
+}
+
+byte_view rdma_link::buffered_frames() const noexcept {
+  const std::byte* const end = usable() ? cursor_ : last_cursor_;
+  return packet_ && end != nullptr ? byte_view(first_frame(), end) : byte_view();
+}
+
+std::uint64_t rdma_link::bytes_written() const noexcept {
+  if (hardware_ == nullptr) return written_in_all_;
+  return hardware_->sends.sent().bytes() + buffered_frames().size();
+}
+
+link_remains rdma_link::suspend() noexcept {
+  // The peer forgets what this card has acknowledged, so all of that must be delivered. Some cards
+  // drop completions with their queue pair, and others add some until it is destroyed.
+  stop_pair();
+  drain_input();
+  if (closed()) return {};
+  card_.release_windows();
+  hardware_->pair = {};
+  card_.forget_work();
+  drain_input();
+  retire_receives();
+  if (closed()) return {};
+
+  link_remains left;
+  had_memory([&] {
+    left.control_channel = take_control_channel();
+    std::vector<std::byte> frames = hardware_->sends.sent().unconfirmed();
+    frames.insert(frames.end(), buffered_frames().begin(), buffered_frames().end());
+    left.unconfirmed = std::move(frames);
+  });
+  close();
+  release_hardware();
+  return left;
 }
 
 // Teardown
@@ -206,6 +277,7 @@ void rdma_link::retire_receives() noexcept {
 
 void rdma_link::forget_hardware() noexcept {
   stats_ = stats();
+  written_in_all_ = bytes_written();
   hardware_->sends.unlink();
   packet_.reset();
   retire_receives();

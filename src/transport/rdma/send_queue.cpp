@@ -13,7 +13,7 @@ constexpr std::uint32_t most_large_in_flight = 16;
 }  // namespace
 
 send_queue::send_queue(std::uint32_t depth, std::uint8_t large_class)
-    : slots_(depth), in_flight_(std::bit_ceil(depth)), large_class_(large_class) {
+    : slots_(depth), depth_(depth), large_class_(large_class) {
   for (entry& unused : chain_) unused.request = verbs::send_request(0, {&unused.part, 1});
 }
 
@@ -28,10 +28,16 @@ result<void> send_queue::start(device_context& home, const verbs::queue_pair& pa
   // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later
   // completion.
   signal_every_buffer_ = !home.device().traits().completes_in_order;
+  completion_means_arrival_ = home.device().traits().completion_means_arrival;
   auto buffer = pool_->take(small_class);
   if (!buffer) return failure(buffer.error());
   own_buffer_ = std::move(*buffer);
   return {};
+}
+
+void send_queue::keep_packets(loop_core& loop, std::uint32_t peer_depth) {
+  sent_.start(heap_pool::of(loop),
+              std::max(depth_ + 1, completion_means_arrival_ ? 0 : peer_depth));
 }
 
 block_ptr send_queue::take_large() noexcept {
@@ -91,7 +97,8 @@ void send_queue::chain(block_ptr buffer, std::size_t size, connection_stats& sta
   chained_bytes_ += size;
   ++buffers_in_flight_;
   large_in_flight_ += buffer->size_class != small_class ? 1 : 0;
-  in_flight_[number & (in_flight_.size() - 1)] = std::move(buffer);
+  const byte_view frames = byte_view(buffer->data, size).subspan(packet_header::size);
+  sent_.add(number, std::move(buffer), frames);
 }
 
 /// Buffers come back only with a completion, so the last request that has one asks for it.
@@ -124,9 +131,8 @@ result<void> send_queue::ring(const verbs::queue_pair& pair, connection_stats& s
 }
 
 void send_queue::complete_through(std::uint32_t number) noexcept {
-  for (std::uint32_t slot = slots_.oldest(); buffers_in_flight_ > 0 && slot != number + 1; ++slot) {
-    block_ptr buffer = std::move(in_flight_[slot & (in_flight_.size() - 1)]);
-    if (!buffer) continue;
+  if (completion_means_arrival_) sent_.confirm(number + 1);
+  while (block_ptr buffer = buffers_in_flight_ > 0 ? sent_.complete(number + 1) : nullptr) {
     --buffers_in_flight_;
     large_in_flight_ -= buffer->size_class != small_class ? 1 : 0;
     give_back(std::move(buffer));

@@ -8,6 +8,7 @@
 
 #include "transport/rdma/credits.hpp"
 #include "transport/rdma/device_context.hpp"
+#include "transport/rdma/sent_packets.hpp"
 
 namespace rdmio::detail {
 
@@ -21,6 +22,17 @@ class send_queue : public list_hook<send_queue> {
   send_queue(std::uint32_t depth, std::uint8_t large_class);
 
   result<void> start(device_context& home, const verbs::queue_pair& pair, std::uint32_t cq_slot);
+
+  /// Before the first packet. At most `peer_depth` can be unread at the peer.
+  void keep_packets(loop_core& loop, std::uint32_t peer_depth);
+  sent_packets& sent() noexcept { return sent_; }
+  /// For what inline packets have carried since the last other one.
+  void keep_inline(byte_view frames) noexcept { sent_.add_copy(slots_.taken() - 1, frames); }
+  /// The peer has counted the packets that it has got, and told the low bits.
+  void on_arrived(std::uint16_t count) noexcept {
+    if (!completion_means_arrival_)
+      sent_.confirm(slots_.taken() - static_cast<std::uint16_t>(slots_.taken() - count));
+  }
 
   bool has_slot() const noexcept { return slots_.available(); }
   send_slots& slots() noexcept { return slots_; }
@@ -73,6 +85,7 @@ class send_queue : public list_hook<send_queue> {
 
   /// Adds a packet to the chain, which must not be full.
   void chain(block_ptr buffer, std::size_t size, connection_stats& stats) noexcept;
+  std::uint32_t packets_posted() const noexcept { return slots_.taken() - chained_; }
   bool has_chain() const noexcept { return chained_ > 0; }
   /// Whether the chain is long enough that the card should start on it.
   bool chain_is_full() const noexcept {
@@ -120,8 +133,8 @@ class send_queue : public list_hook<send_queue> {
   std::uint64_t lone_packets_ = 0;
   std::array<entry, 9> chain_{};
 
-  /// By slot number. Null for an inline packet.
-  std::vector<block_ptr> in_flight_;
+  sent_packets sent_;
+  std::uint32_t depth_;
   std::uint32_t buffers_in_flight_ = 0;
   std::uint32_t large_in_flight_ = 0;
   block_ptr own_buffer_;
@@ -131,6 +144,7 @@ class send_queue : public list_hook<send_queue> {
   registered_pool* pool_ = nullptr;
   std::uint8_t large_class_;
   bool signal_every_buffer_ = false;
+  bool completion_means_arrival_ = true;
 };
 
 }  // namespace rdmio::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/detail/byte_window.hpp>
+
 #include <deque>
 #include <optional>
 #include <vector>

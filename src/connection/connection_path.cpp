@@ -1,0 +1,60 @@
+// The part of `connection_core` that gives up a path, and goes on over the next.
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/rma/one_sided.hpp"
+
+namespace rdmio::detail {
+
+void connection_core::start_grace(timer& limit, duration most) noexcept {
+  if (limit.running()) return;
+  limit.start(*loop_, std::min(tuning_.grace_period, most),
+              continuation::to<&connection_core::stop_transfers>(this));
+}
+
+void connection_core::stop_transfers() noexcept {
+  if (failover_ && path_is_up_)
+    return lose_path({errc::peer_lost, "its queue pair was stopped to end a transfer"});
+  // Not `timed_out`, which every later receive would give too, and which invites a retry.
+  fail({errc::closed, "it was aborted, because a cancelled transfer could not be ended alone"});
+}
+
+void connection_core::on_lost(error cause) noexcept {
+  const bool may_pass = cause != errc::protocol && cause != errc::no_device;
+  if (!failover_ || !may_pass || path_.peer_has_gone()) return on_peer_lost(cause);
+  lose_path(cause);
+}
+
+void connection_core::on_peer_lost(const error& cause) noexcept {
+  if (closing_ && sender_.end_confirmed()) return finish(errc::closed, ending::orderly);
+  fail(cause);
+}
+
+void connection_core::lose_path(const error& cause) noexcept {
+  if (!is_open() || path_.suspended()) return;
+  const duration patience = path_.patience_left();
+  path_is_up_ = false;
+  path_.suspend();
+  if (is_open() && transfers_) transfers_->on_path_lost();
+  if (is_open()) sender_.on_path_lost();
+  if (is_open()) check_input(receiver_.on_path_lost());
+  if (is_open()) failover_->search(cause, patience);
+  continue_closing();
+}
+
+void connection_core::resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
+                             bool dialled) noexcept {
+  const auto resumed = path_.resume(std::move(next), peer_received, peer_written, dialled);
+  if (!resumed) return fail(resumed.error());
+  if (transfers_) transfers_->requests.on_peer_received(peer_received);
+  if (is_open()) path_.on_room();
+}
+
+void connection_core::on_path_restored() noexcept {
+  path_is_up_ = true;
+  ++stats_.failovers;
+  sender_.point_at(carrier());
+  on_room();
+}
+
+}  // namespace rdmio::detail

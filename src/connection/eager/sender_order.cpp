@@ -1,0 +1,124 @@
+// The part of `sender` that keeps messages behind writes, and lets independent ones pass.
+
+#include <cassert>
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/eager/sender.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+bool has_left_or_is_barrier(const request& entry) noexcept {
+  return entry.what == request::kind::barrier || entry.what == request::kind::sent_notice;
+}
+
+}  // namespace
+
+// Behind writes
+
+void sender::hold_behind(request& barrier) noexcept {
+  held_.push_back(barrier);
+  fast_path_limit_ = 0;
+}
+
+void sender::lift(request& barrier) noexcept {
+  barrier.unlink();
+  pump_soon();
+}
+
+void sender::release_held() noexcept {
+  while (!held_.empty() && held_.front().what != request::kind::barrier) {
+    assert(held_.front().what != request::kind::sent_notice);
+    queue_.steal(held_.front());
+  }
+}
+
+void sender::drop_behind(request& barrier, request_id starter, const error& cause) noexcept {
+  for (request* next = held_.after(barrier); next != nullptr;) {
+    request& entry = *std::exchange(next, held_.after(*next));
+    if (!carries_bytes(entry) || has_left_or_is_barrier(entry) || entry.starter != starter)
+      continue;
+    queued_bytes_ -= entry.number;
+    entry.fail(loop_, cause);
+  }
+}
+
+void sender::bar(request_tie& unreported) noexcept {
+  barred_.push_back(unreported);
+  fast_path_limit_ = 0;
+}
+
+std::optional<error> sender::barring(request_id starter) const noexcept {
+  for (const request_tie* each = barred_.first(); each != nullptr; each = barred_.after(*each)) {
+    if (each->request == starter) return dropped_with_write(errc::cancelled);
+  }
+  return std::nullopt;
+}
+
+std::optional<sent_notice> sender::send_notice(request& barrier, std::uint8_t flags) noexcept {
+  request* const notice = held_.after(barrier);
+  if (notice == nullptr || notice->what != request::kind::notice || !queue_.empty() ||
+      !control_.empty() || !window_.open())
+    return std::nullopt;
+  // All that is before an earlier notice has been looked at for that one.
+  for (const request* each = held_.before(barrier);
+       each != nullptr && each->what != request::kind::sent_notice; each = held_.before(*each)) {
+    if (each->what != request::kind::barrier) return std::nullopt;
+  }
+  if (!has_room_for_whole(notice->number)) return std::nullopt;
+  const sent_notice sent{owner()->route().written(), notice->number};
+  write_whole(*notice, flags);
+  notice->what = request::kind::sent_notice;
+  ++unsure_messages_;
+  bytes_sent_ -= sent.size;
+  return sent;
+}
+
+void sender::count_notice(const sent_notice& taken) noexcept {
+  --unsure_messages_;
+  bytes_sent_ += taken.size;
+}
+
+void sender::end_notice(request& barrier, bool again) noexcept {
+  request* const notice = barrier.linked() ? held_.after(barrier) : nullptr;
+  if (notice == nullptr || notice->what != request::kind::sent_notice) return;
+  if (!again) return notice->complete(loop_);
+  notice->what = request::kind::message;
+  queued_bytes_ += notice->number;
+}
+
+// Passing
+
+bool sender::has_room_for_whole(std::size_t size) noexcept {
+  return size <= std::min(max_frame_payload, window_.size()) && out().reserve(frame_size(size)) &&
+         out().room() >= frame_size(size);
+}
+
+void sender::write_whole(const request& send, std::uint8_t flags) noexcept {
+  const std::size_t size = send.number;
+  std::byte* to =
+      start_frame(out().cursor(), {static_cast<std::uint32_t>(size), frame_type::message, flags});
+  for (const byte_view part : send.parts) copy_bytes(std::exchange(to, to + part.size()), part);
+  queued_bytes_ -= size;
+  window_.spend(message_charge(size));
+  count_message(size);
+  out().commit(frame_size(size));
+}
+
+void sender::let_small_ones_pass() noexcept {
+  // While the front waits for the peer to count it, no other message may be counted.
+  if (independent_ == 0 || front_.reached == stage::written || !control_.empty()) return;
+  std::size_t left = independent_;
+  for (request* next = queue_.first(); next != nullptr && left > 0 && window_.open();) {
+    request& entry = *std::exchange(next, queue_.after(*next));
+    if (entry.what != request::kind::independent_message) continue;
+    --left;
+    if (&entry == queue_.first() || !has_room_for_whole(entry.number)) continue;
+    write_whole(entry, message_passes);
+    --independent_;
+    entry.complete(loop_);
+  }
+}
+
+}  // namespace rdmio::detail

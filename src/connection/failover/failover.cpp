@@ -1,0 +1,97 @@
+#include "connection/failover/failover.hpp"
+
+#include "connection/connection_core.hpp"
+#include "connection/failover/path_search.hpp"
+
+namespace rdmio::detail {
+namespace {
+
+/// A fabric that drops only long packets lets every new path open, and then fails it.
+constexpr int most_fruitless_paths = 8;
+
+}  // namespace
+
+failover::failover(connection_core& owner, join_ticket ticket, const hello& peer,
+                   bool is_client) noexcept
+    : core_(owner),
+      ticket_(std::move(ticket)),
+      peer_token_(peer.token),
+      peer_port_(peer.join_port),
+      is_client_(is_client) {
+  ticket_->lead_to(*this);
+}
+
+failover::~failover() = default;
+
+join_notice failover::notice() const noexcept {
+  return {peer_token_, attempt_, core_.route().received(), core_.route().written()};
+}
+
+void failover::search(const error& cause, duration patience) noexcept {
+  if (fruitless_ >= most_fruitless_paths || ticket_->listener().broken()) return core_.fail(cause);
+  const auto started = or_out_of_memory([&]() -> result<void> {
+    const auto peer = address_in(core_.description().peer_address);
+    if (!peer) return failure(peer.error());
+    search_ = std::make_unique<path_search>(
+        *core_.loop(), ticket_->listener(),
+        path_search::order{peer->with_port(peer_port_), notice(), is_client_, cause, patience},
+        continuation::to<&failover::search_ended>(this));
+    return search_->start();
+  });
+  if (!started) core_.fail(started.error());
+}
+
+void failover::on_listener_lost(const error& cause) noexcept {
+  if (search_) core_.on_peer_lost(cause == errc::no_device ? cause : error(search_->cause()));
+}
+
+void failover::search_ended() noexcept {
+  const std::unique_ptr<path_search> ended = std::move(search_);
+  if (!ended->outcome()) return core_.on_peer_lost(ended->outcome().error());
+  if (ended->talk().broken()) {
+    attempt_ = ended->outcome()->attempt;
+    return search(ended->cause(), ended->patience());
+  }
+  take(ended->talk(), *ended->outcome(), ended->cause());
+}
+
+void failover::on_join(handshake& talk, const join_notice& said) noexcept {
+  // What comes late is about a path that has been replaced already.
+  const bool current = is_client_ ? said.attempt == attempt_ : said.attempt > attempt_;
+  if (talk.broken() || (!current && !is_client_)) return;
+  if (current) core_.lose_path({errc::peer_lost, "the peer's queue pair has stopped"});
+  if (is_client_ && search_ && !current) {
+    // The server has taken a link whose `joined` has been lost with it.
+    if (const auto going = search_->give_up_attempt(said.attempt); !going)
+      core_.fail(going.error());
+  }
+  if (!core_.is_open()) return talk.send(frame_type::rejection, {});
+  if (!had_memory([&] {
+        join_notice answer = notice();
+        answer.attempt = said.attempt;
+        talk.send(frame_type::joined, encode(answer));
+      }))
+    return;
+  if (is_client_ || talk.broken()) return;
+  const std::unique_ptr<path_search> needless = std::move(search_);
+  take(talk, said, needless->cause());
+}
+
+void failover::take(handshake& talk, const join_notice& said, const error& cause) noexcept {
+  core_.loop()->log().add(log_level::info, [&] {
+    return "connection with " + core_.description().peer_address +
+           ": goes on over a new queue pair (" + cause.message() + ")";
+  });
+  attempt_ = said.attempt;
+  fruitless_ = std::exchange(peer_received_, said.received) == said.received ? fruitless_ + 1 : 0;
+  core_.resume(talk.take_link(), said.received, said.written, is_client_);
+}
+
+void failover::stop() noexcept {
+  search_.reset();
+  // Making a link can deliver completions, so this may be running inside a task of the listener.
+  leave_later_.next = continuation::to<&failover::leave_listener>(this);
+  core_.loop()->make_ready(leave_later_);
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "connection/failover/join_listener.hpp"
+
+namespace rdmio::detail {
+
+class connection_core;
+class path_search;
+
+/// Gives a connection a new path when its queue pair has failed or been stopped.
+///
+/// Both ends dial the other's `join_listener`. The client's link becomes the path. The server's
+/// only tells the client of the failure, and shows whether the client is still there.
+class failover final : private join_target {
+ public:
+  failover(connection_core& owner, join_ticket ticket, const hello& peer, bool is_client) noexcept;
+  virtual ~failover();
+
+  /// The path has been suspended. The connection fails with `cause` unless the peer gives a sign of
+  /// life within `patience`.
+  void search(const error& cause, duration patience) noexcept;
+  /// The connection has ended.
+  void stop() noexcept;
+
+ private:
+  void on_join(handshake& talk, const join_notice& said) noexcept override;
+  void on_listener_lost(const error& cause) noexcept override;
+  void leave_listener() noexcept { ticket_.reset(); }
+  void search_ended() noexcept;
+  join_notice notice() const noexcept;
+  void take(handshake& talk, const join_notice& said, const error& cause) noexcept;
+
+  connection_core& core_;
+  std::optional<join_ticket> ticket_;
+  join_token peer_token_;
+  std::uint16_t peer_port_;
+  bool is_client_;
+  /// Paths in a row that have delivered nothing of ours.
+  int fruitless_ = 0;
+  std::uint64_t peer_received_ = 0;
+  /// The number of the attempt that made the newest path.
+  std::uint64_t attempt_ = 0;
+  std::unique_ptr<path_search> search_;
+  operation_node leave_later_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "connection/failover/join_listener.hpp"
+#include "connection/opening/handshake.hpp"
+#include "loop/background_task.hpp"
+
+namespace rdmio::detail {
+
+/// Dials the peer of a connection that has no path, for as long as the peer seems to live.
+///
+/// A peer that is stopped leaves a request unanswered, as a cut link does. But its kernel still
+/// refuses a request for port 0, where nobody can listen. And once it has died, its kernel refuses
+/// the request that waits.
+class path_search {
+ public:
+  struct order {
+    ip_address peer;
+    join_notice notice;
+    /// A server never takes a link, and dials again after each answer.
+    bool is_client;
+    /// What the search fails with when patience runs out.
+    error cause;
+    duration patience;
+  };
+
+  /// `ended` may destroy this.
+  path_search(loop_core& loop, const join_listener& own, order given, continuation ended);
+
+  result<void> start() noexcept;
+  /// Dials again if this is the attempt that waits for its answer.
+  result<void> give_up_attempt(std::uint64_t number) noexcept;
+
+  // Once it has ended.
+  const result<join_notice>& outcome() const noexcept { return outcome_; }
+  handshake& talk() const noexcept { return *talk_; }
+  const error& cause() const noexcept { return order_.cause; }
+  duration patience() const noexcept { return order_.patience; }
+
+ private:
+  bool is_linked() const noexcept { return talk_ && talk_->has_link(); }
+  bool start_dialling() noexcept;
+  task<result<join_notice>> keep_dialling();
+  task<result<join_notice>> dial_once();
+  task<result<join_notice>> keep_watch();
+  task<result<bool>> watch_for(duration span);
+  void dialling_ended() noexcept { end(dialling_); }
+  void watch_ended() noexcept { end(watching_); }
+  void end(background_task<join_notice>& first) noexcept;
+
+  loop_core& loop_;
+  const scheme_transport& transport_;
+  link_settings settings_;
+  order order_;
+  continuation ended_;
+  result<join_notice> outcome_;
+  /// Of the attempt that is under way.
+  std::unique_ptr<handshake> talk_;
+  std::uint64_t attempts_ = 0;
+  std::optional<error> last_failure_;
+  bool answered_ = false;
+  background_task<join_notice> dialling_;
+  background_task<join_notice> watching_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,118 @@
+// The part of `requester` for jobs that are cancelled, refused or interrupted.
+
+#include "base/failure.hpp"
+#include "connection/connection_core.hpp"
+#include "connection/rma/requester.hpp"
+
+namespace rdmio::detail {
+
+void requester::cut_short(transfer_job& job, const error& cause) noexcept {
+  if (job.failure) return;
+  job.failure = cause;
+  job.on_cut_short();
+  if (job.barrier.linked()) drop_behind(job);
+  truncate(job);
+}
+
+void requester::fail_alone(transfer_job& job, const error& cause) noexcept {
+  cut_short(job, cause);
+  if (job.has_ended()) job.on_done();
+}
+
+void requester::truncate(transfer_job& job) noexcept {
+  release_barrier(job);
+  if (job.issued) return;
+  job.ranges = {};
+  // A write that has begun as frames must still ask for its answer, which later jobs wait for.
+  if (!job.framed || job.what != transfer_kind::write) mark_issued(job);
+  // Not now: the jobs behind it may be about to be cancelled with it.
+  pump_soon();
+}
+
+void requester::drop_behind(transfer_job& write) noexcept {
+  const request_id starter = write.tie.request;
+  const error cause = dropped_with_write(write.failure->kind());
+  core_.output().drop_behind(write.barrier, starter, cause);
+  const list<transfer_job>& queue = ordered().queue;
+  for (transfer_job* next = write.issued ? queue.first() : queue.after(write); next != nullptr;) {
+    transfer_job& each = *std::exchange(next, queue.after(*next));
+    if (each.of_offer || each.tie.request != starter || each.failure) continue;
+    each.failure = cause;
+    each.on_cut_short();
+    truncate(each);
+    if (each.has_ended()) each.on_done();
+  }
+  core_.loop()->drop_ties(write.tie);
+}
+
+void requester::void_notice(transfer_job& write) noexcept {
+  write.notice.reset();
+  core_.output().end_notice(write.barrier, true);
+}
+
+void requester::repeat_with_frames(transfer_job& job) noexcept {
+  job.unlink();
+  job.rewind();
+  job.direct = false;
+  add(job);
+}
+
+void requester::on_path_lost() noexcept {
+  // Each goes back before those that wait, in the order in which it was issued.
+  for (transfer_job* next = issued_.empty() ? nullptr : &issued_.back(); next != nullptr;) {
+    transfer_job& job = *std::exchange(next, issued_.before(*next));
+    if (job.framed) continue;
+    job.unlink();
+    job.issued = false;
+    lane_of(job).queue.push_front(job);
+  }
+  for (lane& each : lanes_) {
+    for (auto* job = each.queue.first(); job != nullptr; job = each.queue.after(*job))
+      take_back(*job);
+  }
+  // Now that the card has nothing, ending one job may end others.
+  for (lane& each : lanes_) {
+    for (transfer_job* job = each.queue.first(); job != nullptr;) {
+      std::optional<error> cause = job->failure;
+      if (!cause && std::exchange(job->interrupted, false)) cause = job->on_interrupted();
+      if (!cause || job->framed) {
+        job = each.queue.after(*job);
+        continue;
+      }
+      transfer_job* const previous = each.queue.before(*job);
+      cut_short(*job, *cause);
+      truncate(*job);
+      job->on_done();
+      job = previous != nullptr ? each.queue.after(*previous) : each.queue.first();
+    }
+  }
+}
+
+void requester::take_back(transfer_job& job) noexcept {
+  if (job.framed) return;
+  job.aimed = job.direct = false;
+  job.registration.reset();
+  job.piecewise = false;
+  job.keyed_end = SIZE_MAX;
+  if (!job.card_has_touched) return;
+  job.interrupted = true;
+  job.interruptions = static_cast<std::uint8_t>(std::min(job.interruptions + 1, UINT8_MAX));
+  job.rewind();
+  count_write(job, transfer_job::open_write::none);
+  if (job.notice) core_.route().flag_frame(job.notice->position, message_is_void);
+}
+
+void requester::on_peer_received(std::uint64_t bytes) noexcept {
+  for (lane& each : lanes_) {
+    for (transfer_job* next = each.queue.first(); next != nullptr;) {
+      transfer_job& job = *std::exchange(next, each.queue.after(*next));
+      if (!job.issued_at) continue;
+      // Repeating a write that has landed could change bytes that the peer has been told of.
+      const bool landed = bytes > *std::exchange(job.issued_at, {});
+      if (job.notice && bytes <= job.notice->position) void_notice(job);
+      if (landed) job.on_done();
+    }
+  }
+}
+
+}  // namespace rdmio::detail

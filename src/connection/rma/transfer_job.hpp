@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+
+#include "connection/eager/sender.hpp"
+#include "transport/direct_path.hpp"
+
+namespace rdmio::detail {
+
+/// A one-sided operation from its start to its end, by the direct path or by frames.
+struct transfer_job : direct_job, list_hook<transfer_job> {
+  /// How the pieces of an unfinished write that keeps its order have gone.
+  enum class open_write : std::uint8_t { none, by_card, by_frames };
+
+  transfer_job() = default;
+  transfer_job(const transfer_job&) = delete;
+  virtual ~transfer_job() = default;
+
+  /// Sets `direct`, and prepares that path. False while it must wait for a key.
+  virtual result<bool> aim() noexcept = 0;
+  /// It has got its `failure`, and frames will not touch its memory any more.
+  virtual void on_cut_short() noexcept {}
+  /// The card has been stopped with some of it. Returns why it must not be repeated, if so.
+  virtual std::optional<error> on_interrupted() noexcept { return std::nullopt; }
+  /// The connection has ended. The job is on no list.
+  virtual void on_failed(const error& /*cause*/) noexcept {}
+
+  void set_range(const transfer& only) noexcept {
+    single = only;
+    ranges = all_ranges = {&single, 1};
+  }
+
+  /// As if none of it had left.
+  void rewind() noexcept {
+    ranges = all_ranges;
+    offset = in_flight = 0;
+    started = issued = card_has_touched = false;
+  }
+
+  bool is_ordered_write() const noexcept { return what == transfer_kind::write && !independent; }
+  bool has_ended() const noexcept { return issued && in_flight == 0; }
+
+  transfer single;
+  std::span<const transfer> all_ranges;
+  /// What frames call the target, and where the ranges' offsets count from in it.
+  std::uint64_t id = 0;
+  std::uint64_t base = 0;
+  bool of_offer = false;
+  bool independent = false;
+
+  bool aimed = false;
+  /// Whether the rest of it takes the direct path, and whether any of it has.
+  bool direct = false;
+  bool card_has_touched = false;
+  /// Whether frames cannot take over when the direct path refuses it.
+  bool card_only = false;
+  /// Whether any of it has left as frames. Those survive the loss of a path.
+  bool framed = false;
+  /// Whether the card has just been stopped with some of it, and how often that has happened.
+  bool interrupted = false;
+  std::uint8_t interruptions = 0;
+
+  /// Whether its request had an unfinished write when it started, and whether its frames say so.
+  bool follows_own_write = false;
+  bool flagged = false;
+  open_write counted = open_write::none;
+  /// For a write that a card has been given: the peer has all of it if it has got the frame that
+  /// was written next, at this position.
+  std::optional<std::uint64_t> issued_at;
+  std::optional<sent_notice> notice;
+  /// Set once it is known that it will not succeed.
+  std::optional<error> failure;
+
+  /// Keeps later messages from passing a write, which may yet fail or have to be repeated.
+  request barrier{nullptr, request::kind::barrier};
+  /// Names its request, and is listed for as long as the barrier is.
+  request_tie tie;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,72 @@
+#include "transport/rdma/sent_packets.hpp"
+
+#include <cassert>
+
+namespace rdmio::detail {
+
+sent_packets::entry& sent_packets::push(std::uint32_t number, byte_view frames) noexcept {
+  // Only a peer that returns credits and denies the packets that used them can fill the ring.
+  if (tail_ - head_ == ring_.size()) confirm(at(head_).number + 1);
+  assert(tail_ - head_ < ring_.size());
+  entry& added = at(tail_++);
+  added.frames = frames.data();
+  added.size = static_cast<std::uint32_t>(frames.size());
+  added.number = number & 0x7fff'ffff;
+  return added;
+}
+
+void sent_packets::add(std::uint32_t number, block_ptr buffer, byte_view frames) noexcept {
+  bytes_ += frames.size();
+  entry& added = push(number, frames);
+  added.holder = std::move(buffer);
+  added.with_card = 1;
+}
+
+void sent_packets::add_copy(std::uint32_t number, byte_view frames) noexcept {
+  bytes_ += frames.size();
+  if (!is_among_first(confirmed_, number)) copy(push(number, frames));
+}
+
+void sent_packets::copy(entry& kept) noexcept {
+  kept.holder = copies_->take(kept.size);
+  if (!kept.holder) return;
+  copy_bytes(kept.holder->data, {kept.frames, kept.size});
+  kept.frames = kept.holder->data;
+}
+
+void sent_packets::confirm(std::uint32_t count) noexcept {
+  if (!is_among_first(confirmed_, count)) confirmed_ = count;
+  for (; head_ != tail_ && at(head_).with_card == 0 && is_among_first(confirmed_, at(head_).number);
+       ++head_) {
+    at(head_).holder.reset();
+    if (completed_ == head_) ++completed_;
+  }
+}
+
+block_ptr sent_packets::complete(std::uint32_t count) noexcept {
+  while (completed_ != tail_ && is_among_first(count, at(completed_).number)) {
+    entry& done = at(completed_++);
+    if (done.with_card == 0) continue;
+    done.with_card = 0;
+    block_ptr buffer = std::move(done.holder);
+    if (is_among_first(confirmed_, done.number)) {
+      confirm(confirmed_);
+    } else {
+      copy(done);
+    }
+    return buffer;
+  }
+  return nullptr;
+}
+
+std::vector<std::byte> sent_packets::unconfirmed() const {
+  std::vector<std::byte> all;
+  for (std::uint32_t index = head_; index != tail_; ++index) {
+    const entry& each = ring_[index & (ring_.size() - 1)];
+    if (is_among_first(confirmed_, each.number)) continue;
+    each.holder ? void(all.insert(all.end(), each.frames, each.frames + each.size)) : all.clear();
+  }
+  return all;
+}
+
+}  // namespace rdmio::detail
