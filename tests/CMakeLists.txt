@@ -40,6 +40,9 @@ add_subdirectory(faults)
 if(RDMIO_PRECOMPILE_HEADERS)
   use_precompiled_headers()
 endif()
+if(BUILD_SHARED_LIBS) # the docs' programs and the examples still load librdmio.so
+  rdmio_link_internals(.)
+endif()
 
 # The code in the docs must include what it needs.
 add_subdirectory(docs)

@@ -12,12 +12,11 @@ target_compile_definitions(rdmio_command PRIVATE RDMIO_VERSION="${PROJECT_VERSIO
 target_link_libraries(rdmio_command
   PRIVATE rdmio::rdmio CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 set_target_properties(rdmio_command PROPERTIES OUTPUT_NAME rdmio)
-if(BUILD_SHARED_LIBS)
-  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(rdmio_command PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}")
-endif()
 
 # These two run once, and optimising their headers would only slow the build.
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 
 add_subdirectory(doctor)
+if(BUILD_SHARED_LIBS)
+  rdmio_link_internals(.)
+endif()

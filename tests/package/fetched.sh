@@ -24,6 +24,7 @@ git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpg
 check_programs built
 
 "$cmake" --install built --prefix "$scratch/prefix" >/dev/null
+"$checkout/tests/package/exports.sh" "$(find "$scratch/prefix" -name librdmio.so)"
 rm -r built/_deps
 check_pkg_config "$scratch/prefix"
 for program in plain/*; do
