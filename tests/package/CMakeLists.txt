@@ -1,3 +1,5 @@
+add_test(NAME layer_check COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers.sh)
+
 # A sanitized library would need the same flags in the program that links it.
 if(RDMIO_SANITIZE OR NOT RDMIO_BUILD_COMMAND OR NOT RDMIO_INSTALL)
   return()
