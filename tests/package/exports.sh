@@ -14,7 +14,8 @@ fail() {
 names=$(nm --dynamic --defined-only "$library" | awk '!/ [uV] _Z(GV)?Z(NK?)?St/ { print $3 }' |
   c++filt --no-params)
 grep -q '^rdmio::listen$' <<<"$names" || fail "rdmio::listen is not exported"
-! grep -vE '^([a-z -]+ (for|to) )?rdmio::' <<<"$names" || fail "these are not rdmio's"
+# c++filt cannot read all of clang's names.
+! grep -vE '^([a-z -]+ (for|to) )?rdmio::|^_ZNK?5rdmio' <<<"$names" || fail "these are not rdmio's"
 
 classes=$(grep -rhoP '^(class|struct) \K\w+(?= (final|:|\{))' src --exclude-dir={cli,sim})
 ! grep -wFe "rdmio::detail::${classes//$'\n'/$'\n'rdmio::detail::}" <<<"$names" ||
