@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rdmio VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as sockets"
+project(rdmio VERSION 0.2.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as sockets"
         LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL) # a project that contains this one has its own use for the name

@@ -8,7 +8,13 @@ endif()
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/rdmio RENAME copyright)
 install(DIRECTORY include/rdmio TYPE INCLUDE)
 install(EXPORT rdmio NAMESPACE rdmio:: FILE rdmio-targets.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(rdmio-config-version.cmake COMPATIBILITY AnyNewerVersion)
+# The rule of the SONAME. A project that asks for 0.1 is about to be compiled, and its source still fits.
+write_basic_package_version_file(rdmio-config-version.cmake COMPATIBILITY SameMinorVersion)
+file(APPEND ${PROJECT_BINARY_DIR}/rdmio-config-version.cmake [[
+if(PACKAGE_FIND_VERSION VERSION_EQUAL 0.1 AND NOT PACKAGE_FIND_VERSION_RANGE)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+]])
 install(FILES cmake/rdmio-config.cmake ${PROJECT_BINARY_DIR}/rdmio-config-version.cmake
         DESTINATION ${package_dir})
 

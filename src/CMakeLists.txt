@@ -7,7 +7,8 @@ target_include_directories(rdmio
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads)
 # The headers inline parts of `detail`, so the binary interface lasts only for a minor version.
-set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON SOVERSION ${PROJECT_VERSION})
+set_target_properties(rdmio PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 # Pairing neighbouring counters into vectors costs the fast path more than it saves.
 target_compile_options(rdmio PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 if(BUILD_SHARED_LIBS)

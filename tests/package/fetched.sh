@@ -24,9 +24,25 @@ git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpg
 check_programs built
 
 "$cmake" --install built --prefix "$scratch/prefix" >/dev/null
-"$checkout/tests/package/exports.sh" "$(find "$scratch/prefix" -name librdmio.so)"
+library=$(find "$scratch/prefix" -name librdmio.so)
+"$checkout/tests/package/exports.sh" "$library"
 rm -r built/_deps
 check_pkg_config "$scratch/prefix"
 for program in plain/*; do
   [[ $(ldd "$program") == *"librdmio.so."*" => $scratch/prefix/"* ]] || fail "$program does not load librdmio.so"
+done
+
+# accepts VERSION: the consumer's compiler is already known, so this is quick.
+accepts() {
+  "$cmake" built -DFETCH_FROM= -DCMAKE_PREFIX_PATH="$scratch/prefix" -DWANTED="$1" &>/dev/null
+}
+version=$(pkg-config --modversion rdmio)
+minor=${version%.*}
+[[ $(readelf --dynamic "$library") == *"soname: [librdmio.so.$minor]"* ]] ||
+  fail "the SONAME of $version does not end in $minor"
+for wanted in "$minor" "$version" 0.1; do
+  accepts "$wanted" || fail "find_package(rdmio $wanted) refuses $version"
+done
+for wanted in 0.0 "0.1;EXACT" "0.1...<0.2" "${minor%.*}.$((${minor#*.} + 1))"; do
+  ! accepts "$wanted" || fail "find_package(rdmio $wanted) accepts $version"
 done
