@@ -197,12 +197,20 @@ void describe(CLI::App& command, bench_settings& settings) {
             "Connections that all run the test at once (default 1)");
   add_value(command, "--idle", "N", settings.idle, parse_count,
             "Further connections to hold open, unused (default 0)");
-  command.add_flag("--plain", settings.plain,
-                   "Use ordinary memory instead of buffers, in bandwidth, write and read");
+  add_value(command, "--beside", "SIZE", settings.beside, read_message_size,
+            "In rpc, keep a call with a reply of this size under way on the same connection");
+  command.add_flag(
+      "--plain", settings.plain,
+      "Use ordinary memory instead of buffers, in bandwidth, write, read and --beside");
   add_placement(command, settings.place);
   command.add_flag("--json", settings.json, "Print one JSON object");
   command.parse_complete_callback([&settings] {
     const workload& test = *settings.test;
+    if (settings.beside && test.service != service_kind::rpc)
+      throw CLI::ValidationError("--beside", "only rpc takes it");
+    if (settings.beside && *settings.beside < reply_header_size)
+      throw CLI::ValidationError("--beside",
+                                 "a reply has at least " + format_size(reply_header_size));
     const std::size_t size = settings.size.value_or(test.default_size);
     if (size >= test.least_size && size <= test.most_size) return;
     const bool fixed = test.least_size == test.most_size;

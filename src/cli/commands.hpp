@@ -51,6 +51,7 @@ struct bench_settings {
   const workload* test = nullptr;
   std::string url;
   std::optional<std::size_t> size;
+  std::optional<std::size_t> beside;
   std::uint64_t connections = 1;
   std::uint64_t idle = 0;
   bool plain = false;

@@ -23,6 +23,7 @@ class histogram {
   }
 
   bool empty() const noexcept { return total_ == 0; }
+  std::uint64_t count() const noexcept { return total_; }
 
   // In nanoseconds. There must be at least one sample.
 

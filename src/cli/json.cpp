@@ -60,6 +60,11 @@ std::string as_json(const bench_report& report) {
     value["p50_ns"] = report.times->p50_ns;
     value["p99_ns"] = report.times->p99_ns;
   }
+  if (report.beside) {
+    value["beside_size"] = report.beside->size;
+    value["beside_calls"] = report.beside->calls;
+    value["beside_p50_ns"] = report.beside->p50_ns;
+  }
   if (!report.path.device.empty()) value["device"] = report.path.device;
   return text_of(value, -1);
 }

@@ -89,6 +89,9 @@ task<> provide(loop& owner, connection& peer, service_request request, memory_bu
     case service_kind::rpc: co_await answer_calls(owner, std::move(peer)); break;
     case service_kind::buffer_sink: co_await sink_into_buffer(owner, peer, request); break;
     case service_kind::window: co_await offer_window(owner, peer, request); break;
+    case service_kind::replies:
+    case service_kind::buffer_replies:
+      co_await answer_large_calls(owner, std::move(peer), request, room.span());
   }
 }
 

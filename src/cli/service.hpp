@@ -17,12 +17,19 @@ enum class service_kind {
   sink,
   /// An RPC server with the method "echo".
   rpc,
-  /// The same, into a `buffer`.
+  /// A sink into a `buffer`.
   buffer_sink,
   /// Answers each message with the name of a window of `size` bytes, and behind that any error as
   /// text.
   window,
+  /// An RPC server that also has the method "large", whose reply is a message of `size` bytes.
+  replies,
+  /// The same, from a `buffer`.
+  buffer_replies,
 };
+
+/// What RPC adds to the payload of a reply.
+inline constexpr std::size_t reply_header_size = 8;
 
 struct service_request {
   service_kind kind = service_kind::echo;

@@ -49,6 +49,8 @@ TEST(usage, mistakes_are_named) {
       {{"bench", "rate", url, "--seconds", "0"}, "above 0"},
       {{"bench", "rate", url, "--seconds", "nan"}, "not a time"},
       {{"bench", "rate", url, "--wait", "busy"}, "spin, adaptive, sleep"},
+      {{"bench", "rate", url, "--beside", "1M"}, "only rpc"},
+      {{"bench", "rpc", url, "--beside", "7"}, "at least 8 bytes"},
       {{"serve", url, "--cpu", "60000"}, "processor 60000"},
       {{"serve", url, "--cpu", "4294967296"}, "processor 4294967296"},
   };
@@ -122,6 +124,27 @@ TEST(usage, bench_runs_on_several_connections_at_once) {
   }
   const server small(any_tcp_port, {"--max-clients", "2"});
   EXPECT_TRUE(failed(run(rdmio({"bench", "rate", small.url(), "--connections", "3"})), "too many"));
+}
+
+TEST(usage, bench_rpc_reports_the_large_calls_beside_its_own) {
+  for (const endpoint& where : endpoints()) {
+    SCOPED_TRACE(where.name);
+    const server host(where.url, {"--max-memory", "300M"});
+    const auto beside = [&](const char* size, const char* option) {
+      return run(
+          rdmio({"bench", "rpc", host.url(), "--seconds", "0.05", "--beside", size, option}));
+    };
+    const outcome ended = beside("64M", "--json");
+    ASSERT_TRUE(succeeded(ended));
+    const auto numbers = json_fields(ended.out).numbers;
+    EXPECT_EQ(numbers.at("/size"), 64);
+    EXPECT_EQ(numbers.at("/beside_size"), 64 * mib);
+    EXPECT_GE(numbers.at("/beside_calls"), 1);
+    EXPECT_GT(numbers.at("/beside_p50_ns"), 0);
+    EXPECT_TRUE(succeeded(beside("5M", "--plain"), "with replies of 5 MiB: median "));
+    EXPECT_TRUE(failed(beside("65M", "--plain"), "max_message_size"));
+    EXPECT_TRUE(failed(beside("301M", "--plain"), "--max-memory"));
+  }
 }
 
 TEST(usage, every_wait_mode_gives_a_report) {

@@ -52,7 +52,8 @@ task<result<bench_report>> measure(const bench_settings& settings,
   const workload& test = *settings.test;
   const bench_session& session = sessions.front();
   histogram times;
-  std::vector<tally> tallies(sessions.size(), {.times = times});
+  histogram beside_times;
+  std::vector<tally> tallies(sessions.size(), {.times = times, .beside_times = beside_times});
   bool over = false;
   std::vector<task<result<void>>> runs;
   runs.reserve(sessions.size());
@@ -79,6 +80,8 @@ task<result<bench_report>> measure(const bench_settings& settings,
     report.times = {.p50_ns = times.quantile(0.5) * test.time_scale,
                     .p99_ns = times.quantile(0.99) * test.time_scale};
   }
+  if (session.beside)
+    report.beside = {session.beside->size, beside_times.count(), beside_times.quantile(0.5)};
   co_return report;
 }
 
@@ -146,6 +149,10 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     const auto session = co_await open_session(owner, settings, request, client);
     if (!session) co_return failure(session.error());
     sessions.push_back(*session);
+    if (settings.beside) {
+      sessions.back().beside = {
+          settings.plain ? service_kind::replies : service_kind::buffer_replies, *settings.beside};
+    }
   }
 
   std::vector<connection> idle;
@@ -173,6 +180,10 @@ void print_for_people(const workload& test, const bench_report& report) {
   }
   say("  {} {}/s, {}/s", rounded_count(report.messages_per_s()), test.unit,
       rounded_bytes(report.bytes_per_s()));
+  if (report.beside) {
+    say("  beside {} calls with replies of {}: median {}", report.beside->calls,
+        format_size(report.beside->size), rounded_time(report.beside->p50_ns));
+  }
 }
 
 }  // namespace

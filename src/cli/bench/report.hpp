@@ -14,12 +14,19 @@ struct bench_report {
     double p99_ns;
   };
 
+  struct large_calls {
+    std::size_t size;
+    std::uint64_t calls;
+    double p50_ns;
+  };
+
   std::string_view test;
   transport_info path;
   std::size_t size = 0;
   std::uint64_t messages = 0;
   double seconds = 0;
   std::optional<percentiles> times = {};
+  std::optional<large_calls> beside = {};
 
   double messages_per_s() const noexcept { return static_cast<double>(messages) / seconds; }
   double bytes_per_s() const noexcept { return messages_per_s() * static_cast<double>(size); }

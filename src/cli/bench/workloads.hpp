@@ -27,6 +27,8 @@ struct bench_session {
   /// The same bytes. They lie in `buffer`s if the workload wants that.
   memory_view source;
   memory_view destination;
+  /// The service that gives the large replies of `--beside`.
+  std::optional<service_request> beside = std::nullopt;
 
   std::span<const std::byte> payload() const noexcept { return outgoing.first(request.size); }
   std::span<const std::byte> marker() const noexcept {
@@ -39,8 +41,9 @@ struct tally {
   std::uint64_t messages = 0;
   /// For all connections together. Left empty by a workload that times no single operation.
   histogram& times;
-  /// Set by a workload that also spends time on checking the bytes: when it began and ended
-  /// counting.
+  /// The same for the large calls of `--beside`.
+  histogram& beside_times;
+  /// Set by a workload that also spends time on other things: when it began and ended counting.
   std::optional<std::pair<time_point, time_point>> span = std::nullopt;
 };
 
