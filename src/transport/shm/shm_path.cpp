@@ -9,8 +9,8 @@
 namespace rdmio::detail {
 namespace {
 
-/// A few tens of microseconds, for which the loop's other connections wait.
-constexpr std::size_t fetch_per_turn = std::size_t{1} << 20;
+/// A few tens of microseconds, for which small messages and other connections wait.
+constexpr std::size_t fetch_per_turn = std::size_t{256} << 10;
 
 /// An arena's last page starts with a word that its owner sets before it takes its buffers back
 /// from sends that the peer has not confirmed.
