@@ -4,6 +4,7 @@
 # run_NAME SIZE ARGUMENT... prints messages per second, then the median and the 99th percentile of
 # the latency in ns, or 0 where the program has none. Echoes count as messages. A program that
 # cannot run for a time moves $count messages. The place is in transport, address and device.
+# rdmio adds the median time of the large calls of --beside.
 
 # Sets ucx_perftest, and variables that tell a run in the lab of the choice.
 find_ucx() {
@@ -53,7 +54,7 @@ rdmio_url() {
 read_json() {
   awk -F '[{}":,]+' -v messages="$1" '
     { for (i = 1; i < NF; i++) value[$i] = $(i + 1) }
-    END { printf "%.6g %.6g %.6g\n", value["messages_per_s"] * messages, value["p50_ns"], value["p99_ns"] }'
+    END { printf "%.6g %.6g %.6g %.6g\n", value["messages_per_s"] * messages, value["p50_ns"], value["p99_ns"], value["beside_p50_ns"] }'
 }
 
 # run_rdmio SIZE TEST [?QUERY] OPTION...

@@ -145,6 +145,21 @@ rdma_read() {
   row_shared read verbs
 }
 
+# row_beside TITLE NAME: compares the small calls' p99 with the large calls of the same run.
+row_beside() {
+  awk '{ print 0, 0, $4 }' "$scratch/$2.samples" >"$scratch/large.samples"
+  title[large]='one such reply'
+  row "call beside 64 MiB replies, p99, $1" p99 '<=0.1' "$2" large
+}
+
+any_beside() {
+  enter ours 'rdmio rpc --beside' rdmio 64 rpc --beside 64M
+  enter plain 'rdmio rpc --beside --plain' rdmio 64 rpc --beside 64M --plain
+  race
+  row_beside buffers ours
+  row_beside 'ordinary memory' plain
+}
+
 any_connections() {
   local number
   enter alone 'one connection' rdmio 64 latency
