@@ -1,7 +1,8 @@
 # The decoders and the accounting, without any I/O. The same checks serve RapidCheck and libFuzzer.
 find_package(rapidcheck REQUIRED)
 
-add_library(decoder_checks STATIC decoder_checks.cpp frame_check.cpp rpc_check.cpp scripted_peer.cpp)
+add_library(decoder_checks STATIC
+  decoder_checks.cpp frame_check.cpp path_check.cpp rpc_check.cpp scripted_peer.cpp)
 target_include_directories(decoder_checks PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(decoder_checks PUBLIC rdmio)
 

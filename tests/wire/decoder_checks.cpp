@@ -1,5 +1,7 @@
 #include "wire/decoder_checks.hpp"
 
+#include <rdmio/window.hpp>
+
 #include <algorithm>
 #include <vector>
 
@@ -115,9 +117,17 @@ void check_url(std::string_view input) {
 void check_handshakes(std::string_view input) {
   const byte_view bytes = view_of(input);
   if (const auto said = require_round_trip(bytes, decode_hello)) {
-    require(said->greeting.size() <= max_greeting_size && said->window >= smallest_window,
+    require(said->greeting.size() <= max_greeting_size && said->window >= smallest_window &&
+                said->widest_window <= largest_window && said->version >= wire_version,
             "a hello is out of range");
+    constexpr std::size_t token_offset = 24;
+    byte_reader fields(bytes.subspan(token_offset));
+    require(said->token == join_token{fields.get<std::uint64_t>(), fields.get<std::uint64_t>()} &&
+                said->join_port == fields.get<std::uint16_t>() && fields.good(),
+            "a hello has a token or a port that was not sent");
   }
+  if (const auto said = require_round_trip(bytes, decode_join))
+    require(input.starts_with(as_text(encode(*said))), "a join says what was not sent");
   if (const auto known = require_round_trip(bytes, decode_routes)) {
     require(frame_size(encode(*known).size()) <= link::assured_room, "routes do not fit one frame");
   }

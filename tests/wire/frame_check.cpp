@@ -57,6 +57,9 @@ class frame_script {
   explicit frame_script(std::string_view input) : script_(view_of(input)) {}
 
   void play() {
+    // Or few scripts would get a transfer under way.
+    notices_[1] = {1, scripted_peer::max_message_size, {}, all_rights};
+    peer_.say(expose_frame(notices_[1]));
     while (script_.good()) step();
     subject().abort();
     while (loop_.poll()) {
@@ -80,6 +83,8 @@ class frame_script {
   void step() {
     const std::uint8_t choice = next_byte();
     const bool lend = (choice & 0x80) != 0;
+    independent_ = (choice & 0x40) != 0;
+    follows_write_ = (choice & 0x20) != 0;
     if (choice % 32 >= 16)
       return choice % 32 < 24 ? say_one_sided(choice % 8, lend) : do_one_sided(choice % 8, lend);
     switch (choice % 16) {
@@ -87,12 +92,12 @@ class frame_script {
         // From here on a payload may hold anything.
         raw_ = true;
         return peer_.say(script_.get_text(next_byte()), lend);
-      case 1: return say_in_two(frame(frame_type::message, std::string(next_size(), 'x')), lend);
+      case 1: return say_message(lend);
       case 2: return say_in_two(frame(frame_type::fragment, std::string(next_size(), 'x')), lend);
       case 3:
       case 4: {
         // Those that carry a number.
-        const int which = next_byte() % 13;
+        const int which = next_byte() % 14;
         const auto type = static_cast<frame_type>(which < 9 ? 3 + which : 12 + which);
         const std::uint8_t flags = next_byte();
         return peer_.say(number_frame(type, next_size(), flags), lend);
@@ -105,7 +110,7 @@ class frame_script {
             core()->input(),
             lend ? receive_request::kind::all_bytes : receive_request::kind::some_bytes,
             new_buffer()));
-      case 9: return start(subject().send(std::string(next_size(), 'y')));
+      case 9: return start_either_way(subject().send(std::string(next_size(), 'y')));
       case 10:
         return start(send_operation<std::string>(core()->output(), request::kind::stream_bytes,
                                                  std::string(next_size(), 'y')));
@@ -120,6 +125,16 @@ class frame_script {
         [[fallthrough]];
       default: loop_.poll();
     }
+  }
+
+  void say_message(bool lend) {
+    const std::uint8_t flags = !follows_write_ ? (independent_ ? message_passes : 0)
+                               : !independent_ ? message_follows_write
+                               : lend          ? message_is_void
+                                               : next_byte() % 16;
+    // A receive complains of anything but 'x'.
+    const char content = (flags & message_is_void) != 0 ? 'v' : 'x';
+    say_in_two(frame(frame_type::message, std::string(next_size(), content), flags), lend);
   }
 
   /// Mostly small, and now and then where a sum overflows.
@@ -138,19 +153,18 @@ class frame_script {
   }
 
   void say_one_sided(unsigned choice, bool flag) {
-    const std::uint8_t flags = flag ? 1 : 0;
+    const std::uint8_t lane = independent_ ? served_request::independent : 0;
+    const std::uint8_t order = lane | (follows_write_ ? served_request::follows_write : 0);
+    const std::uint8_t flags = order | (flag ? 1 : 0);
     switch (choice) {
-      case 0:
-        return peer_.say(expose_frame(
-            {next_byte() % 4U, next_size(), {}, static_cast<rights>(next_byte() % 9)}));
+      case 0: return say_expose(flag);
       case 1:
         return peer_.say(flag ? number_frame(frame_type::revoke, next_byte() % 4)
                               : number_frame(frame_type::released, next_id()));
       case 2: {
         const served_request asked{next_id(), next_offset()};
-        return say_in_two(
-            request_frame(frame_type::write, asked, flags, std::string(next_byte() % 72, 'x')),
-            flag);
+        const std::string bytes(std::max(next_byte() % 88 - 16, 0), 'x');
+        return say_in_two(request_frame(frame_type::write, asked, flags, bytes), flag);
       }
       case 3:
         return peer_.say(request_frame(frame_type::read,
@@ -159,17 +173,34 @@ class frame_script {
                                        flags));
       case 4: {
         constexpr std::uint64_t each_byte = 0x0101'0101'0101'0101;
-        return peer_.say(
-            request_frame(flag ? frame_type::fetch_add : frame_type::compare_swap,
-                          {next_id(), next_offset(), flag ? 0 : 'w' * each_byte, 'x' * each_byte}));
+        return peer_.say(request_frame(
+            flag ? frame_type::fetch_add : frame_type::compare_swap,
+            {next_id(), next_offset(), flag ? 0 : 'w' * each_byte, 'x' * each_byte}, order));
       }
       case 5:
+        if (follows_write_) {
+          return peer_.say(frame(frame_type::answer, std::string(next_byte() / 240, 'x'),
+                                 lane | served_request::refused));
+        }
         return say_in_two(
-            frame(frame_type::answer, std::string(flag ? next_byte() % 9 : next_size(), 'x')),
+            frame(frame_type::answer, std::string(flag ? next_byte() % 9 : next_size(), 'x'), lane),
             flag);
       case 6: return say_offer();
       default: return peer_.finish_fetch();
     }
+  }
+
+  void say_expose(bool renews) {
+    window_notice& said = notices_[next_byte() % notices_.size()];
+    // A renewal is taken only if it repeats the size.
+    if (!renews || follows_write_) {
+      said = {static_cast<std::uint64_t>(&said - notices_.data()),
+              next_size(),
+              {},
+              static_cast<rights>(next_byte() % 9)};
+    }
+    said.keyless = independent_;
+    peer_.say(expose_frame(said, renews ? expose_renews : 0));
   }
 
   void say_offer() {
@@ -182,15 +213,24 @@ class frame_script {
   void do_one_sided(unsigned choice, bool flag) {
     if (choice == 0) return expose();
     if (choice == 1) return take_back(next_window(), flag);
-    const std::uint8_t id = next_byte() % 4;
-    const remote_window there = window_access::name(id, 0, next_size(), all_rights);
-    if (choice == 2) return start(subject().fetch_add(there, next_offset(), 1));
-    if (choice == 3) return start(subject().compare_swap(there, next_offset(), 1, 2));
+    const std::uint8_t id = flag ? next_byte() % 4 : 1;
+    const remote_window there =
+        window_access::name(id, 0, flag ? next_size() : notices_[id].size, all_rights);
+    if (choice == 2) return start_either_way(subject().fetch_add(there, next_offset(), 1));
+    if (choice == 3) return start_either_way(subject().compare_swap(there, next_offset(), 1, 2));
     guarded& local = lent_.emplace_back(loop_, next_size(), 'y', choice == 4 || choice == 7);
     const auto done = [&local](const auto& /*outcome*/) { local.withdraw(); };
-    if (choice == 4) return start(subject().read(local.view(), there, next_offset()), done);
-    if (choice == 5) return start(subject().write(local.view(), there, next_offset()), done);
-    if (choice == 6) return start(subject().send("y", local.view()), done);
+    if (choice == 4)
+      return start_either_way(subject().read(local.view(), there, next_offset()), done);
+    if (choice == 5 && follows_write_) {
+      const std::uint64_t offset = next_offset();
+      return start(
+          subject().write_then_send(local.view(), there, offset, std::string(next_size(), 'y')),
+          done);
+    }
+    if (choice == 5)
+      return start_either_way(subject().write(local.view(), there, next_offset()), done);
+    if (choice == 6) return start_either_way(subject().send("y", local.view()), done);
     start(subject().receive_into(local.view()), done);
   }
 
@@ -240,6 +280,12 @@ class frame_script {
     });
   }
 
+  template <class Operation, class... Callback>
+  void start_either_way(Operation work, Callback... done) {
+    if (independent_) return start(std::move(work).independent(), done...);
+    start(std::move(work), done...);
+  }
+
   void inspect(const result<message>& got) {
     if (!got) return;
     const bool foreign = !raw_ && got->text().find_first_not_of('x') != std::string_view::npos;
@@ -255,11 +301,16 @@ class frame_script {
     for (byte_reader frames(view_of(output)); !output.empty();) {
       const auto header = frame_header::decode(frames.get<std::uint64_t>());
       frames.get_bytes(frame_size(header.length) - frame_header_size);
-      require(frames.good() && header.type <= frame_type::widened,
+      require(frames.good() && header.type <= frame_type::abort,
               "the connection wrote a broken frame");
       const std::string_view payload = output.substr(frame_header_size, header.length);
       require(raw_ || header.type != frame_type::answer || !payload.contains(secret),
               "the peer has been answered with bytes that were not offered to it");
+      const bool write = header.type == frame_type::write;
+      require(
+          (!write && header.type != frame_type::message && header.type != frame_type::fragment) ||
+              !payload.substr(write ? served_request::write_header_size : 0).contains(secret),
+          "a send or a write has read bytes that were not its own");
       output.remove_prefix(frame_size(header.length));
     }
   }
@@ -269,11 +320,15 @@ class frame_script {
   std::deque<guarded> lent_;
   std::vector<guarded*> windows_;
   std::vector<std::uint64_t> ids_;
+  std::array<window_notice, 4> notices_{};
   std::vector<std::stop_source> stops_;
   manual_clock clock_;
   loop loop_{{.clock = &clock_}};
   scripted_peer peer_{loop_, true};
   int pending_ = 0;
+  // Of the current step. Where one means nothing, it picks another variant.
+  bool independent_ = false;
+  bool follows_write_ = false;
   bool raw_ = false;
   bool misbehaved_ = false;
 };

@@ -15,7 +15,7 @@ const decoder_check& chosen_check() {
   const auto* const found =
       std::ranges::find(decoder_checks, name != nullptr ? name : "", &decoder_check::name);
   require(found != decoder_checks.end(),
-          "set RDMIO_FUZZ_TARGET to url, handshakes, frames, rpc or ring");
+          "set RDMIO_FUZZ_TARGET to url, handshakes, frames, path, rpc or ring");
   return *found;
 }
 

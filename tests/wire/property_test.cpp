@@ -57,7 +57,9 @@ TEST(decoders, survive_any_handshake) {
   const auto text = [](const std::vector<std::byte>& encoded) {
     return std::string(as_text(encoded));
   };
-  for_damaged(text(encode(hello{4096, 4096, "hello"})), check_handshakes);
+  for_damaged(text(encode(hello{4096, 4096, "hello", true, 8192, wire_version, 7471, {1, 2}})),
+              check_handshakes);
+  for_damaged(text(encode(join_notice{{1, 2}, 3, 4, 5})), check_handshakes);
   for_damaged(
       text(encode(routes{
           {1, 2}, {{transport_kind::shm, true, "shm://a"}, {transport_kind::rdma, false, "no"}}})),
@@ -86,6 +88,8 @@ TEST(decoders, survive_any_frames) {
       check_frames(input.substr(0, 128));
   });
 }
+
+TEST(path, carries_frames_whole_once_and_in_order_or_fails) { for_any_bytes(20, check_path); }
 
 TEST(decoders, survive_any_rpc) { for_any_bytes(5, check_rpc); }
 

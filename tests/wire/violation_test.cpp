@@ -11,7 +11,14 @@ namespace {
 
 using type = detail::frame_type;
 
-std::string whole(std::size_t size) { return frame(type::message, std::string(size, 'x')); }
+using detail::message_follows_write;
+using detail::message_is_void;
+using detail::message_passes;
+using detail::served_request;
+
+std::string whole(std::size_t size, std::uint8_t flags = 0) {
+  return frame(type::message, std::string(size, 'x'), flags);
+}
 std::string piece(std::size_t size) { return frame(type::fragment, std::string(size, 'x')); }
 std::string says(type kind, std::uint64_t number) { return number_frame(kind, number); }
 
@@ -44,7 +51,20 @@ TEST(violations, fail_the_connection_and_are_named) {
       {says(type::end, 0) + whole(1), "after its end"},
       {says(type::confirm, 1), "not sent"},
       {number_frame(type::confirm, 0, 1), "not sent"},
-      {says(type::goodbye, 0), "wrong count"}};
+      {says(type::goodbye, 0), "wrong count"},
+      {frame(type::abort, ""), "malformed frame"},
+      {whole(1, 8), "malformed frame"},
+      {whole(1, message_passes | message_follows_write), "malformed frame"},
+      {whole(1, message_passes | message_is_void), "malformed frame"},
+      {whole(detail::max_frame_payload + 1, message_passes), "malformed frame"},
+      {whole(window_size + 1, message_passes), "large message unasked"},
+      {whole(window_size + 1, message_is_void), "large message unasked"},
+      {whole(window_size) + whole(0, message_passes), "overran the window"},
+      {whole(window_size) + whole(0, message_is_void), "overran the window"},
+      {says(type::begin, 16) + whole(1, message_follows_write), "inside another"},
+      {says(type::end, 0) + whole(1, message_passes), "after its end"},
+      {says(type::end, 0) + whole(1, message_is_void), "after its end"},
+      {whole(1, message_is_void) + says(type::end, 0), "wrong count"}};
   loop owner;
   for (const auto& [bytes, cause] : violations) {
     scripted_peer peer(owner);
@@ -72,6 +92,16 @@ TEST(frames, may_be_cut_anywhere_and_unknown_optional_ones_are_skipped) {
   }
 }
 
+TEST(frames, that_pass_come_first_and_void_ones_are_only_counted) {
+  loop owner;
+  scripted_peer peer(owner);
+  peer.say(says(type::begin, 20) + piece(9) + whole(3, message_passes) + piece(11) +
+           whole(4, message_is_void) + whole(5, message_follows_write) + says(type::end, 4));
+  for (const std::size_t size : {3, 20, 5})
+    EXPECT_EQ(owner.run(peer.subject().receive()).value().size(), size);
+  EXPECT_FAILS(owner.run(peer.subject().receive()), errc::end_of_stream);
+}
+
 TEST(frames, that_ask_for_answers_do_not_pile_them_up_behind_a_blocked_link) {
   loop owner;
   scripted_peer peer(owner);
@@ -94,6 +124,7 @@ std::string times(std::size_t count, const std::string& bytes) {
 
 TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
   const std::string exposes = expose_frame({1, 8, {}, rights::read});
+  const std::string renews = expose_frame({1, 8, {}, rights::read}, detail::expose_renews);
   std::string too_many;
   for (std::uint64_t id = 0; id < max_windows + 2; ++id)
     too_many += expose_frame({id, 8, {}, rights::read});
@@ -104,11 +135,19 @@ TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
       {expose_frame({1, 8, {~0ULL - 3, 0}, rights::read}), "malformed window"},
       {exposes + exposes, "malformed window"},
       {too_many, "too many"},
+      {renews, "malformed window"},
+      {exposes + says(type::revoke, 1) + renews, "malformed window"},
+      {expose_frame({1, 16, {}, rights::read}) + renews, "malformed window"},
+      {expose_frame({1, 8, {}, rights::read, true}) + renews, "malformed window"},
+      {expose_frame({1, 8, {}, rights::read, false, true}) + renews, "malformed window"},
+      {expose_frame({1, 8, {}, rights::read, false, true, true}), "malformed window"},
       {says(type::revoke, 1), "had not exposed"},
       {exposes + says(type::revoke, 1) + says(type::revoke, 1), "had not exposed"},
       {exposes + frame(type::revoke, "\1"), "had not exposed"},
       {says(type::released, 1), "not revoked"},
       {frame(type::answer, ""), "not asked"},
+      {frame(type::answer, "", served_request::independent), "not asked"},
+      {frame(type::answer, "", served_request::refused), "not asked"},
       {frame(type::read, "short"), "malformed one-sided"},
       {frame(type::fetch_add, std::string(40, '\0')), "malformed one-sided"},
       {request_frame(type::read, {1, 0, 0}), "malformed one-sided"},
@@ -195,6 +234,43 @@ TEST(violations, include_too_many_requests_and_too_long_an_answer) {
   ASSERT_FALSE(wordy.subject().is_open());
   EXPECT_FAILS(owner.run(wordy.subject().closed()), errc::protocol, "not asked");
   EXPECT_EQ(bytes, (std::array<std::byte, 16>{}));
+}
+
+TEST(violations, include_an_answer_in_the_wrong_lane_and_a_refusal_with_bytes) {
+  loop owner;
+  for (const std::uint8_t flags : {served_request::independent, served_request::refused}) {
+    std::array<std::byte, 8> bytes{};
+    scripted_peer peer(owner);
+    peer.say(expose_frame({1, 8, {}, rights::read}));
+    peer.subject()
+        .read(bytes, detail::window_access::name(1, 0, 8, rights::read))
+        .then([](const result<>&) {});
+    peer.say(frame(type::answer, "8 bytes.", flags));
+    ASSERT_FALSE(peer.subject().is_open());
+    EXPECT_FAILS(owner.run(peer.subject().closed()), errc::protocol, "not asked");
+    EXPECT_EQ(bytes, (std::array<std::byte, 8>{}));
+  }
+}
+
+TEST(frames, after_a_write_to_a_window_that_was_cut_are_refused_if_they_follow_it) {
+  loop owner;
+  std::uint64_t word = 0;
+  scripted_peer peer(owner);
+  const auto expose = [&] {
+    return owner.run(peer.subject().expose(std::span(&word, 1), detail::all_rights)).value();
+  };
+  const window open = expose();
+  const std::uint64_t cut = detail::window_access::id(expose().remote());
+  const std::size_t before = peer.heard().size();
+  peer.say(request_frame(type::write, {cut, 0}, served_request::last_of_write) +
+           request_frame(type::fetch_add, {detail::window_access::id(open.remote()), 0, 1},
+                         served_request::follows_write) +
+           whole(1, message_follows_write) + whole(2));
+  EXPECT_EQ(owner.run(peer.subject().receive()).value().size(), 2U);
+  owner.poll();
+  EXPECT_EQ(word, 0U);
+  EXPECT_TRUE(peer.heard().substr(before).contains(
+      times(2, frame(type::answer, "", served_request::refused))));
 }
 
 }  // namespace
