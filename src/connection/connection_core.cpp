@@ -207,19 +207,19 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   if (how == ending::failed) ++stats_.errors;
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
-  // First, since what follows gives users their buffers back.
+  stop_timer_.stop();
+  // Or the peer might take the end of the link for a fault, and dial.
+  if (failover_ && !orderly && carrier().reserve(number_frame_size)) {
+    write_number_frame(carrier(), frame_type::abort, 0);
+    carrier().append(number_frame_size);
+    carrier().push();
+  }
+  // Now, since what follows gives users their buffers back.
   path_.cut(orderly);
   sender_.stop(cause, orderly);
   if (transfers_) transfers_->stop(cause);
   receiver_.stop(cause);
-  if (failover_) {
-    // Or the peer might take the end of the link for a fault, and dial.
-    if (!orderly && carrier().reserve(number_frame_size)) {
-      write_number_frame(carrier(), frame_type::abort, 0);
-      carrier().append(number_frame_size);
-    }
-    failover_->stop();
-  }
+  if (failover_) failover_->stop();
   path_.close();
   registry_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
   while (!awaiting_close_.empty()) {

@@ -98,6 +98,7 @@ class connection_core final : public path_events,
   void note_fallback(const error& cause) noexcept;
   /// Calls `stop_transfers` unless the timer is stopped within `grace_period` and within `most`.
   void start_grace(timer& limit, duration most = duration::max()) noexcept;
+  void on_atomics_done() noexcept;
   /// Call it when something that `close` waits for has ended. It may end the connection.
   void continue_closing() noexcept;
   /// Tells the peer how many of its messages have arrived.
@@ -135,6 +136,8 @@ class connection_core final : public path_events,
   void check_input(bool accepted) noexcept;
   void check_claim(bool possible, const char* what) noexcept;
 
+  void grace_ended() noexcept;
+
   void start_closing() noexcept;
   bool transfers_idle() const noexcept;
   void close_timed_out() noexcept;
@@ -162,6 +165,8 @@ class connection_core final : public path_events,
   bool leaving_ = false;
   connection_tuning tuning_;
   timer close_timer_;
+  /// Runs while the path is about to be stopped.
+  timer stop_timer_;
   /// Holds the `end` frame back, on which the peer is likely to close its windows.
   request awaiting_transfers_{nullptr, request::kind::barrier};
   request_queue awaiting_close_;

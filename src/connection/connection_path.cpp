@@ -5,11 +5,29 @@
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
+namespace {
+
+constexpr duration longest_wait_for_atomics = std::chrono::milliseconds(100);
+
+}  // namespace
 
 void connection_core::start_grace(timer& limit, duration most) noexcept {
   if (limit.running()) return;
   limit.start(*loop_, std::min(tuning_.grace_period, most),
-              continuation::to<&connection_core::stop_transfers>(this));
+              continuation::to<&connection_core::grace_ended>(this));
+}
+
+/// An atomic that the card has when it is stopped cannot be repeated, and may be another request's.
+void connection_core::grace_ended() noexcept {
+  if (!path_is_up_ || !transfers_ || transfers_->requests.finish_atomics()) return stop_transfers();
+  if (stop_timer_.running()) return;
+  stop_timer_.start(*loop_, longest_wait_for_atomics,
+                    continuation::to<&connection_core::stop_transfers>(this));
+}
+
+void connection_core::on_atomics_done() noexcept {
+  stop_timer_.start(*loop_, duration::zero(),
+                    continuation::to<&connection_core::stop_transfers>(this));
 }
 
 void connection_core::stop_transfers() noexcept {
@@ -35,6 +53,7 @@ void connection_core::lose_path(const error& cause) noexcept {
   const duration patience = path_.patience_left();
   path_is_up_ = false;
   path_.suspend();
+  stop_timer_.stop();
   if (is_open() && transfers_) transfers_->on_path_lost();
   if (is_open()) sender_.on_path_lost();
   if (is_open()) check_input(receiver_.on_path_lost());

@@ -91,11 +91,11 @@ void path::replay() noexcept {
   add_to(*earlier_stats_, owned_->stats());
   owned_ = std::move(next_);
   carrier_ = owned_.get();
-  step_aside_if_done();
+  bypass_if_replayed();
   owner_.on_path_restored();
 }
 
-void path::step_aside_if_done() noexcept {
+void path::bypass_if_replayed() noexcept {
   if (!closed_ && !next_ && replay_left_ == 0) carrier_->hand_to(owner_);
 }
 
@@ -128,7 +128,7 @@ std::size_t path::on_input(byte_view bytes, block* holder) noexcept {
   const std::size_t replayed = std::min<std::uint64_t>(replay_left_, bytes.size());
   if (replayed > 0 && !take_replayed(bytes.first(replayed))) return bytes.size();
   if (std::exchange(awaits_peer_, false)) replay();
-  step_aside_if_done();
+  bypass_if_replayed();
   if (closed_ || replayed == bytes.size()) return bytes.size();
   return replayed + owner_.on_input(bytes.subspan(replayed), holder);
 }

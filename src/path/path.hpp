@@ -65,7 +65,7 @@ class path final : private link_events {
   link& newest() const noexcept { return next_ ? *next_ : *carrier_; }
   void replay() noexcept;
   bool take_replayed(byte_view bytes) noexcept;
-  void step_aside_if_done() noexcept;
+  void bypass_if_replayed() noexcept;
 
   std::size_t on_input(byte_view bytes, block* holder) noexcept override;
   void on_lost(error cause) noexcept override { owner_.on_lost(std::move(cause)); }

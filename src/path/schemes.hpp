@@ -13,6 +13,9 @@ struct endpoint {
   std::string name = {};
 };
 
+/// A port that the system has chosen may be taken on another address of a name, or on iWARP by TCP.
+inline constexpr int most_tries_for_a_port = 8;
+
 /// The transport behind a URL's scheme. That of `auto://` is the one on which its ends meet.
 struct scheme_transport {
   url_scheme scheme;

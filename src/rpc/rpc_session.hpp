@@ -54,7 +54,10 @@ class rpc_session : public list_hook<rpc_session> {
 
   /// Whether this client must take its replies before the server takes more from it.
   bool held_up() const noexcept { return unsent_answers_ > 0 && server_->over_budget(); }
-  bool clogged() const noexcept { return unsent_bytes_ >= server_->limits.bytes || held_up(); }
+  /// One reply alone may be larger than the limit, so that small ones can pass it.
+  bool clogged() const noexcept {
+    return (unsent_answers_ > 1 && unsent_bytes_ >= server_->limits.bytes) || held_up();
+  }
   task<result<>> greet();
   task<result<>> read();
   /// Null, or how the frame breaks the rules.

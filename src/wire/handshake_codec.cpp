@@ -63,7 +63,7 @@ result<hello> decode_hello(byte_view bytes) {
   return said;
 }
 
-std::vector<std::byte> encode(const join_notice& said) {
+std::vector<std::byte> encode(const join_record& said) {
   return byte_writer()
       .put(said.token[0])
       .put(said.token[1])
@@ -73,9 +73,9 @@ std::vector<std::byte> encode(const join_notice& said) {
       .take();
 }
 
-result<join_notice> decode_join(byte_view bytes) {
+result<join_record> decode_join(byte_view bytes) {
   byte_reader fields(bytes);
-  join_notice said;
+  join_record said;
   for (std::uint64_t* const field :
        {said.token.data(), &said.token[1], &said.attempt, &said.received, &said.written})
     *field = fields.get<std::uint64_t>();

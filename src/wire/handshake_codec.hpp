@@ -45,7 +45,7 @@ std::vector<std::byte> encode(const hello& said);
 result<hello> decode_hello(byte_view bytes);
 
 /// A `join`, and its answer `joined`.
-struct join_notice {
+struct join_record {
   join_token token{};
   /// The client numbers its attempts from 1. A server names the last that it has taken.
   std::uint64_t attempt = 0;
@@ -53,11 +53,11 @@ struct join_notice {
   std::uint64_t received = 0;
   std::uint64_t written = 0;
 
-  bool operator==(const join_notice&) const = default;
+  bool operator==(const join_record&) const = default;
 };
 
-std::vector<std::byte> encode(const join_notice& said);
-result<join_notice> decode_join(byte_view bytes);
+std::vector<std::byte> encode(const join_record& said);
+result<join_record> decode_join(byte_view bytes);
 
 error decode_rejection(std::uint8_t flags, byte_view text);
 

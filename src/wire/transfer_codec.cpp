@@ -17,7 +17,7 @@ std::array<std::byte, Size> snapshot(byte_view shared) noexcept {
 
 }  // namespace
 
-void window_notice::encode(std::byte* to) const noexcept {
+void window_record::encode(std::byte* to) const noexcept {
   store(to, id);
   store(to + 8, size);
   store(to + 16, place.address);
@@ -26,9 +26,9 @@ void window_notice::encode(std::byte* to) const noexcept {
                                     (card_only ? 2U << 8 : 0) | (keyless ? 4U << 8 : 0));
 }
 
-std::optional<window_notice> window_notice::decode(byte_view payload) noexcept {
+std::optional<window_record> window_record::decode(byte_view payload) noexcept {
   const auto fields = snapshot<wire_size>(payload);
-  const window_notice notice{load<std::uint64_t>(fields.data()),
+  const window_record notice{load<std::uint64_t>(fields.data()),
                              load<std::uint64_t>(&fields[8]),
                              {load<std::uint64_t>(&fields[16]), load<std::uint32_t>(&fields[24])},
                              static_cast<rights>(fields[28]),

@@ -28,7 +28,7 @@ struct remote_place {
 };
 
 /// An `expose` frame.
-struct window_notice {
+struct window_record {
   static constexpr std::size_t wire_size = 32;
 
   std::uint64_t id = 0;
@@ -43,7 +43,7 @@ struct window_notice {
   bool keyless = false;
 
   void encode(std::byte* to) const noexcept;
-  static std::optional<window_notice> decode(byte_view payload) noexcept;
+  static std::optional<window_record> decode(byte_view payload) noexcept;
 };
 
 /// A `read`, `fetch_add` or `compare_swap` frame. The start of a `write` frame has the first two.

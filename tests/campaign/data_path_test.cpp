@@ -191,13 +191,10 @@ TEST(options, retry_count_sets_when_the_card_gives_up) {
     ends.fabric().cut_link("sim0");
     const duration cut = ends.scene.now();
     ASSERT_OK(ends.client.try_send("anyone there?"));
-    duration taken{};
-    ends.client.closed().then([&](const result<>& outcome) {
-      EXPECT_FAILS(outcome, errc::peer_lost, "retries exceeded");
-      taken = ends.scene.now() - cut;
-    });
-    ends.scene.run_for(10s);
-    EXPECT_EQ(taken / 500ms, retries + 1);
+    const std::uint64_t dials = ends.fabric().calls("rdma_resolve_addr");
+    while (ends.fabric().calls("rdma_resolve_addr") == dials) ends.scene.run_for(10ms);
+    EXPECT_EQ((ends.scene.now() - cut) / 500ms, retries + 1);
+    EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost, "retries exceeded");
   }
 }
 
@@ -253,7 +250,8 @@ TEST(options, a_traffic_class_reaches_the_connection_manager_at_both_ends) {
     ends.open({.traffic_class = traffic_class}).value();
     return ends.fabric().calls("rdma_set_option");
   };
-  EXPECT_EQ(options_set(106), options_set(0) + 2);
+  // The connection, and the listeners for its later paths.
+  EXPECT_EQ(options_set(106), options_set(0) + 4);
 }
 
 }  // namespace

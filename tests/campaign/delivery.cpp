@@ -15,21 +15,23 @@ std::string blame(const record& entry, const char* what) {
   return std::string(name_of(entry.what)) + " #" + std::to_string(entry.number) + ' ' + what;
 }
 
-/// Walks through what the peer may receive: the sends that succeeded, in order.
+/// Walks through what the peer may receive: the sends that succeeded, in order. An independent
+/// one may come sooner, but not later.
 class expectation {
  public:
   expectation(const history& sender, bool as_stream) : as_stream_(as_stream) {
     for (const record& entry : sender) {
       if (entry.what != job::send) continue;
       // Its loop was destroyed first, so nobody knows how it ended.
-      open_ended_ = !entry.done;
-      if (open_ended_) break;
-      if (entry.may_arrive) {
-        sent_.push_back({entry.content, true});
+      open_ended_ |= !entry.done;
+      if (open_ended_) {
+        if (entry.independent) unknown_.push_back(entry.content);
+      } else if (entry.may_arrive) {
+        sent_.push_back({entry.content, true, entry.independent});
       } else if (!entry.succeeded()) {
         failed_since_.push_back(entry.content);
       } else if (!as_stream || !entry.content.empty()) {
-        sent_.push_back({entry.content, false});
+        sent_.push_back({entry.content, false, entry.independent});
         failed_since_.clear();
       }
     }
@@ -43,11 +45,19 @@ class expectation {
   struct sent {
     std::string_view bytes;
     bool optional;
+    bool independent;
   };
 
   bool take_message(std::string_view got) {
     ++taken_.messages;
     taken_.bytes += got.size();
+    const auto early = std::ranges::find_if(
+        sent_, [got](const sent& each) { return each.independent && each.bytes == got; });
+    if (early != sent_.end()) {
+      sent_.erase(early);
+      return true;
+    }
+    if (std::erase(unknown_, got) > 0) return true;
     while (!sent_.empty() && sent_.front().optional && got != sent_.front().bytes)
       sent_.pop_front();
     if (sent_.empty()) return open_ended_;
@@ -76,6 +86,7 @@ class expectation {
   bool open_ended_ = false;
   std::deque<sent> sent_;
   std::vector<std::string_view> failed_since_;
+  std::vector<std::string_view> unknown_;
   amount taken_;
 };
 

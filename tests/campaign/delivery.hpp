@@ -88,6 +88,7 @@ struct record {
   std::stop_source stop{std::nostopstate};
   bool may_be_withdrawn = false;
   bool destroyed = false;
+  bool independent = false;
 
   /// What a send or a write carries, or what a read's memory held before.
   std::string_view content;

@@ -20,19 +20,26 @@ void on_the_clients(Action action) {
   }
 }
 
-/// Returns the error that the client must then report, if any.
-std::optional<errc> raise(ibv_event_type type) {
+/// What the connection makes of an event.
+struct effect {
+  std::optional<errc> failure = std::nullopt;
+  bool replaces_path = false;
+};
+
+constexpr effect replaces_path{.replaces_path = true};
+
+effect raise(ibv_event_type type) {
   const auto about_it = [type](sim::world& world, auto& subject) {
     sim::raise_event(world, subject.context, subject, type);
   };
   switch (type) {
-    case IBV_EVENT_CQ_ERR: on_the_clients<sim::completion_queue>(about_it); return errc::io_error;
+    case IBV_EVENT_CQ_ERR: on_the_clients<sim::completion_queue>(about_it); return replaces_path;
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED: {
-      std::optional<errc> expected;
+      effect expected;
       on_the_clients<sim::shared_queue>([&](sim::world& world, sim::shared_queue& queue) {
         about_it(world, queue);
-        if (type == IBV_EVENT_SRQ_ERR) expected = errc::io_error;
+        if (type == IBV_EVENT_SRQ_ERR) expected = replaces_path;
       });
       return expected;
     }
@@ -43,7 +50,7 @@ std::optional<errc> raise(ibv_event_type type) {
         about_it(world, pair);
         sim::fail_queue_pair(world, pair);
       });
-      return errc::peer_lost;
+      return replaces_path;
     case IBV_EVENT_COMM_EST:
     case IBV_EVENT_SQ_DRAINED:
     case IBV_EVENT_PATH_MIG:
@@ -53,22 +60,24 @@ std::optional<errc> raise(ibv_event_type type) {
       on_the_clients<sim::queue_pair>([type](sim::world& world, const sim::queue_pair& pair) {
         sim::raise_event(world, *pair.home, type);
       });
-      return type == IBV_EVENT_DEVICE_FATAL ? std::optional(errc::no_device) : std::nullopt;
+      return type == IBV_EVENT_DEVICE_FATAL ? effect{errc::no_device} : effect();
   }
 }
 
-std::optional<errc> raise(rdma_cm_event_type type) {
-  on_the_clients<sim::connection_id>([type](sim::world& world, sim::connection_id& id) {
-    sim::queue_event(world, {.id = &id, .type = type});
+effect raise(rdma_cm_event_type type) {
+  bool on_iwarp = false;
+  on_the_clients<sim::connection_id>([&](sim::world& world, sim::connection_id& id) {
+    on_iwarp = id.home->iwarp();
+    if (id.state != sim::cm_state::listening) sim::queue_event(world, {.id = &id, .type = type});
   });
   switch (type) {
-    case RDMA_CM_EVENT_DEVICE_REMOVAL: return errc::no_device;
+    case RDMA_CM_EVENT_DEVICE_REMOVAL: return {errc::no_device};
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_REJECTED:
-    case RDMA_CM_EVENT_DISCONNECTED: return errc::peer_lost;
+    case RDMA_CM_EVENT_DISCONNECTED: return on_iwarp ? replaces_path : effect{errc::peer_lost};
     default: return {};
   }
 }
@@ -80,9 +89,10 @@ void survives_or_reports(Event type, const connection_options& options = {}) {
     rig ends(card);
     ASSERT_OK(ends.open(options));
     ends.scene.run_for(10ms);
-    const std::optional<errc> expected = raise(type);
+    const auto [expected, replaces] = raise(type);
     ends.scene.run_for(10ms);
     ASSERT_EQ(ends.client.is_open(), !expected);
+    EXPECT_EQ(ends.client.stats().failovers, replaces ? 1U : 0U);
     if (expected) {
       EXPECT_FAILS(ends.run(ends.client.closed()), *expected);
       EXPECT_FAILS(ends.run(ends.server.closed()), errc::peer_lost);
@@ -109,7 +119,7 @@ TEST(events, of_the_connection_manager_are_survived_or_reported) {
   }
 }
 
-TEST(events, a_send_that_meets_a_reset_on_iwarp_means_a_lost_peer) {
+TEST(events, a_send_that_meets_a_reset_on_iwarp_costs_only_the_path) {
   rig ends(sim::profile::iwarp());
   ASSERT_OK(ends.open());
   ends.scene.run_for(10ms);
@@ -121,14 +131,17 @@ TEST(events, a_send_that_meets_a_reset_on_iwarp_means_a_lost_peer) {
     sim::complete_send(world, pair, refused, IBV_WC_LOC_QP_OP_ERR);
     sim::fail_queue_pair(world, pair);
   });
-  EXPECT_FAILS(ends.run(ends.client.closed()), errc::peer_lost);
+  EXPECT_OK(ends.exchange());
 }
 
 TEST(events, a_shared_receive_queue_that_fails_is_named) {
-  rig ends;
+  std::string told;
+  rig ends({}, {.log = [&told](const log_record& entry) { told += entry.text; }});
   ASSERT_OK(ends.open({.shared_receives = true}));
   raise(IBV_EVENT_SRQ_ERR);
-  EXPECT_FAILS(ends.run(ends.client.closed()), errc::io_error, "shared receive queue");
+  ends.scene.run_for(10ms);
+  EXPECT_OK(ends.exchange());
+  EXPECT_TRUE(told.contains("new queue pair (the shared receive queue has failed)")) << told;
 }
 
 TEST(events, a_port_that_stays_down_is_named_whatever_other_ports_do) {

@@ -29,7 +29,8 @@ std::uint64_t offer::word_of(std::string_view all) {
 
 std::uint64_t offer::add_atomic() { return word_of(initial_) + atomics_started_++; }
 
-/// Each byte must be that of the last binding write to it, or of any write after that one.
+/// Each byte must be that of the last binding write to it, or of any write after that one, or of
+/// an independent one.
 bool offer::is_possible(std::string_view seen, std::size_t offset, std::size_t number) const {
   std::vector<char> explained(seen.size());
   const auto compare = [&](std::string_view source, std::size_t at, bool binding) {
@@ -42,9 +43,14 @@ bool offer::is_possible(std::string_view seen, std::size_t offset, std::size_t n
   compare(initial_.substr(guard_size), 0, true);
   for (const record* write : writes_) {
     const bool binding = is_binding(*write, number);
-    if (write->refused) continue;
+    if (write->refused || write->independent) continue;
     for (const transfer& range : write->ranges)
       compare(write->content.substr(range.local_offset, range.size), range.remote_offset, binding);
+  }
+  for (const record* write : writes_) {
+    for (const transfer& range :
+         write->independent ? std::span(write->ranges) : std::span<const transfer>())
+      compare(write->content.substr(range.local_offset, range.size), range.remote_offset, false);
   }
   return std::ranges::find(explained, 0) == explained.end();
 }
@@ -59,7 +65,8 @@ finding offer::check_written(std::size_t number) {
 finding offer::check_read(const record& read) const {
   std::string rest(read.memory.text());
   for (const transfer& range : read.ranges) {
-    if (!is_possible({&rest[range.local_offset], range.size}, range.remote_offset, read.number))
+    if (!is_possible({&rest[range.local_offset], range.size}, range.remote_offset,
+                     read.independent ? 0 : read.number))
       return "it gave bytes that the window never held while it was open";
     rest.replace(range.local_offset, range.size,
                  read.content.substr(range.local_offset, range.size));

@@ -37,6 +37,7 @@ struct circumstances {
   bool silenced = false;
   /// Whether parties use buffers, pins and windows.
   bool uses_memory = false;
+  bool uses_independence = false;
   /// Whether a registration may be refused for want of locked memory.
   bool memory_is_short = false;
   /// An upper bound on what the parties' own memory can have locked.

@@ -70,8 +70,17 @@ class party::framed final : public held_operation {
 
 template <class Operation>
 void party::launch(record& entry, Operation work, bool plain) {
-  shared_.scene.trace("%s starts %s #%zu (%zu)", name_.c_str(), name_of(entry.what), entry.number,
-                      std::max(entry.content.size(), entry.memory.size()));
+  if constexpr (requires { std::move(work).independent(); }) {
+    const bool can_be_told =
+        entry.what != job::send || (!as_stream_ && entry.content.size() >= telling_size);
+    if (!entry.independent && shared_.uses_independence && can_be_told && random_.one_in(3)) {
+      entry.independent = true;
+      return launch(entry, std::move(work).independent(), plain);
+    }
+  }
+  shared_.scene.trace("%s starts %s #%zu (%zu)%s", name_.c_str(), name_of(entry.what), entry.number,
+                      std::max(entry.content.size(), entry.memory.size()),
+                      entry.independent ? ", independent" : "");
   const callback done{this, &entry};
   starting_ = true;
   entry.may_be_withdrawn = !plain && random_.one_in(3);

@@ -150,7 +150,8 @@ void party::judge_window_work(record& entry) {
   target.known = true;
   if (entry.moves_nothing) return;
   if (entry.what == job::read) return expect(target.check_read(entry));
-  if (entry.what == job::write) return expect(target.check_written(entry.number));
+  if (entry.what == job::write)
+    return expect(target.check_written(entry.independent ? 0 : entry.number));
   expect(target.check_atomic(entry.found,
                              entry.what == job::fetch_add || entry.found == entry.expected));
 }
@@ -162,7 +163,7 @@ void party::check_windows_on(std::string_view received) {
   });
   if (as_stream_ || received.size() < telling_size || sent == peer_.history_.end()) return;
   for (offer& mine : offers_) {
-    if (mine.check_written(sent->number))
+    if (!sent->independent && mine.check_written(sent->number))
       fail("got send #" + std::to_string(sent->number) + " before the data of an earlier write");
   }
   for (offer& theirs : peer_.offers_)

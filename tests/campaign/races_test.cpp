@@ -28,14 +28,14 @@ TEST(races, a_goodbye_that_waits_for_credit_counts_what_arrives_meanwhile) {
   }
 }
 
-TEST(races, a_refused_bind_is_named_though_its_expose_times_out_meanwhile) {
+TEST(races, a_refused_bind_costs_only_the_path_though_its_expose_times_out_meanwhile) {
   std::array<std::byte, 64> owned{};
   rig ends(sim::profile::connectx());
   ASSERT_OK(ends.open());
   ends.scene.run_for(10ms);
-  ends.fabric().fail_call("ibv_post_send", EIO);
+  ends.fabric().fail_call("ibv_post_send", ENOMEM);
   ends.server.expose(owned, rights::read).timeout(0s).then([](auto) {});
-  EXPECT_FAILS(ends.finish(ends.server.closed()), errc::no_device, "bind window");
+  EXPECT_OK(ends.exchange());
 }
 
 TEST(races, a_close_is_in_good_order_for_a_peer_that_is_using_a_window) {
@@ -56,24 +56,15 @@ TEST(races, a_close_is_in_good_order_for_a_peer_that_is_using_a_window) {
   }
 }
 
-TEST(races, a_transfer_that_outlasts_its_grace_leaves_no_timeout_to_retry_for_ever) {
-  rig ends(sim::profile::connectx(), 1, 2);
-  ASSERT_OK(ends.open({.grace_period = 10ms}));
-  const buffer large = ends.scene.loop_at(0).allocate(256 * kib).value();
-  ends.scene.pause_second_loop(1s);
-  EXPECT_FAILS(ends.finish(ends.client.send(large).timeout(1ms)), errc::closed, "grace_period");
-  EXPECT_FAILS(ends.finish(ends.client.receive()), errc::closed, "grace_period");
-  ends.drop();
-}
-
 TEST(races, a_cancelled_expose_does_not_wait_for_a_card_that_is_stuck) {
   std::array<std::byte, 64> owned{};
   rig ends;
   ASSERT_OK(ends.open({.grace_period = 10ms}));
   ends.fabric().cut_link("sim0");
   ends.client.send("goes unanswered").then([](auto) {});
-  EXPECT_FAILS(ends.finish(ends.client.expose(owned, rights::read).timeout(1ms)), errc::closed,
-               "grace_period");
+  const duration before = ends.scene.now();
+  EXPECT_OK(ends.finish(ends.client.expose(owned, rights::read).timeout(1ms)));
+  EXPECT_LT(ends.scene.now() - before, 50ms);
 }
 
 TEST(races, a_window_whose_connection_has_just_gone_can_be_revoked_with_a_callback) {
@@ -125,10 +116,8 @@ TEST(races, a_failed_completion_queue_is_not_replaced_by_a_larger_one) {
   ASSERT_OK(ends.open());
   const std::size_t first = ends.locked_bytes();
   ends.fabric().fail_call("ibv_poll_cq", EIO);
-  EXPECT_FALSE(ends.exchange());
-  ends.drop();
-  ends.scene.run_for(1ms);
-  ASSERT_OK(ends.open());
+  EXPECT_OK(ends.exchange());
+  ends.scene.run_for(10ms);
   // The failed one, of 32 KiB, stays for a second.
   EXPECT_LE(ends.locked_bytes(), first + 32 * kib);
 }

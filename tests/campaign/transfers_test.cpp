@@ -76,6 +76,26 @@ TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
   EXPECT_OK(ends.exchange());
 }
 
+TEST(a_dma_buf, is_read_into_again_behind_a_write_that_has_begun_as_frames) {
+  rig ends;
+  ASSERT_OK(ends.open({.queue_depth = 4, .shared_keys = true}));
+  const device_memory near(ends.scene.loop_at(0));
+  std::string host(payload(device_memory::size, 1));
+  std::string target(4 * mib, '.');
+  const window on_host = offered_by(ends, host, rights::read);
+  ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
+  const window keyless = offered_by(ends, target, rights::write);
+  const std::string source(target.size(), 'w');
+
+  ends.client.read(near.pinned, on_host.remote()).then(expect_success);
+  ends.client.write(source, keyless.remote()).then(expect_success);
+  ends.fabric().fail_queue_pair("sim1");
+  EXPECT_OK(ends.exchange());
+  ends.scene.run_for(1s);
+  EXPECT_TRUE(near.all().contains(host));
+  EXPECT_TRUE(target == source);
+}
+
 TEST(a_dma_buf, is_not_exposed_under_a_key_that_other_peers_could_use) {
   rig ends;
   ASSERT_OK(ends.open());

@@ -99,6 +99,7 @@ class workload {
                                ? 160 * kib
                                : random_.among<std::size_t>({300, 3 * kib, 9 * kib, 20 * kib});
     shared_.uses_memory = setting_.uses_memory;
+    shared_.uses_independence = random_.one_in(3);
     shared_.memory_is_short = setting_.memory_is_short();
     if (setting_.uses_memory && random_.one_in(2))
       shared_.largest_size = std::max(shared_.largest_size, 20 * kib);

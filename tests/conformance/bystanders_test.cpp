@@ -2,56 +2,15 @@
 
 #include <random>
 
-#include "conformance/memory_fixture.hpp"
+#include "conformance/window_fixture.hpp"
 
 namespace rdmio::test {
 namespace {
 
-/// `server_` is the end that cancels, and `client_` its peer, which has exposed `target_`.
-class bystanders : public two_loops_case {
- protected:
-  void SetUp() override {
-    serve({.connection = narrow(mib)});
-    ends made = dial_from_other_loop();
-    client_ = std::move(made.client);
-    server_ = std::move(made.server);
-    offered_ =
-        finish(*other_, client_.expose(target_, rights::read_write | rights::atomic)).value();
-    finish(*other_, client_.send(offered_.remote().encode())).value();
-    there_ = remote_window::decode(finish(*loop_, server_.receive()).value().bytes()).value();
-  }
-
-  /// Runs both loops until `work` has completed.
-  template <operation Operation>
-  typename Operation::result_type finish(loop& home, Operation work) {
-    pending started(home, std::move(work));
-    if (!with_other_loop([&] { return started.done(); })) throw std::runtime_error("it hangs");
-    return started.wait();
-  }
-
-  /// A write that cannot leave at once on any transport.
-  auto long_write(const std::stop_source& stop) {
-    return server_.write(source_, there_, ranges_).stop_on(stop.get_token());
-  }
-
-  /// All that the peer gets before a last message.
-  std::vector<std::string> arrivals() {
-    start(server_.send("last"));
-    std::vector<std::string> all;
-    while (all.emplace_back(finish(*other_, client_.receive()).value().text()) != "last") continue;
-    all.pop_back();
-    return all;
-  }
-
-  std::string target_ = std::string(scaled(8 * mib, 512 * kib), '\0');
-  buffer source_ = filled(pattern(target_.size()));
-  std::vector<transfer> ranges_ = reversing(target_.size() / 256, 256);
-  window offered_;
-  remote_window there_;
-};
-
-INSTANTIATE_TEST_SUITE_P(, bystanders, testing::ValuesIn(subjects_but({"verbs_", "shared_"})),
-                         subject_name);
+using bystanders = window_case;
+INSTANTIATE_TEST_SUITE_P(
+    , bystanders, testing::ValuesIn(subjects_but({"verbs_", "shared_connectx", "shared_rxe"})),
+    subject_name);
 
 task<> announce(connection& to, std::string text) { (void)co_await to.send(text); }
 
@@ -160,13 +119,68 @@ TEST_P(bystanders, other_requests_are_spared) {
   EXPECT_TRUE(target_.starts_with("xxxxxxxx"));
 }
 
+TEST_P(bystanders, tasks_that_are_destroyed_let_go_of_their_memory_at_once) {
+  const std::string content = pattern(200 * kib);
+  buffer sent = holding(server_.allocate(content.size()), content);
+  buffer read = blank(target_.size());
+  {
+    task_group doomed(*loop_);
+    doomed.spawn(server_.send(sent));
+    doomed.spawn(server_.read(read, there_));
+    doomed.spawn(server_.write(source_, there_));
+    loop_->poll();
+  }
+  for (buffer* each : {&sent, &read, &source_}) std::ranges::fill(each->bytes(), std::byte{0xff});
+  for (const std::string& each : arrivals()) EXPECT_TRUE(each == content);
+  EXPECT_FALSE(target_.contains("\xff\xff\xff\xff"));
+  EXPECT_EQ(text_of(read).find_first_not_of('\xff'), std::string_view::npos);
+}
+
+TEST_P(bystanders, a_window_that_is_cut_fails_only_its_own_transfers_and_their_notices) {
+  for (const bool destroyed : {true, false}) {
+    std::string bytes(target_.size(), '.');
+    window doomed = finish(*other_, client_.expose(bytes, rights::read_write)).value();
+    const remote_window named = doomed.remote();
+    finish(*other_, client_.send("exposed")).value();
+    finish(*loop_, server_.receive()).value();
+
+    const std::string small(8, 'x');
+    std::string copy(8, ' ');
+    std::vector<result<>> cut;
+    std::vector<result<>> spared;
+    task_group requests(*loop_);
+    if (destroyed) {
+      doomed = {};
+    } else {
+      EXPECT_OK(other_->run(doomed.revoke().timeout(0s)));
+    }
+    requests.spawn([&]() -> task<> {
+      EXPECT_OK(co_await loop_->yield());
+      spared.push_back(co_await server_.write_then_send(small, there_, 8, "spared"));
+    });
+    // They start before the server has heard of that.
+    const auto note = [&cut](const result<>& outcome) { cut.push_back(outcome); };
+    server_.write_then_send(small, named, 0, "doomed").then(note);
+    server_.write(small, there_).then(note);
+    server_.send("doomed too").then(note);
+    server_.read(copy, named).then(note);
+    server_.write(source_, named).then(note);
+    ASSERT_TRUE(with_other_loop([&] { return requests.size() == 0 && cut.size() == 5; }));
+    EXPECT_FAILS(cut.front(), errc::access_denied, "cut off");
+    for (const result<>& each : cut) EXPECT_FALSE(each.has_value());
+    EXPECT_OK(spared.at(0));
+    EXPECT_EQ(arrivals(), std::vector<std::string>{"spared"});
+    EXPECT_EQ(bytes.find_first_not_of('.'), std::string::npos);
+    EXPECT_EQ(target_.substr(0, 16), std::string(8, '\0') + small);
+  }
+}
+
 TEST_P(bystanders, a_hundred_requests_go_on_while_a_third_are_cancelled) {
   constexpr std::size_t count = 100;
   const std::size_t slot = target_.size() / count / 8 * 8;
-  // A card that may be fetching a message cannot be stopped, short of its connection.
-  const bool lends = !has_keys();
-  for (const bool peer_runs : {true, false}) {
-    std::minstd_rand random(peer_runs ? 1 : 2);
+  // The peer runs, is busy, or is stopped.
+  for (const std::size_t peers_turn : {std::size_t{1}, std::size_t{10}, count}) {
+    std::minstd_rand random(peers_turn);
     std::array<std::stop_source, count> stops;
     std::array<std::optional<result<>>, count> outcomes;
     std::vector<buffer> poisoned;
@@ -179,8 +193,7 @@ TEST_P(bystanders, a_hundred_requests_go_on_while_a_third_are_cancelled) {
       const std::stop_token token = stops[number].get_token();
       result<> outcome;
       if (kind == 0) {
-        const memory_view part = lends ? memory_view(own) : memory_view(own.bytes());
-        outcome = co_await server_.send(part).stop_on(token);
+        outcome = co_await server_.send(own).stop_on(token);
         if (outcome) sent.push_back(content);
       } else if (kind == 1) {
         outcome = co_await server_.write(own, there_, number * slot).stop_on(token);
@@ -200,7 +213,7 @@ TEST_P(bystanders, a_hundred_requests_go_on_while_a_third_are_cancelled) {
     for (std::size_t number = 0; number < count; ++number) requests.spawn(request(number));
     for (std::size_t cancelled = 0; cancelled < count / 3; ++cancelled) {
       loop_->poll();
-      if (peer_runs) other_->poll();
+      if ((cancelled + 1) % peers_turn == 0) other_->poll();
       const std::size_t number = random() % count;
       stops[number].request_stop();
       ASSERT_TRUE(eventually([&] { return outcomes[number].has_value(); })) << number;

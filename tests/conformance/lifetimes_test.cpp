@@ -158,9 +158,9 @@ TEST_P(lifetimes, a_loop_may_be_destroyed_in_the_middle_of_everything) {
     (void)co_await when_all(end.send(bytes), end.receive_into(room_in(room)), end.flush());
     ++*held;
   };
+  loop_->spawn([owned = dial().value(), held]() mutable { return owned.receive(); });
   loop_->spawn(exchange(client_, bulk_size()));
   loop_->spawn(exchange(server_, bulk_size()));
-  loop_->spawn([owned = dial().value(), held]() mutable { return owned.receive(); });
   client_.closed().then([held](const result<>&) { ++*held; });
   ASSERT_TRUE(eventually(
       [&] { return client_.queued_bytes() > 0 && client_.queued_bytes() < bulk_size(); }));

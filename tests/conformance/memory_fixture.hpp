@@ -56,8 +56,8 @@ class memory_case : public conformance_case {
 class two_loops_case : public memory_case {
  protected:
   /// The client is that peer.
-  ends dial_from_other_loop() {
-    pending dialling(*other_, connect(*other_, listener_.address(), {.connection = narrow()}));
+  ends dial_from_other_loop(const connection_options& options = narrow()) {
+    pending dialling(*other_, connect(*other_, listener_.address(), {.connection = options}));
     if (!with_other_loop([&] { return dialling.done(); }))
       throw std::runtime_error("no connection");
     return {dialling.wait().value(), run(listener_.accept()).value()};

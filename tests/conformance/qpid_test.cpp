@@ -317,6 +317,8 @@ TEST_P(qpid, what_the_wire_cannot_carry_is_refused_and_the_connection_goes_on) {
   EXPECT_FAILS(listen(*loop_, qpid_url(), {.greeting = "hi"}), errc::unsupported, "greeting");
   EXPECT_FAILS(listen(*loop_, qpid_url() + "?max_message_size=65k"), errc::invalid_argument,
                "64 KiB");
+  EXPECT_FAILS(listen(*loop_, qpid_url() + "?max_message_size=64M"), errc::invalid_argument,
+               "64 KiB");
   open_qpid({.max_message_size = 1000});
   EXPECT_FAILS(dial({.greeting = "hi"}), errc::unsupported, "greeting");
   EXPECT_FAILS(run(client_.send("")), errc::unsupported, "empty");

@@ -28,12 +28,12 @@ class trespasses : public memory_case {
     return detail::connection_access::core(user).transfers().theirs;
   }
 
-  static detail::window_notice notice_of(connection& user, const remote_window& named) {
+  static detail::window_record notice_of(connection& user, const remote_window& named) {
     return *table_of(user).find(window_access::id(named));
   }
 
   /// Has the client's library take these bytes of the window for offered, with every right.
-  remote_window believe(detail::window_notice said, std::int64_t offset, std::size_t size) {
+  remote_window believe(detail::window_record said, std::int64_t offset, std::size_t size) {
     if (table_of(client_).find(said.id) == nullptr) table_of(client_).on_expose(said, true);
     detail::peer_window& entry = *table_of(client_).find(said.id);
     entry.size = UINT64_MAX;

@@ -1,4 +1,4 @@
-// Calls and replies behind one-sided writes that are cancelled.
+// Calls and replies behind large replies, and behind one-sided writes that may be cancelled.
 
 #include "conformance/memory_fixture.hpp"
 #include "rpc/rpc_case.hpp"
@@ -48,6 +48,53 @@ TEST_P(rpc_writes, of_one_handler_take_only_its_own_reply_along) {
   EXPECT_EQ(beside.value().text(), "beside");
   EXPECT_OK(stopping);
   EXPECT_TRUE(offered_.is_open());
+}
+
+TEST_P(rpc_writes, of_one_handler_hold_back_only_its_own_reply) {
+  const std::string name = offer_to_server();
+  service_->add("write", [&](rpc::request& asked) -> answer {
+    loop_->spawn(long_write(asked.peer, asked.body.bytes()));
+    co_return "it is written";
+  });
+  auto writing = call("write", name);
+  EXPECT_EQ(text_of(call("echo", "beside")), "beside");
+  EXPECT_TRUE(bytes_.starts_with("........"));
+  EXPECT_EQ(text_of(std::move(writing)), "it is written");
+  EXPECT_FALSE(bytes_.starts_with("........"));
+}
+
+TEST_P(rpc_writes, of_a_caller_are_passed_only_by_an_independent_call) {
+  start_both({}, "?queue_depth=4&ring_size=16k");
+  service_->add("expose", [&](rpc::request& asked) -> answer {
+    offered_ = (co_await asked.peer.expose(bytes_, rights::write)).value();
+    const auto name = offered_.remote().encode();
+    co_return std::string(reinterpret_cast<const char*>(name.data()), name.size());
+  });
+  const rpc::payload name = call("expose").wait().value();
+  auto writing = start(long_write(caller_->underlying(), name.bytes()));
+  auto ordered = call("echo", "in order");
+  EXPECT_OK(run(caller_->call("echo", "ping").independent()));
+  EXPECT_FALSE(writing.done() || ordered.done());
+  EXPECT_EQ(text_of(std::move(ordered)), "in order");
+  EXPECT_FALSE(bytes_.starts_with("........"));
+}
+
+TEST_P(rpc_writes, a_small_reply_passes_a_large_one_whose_id_stays_its_own) {
+  start_both({.max_calls_per_client = 2, .max_bytes_per_client = kib},
+             "?queue_depth=4&ring_size=16k");
+  service_->add("lent", [&](rpc::request& asked) -> answer {
+    co_return asked.peer.allocate(std::min(bytes_.size(), 8 * mib)).value();
+  });
+  for (const char* const method : {"big", "lent"}) {
+    auto large = call(method, std::to_string(std::min(bytes_.size(), 8 * mib)));
+    EXPECT_EQ(text_of(call("echo", "beside")), "beside");
+    EXPECT_FALSE(large.done());
+    large.cancel();
+    auto first = call("echo", "first");
+    EXPECT_EQ(text_of(call("echo", "second")), "second");
+    EXPECT_EQ(text_of(std::move(first)), "first");
+    idle();
+  }
 }
 
 TEST_P(rpc_writes, that_are_cancelled_with_their_call_leave_its_id_usable) {

@@ -72,7 +72,7 @@ void check_transfer_payloads(byte_view bytes) {
     require(named.error() == errc::invalid_argument, "a bad remote_window has the wrong error");
     require_safe_to_print(named.error());
   }
-  if (const auto said = window_notice::decode(bytes)) {
+  if (const auto said = window_record::decode(bytes)) {
     require(said->size > 0 && said->place.address + said->size > said->place.address &&
                 grants(all_rights, said->allowed),
             "an exposed window is out of range");

@@ -129,7 +129,7 @@ TEST(wire, has_the_documented_bytes) {
             "0200000000000000"
             "2f1d"
             "6869");
-  EXPECT_EQ(hex(encode(join_notice{{1, 2}, 3, 4, 5})),
+  EXPECT_EQ(hex(encode(join_record{{1, 2}, 3, 4, 5})),
             "0100000000000000"
             "0200000000000000"
             "0300000000000000"

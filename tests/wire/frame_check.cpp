@@ -191,7 +191,7 @@ class frame_script {
   }
 
   void say_expose(bool renews) {
-    window_notice& said = notices_[next_byte() % notices_.size()];
+    window_record& said = notices_[next_byte() % notices_.size()];
     // A renewal is taken only if it repeats the size.
     if (!renews || follows_write_) {
       said = {static_cast<std::uint64_t>(&said - notices_.data()),
@@ -320,7 +320,7 @@ class frame_script {
   std::deque<guarded> lent_;
   std::vector<guarded*> windows_;
   std::vector<std::uint64_t> ids_;
-  std::array<window_notice, 4> notices_{};
+  std::array<window_record, 4> notices_{};
   std::vector<std::stop_source> stops_;
   manual_clock clock_;
   loop loop_{{.clock = &clock_}};

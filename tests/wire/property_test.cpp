@@ -59,7 +59,7 @@ TEST(decoders, survive_any_handshake) {
   };
   for_damaged(text(encode(hello{4096, 4096, "hello", true, 8192, wire_version, 7471, {1, 2}})),
               check_handshakes);
-  for_damaged(text(encode(join_notice{{1, 2}, 3, 4, 5})), check_handshakes);
+  for_damaged(text(encode(join_record{{1, 2}, 3, 4, 5})), check_handshakes);
   for_damaged(
       text(encode(routes{
           {1, 2}, {{transport_kind::shm, true, "shm://a"}, {transport_kind::rdma, false, "no"}}})),

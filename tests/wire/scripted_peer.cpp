@@ -18,8 +18,8 @@ std::string number_frame(frame_type type, std::uint64_t number, std::uint8_t fla
   return frame(type, as_text(byte_writer().put(number).take()), flags);
 }
 
-std::string expose_frame(const window_notice& said, std::uint8_t flags) {
-  std::array<std::byte, window_notice::wire_size> payload{};
+std::string expose_frame(const window_record& said, std::uint8_t flags) {
+  std::array<std::byte, window_record::wire_size> payload{};
   said.encode(payload.data());
   return frame(frame_type::expose, as_text(payload), flags);
 }

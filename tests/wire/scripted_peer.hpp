@@ -12,7 +12,7 @@ namespace rdmio::test {
 
 std::string frame(detail::frame_type type, std::string_view payload, std::uint8_t flags = 0);
 std::string number_frame(detail::frame_type type, std::uint64_t number, std::uint8_t flags = 0);
-std::string expose_frame(const detail::window_notice& said, std::uint8_t flags = 0);
+std::string expose_frame(const detail::window_record& said, std::uint8_t flags = 0);
 /// `bytes` is for a write.
 std::string request_frame(detail::frame_type type, const detail::served_request& asked,
                           std::uint8_t flags = 0, std::string_view bytes = {});

@@ -84,7 +84,7 @@ struct server_options {
   /// The most calls that one client has at the server. It holds further ones back. 1 to 65,536.
   std::size_t max_calls_per_client = 256;
   /// The same for the bytes of those calls, though one call alone may be larger. While this many
-  /// bytes of replies wait for a client, none of its calls is started. At least 1.
+  /// bytes wait for a client in two or more replies, none of its calls is started. At least 1.
   std::size_t max_bytes_per_client = std::size_t{16} << 20;
   /// While all clients' calls and unsent replies come to this, a client that has replies to take
   /// gets no further calls read or started. At least 1.

@@ -113,9 +113,7 @@ task<> answer_large_calls(loop& owner, connection peer, service_request request,
   const memory_view body =
       (plain ? pinned->view() : allocated->view()).view(0, request.size - reply_header_size);
 
-  // A reply that reached a limit on bytes would keep the small calls from starting.
-  rpc::server server(
-      owner, {.max_calls_per_client = 2, .max_bytes_per_client = SIZE_MAX, .max_bytes = SIZE_MAX});
+  rpc::server server(owner, {.max_calls_per_client = 2});
   server.add(echo_method, echo_call);
   server.add(large_method,
              [&body](rpc::request& /*asked*/) -> task<result<rpc::reply>> { co_return body; });

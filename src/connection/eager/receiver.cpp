@@ -85,7 +85,7 @@ bool receiver::submit(receive_request& added) noexcept {
 }
 
 bool receiver::withdraw(receive_request& asking, errc why) noexcept {
-  if (fetching() && offers_->hurry(asking, why)) return true;
+  if (fetching() && offers_->cancel(asking, why)) return true;
   const bool kept = set_aside(asking);
   asking.leave_line();
   asking.mark_served();

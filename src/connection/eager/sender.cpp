@@ -14,7 +14,12 @@ namespace {
 using request_kind = request::kind;
 
 /// So that input is read, and small messages pass, while a large one leaves.
-constexpr std::size_t fragments_per_turn = std::size_t{1} << 20;
+constexpr std::size_t fragments_per_turn = link::max_direct_size;
+
+/// A message that takes several turns anyway takes shorter ones.
+constexpr std::size_t turn_of(const request& send) noexcept {
+  return send.number > 2 * fragments_per_turn ? fragments_per_turn / 4 : fragments_per_turn;
+}
 
 bool waits_for_peer(const request& entry) noexcept {
   return entry.what == request_kind::flush || entry.what == request_kind::shutdown;
@@ -78,8 +83,9 @@ void sender::submit(request& added) noexcept {
   }
   if (added.what == request_kind::independent_message && !out().can().passing)
     added.what = request_kind::message;
+  if (added.what == request_kind::writable) added.starter = loop_.running().request;
   const bool independent = added.what == request_kind::independent_message;
-  independent_ += independent ? 1 : 0;
+  passers_ += may_pass(added) ? 1 : 0;
   request::wait_on(added.what == request_kind::writable ? awaiting_room_
                    : independent || held_.empty()       ? queue_
                                                         : held_,
@@ -93,28 +99,30 @@ result<void> sender::send_copy(byte_view bytes) noexcept {
   probe.number = bytes.size();
   if (!stopped_) probe.starter = loop_.running().request;
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
-  if (!nothing_waits() || !window_open()) return failure(errc::would_block);
+  if (!takes_copy_from(probe.starter) || !window_open()) return failure(errc::would_block);
 
   copy_.bytes = bytes;
-  copy_.entry.parts = {&copy_.bytes, 1};
-  copy_.entry.number = bytes.size();
+  copy_.parts = {&copy_.bytes, 1};
+  copy_.number = bytes.size();
+  copy_.starter = probe.starter;
   // Taken first, so that a lack of memory is known before any of the message has left.
   copy_.storage = heap_pool::of(loop_).take(bytes.size());
   if (!copy_.storage) return failure(out_of_memory());
-  queue_.push_back(copy_.entry);
+  (held_.empty() ? queue_ : held_).push_back(copy_);
   queued_bytes_ += bytes.size();
   pump();
-  if (copy_.entry.linked()) {
-    copy_bytes(copy_.storage->data + front_.sent, bytes.subspan(front_.sent));
+  if (copy_.linked()) {
+    const std::size_t sent = queue_.first() == &copy_ ? front_.sent : 0;
+    copy_bytes(copy_.storage->data + sent, bytes.subspan(sent));
     copy_.bytes = {copy_.storage->data, bytes.size()};
   }
   return {};
 }
 
 result<void> sender::withdraw(request& pending, errc why) noexcept {
-  if (rendezvous_.hurry(pending)) return {};
+  if (rendezvous_.cancel(pending)) return {};
   const bool at_front = queue_.first() == &pending;
-  independent_ -= pending.what == request_kind::independent_message ? 1 : 0;
+  passers_ -= may_pass(pending) ? 1 : 0;
   if (at_front && front_.reached >= stage::written) return keep_copy_of(pending);
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending) && pending.what != request_kind::sent_notice)
@@ -139,7 +147,11 @@ void sender::next_turn() noexcept {
 }
 
 void sender::end() noexcept {
-  if (end_ == end_state::open) end_ = end_state::wanted;
+  if (end_ <= end_state::wanted) {
+    end_ = end_state::wanted;
+    end_mark_.unlink();
+    held_.push_back(end_mark_);
+  }
   pump();
 }
 
@@ -156,6 +168,7 @@ void sender::stop(const error& cause, bool orderly) noexcept {
   rendezvous_.stop(cause);
   review_timer_.stop();
   copy_.storage.reset();
+  kept_.reset();
   if (orderly && all_delivered()) {
     while (!awaiting_end_.empty()) awaiting_end_.front().complete(loop_);
   }
@@ -172,8 +185,8 @@ void sender::pump() noexcept {
     if (front_.reached == stage::begun) let_small_ones_pass();
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
     let_small_ones_pass();
-    if (end_ == end_state::wanted && nothing_waits() && rendezvous_.all_fetched() &&
-        out().reserve(number_frame_size)) {
+    if (end_ == end_state::wanted && queue_.empty() && !end_mark_.linked() &&
+        rendezvous_.all_fetched() && out().reserve(number_frame_size)) {
       write_number_frame(out(), frame_type::end, messages_sent_);
       out().commit(number_frame_size);
       end_ = end_state::sent;
@@ -183,7 +196,7 @@ void sender::pump() noexcept {
 }
 
 void sender::settle_waiters() noexcept {
-  assert(!nothing_waits() || (queued_bytes_ == 0 && independent_ == 0) || stopped_);
+  assert(!nothing_waits() || (queued_bytes_ == 0 && passers_ == 0) || stopped_);
   const bool open = end_ == end_state::open;
   if (!awaiting_room_.empty() && !window_.open()) ask_for_window(0);
   // A `withdraw` frame in the outbox must precede the next message.
@@ -195,8 +208,7 @@ void sender::settle_waiters() noexcept {
   fast_path_limit_ = clear ? largest + 1 : 0;
 
   while (!awaiting_room_.empty() && !open) awaiting_room_.front().fail(loop_, errc::closed);
-  while (!awaiting_room_.empty() && nothing_waits() && window_.open())
-    awaiting_room_.front().complete(loop_);
+  if (!awaiting_room_.empty()) wake_writable();
   while (!awaiting_confirmation_.empty() && awaiting_confirmation_.front().number <= confirmed_) {
     awaiting_confirmation_.front().complete(loop_);
   }
@@ -212,11 +224,11 @@ bool sender::advance(request& front) noexcept {
 void sender::finish(request& front) noexcept {
   const bool offered = std::exchange(front_, {}).reached == stage::offered;
   front.unlink();
-  independent_ -= front.what == request_kind::independent_message ? 1 : 0;
+  passers_ -= may_pass(front) ? 1 : 0;
   if (front.what == request_kind::flush) {
     awaiting_confirmation_.push_back(front);
   } else if (front.what == request_kind::copied_message) {
-    copy_.storage.reset();
+    static_cast<copied_message&>(front).storage.reset();
   } else if (!offered) {
     front.complete(loop_);
   }
@@ -304,17 +316,14 @@ void sender::write_begin(std::size_t size) noexcept {
   front_.message_end = front_.sent + size;
 }
 
-bool sender::has_had_its_turn() noexcept {
-  if (written_in_turn_ < fragments_per_turn) return false;
-  pump_soon();
-  return true;
-}
-
 bool sender::write_fragments(const request& front) noexcept {
   while (const std::size_t left = front_.message_end - front_.sent) {
-    if (has_had_its_turn()) return false;
+    if (written_in_turn_ >= turn_of(front)) {
+      pump_soon();
+      return false;
+    }
     const byte_view run = contiguous(front);
-    if (const std::size_t size = std::min({run.size(), left, link::max_direct_size});
+    if (const std::size_t size = std::min({run.size(), left, turn_of(front)});
         size >= out().direct_threshold()) {
       if (!out().send_directly(run.first(size))) return false;
       step(size);

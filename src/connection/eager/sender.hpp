@@ -24,6 +24,10 @@ inline bool carries_bytes(const request& entry) noexcept {
   return entry.what <= request::kind::stream_bytes;
 }
 
+inline bool may_pass(const request& entry) noexcept {
+  return entry.what == request::kind::independent_message && entry.number <= max_frame_payload;
+}
+
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and
 /// the link allow, and keeps track of what the peer has confirmed.
 ///
@@ -109,19 +113,21 @@ class sender final : public send_lane {
   };
 
   /// A message whose caller has not waited for the link to take it.
-  struct copied_message {
-    request entry{nullptr, request::kind::copied_message};
+  struct copied_message : request {
+    copied_message() noexcept : request(nullptr, kind::copied_message) {}
+
     block_ptr storage;
     byte_view bytes;
   };
 
   link& out() const noexcept { return *static_cast<link*>(out_); }
   bool nothing_waits() const noexcept { return queue_.empty() && held_.empty(); }
+  bool takes_copy_from(request_id starter) const noexcept;
+  void wake_writable() noexcept;
   void release_held() noexcept;
   void let_small_ones_pass() noexcept;
   bool has_room_for_whole(std::size_t size) noexcept;
   void write_whole(const request& send, std::uint8_t flags) noexcept;
-  bool has_had_its_turn() noexcept;
 
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
@@ -158,8 +164,8 @@ class sender final : public send_lane {
   request_queue queue_;
   /// The barriers of unfinished writes, and what waits for them.
   request_queue held_;
-  /// How many in `queue_` are independent.
-  std::size_t independent_ = 0;
+  /// How many in `queue_` `may_pass`.
+  std::size_t passers_ = 0;
   /// What has been written in fragments since others last had a turn.
   std::size_t written_in_turn_ = 0;
   /// Notices that the peer is not known to have taken.
@@ -177,7 +183,11 @@ class sender final : public send_lane {
   std::uint64_t widened_ = 0;
   std::uint64_t spent_at_review_ = 0;
   timer review_timer_;
+  /// Of `try_send`, and of a cancelled send that the peer may have already.
   copied_message copy_;
+  std::unique_ptr<copied_message> kept_;
+  /// The place of the `end` frame among the barriers.
+  request end_mark_{nullptr, request::kind::shutdown};
   rendezvous_sender rendezvous_;
   operation_node pump_later_;
 

@@ -53,15 +53,17 @@ bool sender::on_resend(std::uint64_t announcement) noexcept {
 /// For a send that is cancelled when the peer may have all of it, or may yet ask for it again. It
 /// succeeds, and a copy takes its place.
 result<void> sender::keep_copy_of(request& written) noexcept {
-  copy_.storage = heap_pool::of(loop_).take(written.number);
-  if (!copy_.storage) return failure(out_of_memory());
-  std::byte* to = copy_.storage->data;
+  if (!kept_ && !had_memory([this] { kept_ = std::make_unique<copied_message>(); }))
+    return failure(out_of_memory());
+  kept_->storage = heap_pool::of(loop_).take(written.number);
+  if (!kept_->storage) return failure(out_of_memory());
+  std::byte* to = kept_->storage->data;
   for (const byte_view part : written.parts) copy_bytes(std::exchange(to, to + part.size()), part);
-  copy_.bytes = {copy_.storage->data, written.number};
-  copy_.entry.parts = {&copy_.bytes, 1};
-  copy_.entry.number = written.number;
+  kept_->bytes = {kept_->storage->data, written.number};
+  kept_->parts = {&kept_->bytes, 1};
+  kept_->number = written.number;
   written.complete(loop_);
-  queue_.push_front(copy_.entry);
+  queue_.push_front(*kept_);
   return {};
 }
 

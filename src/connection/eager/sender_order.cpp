@@ -24,13 +24,32 @@ void sender::hold_behind(request& barrier) noexcept {
 
 void sender::lift(request& barrier) noexcept {
   barrier.unlink();
+  // Before the write completes, since its caller may start the next at once.
+  if (!awaiting_room_.empty()) wake_writable();
   pump_soon();
+}
+
+/// Not behind a write of its own: if that failed, a message that counts as sent would be dropped.
+bool sender::takes_copy_from(request_id starter) const noexcept {
+  if (!queue_.empty() || queued_bytes_ > 0 || copy_.linked()) return false;
+  for (const request* each = held_.first(); each != nullptr; each = held_.after(*each)) {
+    if (each->what == request::kind::barrier && each->starter == starter) return false;
+  }
+  return true;
+}
+
+void sender::wake_writable() noexcept {
+  for (request* next = awaiting_room_.first(); next != nullptr && window_.open();) {
+    request& waiter = *std::exchange(next, awaiting_room_.after(*next));
+    if (takes_copy_from(waiter.starter)) waiter.complete(loop_);
+  }
 }
 
 void sender::release_held() noexcept {
   while (!held_.empty() && held_.front().what != request::kind::barrier) {
     assert(held_.front().what != request::kind::sent_notice);
-    queue_.steal(held_.front());
+    request& freed = held_.pop_front();
+    if (&freed != &end_mark_) queue_.push_back(freed);
   }
 }
 
@@ -61,7 +80,7 @@ std::optional<sent_notice> sender::send_notice(request& barrier, std::uint8_t fl
   if (notice == nullptr || notice->what != request::kind::notice || !queue_.empty() ||
       !control_.empty() || !window_.open())
     return std::nullopt;
-  // All that is before an earlier notice has been looked at for that one.
+  // Only barriers may be before it. That is known of what is before a notice that has left.
   for (const request* each = held_.before(barrier);
        each != nullptr && each->what != request::kind::sent_notice; each = held_.before(*each)) {
     if (each->what != request::kind::barrier) return std::nullopt;
@@ -108,15 +127,19 @@ void sender::write_whole(const request& send, std::uint8_t flags) noexcept {
 
 void sender::let_small_ones_pass() noexcept {
   // While the front waits for the peer to count it, no other message may be counted.
-  if (independent_ == 0 || front_.reached == stage::written || !control_.empty()) return;
-  std::size_t left = independent_;
+  if (passers_ == 0 || front_.reached == stage::written || !control_.empty()) return;
+  std::size_t left = passers_;
   for (request* next = queue_.first(); next != nullptr && left > 0 && window_.open();) {
     request& entry = *std::exchange(next, queue_.after(*next));
-    if (entry.what != request::kind::independent_message) continue;
+    if (!may_pass(entry)) continue;
     --left;
-    if (&entry == queue_.first() || !has_room_for_whole(entry.number)) continue;
+    if (&entry == queue_.first()) continue;
+    if (!has_room_for_whole(entry.number)) {
+      if (out().room() < link::assured_room) return;
+      continue;
+    }
     write_whole(entry, message_passes);
-    --independent_;
+    --passers_;
     entry.complete(loop_);
   }
 }

@@ -23,18 +23,18 @@ failover::failover(connection_core& owner, join_ticket ticket, const hello& peer
 
 failover::~failover() = default;
 
-join_notice failover::notice() const noexcept {
+join_record failover::record() const noexcept {
   return {peer_token_, attempt_, core_.route().received(), core_.route().written()};
 }
 
 void failover::search(const error& cause, duration patience) noexcept {
-  if (fruitless_ >= most_fruitless_paths || ticket_->listener().broken()) return core_.fail(cause);
+  if (ticket_->listener().broken()) return core_.fail(cause);
   const auto started = or_out_of_memory([&]() -> result<void> {
     const auto peer = address_in(core_.description().peer_address);
     if (!peer) return failure(peer.error());
     search_ = std::make_unique<path_search>(
         *core_.loop(), ticket_->listener(),
-        path_search::order{peer->with_port(peer_port_), notice(), is_client_, cause, patience},
+        path_search::order{peer->with_port(peer_port_), record(), is_client_, cause, patience},
         continuation::to<&failover::search_ended>(this));
     return search_->start();
   });
@@ -55,7 +55,7 @@ void failover::search_ended() noexcept {
   take(ended->talk(), *ended->outcome(), ended->cause());
 }
 
-void failover::on_join(handshake& talk, const join_notice& said) noexcept {
+void failover::on_join(handshake& talk, const join_record& said) noexcept {
   // What comes late is about a path that has been replaced already.
   const bool current = is_client_ ? said.attempt == attempt_ : said.attempt > attempt_;
   if (talk.broken() || (!current && !is_client_)) return;
@@ -67,7 +67,7 @@ void failover::on_join(handshake& talk, const join_notice& said) noexcept {
   }
   if (!core_.is_open()) return talk.send(frame_type::rejection, {});
   if (!had_memory([&] {
-        join_notice answer = notice();
+        join_record answer = record();
         answer.attempt = said.attempt;
         talk.send(frame_type::joined, encode(answer));
       }))
@@ -77,13 +77,14 @@ void failover::on_join(handshake& talk, const join_notice& said) noexcept {
   take(talk, said, needless->cause());
 }
 
-void failover::take(handshake& talk, const join_notice& said, const error& cause) noexcept {
+void failover::take(handshake& talk, const join_record& said, const error& cause) noexcept {
+  fruitless_ = std::exchange(peer_received_, said.received) == said.received ? fruitless_ + 1 : 0;
+  if (fruitless_ > most_fruitless_paths) return core_.fail(cause);
   core_.loop()->log().add(log_level::info, [&] {
     return "connection with " + core_.description().peer_address +
            ": goes on over a new queue pair (" + cause.message() + ")";
   });
   attempt_ = said.attempt;
-  fruitless_ = std::exchange(peer_received_, said.received) == said.received ? fruitless_ + 1 : 0;
   core_.resume(talk.take_link(), said.received, said.written, is_client_);
 }
 

@@ -25,12 +25,12 @@ class failover final : private join_target {
   void stop() noexcept;
 
  private:
-  void on_join(handshake& talk, const join_notice& said) noexcept override;
+  void on_join(handshake& talk, const join_record& said) noexcept override;
   void on_listener_lost(const error& cause) noexcept override;
   void leave_listener() noexcept { ticket_.reset(); }
   void search_ended() noexcept;
-  join_notice notice() const noexcept;
-  void take(handshake& talk, const join_notice& said, const error& cause) noexcept;
+  join_record record() const noexcept;
+  void take(handshake& talk, const join_record& said, const error& cause) noexcept;
 
   connection_core& core_;
   std::optional<join_ticket> ticket_;

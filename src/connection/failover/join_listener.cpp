@@ -18,7 +18,7 @@ struct join_listener::attempt {
   attempt(join_listener& owner, std::unique_ptr<arrival> caller) noexcept
       : listener(owner), client(std::move(caller)), talk(owner.loop_, owner.settings_) {}
 
-  task<result<join_notice>> read_join() {
+  task<result<join_record>> read_join() {
     auto opened = co_await client->open(listener.loop_, listener.settings_, talk);
     if (const auto attached = talk.attach(std::move(opened)); !attached)
       co_return failure(attached.error());
@@ -29,7 +29,7 @@ struct join_listener::attempt {
     co_return decode_join(frame->payload);
   }
 
-  task<result<join_notice>> read_in_time() {
+  task<result<join_record>> read_in_time() {
     co_return co_await read_join().timeout(listener.settings_.peer_timeout);
   }
 
@@ -39,7 +39,7 @@ struct join_listener::attempt {
   std::list<attempt>::iterator place;
   std::unique_ptr<arrival> client;
   handshake talk;
-  background_task<join_notice> reading;
+  background_task<join_record> reading;
 };
 
 result<ip_address> address_in(const std::string& url_text) {
@@ -65,8 +65,13 @@ result<std::shared_ptr<join_listener>> join_listener::find_or_start(loop_core& l
       return each->shared_from_this();
   }
   auto made = std::make_shared<join_listener>(loop, scheme, local, settings);
-  endpoint at{local};
-  auto started = transport_of(scheme).listen(loop, at, false, made->settings_, *made);
+  endpoint at;
+  result<std::unique_ptr<acceptor>> started = failure(errc::address_in_use);
+  for (int tries = most_tries_for_a_port;
+       tries > 0 && !started && started.error() == errc::address_in_use; --tries) {
+    at.address = local;
+    started = transport_of(scheme).listen(loop, at, false, made->settings_, *made);
+  }
   if (!started) return failure(started.error());
   made->acceptor_ = std::move(*started);
   made->port_ = at.address.port();

@@ -15,7 +15,7 @@ class handshake;
 class join_target {
  public:
   /// The peer has presented the right token on the link of `talk`, which the target may take.
-  virtual void on_join(handshake& talk, const join_notice& said) noexcept = 0;
+  virtual void on_join(handshake& talk, const join_record& said) noexcept = 0;
   /// The peer can open no more paths. The target may give up its ticket.
   virtual void on_listener_lost(const error& cause) noexcept = 0;
 

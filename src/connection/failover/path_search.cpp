@@ -8,13 +8,15 @@ namespace {
 constexpr duration first_redial_pause = std::chrono::milliseconds(2);
 /// Well within the second in which a peer's death must be noticed.
 constexpr duration longest_redial_pause = std::chrono::milliseconds(250);
-/// An end that cannot dial cannot see that death either.
+/// An end that lacks the resources to dial would not notice that the peer has died.
 constexpr duration longest_shortage = std::chrono::milliseconds(400);
+/// A firewall may refuse the server's dials and let the client's through.
+constexpr duration wait_for_client = std::chrono::milliseconds(400);
 /// Most searches end sooner than this, and need no watch.
 constexpr duration unwatched_start = std::chrono::milliseconds(50);
 
-/// `peer_timeout` is divided into so many steps. A sign of life, which may be a step old, is good
-/// for most of them.
+/// The watch looks for a sign of life ten times in `peer_timeout`. It gives up seven steps after
+/// the last, which leaves room for the steps in which the link was cut and that was seen.
 constexpr int watch_steps = 10;
 constexpr int steps_of_patience = 7;
 
@@ -27,6 +29,7 @@ bool nobody_listens_there(const error& cause) noexcept {
 path_search::path_search(loop_core& loop, const join_listener& own, order given, continuation ended)
     : loop_(loop),
       transport_(transport_of(own.scheme())),
+      dials_beside_fabric_(own.scheme() == url_scheme::verbs),
       settings_(own.settings()),
       order_(std::move(given)),
       ended_(ended) {}
@@ -40,7 +43,7 @@ result<void> path_search::start() noexcept {
 }
 
 result<void> path_search::give_up_attempt(std::uint64_t number) noexcept {
-  if (is_linked() && number == order_.notice.attempt && !start_dialling())
+  if (is_linked() && number == order_.record.attempt && !start_dialling())
     return failure(out_of_memory());
   return {};
 }
@@ -54,7 +57,7 @@ bool path_search::start_dialling() noexcept {
       continuation::to<&path_search::dialling_ended>(this));
 }
 
-void path_search::end(background_task<join_notice>& first) noexcept {
+void path_search::end(background_task<join_record>& first) noexcept {
   outcome_ = first.take();
   dialling_.stop();
   watching_.stop();
@@ -62,15 +65,18 @@ void path_search::end(background_task<join_notice>& first) noexcept {
   ended();
 }
 
-task<result<join_notice>> path_search::keep_dialling() {
+task<result<join_record>> path_search::keep_dialling() {
   bool refused = false;
   time_point last_dialled = loop_.now();
+  const time_point refusals_count_from =
+      loop_.now() + (dials_beside_fabric_ && !order_.is_client ? wait_for_client : duration());
   for (back_off pauses(first_redial_pause, longest_redial_pause, loop_.now());;) {
     auto answer = co_await dial_once();
     if (answer ? order_.is_client : answer.error() == errc::no_device) co_return answer;
     // Twice, since on iWARP a request that fails half way looks the same.
     const bool nobody = !answer && nobody_listens_there(answer.error());
-    if ((std::exchange(refused, nobody) && nobody) || (!answer && answer.error() == errc::rejected))
+    if ((std::exchange(refused, nobody) && nobody && loop_.now() >= refusals_count_from) ||
+        (!answer && answer.error() == errc::rejected))
       co_return failure(peer_disconnected());
     if (answer || answer.error() != errc::no_resources) last_dialled = loop_.now();
     if (!answer && loop_.now() - last_dialled > longest_shortage)
@@ -86,25 +92,25 @@ task<result<join_notice>> path_search::keep_dialling() {
   }
 }
 
-task<result<join_notice>> path_search::dial_once() {
+task<result<join_record>> path_search::dial_once() {
   talk_ = std::make_unique<handshake>(loop_, settings_);
   const endpoint peer{order_.peer};
   auto dialling = transport_.dial(loop_, peer, settings_, *talk_);
   auto opened = co_await dialling;
   if (const auto attached = talk_->attach(std::move(opened)); !attached)
     co_return failure(attached.error());
-  if (order_.is_client) ++order_.notice.attempt;
-  talk_->send(frame_type::join, encode(order_.notice));
+  if (order_.is_client) ++order_.record.attempt;
+  talk_->send(frame_type::join, encode(order_.record));
   const auto reply = co_await talk_->next();
   if (!reply) co_return failure(reply.error());
   if (reply->header.type == frame_type::rejection) co_return failure(errc::rejected);
   auto answer =
       reply->header.type == frame_type::joined ? decode_join(reply->payload) : failure(not_rdmio());
-  if (answer) answer->attempt = order_.notice.attempt;
+  if (answer) answer->attempt = order_.record.attempt;
   co_return answer;
 }
 
-task<result<join_notice>> path_search::keep_watch() {
+task<result<join_record>> path_search::keep_watch() {
   const duration step = settings_.peer_timeout / watch_steps;
   const duration unwatched = std::min(unwatched_start, step / 4);
   static_cast<void>(co_await loop_.sleep(unwatched));
@@ -135,7 +141,8 @@ task<result<join_notice>> path_search::keep_watch() {
                           cause.system_errno()));
 }
 
-/// Whether the peer has answered, or only its process keeps an attempt waiting.
+/// Whether the peer has shown within `span` that it lives: by answering, or, if it is stopped, by
+/// its card or its kernel answering for it while a request waits.
 task<result<bool>> path_search::watch_for(duration span) {
   const time_point until = loop_.now() + span;
   const std::uint64_t attempt = attempts_;
@@ -143,7 +150,8 @@ task<result<bool>> path_search::watch_for(duration span) {
   bool refused = false;
   if (linked) {
     talk_->probe_peer();
-  } else {
+  } else if (!dials_beside_fabric_ || order_.cause.system_errno() != ETIMEDOUT) {
+    // An answer over another network says nothing about a fabric that has fallen silent.
     handshake unused(loop_, settings_);
     const endpoint nobody{order_.peer.with_port(0)};
     auto knocking = transport_.dial(loop_, nobody, settings_, unused).timeout(span);

@@ -15,7 +15,7 @@ class path_search {
  public:
   struct order {
     ip_address peer;
-    join_notice notice;
+    join_record record;
     /// A server never takes a link, and dials again after each answer.
     bool is_client;
     /// What the search fails with when patience runs out.
@@ -31,7 +31,7 @@ class path_search {
   result<void> give_up_attempt(std::uint64_t number) noexcept;
 
   // Once it has ended.
-  const result<join_notice>& outcome() const noexcept { return outcome_; }
+  const result<join_record>& outcome() const noexcept { return outcome_; }
   handshake& talk() const noexcept { return *talk_; }
   const error& cause() const noexcept { return order_.cause; }
   duration patience() const noexcept { return order_.patience; }
@@ -39,27 +39,29 @@ class path_search {
  private:
   bool is_linked() const noexcept { return talk_ && talk_->has_link(); }
   bool start_dialling() noexcept;
-  task<result<join_notice>> keep_dialling();
-  task<result<join_notice>> dial_once();
-  task<result<join_notice>> keep_watch();
+  task<result<join_record>> keep_dialling();
+  task<result<join_record>> dial_once();
+  task<result<join_record>> keep_watch();
   task<result<bool>> watch_for(duration span);
   void dialling_ended() noexcept { end(dialling_); }
   void watch_ended() noexcept { end(watching_); }
-  void end(background_task<join_notice>& first) noexcept;
+  void end(background_task<join_record>& first) noexcept;
 
   loop_core& loop_;
   const scheme_transport& transport_;
+  /// Whether the set-up takes another network than the data, as that of `verbs://` does.
+  bool dials_beside_fabric_;
   link_settings settings_;
   order order_;
   continuation ended_;
-  result<join_notice> outcome_;
+  result<join_record> outcome_;
   /// Of the attempt that is under way.
   std::unique_ptr<handshake> talk_;
   std::uint64_t attempts_ = 0;
   std::optional<error> last_failure_;
   bool answered_ = false;
-  background_task<join_notice> dialling_;
-  background_task<join_notice> watching_;
+  background_task<join_record> dialling_;
+  background_task<join_record> watching_;
 };
 
 }  // namespace rdmio::detail

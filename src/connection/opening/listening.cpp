@@ -13,9 +13,6 @@ namespace {
 /// With shm and TCP, this many still fit a `routes` frame.
 constexpr std::size_t most_rdma_routes = max_routes - 2;
 
-/// A port that is free on one address of a name may be taken on another.
-constexpr int most_tries_for_a_port = 8;
-
 result<std::vector<ip_address>> addresses_for(const url& address) {
   if (!address.host.empty()) {
     if (const auto zoned = check_zone(address.host); !zoned) return failure(zoned.error());

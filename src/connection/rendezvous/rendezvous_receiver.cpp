@@ -217,7 +217,7 @@ bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexc
     job.local =
         job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};
   borrowed.copied = true;
-  borrowed.hurried = {};
+  borrowed.cancelled = {};
   return true;
 }
 
@@ -228,7 +228,7 @@ rendezvous_receiver::rendezvous_request* rendezvous_receiver::filling(
   return each;
 }
 
-bool rendezvous_receiver::hurry(receive_request& asking, errc why) noexcept {
+bool rendezvous_receiver::cancel(receive_request& asking, errc why) noexcept {
   rendezvous_request* const borrowed = filling(asking);
   if (borrowed == nullptr) return false;
   const bool by_card =
@@ -239,7 +239,7 @@ bool rendezvous_receiver::hurry(receive_request& asking, errc why) noexcept {
     if (borrowed->announced) input_.claim_.seize(borrowed->size);
     return false;
   }
-  borrowed->hurried = why;
+  borrowed->cancelled = why;
   core_.start_grace(grace_);
   return true;
 }
@@ -253,14 +253,14 @@ void rendezvous_receiver::forget_keys() noexcept {
 std::pair<receive_request*, errc> rendezvous_receiver::take_hurried() noexcept {
   for (rendezvous_request* each = requests_.first(); each != nullptr;
        each = requests_.after(*each)) {
-    if (each->hurried != errc{}) return {each->borrower, std::exchange(each->hurried, {})};
+    if (each->cancelled != errc{}) return {each->borrower, std::exchange(each->cancelled, {})};
   }
   return {};
 }
 
 void rendezvous_receiver::end_grace_if_served() noexcept {
   const rendezvous_request* each = requests_.first();
-  while (each != nullptr && each->hurried == errc{}) each = requests_.after(*each);
+  while (each != nullptr && each->cancelled == errc{}) each = requests_.after(*each);
   grace_.stop();
   // The card is making progress, so the next has its whole time.
   if (each != nullptr) core_.start_grace(grace_);

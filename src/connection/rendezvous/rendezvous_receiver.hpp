@@ -32,10 +32,10 @@ class rendezvous_receiver {
   bool fills(const receive_request& asking) const noexcept { return filling(asking) != nullptr; }
   /// Lets go of this receive's memory. If a card is filling that, it cannot: then it starts the
   /// grace period and returns true.
-  bool hurry(receive_request& asking, errc why) noexcept;
+  bool cancel(receive_request& asking, errc why) noexcept;
   /// The path has been lost, so the peer's loop must serve what has yet to be fetched.
   void forget_keys() noexcept;
-  /// The next receive for which `hurry` has returned true and why, or null.
+  /// The next receive for which `cancel` has returned true and why, or null.
   std::pair<receive_request*, errc> take_hurried() noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
@@ -68,7 +68,7 @@ class rendezvous_receiver {
     block_ptr storage;
     receive_request* borrower = nullptr;
     /// Why that has been cancelled, if it has.
-    errc hurried{};
+    errc cancelled{};
 
     /// The messages between it and the next offer.
     std::size_t followers = 0;

@@ -110,10 +110,10 @@ bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table
   return true;
 }
 
-bool rendezvous_sender::hurry(const request& send) noexcept {
+bool rendezvous_sender::cancel(const request& send) noexcept {
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->send != &send) continue;
-    each->hurried = true;
+    each->cancelled = true;
     if (!replace_with_copy(*each))
       core_.start_grace(each->grace, core_.has_card() ? wait_for_fetch : duration::max());
     return true;
@@ -126,7 +126,7 @@ void rendezvous_sender::on_path_lost() noexcept {
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each))
     each->exposures = {};
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
-    if (each->hurried && each->send != nullptr && each->number >= fetched_ &&
+    if (each->cancelled && each->send != nullptr && each->number >= fetched_ &&
         !replace_with_copy(*each))
       return core_.fail(out_of_memory());
   }

@@ -19,7 +19,7 @@ class rendezvous_sender {
   outcome offer(request& send) noexcept;
   /// False unless the send is one of these. It succeeds, with a copy in its place unless the peer
   /// is quick to fetch it.
-  bool hurry(const request& send) noexcept;
+  bool cancel(const request& send) noexcept;
   /// The keys are gone, so the peer will ask with frames. It may end the connection.
   void on_path_lost() noexcept;
   /// False if the peer cannot have fetched that many.
@@ -46,7 +46,7 @@ class rendezvous_sender {
     std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
     /// Runs once the send has been cancelled.
     timer grace;
-    bool hurried = false;
+    bool cancelled = false;
   };
 
   bool is_piece(const request& send, std::size_t index) const noexcept;

@@ -98,7 +98,7 @@ result<void> exposed_windows::give_keys() noexcept {
       next.creator->fail(loop(), in_context("cannot expose", keyed.error()));
       continue;
     }
-    // The loop can take over from the card, but for these.
+    // Frames can serve any other window that has got no key.
     if (!keyed && (next.card_serves_atomics || next.bytes.on_device)) {
       return failure(worded(errc::no_resources, [&] {
         return "a window cannot get a key for the new queue pair: " + keyed.error().message();
@@ -180,21 +180,21 @@ void exposed_windows::pump() noexcept {
 
 bool exposed_windows::announce(window_state& queued) noexcept {
   link& out = core_.carrier();
-  constexpr std::size_t size = frame_size(window_notice::wire_size);
+  constexpr std::size_t size = frame_size(window_record::wire_size);
   if (!out.reserve(size) || (queued.on_card && !core_.card()->may_expose(1))) return false;
   if (queued.on_card) core_.card()->expose(*queued.on_card);
   // That post may have lost the link.
   if (out.room() < size) return false;
   const std::uint8_t flags = queued.reached == window_stage::queued ? 0 : expose_renews;
   queued.reached = std::max(queued.reached, window_stage::opening);
-  window_notice{queued.id,
+  window_record{queued.id,
                 queued.bytes.size,
                 queued.on_card ? queued.on_card->place : remote_place{},
                 queued.allowed,
                 queued.card_serves_atomics,
                 queued.bytes.on_device,
                 core_.has_card() && !queued.on_card}
-      .encode(start_frame(out.cursor(), {window_notice::wire_size, frame_type::expose, flags}));
+      .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
   return true;
 }

@@ -20,7 +20,7 @@ result<void> one_sided::on_frame(frame_header header, byte_view payload, bool ke
   const bool has_id = payload.size() == sizeof(std::uint64_t);
   switch (header.type) {
     case frame_type::expose: {
-      const auto said = window_notice::decode(payload);
+      const auto said = window_record::decode(payload);
       const bool renews = (header.flags & expose_renews) != 0;
       if (renews) requests.pump_soon();
       return require(said && (renews ? theirs.on_renewed(*said, keys_work)

@@ -4,12 +4,12 @@
 
 namespace rdmio::detail {
 
-bool peer_windows::on_expose(const window_notice& said, bool key_works) {
+bool peer_windows::on_expose(const window_record& said, bool key_works) {
   // The test window comes on top of the limit.
   return windows_.size() <= max_windows && windows_.try_emplace(said.id, said, key_works).second;
 }
 
-bool peer_windows::on_renewed(const window_notice& said, bool key_works) noexcept {
+bool peer_windows::on_renewed(const window_record& said, bool key_works) noexcept {
   peer_window* const known = find(said.id);
   // Operations have been checked against all the rest.
   if (known == nullptr || said.size != known->size || said.card_only != known->card_only ||

@@ -9,9 +9,9 @@
 
 namespace rdmio::detail {
 
-struct peer_window : window_notice, list_hook<peer_window> {
-  peer_window(const window_notice& said, bool works) noexcept
-      : window_notice(said), key_works(works) {}
+struct peer_window : window_record, list_hook<peer_window> {
+  peer_window(const window_record& said, bool works) noexcept
+      : window_record(said), key_works(works) {}
 
   /// False from the loss of a path until the peer has sent a key for the next.
   bool key_works;
@@ -27,8 +27,8 @@ class peer_windows {
   explicit peer_windows(const path& out) noexcept : path_(out) {}
 
   // False if the peer may not say that.
-  bool on_expose(const window_notice& said, bool key_works);
-  bool on_renewed(const window_notice& said, bool key_works) noexcept;
+  bool on_expose(const window_record& said, bool key_works);
+  bool on_renewed(const window_record& said, bool key_works) noexcept;
   bool on_revoke(std::uint64_t id) noexcept;
 
   void forget_keys() noexcept;

@@ -24,8 +24,16 @@ void requester::add(transfer_job& job) noexcept {
 }
 
 void requester::add_first(transfer_job& job) noexcept {
-  lane_of(job).queue.push_front(job);
+  put_first(job);
   pump_soon();
+}
+
+/// But behind a job that has begun as frames, which this one may have to wait for.
+void requester::put_first(transfer_job& job) noexcept {
+  list<transfer_job>& queue = lane_of(job).queue;
+  transfer_job* const begun = !queue.empty() && queue.front().framed ? &queue.pop_front() : nullptr;
+  queue.push_front(job);
+  if (begun != nullptr) queue.push_front(*begun);
 }
 
 void requester::pump() noexcept {
@@ -78,6 +86,7 @@ result<bool> requester::issue(transfer_job& job) noexcept {
 }
 
 result<bool> requester::issue_directly(transfer_job& job) noexcept {
+  if (job.is_atomic() && finishing_atomics_) return false;
   if (job.is_atomic() && job.id != test_window_id) {
     if (auto tested = atomics_->passed(); !tested || !*tested) return tested;
   }
@@ -89,14 +98,13 @@ result<bool> requester::issue_directly(transfer_job& job) noexcept {
 }
 
 bool requester::must_wait_for_writes(transfer_job& job) noexcept {
-  if (job.independent || job.of_offer || job.framed) return false;
+  if (job.of_offer || job.framed) return false;
+  const lane& own = lane_of(job);
   // The card would pass a write that the peer's loop has yet to carry out.
-  if (job.direct && framed_writes_ > 0) return true;
+  if (job.direct && own.framed_writes + abandoned_writes_ > 0) return true;
   // A write that the card has may have to be repeated, and neither frames nor an atomic can be.
-  if (!job.direct || job.is_atomic()) {
-    if (card_writes_ > 0) return true;
-  }
-  if (job.direct || !job.follows_own_write) return false;
+  if ((!job.direct || job.is_atomic()) && own.card_writes > 0) return true;
+  if (job.direct || job.independent || !job.follows_own_write) return false;
   // It must not take effect if a write of its own request is refused. The peer can see to that if
   // that write was the last.
   job.flagged = last_write_ != nullptr && last_write_->tie.request == job.tie.request;
@@ -109,13 +117,20 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
   return false;
 }
 
+std::size_t& requester::open_writes(const transfer_job& job) noexcept {
+  if (job.counted == open_write::abandoned) return abandoned_writes_;
+  lane& own = lane_of(job);
+  return job.counted == open_write::by_card ? own.card_writes : own.framed_writes;
+}
+
 void requester::count_write(transfer_job& job, open_write way) noexcept {
-  if (!job.is_ordered_write() || job.counted == way) return;
-  if (const open_write before = std::exchange(job.counted, way); before != open_write::none) {
-    assert(open_writes(before) > 0);
-    --open_writes(before);
+  if (job.what != transfer_kind::write) return;
+  if (job.counted != open_write::none) {
+    assert(open_writes(job) > 0);
+    --open_writes(job);
   }
-  if (way != open_write::none) ++open_writes(way);
+  job.counted = way;
+  if (way != open_write::none) ++open_writes(job);
 }
 
 void requester::mark_issued(transfer_job& job) noexcept {
@@ -135,10 +150,12 @@ void requester::send_notice(transfer_job& write) noexcept {
 void requester::settle(transfer_job& job) noexcept {
   if (job.notice && (job.framed || !job.failure)) core_.output().count_notice(*job.notice);
   release_barrier(job);
+  if (finishing_atomics_ && !card_has_atomics()) core_.on_atomics_done();
   if (job.counted == open_write::none) return;
   count_write(job, open_write::none);
-  const transfer_job* const next = ordered().queue.first();
-  if (next != nullptr && !next->started) pump_soon();
+  for (const lane& each : lanes_) {
+    if (!each.queue.empty() && !each.queue.first()->started) pump_soon();
+  }
 }
 
 void requester::release_barrier(transfer_job& write) noexcept {

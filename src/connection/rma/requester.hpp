@@ -31,6 +31,9 @@ class requester {
   void cut_short(transfer_job& job, const error& cause) noexcept;
   /// Has frames bring all of a read that the direct path has given up.
   void repeat_with_frames(transfer_job& job) noexcept;
+  /// Gives the card no more atomics on this path. If it still has some, returns false, and calls
+  /// `connection_core::on_atomics_done` after the last.
+  bool finish_atomics() noexcept;
   /// Takes back what the card had been given. Nothing is issued until there is a new path.
   void on_path_lost() noexcept;
   /// The peer has stopped its end of that path, after so many bytes of frames.
@@ -60,14 +63,16 @@ class requester {
   struct lane {
     list<transfer_job> queue;
     std::deque<expected_answer> expected;
+    /// Its unfinished writes.
+    std::size_t card_writes = 0;
+    std::size_t framed_writes = 0;
   };
 
   const lane& ordered() const noexcept { return lanes_.front(); }
   lane& lane_of(const transfer_job& job) noexcept { return lanes_[job.independent ? 1 : 0]; }
-  std::size_t& open_writes(transfer_job::open_write way) noexcept {
-    return way == transfer_job::open_write::by_card ? card_writes_ : framed_writes_;
-  }
+  std::size_t& open_writes(const transfer_job& job) noexcept;
 
+  void put_first(transfer_job& job) noexcept;
   void pump(lane& from) noexcept;
   void next_turn() noexcept;
   result<bool> issue(transfer_job& job) noexcept;
@@ -80,6 +85,7 @@ class requester {
   bool frame_requests(transfer_job& job) noexcept;
   bool expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept;
 
+  bool card_has_atomics() const noexcept;
   void take_back(transfer_job& job) noexcept;
   void truncate(transfer_job& job) noexcept;
   void drop_behind(transfer_job& write) noexcept;
@@ -91,14 +97,14 @@ class requester {
   /// The second is for independent jobs.
   std::array<lane, 2> lanes_;
   list<transfer_job> issued_;
-  /// Unfinished writes that keep their order.
-  std::size_t card_writes_ = 0;
-  std::size_t framed_writes_ = 0;
-  /// The last of those to have left as frames.
+  /// Of both lanes, since no later write at all may land before one of these.
+  std::size_t abandoned_writes_ = 0;
+  /// The last write that keeps its order to have left as frames.
   const transfer_job* last_write_ = nullptr;
   /// What has been written as frames since others last had a turn.
   std::size_t written_in_turn_ = 0;
   bool independent_first_ = false;
+  bool finishing_atomics_ = false;
   std::unique_ptr<atomics_test> atomics_;
   operation_node pump_later_;
   bool out_of_memory_ = false;

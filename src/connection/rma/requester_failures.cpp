@@ -21,6 +21,7 @@ void requester::fail_alone(transfer_job& job, const error& cause) noexcept {
 
 void requester::truncate(transfer_job& job) noexcept {
   release_barrier(job);
+  if (job.framed) count_write(job, transfer_job::open_write::abandoned);
   if (job.issued) return;
   job.ranges = {};
   // A write that has begun as frames must still ask for its answer, which later jobs wait for.
@@ -57,14 +58,27 @@ void requester::repeat_with_frames(transfer_job& job) noexcept {
   add(job);
 }
 
+bool requester::card_has_atomics() const noexcept {
+  for (const transfer_job* each = issued_.first(); each != nullptr; each = issued_.after(*each)) {
+    if (each->is_atomic() && each->direct && each->in_flight > 0) return true;
+  }
+  return false;
+}
+
+bool requester::finish_atomics() noexcept {
+  finishing_atomics_ = true;
+  return !card_has_atomics();
+}
+
 void requester::on_path_lost() noexcept {
+  finishing_atomics_ = false;
   // Each goes back before those that wait, in the order in which it was issued.
   for (transfer_job* next = issued_.empty() ? nullptr : &issued_.back(); next != nullptr;) {
     transfer_job& job = *std::exchange(next, issued_.before(*next));
     if (job.framed) continue;
     job.unlink();
     job.issued = false;
-    lane_of(job).queue.push_front(job);
+    put_first(job);
   }
   for (lane& each : lanes_) {
     for (auto* job = each.queue.first(); job != nullptr; job = each.queue.after(*job))
@@ -80,8 +94,8 @@ void requester::on_path_lost() noexcept {
         continue;
       }
       transfer_job* const previous = each.queue.before(*job);
-      cut_short(*job, *cause);
-      truncate(*job);
+      // One that had failed before has been put back with the others.
+      job->failure ? truncate(*job) : cut_short(*job, *cause);
       job->on_done();
       job = previous != nullptr ? each.queue.after(*previous) : each.queue.first();
     }

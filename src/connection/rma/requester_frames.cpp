@@ -49,9 +49,9 @@ bool requester::frame_write(transfer_job& job) noexcept {
     copy_bytes(payload + header, {job.local.data + piece.local_offset, piece.size});
     out.commit(frame_size(header + piece.size));
     written_in_turn_ += header + piece.size;
-    if (std::exchange(job.framed, true) || job.independent) continue;
+    if (std::exchange(job.framed, true)) continue;
     count_write(job, transfer_job::open_write::by_frames);
-    last_write_ = &job;
+    if (!job.independent) last_write_ = &job;
   }
   job.started = true;
   return expect(job, 0, 0);

@@ -9,8 +9,9 @@ namespace rdmio::detail {
 
 /// A one-sided operation from its start to its end, by the direct path or by frames.
 struct transfer_job : direct_job, list_hook<transfer_job> {
-  /// How the pieces of an unfinished write that keeps its order have gone.
-  enum class open_write : std::uint8_t { none, by_card, by_frames };
+  /// How the pieces of an unfinished write have gone. An abandoned one went by frames, and has
+  /// failed since.
+  enum class open_write : std::uint8_t { none, by_card, by_frames, abandoned };
 
   transfer_job() = default;
   transfer_job(const transfer_job&) = delete;

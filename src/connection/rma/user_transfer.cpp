@@ -120,7 +120,7 @@ result<void> user_transfer::submit(connection_core& owner, transfer_request& add
 
   auto job = std::make_unique<user_transfer>(owner, added, *target);
   job->bytes_ = named->total;
-  job->tie.request = starter;
+  job->tie.request = job->barrier.starter = starter;
   job->tie.connection = &owner;
   job->follows_own_write = owner.loop()->has_waiting_write(starter);
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
@@ -165,7 +165,7 @@ void user_transfer::withdraw(errc why) noexcept {
   if (!card_has_memory() || !issued) core_.started_transfers().requests.cut_short(*this, why);
   if (has_ended()) return on_done();
   if (request_ == nullptr) return;
-  hurried_ = why;
+  cancelled_ = why;
   core_.start_grace(grace_);
 }
 
@@ -178,7 +178,7 @@ void user_transfer::on_cut_short() noexcept {
 }
 
 std::optional<error> user_transfer::on_interrupted() noexcept {
-  if (hurried_ != errc{}) return hurried_;
+  if (cancelled_ != errc{}) return cancelled_;
   if (is_atomic()) {
     return error(errc::io_error,
                  "the queue pair stopped during this atomic, so it may or may not have been done");

@@ -31,7 +31,7 @@ class user_transfer final : public transfer_job, public recycled {
   peer_window& target_;
   std::size_t bytes_ = 0;
   /// Why it has been cancelled, while the card has its memory.
-  errc hurried_{};
+  errc cancelled_{};
   timer grace_;
 };
 

@@ -16,6 +16,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint32_t wanted_inline_size = 256;
+/// The one byte that may follow the set-up on a socket.
+constexpr std::byte stopped_on_purpose{'S'};
 
 std::uint8_t at_most(unsigned wanted, int limit) noexcept {
   return static_cast<std::uint8_t>(std::min(wanted, static_cast<unsigned>(limit)));
@@ -187,6 +189,8 @@ void pair_link::socket_ready() noexcept {
   std::byte extra{};
   const auto size = ::recv(parts_->line.socket.get(), &extra, 1, 0);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (size > 0 && extra == stopped_on_purpose && capabilities_.replay)
+    return fail({errc::peer_lost, "the peer has stopped its queue pair"});
   control_watch_.stop();
   control_ended_ = true;
   fail(size > 0 ? protocol_violation("wrote to the socket after the set-up") : peer_disconnected());
@@ -242,6 +246,11 @@ void pair_link::wind_down() noexcept {
 void pair_link::stop_pair() noexcept {
   fail(errc::closed);
   static_cast<void>(parts_->pair.to_error());
+}
+
+void pair_link::announce_stop() const noexcept {
+  if (const descriptor& socket = parts_->line.socket)
+    ::send(socket.get(), &stopped_on_purpose, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 std::shared_ptr<void> pair_link::take_control_channel() {

@@ -133,6 +133,8 @@ class pair_link : public link,
   bool control_channel_has_ended() const noexcept { return control_ended_; }
   /// Whether the queue pair and its control channel are one TCP connection, as on iWARP.
   bool is_on_stream() const noexcept { return on_stream_; }
+  /// Where a socket can say it: the silence that follows is not the fabric's.
+  void announce_stop() const noexcept;
   /// So that the queue pair can go without a word to the peer. Null where it cannot.
   std::shared_ptr<void> take_control_channel();
 

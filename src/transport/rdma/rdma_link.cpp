@@ -38,6 +38,7 @@ void rdma_link::on_send_side_completion(work_id id) noexcept {
   } else {
     hardware_->sends.complete_through(id.number);
     heard_ = heard_ || context_.device().traits().completion_means_arrival;
+    if (usable()) limit_copies();
   }
   card_.resume();
   resume_sending();
@@ -119,7 +120,10 @@ void rdma_link::resume_sending() noexcept {
 // Sending
 
 bool rdma_link::may_send() noexcept {
-  if (!usable() || !may_speak_ || !hardware_->sends.has_slot()) return false;
+  send_queue& sends = hardware_->sends;
+  if (!usable() || !may_speak_ || !sends.has_slot() ||
+      sends.sent().copied() >= sent_packets::most_copied)
+    return false;
   receive_queue& receives = hardware_->receives;
   if (credits_->count() == 1 && receives.unposted() > 0) check(receives.repost(hardware_->pair));
   return usable() && credits_->allow_packet(receives.credits().owes());

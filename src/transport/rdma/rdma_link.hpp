@@ -124,6 +124,7 @@ class rdma_link final : public pair_link, private card_host {
 
   void on_probe_answered() noexcept;
   void probe() noexcept;
+  void limit_copies() noexcept;
   void tick() noexcept;
   void tick_later(duration least) noexcept;
   duration tick_interval() const noexcept;

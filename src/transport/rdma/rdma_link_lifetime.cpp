@@ -200,10 +200,17 @@ void rdma_link::probe() noexcept {
                              context_.device().probe_sink(), probe_target_));
 }
 
+/// Where a completion does not prove a packet's arrival, an answered probe does.
+void rdma_link::limit_copies() noexcept {
+  if (!probing_ && hardware_->sends.sent().copied() >= sent_packets::most_copied / 2) probe();
+}
+
 void rdma_link::on_probe_answered() noexcept {
   probing_ = false;
   heard_ = probe_answered_ = true;
   hardware_->sends.sent().confirm(sent_before_probe_);
+  if (usable()) limit_copies();
+  if (usable() && owner_waits_) resume_sending();
   if (!lingering_) return;
   if (std::exchange(probe_again_, false)) return probe();
   fail(errc::closed);
@@ -227,6 +234,7 @@ std::uint64_t rdma_link::bytes_written() const noexcept {
 }
 
 link_remains rdma_link::suspend() noexcept {
+  if (usable()) announce_stop();
   // The peer forgets what this card has acknowledged, so all of that must be delivered. Some cards
   // drop completions with their queue pair, and others add some until it is destroyed.
   stop_pair();

@@ -5,7 +5,8 @@
 namespace rdmio::detail {
 
 sent_packets::entry& sent_packets::push(std::uint32_t number, byte_view frames) noexcept {
-  // Only a peer that returns credits and denies the packets that used them can fill the ring.
+  // Credits keep the ring from filling, unless the peer gives a false count of arrivals. Then it
+  // loses the replay of the oldest packet.
   if (tail_ - head_ == ring_.size()) confirm(at(head_).number + 1);
   assert(tail_ - head_ < ring_.size());
   entry& added = at(tail_++);
@@ -32,13 +33,14 @@ void sent_packets::copy(entry& kept) noexcept {
   if (!kept.holder) return;
   copy_bytes(kept.holder->data, {kept.frames, kept.size});
   kept.frames = kept.holder->data;
+  copied_ += kept.size;
 }
 
 void sent_packets::confirm(std::uint32_t count) noexcept {
   if (!is_among_first(confirmed_, count)) confirmed_ = count;
   for (; head_ != tail_ && at(head_).with_card == 0 && is_among_first(confirmed_, at(head_).number);
        ++head_) {
-    at(head_).holder.reset();
+    if (std::exchange(at(head_).holder, {})) copied_ -= at(head_).size;
     if (completed_ == head_) ++completed_;
   }
 }
@@ -64,7 +66,11 @@ std::vector<std::byte> sent_packets::unconfirmed() const {
   for (std::uint32_t index = head_; index != tail_; ++index) {
     const entry& each = ring_[index & (ring_.size() - 1)];
     if (is_among_first(confirmed_, each.number)) continue;
-    each.holder ? void(all.insert(all.end(), each.frames, each.frames + each.size)) : all.clear();
+    if (each.holder) {
+      all.insert(all.end(), each.frames, each.frames + each.size);
+    } else {
+      all.clear();
+    }
   }
   return all;
 }

@@ -15,6 +15,9 @@ namespace rdmio::detail {
 /// those whose completion does not prove their arrival, are copied.
 class sent_packets {
  public:
+  /// No packet should be sent while so many bytes are `copied`.
+  static constexpr std::size_t most_copied = std::size_t{8} << 20;
+
   /// At most `most` packets can be on their way.
   void start(heap_pool& copies, std::uint32_t most) {
     copies_ = &copies;
@@ -23,6 +26,7 @@ class sent_packets {
 
   /// Of all frames so far.
   std::uint64_t bytes() const noexcept { return bytes_; }
+  std::size_t copied() const noexcept { return copied_; }
 
   /// `frames` lie in `buffer`, which the card has until `complete`.
   void add(std::uint32_t number, block_ptr buffer, byte_view frames) noexcept;
@@ -60,6 +64,7 @@ class sent_packets {
   std::uint32_t tail_ = 0;
   std::uint32_t confirmed_ = 0;
   std::uint64_t bytes_ = 0;
+  std::size_t copied_ = 0;
   heap_pool* copies_ = nullptr;
 };
 
