@@ -26,10 +26,11 @@ struct connection_access;
 
 /// One end of a reliable, ordered exchange of messages. It belongs to its loop's thread.
 ///
-/// Any number of operations may be pending; start order is wire order, and receives are served
-/// first come, first served. The connection must exist when an operation starts, and may be moved
-/// or destroyed after that. An operation keeps alive any `buffer`, `message` or `memory` that it is
-/// handed, or handed a view of. Other borrowed bytes must last until it completes.
+/// Any number of operations may be pending; messages arrive in the order in which they started,
+/// and receives are served first come, first served. The connection must exist when an operation
+/// starts, and may be moved or destroyed after that. An operation keeps alive any `buffer`,
+/// `message` or `memory` that it is handed, or handed a view of. Other borrowed bytes must last
+/// until it completes.
 class connection {
  public:
   /// Not connected: every operation fails with `errc::closed`.
@@ -49,8 +50,9 @@ class connection {
   /// The peer fetches a part of `zero_copy_threshold` or more for itself, if it lies in a `buffer`
   /// or `memory` (on shm: a buffer from `allocate`). A message may have 8 such parts and 1,536
   /// other bytes; more are all copied. Such a send completes once the peer's loop has done so. From
-  /// the moment that it may, cancelling makes it succeed: on shm at once, and on a card within
-  /// `grace_period`, or else the connection is aborted.
+  /// the moment that it may, cancelling makes it succeed: on shm at once, and on a card in 20 ms.
+  ///
+  /// `.independent()` lets it pass writes, and if it is small also larger messages.
   template <detail::payload... Parts>
     requires(sizeof...(Parts) > 0)
   auto send(Parts&&... parts) {
@@ -73,8 +75,8 @@ class connection {
     return {*sending_, parts};
   }
 
-  /// Takes a copy of the message now, or fails with `errc::would_block` while earlier sends wait or
-  /// the peer's window is full.
+  /// Takes a copy of the message now, or fails with `errc::would_block` while earlier sends wait,
+  /// the peer's window is full, or a write of the caller's own request is unfinished.
   template <detail::payload Part>
   [[nodiscard]] result<void> try_send(Part&& part) {
     if constexpr (detail::registered<Part>) {
@@ -111,8 +113,7 @@ class connection {
   }
 
   /// The same for a `buffer`, a `memory` or a view, into which a card can fetch the message. Once
-  /// that has begun, cancelling only gives it `grace_period` to succeed, and then aborts the
-  /// connection.
+  /// that has begun, cancelling gives it `grace_period` to succeed before it takes effect.
   template <detail::registered Memory>
   detail::held_read_operation receive_into(Memory&& into) noexcept {
     static_assert(std::is_lvalue_reference_v<Memory> || std::same_as<Memory, memory_view>,
@@ -127,14 +128,15 @@ class connection {
   [[nodiscard]] result<buffer> allocate_for_overwrite(std::size_t size) noexcept;
 
   // One-sided operations. A card that can confine its keys serves them even while the owner's
-  // process is stopped; otherwise the owner's loop does. They pass messages that wait for the
-  // peer's window. No message passes a write, but anything may pass a read or an atomic that has
-  // not completed.
+  // process is stopped; otherwise the owner's loop does. They pass messages that wait. Every
+  // message, write, read and atomic takes effect after the writes before it, but anything may pass
+  // a read or an atomic that has not completed. One that is marked `.independent()` keeps its order
+  // only with others that are.
   //
-  // One that is outside the window or its rights is refused whole, and the connection stays usable.
-  // One that fails later has failed the connection, and no later message is seen. One that is
-  // cancelled stops where it is, and completes once its buffer is safe: at once, or when a card has
-  // done what it was given. A write also fails what its request has started behind it.
+  // One that is outside the window or its rights is refused whole. One that is cancelled stops
+  // where it is, and completes once its buffer is safe: at once, or when a card has done what it
+  // was given or been stopped. A write that fails also fails what its request has started behind
+  // it. The connection stays usable.
 
   /// Lets this connection's peer reach `bytes`, until the window is revoked or destroyed. Yields
   /// `result<window>`.

@@ -53,8 +53,8 @@ struct connection_options {
   duration peer_timeout = std::chrono::seconds(10);
   /// How long `close()` tries before it aborts. At least 1 ms.
   duration close_timeout = std::chrono::seconds(10);
-  /// How long `revoke()`, or a cancelled transfer that has begun, waits for the peer. At least 1
-  /// ms.
+  /// How long `revoke()`, or a cancelled transfer that has begun, waits for the peer. Then a
+  /// card is stopped, and a new queue pair takes over. At least 1 ms.
   duration grace_period = std::chrono::seconds(1);
   /// The smallest part of a message that the peer fetches from a `buffer` or `memory`. At least 4
   /// KiB.
@@ -79,7 +79,7 @@ struct connection_options {
   /// RDMA: whether the card serves atomics on this end's windows, if both ends' cards can. Unless
   /// this is set, it does only if they are atomic with the processor's, and else the loop does.
   /// `true` also takes a card whose atomics are atomic only among themselves, except with
-  /// `auto://`.
+  /// `auto://`. One that the card has when its queue pair stops fails, with its outcome unknown.
   std::optional<bool> card_atomics = std::nullopt;
   /// RDMA: receive through one queue with the loop's other connections that ask for it, in packets
   /// of 2 KiB. Only for trusted peers: one that breaks flow control can fail the others. Where the

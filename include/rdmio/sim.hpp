@@ -198,7 +198,8 @@ class fabric {
   void port_down(std::string_view device);
   void port_up(std::string_view device);
   /// Peers see what they would if the process using this device were killed. Its own queue pairs
-  /// fail and its connections end, so that its code can unwind. The device stays usable.
+  /// fail and its connections and listeners end, so that its code can unwind. The device stays
+  /// usable.
   void kill(std::string_view device);
   /// Fails one of the device's connected queue pairs, chosen by the seed, as a fault in the card
   /// would. False if it has none.

@@ -84,7 +84,7 @@ class window {
   window() noexcept;
   window(window&& other) noexcept;
   window& operator=(window&& other) noexcept;
-  /// Cuts access at once. If the peer is using the window just then, the connection fails.
+  /// Cuts access at once. The peer's transfers on it fail, and the connection goes on.
   ~window();
 
   /// What to send to the peer.

@@ -1,10 +1,11 @@
 target_sources(rdmio PRIVATE
-  connection_core.cpp connection_input.cpp connection_path.cpp control_outbox.cpp operations.cpp
-  eager/message_queue.cpp eager/reassembly_budget.cpp eager/receiver.cpp eager/receiver_large.cpp
-  eager/receiver_window.cpp eager/sender.cpp eager/sender_announced.cpp eager/sender_order.cpp
-  eager/sender_window.cpp eager/window_budget.cpp failover/failover.cpp failover/join_listener.cpp
-  failover/path_search.cpp opening/handshake.cpp opening/listening.cpp opening/path_choice.cpp
-  opening/settings.cpp rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp
-  rma/atomic_claim.cpp rma/atomics_test.cpp rma/exposed_windows.cpp rma/one_sided.cpp
-  rma/peer_windows.cpp rma/requester.cpp rma/requester_failures.cpp rma/requester_frames.cpp
-  rma/responder.cpp rma/user_transfer.cpp rma/window.cpp stats/stats_registry.cpp)
+  connection_context.cpp connection_core.cpp connection_input.cpp connection_path.cpp
+  control_outbox.cpp operations.cpp eager/message_queue.cpp eager/reassembly_budget.cpp
+  eager/receive_account.cpp eager/receiver.cpp eager/receiver_large.cpp eager/sender.cpp
+  eager/sender_announced.cpp eager/sender_order.cpp eager/sender_window.cpp eager/window_budget.cpp
+  failover/failover.cpp failover/join_listener.cpp failover/path_search.cpp opening/handshake.cpp
+  opening/listening.cpp opening/path_choice.cpp opening/settings.cpp
+  rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp rma/atomic_claim.cpp
+  rma/atomics_test.cpp rma/exposed_windows.cpp rma/one_sided.cpp rma/peer_windows.cpp
+  rma/requester.cpp rma/requester_failures.cpp rma/requester_frames.cpp rma/responder.cpp
+  rma/user_transfer.cpp rma/window.cpp stats/stats_registry.cpp)

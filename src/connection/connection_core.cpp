@@ -10,23 +10,17 @@ namespace rdmio::detail {
 
 connection_core::connection_core(link_ptr& carrier, const link_settings& settings,
                                  const hello& peer, connection_opening opening)
-    : loop_(&carrier->loop()),
-      path_(*carrier, *this),
+    : connection_context(*carrier, *this, settings, peer),
       registry_(loop_->use<stats_registry>()),
       control_(path_),
-      sender_(*this, control_, stats_, peer,
+      sender_(this, *this, control_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
-      receiver_(*this, control_, std::move(opening.window), sender_.max_message_size()),
-      has_card_(carrier->direct() != nullptr && carrier->direct()->is_card()),
-      tuning_{settings.close_timeout, settings.grace_period, settings.zero_copy_threshold,
-              peer.card_atomics && has_card_ && card()->has_atomics() &&
-                  settings.card_atomics.value_or(card()->has_global_atomics())},
-      greeting_(peer.greeting),
-      description_(carrier->description()) {
+      receiver_(this, *this, control_, std::move(opening.window), sender_.max_message_size()),
+      greeting_(peer.greeting) {
   description_.transport.reason = std::move(opening.why_this_path);
   if (opening.ticket && peer.join_port != 0) {
-    failover_ =
-        std::make_unique<failover>(*this, std::move(*opening.ticket), peer, opening.is_client);
+    failover_ = std::make_unique<failover>(*this, static_cast<failover_events&>(*this),
+                                           std::move(*opening.ticket), peer, opening.is_client);
   }
   path_.take_over(std::move(carrier));
   loop_->attach(*this);
@@ -39,16 +33,18 @@ connection_stats connection_core::stats() const noexcept {
   connection_stats all = stats_;
   if (loop_ == nullptr) return all;
   sender_.count(all);
-  receiver_.count(all);
+  receiver_.account().add_to(all);
   add_to(all, path_.stats());
   if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
   return all;
 }
 
 one_sided& connection_core::transfers() {
-  if (!transfers_) transfers_ = std::make_unique<one_sided>(*this);
+  if (!transfers_) transfers_ = std::make_unique<one_sided>(*this, sender_);
   return *transfers_;
 }
+
+requester& connection_core::requests() { return transfers().requests; }
 
 result<buffer> connection_core::allocate(std::size_t size, contents initial) noexcept {
   if (loop_ == nullptr) return failure(errc::closed);
@@ -56,14 +52,6 @@ result<buffer> connection_core::allocate(std::size_t size, contents initial) noe
     if (auto made = own->allocate(size, initial)) return made;
   }
   return buffer_pool::allocate(*loop_, size, initial);
-}
-
-void connection_core::note_fallback(const error& cause) noexcept {
-  if (stats_.copy_fallbacks++ > 0) return;
-  loop_->log().add(log_level::warning, [&] {
-    return "connection with " + description_.peer_address +
-           ": falls back to copying: " + cause.message();
-  });
 }
 
 std::optional<error> connection_core::one_sided_refusal() const noexcept {
@@ -110,10 +98,10 @@ void connection_core::withdraw(receive_request& pending, errc why) noexcept {
 void connection_core::confirm() noexcept {
   if (!is_open()) return;
   // A goodbye that waits for room confirms too, and must not count less than a frame before it.
-  if (leaving_) return control_.post(frame_type::goodbye, receiver_.messages_received());
+  if (leaving_) return control_.post(frame_type::goodbye, receiver_.account().messages());
   const auto flags = static_cast<std::uint8_t>((receiver_.peer_ended() ? confirm_saw_end : 0) |
                                                (closing_ ? confirm_closing_too : 0));
-  control_.post(frame_type::confirm, receiver_.messages_received(), flags);
+  control_.post(frame_type::confirm, receiver_.account().messages(), flags);
 }
 
 void connection_core::on_room() noexcept {
@@ -155,7 +143,7 @@ void connection_core::continue_closing() noexcept {
   if (transfers_) transfers_->ours.revoke_all();
   if (!leaving_ && (!transfers_idle() || !control_.empty())) return;
   if (!std::exchange(leaving_, true))
-    control_.post(frame_type::goodbye, receiver_.messages_received());
+    control_.post(frame_type::goodbye, receiver_.account().messages());
   if (control_.empty()) finish(errc::closed, ending::orderly);
 }
 

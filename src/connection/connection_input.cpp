@@ -102,8 +102,12 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
                          "asked for a message that was not announced");
     case frame_type::resend:
       return check_claim(sender_.on_resend(number), "asked for a message that was not announced");
-    case frame_type::widen: return check_input(receiver_.on_widen(number));
-    case frame_type::narrowed: return check_input(receiver_.on_narrowed(number));
+    case frame_type::widen:
+      return check_claim(receiver_.account().on_widen(number),
+                         "asked for more of a window than there is");
+    case frame_type::narrowed:
+      return check_claim(receiver_.account().on_narrowed(number),
+                         "gave back a window that it never had");
     case frame_type::widened:
       return check_claim(sender_.on_widened(number), "widened its window past its own limit");
     case frame_type::window:
@@ -113,7 +117,7 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
     case frame_type::goodbye: return on_goodbye(number);
     case frame_type::abort: return on_peer_lost(peer_disconnected());
     case frame_type::flush:
-      check_claim(number == receiver_.messages_received(),
+      check_claim(number == receiver_.account().messages(),
                   "flushed with a wrong count of messages");
       return confirm();
     case frame_type::end:

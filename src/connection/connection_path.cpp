@@ -11,14 +11,8 @@ constexpr duration longest_wait_for_atomics = std::chrono::milliseconds(100);
 
 }  // namespace
 
-void connection_core::start_grace(timer& limit, duration most) noexcept {
-  if (limit.running()) return;
-  limit.start(*loop_, std::min(tuning_.grace_period, most),
-              continuation::to<&connection_core::grace_ended>(this));
-}
-
 /// An atomic that the card has when it is stopped cannot be repeated, and may be another request's.
-void connection_core::grace_ended() noexcept {
+void connection_core::on_grace_ended() noexcept {
   if (!path_is_up_ || !transfers_ || transfers_->requests.finish_atomics()) return stop_transfers();
   if (stop_timer_.running()) return;
   stop_timer_.start(*loop_, longest_wait_for_atomics,

@@ -1,5 +1,7 @@
 // Connections without a path, whose peers are stopped, dead or cut off for a long simulated time.
 
+#include <rdmio/task_group.hpp>
+
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
 
@@ -202,7 +204,8 @@ TEST(failover, listens_on_another_port_if_tcp_has_the_first) {
 
 TEST(a_loop, does_not_wait_long_for_a_link_that_is_cut) {
   sim::fabric cards;
-  std::optional<loop> home(std::in_place, loop_options{.clock = &cards.clock(), .worker_threads = 0});
+  std::optional<loop> home(std::in_place,
+                           loop_options{.clock = &cards.clock(), .worker_threads = 0});
   listener door = listen(*home, server_url).value();
   connection client = home->run(connect(*home, server_url)).value();
   cards.cut_link("sim0");

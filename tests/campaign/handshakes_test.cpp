@@ -40,7 +40,8 @@ TEST_F(handshakes, of_an_older_wire_are_refused_with_both_versions) {
 
 TEST_F(handshakes, join_no_path_without_the_connections_token) {
   handshake first(core_of(home_), settings_);
-  const hello server = decode_hello(say(first, 7471, frame_type::hello, encode(own_)).payload).value();
+  const hello server =
+      decode_hello(say(first, 7471, frame_type::hello, encode(own_)).payload).value();
   ends_.server = ends_.finish(ends_.door.accept()).value();
 
   for (const bool honest : {false, true}) {

@@ -64,7 +64,9 @@ TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {
   }
 
   ASSERT_TRUE(works(client_, server_));
-  const auto transfers = [this] { return client_.stats().work_requests - client_.stats().packets_sent; };
+  const auto transfers = [this] {
+    return client_.stats().work_requests - client_.stats().packets_sent;
+  };
   const std::uint64_t before = transfers();
   EXPECT_OK(run(client_.write(source, shared.remote)));
   EXPECT_EQ(transfers() > before, has_keys());

@@ -39,8 +39,8 @@ class client {
   ~client();
 
   /// Sends the parts, each of which is as for `connection::send`, to `method`. Yields
-  /// `result<payload>`. The name is copied. Calls leave in the order in
-  /// which they start.
+  /// `result<payload>`. The name is copied. Calls leave in the order in which they start, unless
+  /// they are marked `.independent()`.
   ///
   /// Cancelling a call cancels its handler, without waiting for that. An error from a handler has
   /// its kind, and its text in `error::reply()`.

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/rendezvous/rendezvous_receiver.hpp"
 
 namespace rdmio::detail {
@@ -38,19 +38,18 @@ std::size_t list_alike(const queued_message& first, std::size_t room,
 
 }  // namespace
 
-receiver::receiver(connection_core& owner, control_outbox& control, window_claim window,
-                   std::size_t max_message_size)
-    : receive_lane(&owner, owner.loop(), window.window()),
-      pool_(heap_pool::of(*owner.loop())),
+receiver::receiver(connection_core* owner, connection_context& context, control_outbox& control,
+                   window_claim window, std::size_t max_message_size)
+    : receive_lane(owner, context.loop(), window.window()),
+      pool_(heap_pool::of(*context.loop())),
       queue_(ends_, pool_),
-      core_(owner),
-      loop_(*owner.loop()),
+      account_(window_, std::move(window), control),
+      context_(context),
+      loop_(*context.loop()),
       control_(control),
       max_message_size_(max_message_size),
       claim_(loop_, continuation::to<&receiver::grant>(this),
-             continuation::to<&receiver::recall>(this)),
-      window_claim_(std::move(window)),
-      first_window_(window_claim_.window()) {
+             continuation::to<&receiver::recall>(this)) {
   update_fast_path();
 }
 
@@ -63,7 +62,7 @@ bool receiver::fetching() const noexcept { return offers_ && !offers_->empty(); 
 void receive_lane::after_taking() noexcept {
   auto& whole = static_cast<receiver&>(*this);
   if (ends_.head == ends_.head_end) whole.queue_.leave_page();
-  if (window_.report_is_due()) whole.report_window();
+  if (window_.report_is_due()) whole.account_.report();
 }
 
 bool receiver::submit(receive_request& added) noexcept {
@@ -221,14 +220,14 @@ void receiver::drop_front() noexcept {
   const queued_message entry = queue_.front();
   queue_.pop();
   release(*entry.holder);
-  open_window(entry.charge);
+  account_.release(entry.charge);
 }
 
 // Whole messages
 
 bool receiver::finish_lone_message(std::byte* to, byte_view from) noexcept {
   copy_bytes(to, from);
-  if (window_.pass(message_charge(from.size()) - least_charge)) report_window();
+  if (window_.pass(message_charge(from.size()) - least_charge)) account_.report();
   return true;
 }
 
@@ -273,8 +272,7 @@ bool receiver::queue_run(byte_view& input, block& holder) noexcept {
   const auto count = static_cast<std::uint32_t>(entry - std::exchange(ends_.tail, entry));
   holder.share(count);
   window_.admit_all(left);
-  messages_received_ += count;
-  bytes_received_ += bytes;
+  account_.count(count, bytes);
   input = input.subspan(used);
   return count > 0;
 }
@@ -303,9 +301,8 @@ bool receiver::on_passing(byte_view bytes) noexcept {
 
 bool receiver::on_void(std::size_t size) noexcept {
   if (!admit(size, false)) return false;
-  open_window(message_charge(size));
-  ++messages_received_;
-  ++void_messages_;
+  account_.release(message_charge(size));
+  account_.count_void();
   return true;
 }
 
@@ -347,10 +344,9 @@ bool receiver::enqueue(const queued_message& whole) noexcept {
     if (entry == nullptr) return lack_memory(whole.size);
     *entry = {storage.release(), whole.data, whole.size, whole.charge};
   } else {
-    open_window(whole.charge);
+    account_.release(whole.charge);
   }
-  ++messages_received_;
-  bytes_received_ += whole.size;
+  account_.count(1, whole.size);
   return true;
 }
 
@@ -358,10 +354,11 @@ bool receiver::enqueue(const queued_message& whole) noexcept {
 
 bool receiver::on_end(std::uint64_t messages) noexcept {
   if (peer_ended_ || incoming_.reached != stage::none || fetching() ||
-      messages != messages_received_) {
+      messages != account_.messages()) {
     return violation("ended with a wrong count of messages");
   }
   peer_ended_ = true;
+  account_.end();
   if (!ending_) ending_ = errc::end_of_stream;
   update_fast_path();
   return true;
@@ -383,15 +380,11 @@ void receiver::discard() noexcept {
 }
 
 void receiver::stop(const error& cause) noexcept {
-  stopped_ = true;
   if (!ending_) ending_ = cause;
   fragment_left_ = padding_left_ = 0;
   if (offers_) offers_->stop();
   forget_incoming();
-  // The budget comes back as the rest is received.
-  window_claim_.stop_waiting();
-  window_.resize(std::min(window_.size(), window_claim::assured_window));
-  report_window();
+  account_.stop();
   serve();
 }
 
@@ -399,7 +392,7 @@ void receiver::drop_queue() noexcept {
   ending_ = errc::closed;
   forget_served();
   queue_.clear();
-  window_claim_.drop();
+  account_.drop();
 }
 
 /// They keep their results, and have nothing to give them back to.

@@ -4,29 +4,30 @@
 
 #include <optional>
 
-#include <rdmio/detail/byte_window.hpp>
 #include "base/sanitizer.hpp"
 #include "connection/control_outbox.hpp"
 #include "connection/eager/message_queue.hpp"
 #include "connection/eager/reassembly_budget.hpp"
-#include "connection/eager/window_budget.hpp"
+#include "connection/eager/receive_account.hpp"
+#include "connection/rendezvous/rendezvous_events.hpp"
 
 namespace rdmio::detail {
 
+class connection_context;
 class rendezvous_receiver;
 
 /// The receiving half of a connection: checks and queues what arrives, puts large messages
 /// together, serves receives in order, and opens the window as they take messages.
 ///
 /// The functions that take frames return false if the connection must fail, and `problem()` says
-/// why. receiver.cpp serves receives, receiver_large.cpp takes in the messages that come in parts,
-/// and receiver_window.cpp keeps the window.
-class receiver final : public receive_lane {
+/// why. receiver.cpp serves receives, and receiver_large.cpp takes in the messages that come in
+/// parts.
+class receiver final : public receive_lane, private rendezvous_events {
  public:
-  receiver(connection_core& owner, control_outbox& control, window_claim window,
-           std::size_t max_message_size);
+  receiver(connection_core* owner, connection_context& context, control_outbox& control,
+           window_claim window, std::size_t max_message_size);
   receiver(const receiver&) = delete;
-  ~receiver();
+  virtual ~receiver();
 
   /// The fast path for input that is one small message, which a receive waits for. False if it is
   /// anything else. A frame's header can be read at its start.
@@ -50,8 +51,7 @@ class receiver final : public receive_lane {
     } else {
       return false;
     }
-    ++messages_received_;
-    bytes_received_ += size;
+    account_.count(1, size);
     asking.mark_served();
     loop_.make_ready(asking);
     const std::byte* const from = input.data() + frame_header_size;
@@ -91,8 +91,7 @@ class receiver final : public receive_lane {
       *entry = {holder, bytes.data(), size, charge};
       holder->share();
     }
-    ++messages_received_;
-    bytes_received_ += size;
+    account_.count(1, size);
     return true;
   }
 
@@ -107,14 +106,9 @@ class receiver final : public receive_lane {
   bool on_fragment(std::size_t length) noexcept;
   bool on_withdraw() noexcept;
   bool on_end(std::uint64_t messages) noexcept;
-  bool on_widen(std::uint64_t wanted) noexcept;
-  bool on_narrowed(std::uint64_t total) noexcept;
 
-  std::uint64_t messages_received() const noexcept { return messages_received_; }
-  void count(connection_stats& stats) const noexcept {
-    stats.messages_received = messages_received_ - void_messages_;
-    stats.bytes_received = bytes_received_;
-  }
+  receive_account& account() noexcept { return account_; }
+  const receive_account& account() const noexcept { return account_; }
 
   /// Whether the next bytes of input belong to a fragment or its padding.
   bool inside_fragment() const noexcept { return (fragment_left_ | padding_left_) != 0; }
@@ -142,7 +136,6 @@ class receiver final : public receive_lane {
   const error& problem() const noexcept { return problem_; }
 
  private:
-  friend rendezvous_receiver;
   friend receive_lane;
 
   enum class stage { none, announced, granted, assembling };
@@ -164,24 +157,24 @@ class receiver final : public receive_lane {
     receive_request* borrower = nullptr;
   };
 
-  void open_window(std::size_t charge) noexcept {
-    if (window_.release(charge)) [[unlikely]]
-      report_window();
-  }
+  const receive_line& waiting_receives() noexcept override { return pending(); }
+  bool has_queued() const noexcept override { return has_message(); }
+  bool is_discarding() const noexcept override { return discarding_; }
+  bool expects_destination() const noexcept override { return receives_into_; }
+  void on_no_destination() noexcept override { receives_into_ = false; }
+  void on_fetched(std::uint64_t total) noexcept override;
+  void on_offers_taken() noexcept override { update_fast_path(); }
+  void on_no_memory(std::size_t size) noexcept override;
 
   /// The least charge has been passed already.
   [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
   bool on_unusual_message(byte_view bytes) noexcept;
-  /// Counts a message whose turn it is, and queues or discards it.
-  bool enqueue(const queued_message& whole) noexcept;
-  /// The same for one that is in `storage`, or in the memory of `borrower`, or nowhere.
+  bool enqueue(const queued_message& whole) noexcept override;
   bool take_whole(block_ptr storage, std::size_t size, bool announced,
-                  receive_request* borrower) noexcept;
+                  receive_request* borrower) noexcept override;
   bool hold_back(block_ptr storage, std::size_t size, bool announced) noexcept;
   bool may_start(std::uint64_t size) noexcept;
   bool admit(std::uint64_t size, bool announced) noexcept;
-  [[gnu::noinline]] void report_window() noexcept;
-  void widen_window() noexcept;
   void serve_pending() noexcept;
   void complete(receive_request& asking) noexcept;
   bool satisfy(receive_request& asking) noexcept;
@@ -204,13 +197,12 @@ class receiver final : public receive_lane {
 
   heap_pool& pool_;
   message_queue queue_;
-  std::uint64_t messages_received_ = 0;
-  std::uint64_t bytes_received_ = 0;
+  receive_account account_;
 
   std::size_t fragment_left_ = 0;
   std::size_t padding_left_ = 0;
 
-  connection_core& core_;
+  connection_context& context_;
   loop_core& loop_;
   control_outbox& control_;
   std::size_t max_message_size_;
@@ -218,21 +210,13 @@ class receiver final : public receive_lane {
   /// How many sizes, from 32, are copied without `memcpy`. The sanitizer would not see that.
   std::size_t short_sizes_ = under_sanitizer() ? 0 : 33;
   std::uint64_t announcements_ = 0;
-  std::uint64_t void_messages_ = 0;
   reassembly_claim claim_;
-  window_claim window_claim_;
-  /// The window is never narrower.
-  std::size_t first_window_;
-  /// By how much the window has been widened and narrowed in all.
-  std::uint64_t widened_ = 0;
-  std::uint64_t narrowed_ = 0;
   std::unique_ptr<rendezvous_receiver> offers_;
 
   /// A message has been recalled, so its next try needs a claim even with a `receive_into`.
   bool must_claim_ = false;
   bool discarding_ = false;
   bool peer_ended_ = false;
-  bool stopped_ = false;
   /// What a receive gets once the queue is empty.
   std::optional<error> ending_;
   error problem_ = errc::protocol;

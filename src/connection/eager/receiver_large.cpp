@@ -1,7 +1,7 @@
 // The part of `receiver` that takes in messages which are announced, offered or come in fragments.
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/eager/receiver.hpp"
 #include "connection/rendezvous/rendezvous_receiver.hpp"
 
@@ -9,7 +9,7 @@ namespace rdmio::detail {
 
 bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   const auto offer = message_offer::decode(payload);
-  if (!offer || core_.carrier().direct() == nullptr || (offers_ && offers_->full()))
+  if (!offer || context_.carrier().direct() == nullptr || (offers_ && offers_->full()))
     return violation("offered a message that it may not");
   if (!may_start(offer->message_size())) return false;
   const bool announced = std::exchange(incoming_, {}).announced;
@@ -17,7 +17,9 @@ bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   if (announced && claim_.held()) claim_.seize(offer->message_size());
   serve();
   const bool added = had_memory([&] {
-    if (!offers_) offers_ = std::make_unique<rendezvous_receiver>(core_, *this);
+    if (!offers_)
+      offers_ = std::make_unique<rendezvous_receiver>(
+          context_, static_cast<rendezvous_events&>(*this), claim_);
     offers_->add(*offer, payload.last(offer->enclosed), announced, keys_work);
   });
   if (!added) return lack_memory(offer->message_size());
@@ -28,12 +30,22 @@ bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   return true;
 }
 
+void receiver::on_fetched(std::uint64_t total) noexcept {
+  control_.post(frame_type::fetched, total);
+  serve();
+}
+
+void receiver::on_no_memory(std::size_t size) noexcept {
+  lack_memory(size);
+  context_.fail(problem_);
+}
+
 bool receiver::on_path_lost() noexcept {
   if (!fetching()) return true;
   offers_->forget_keys();
   // No card is filling them any more, so they can let go of their memory.
-  for (auto [asking, why] = offers_->take_hurried(); asking != nullptr;
-       std::tie(asking, why) = offers_->take_hurried()) {
+  for (auto [asking, why] = offers_->take_cancelled(); asking != nullptr;
+       std::tie(asking, why) = offers_->take_cancelled()) {
     if (!withdraw(*asking, why)) return false;
     if (!asking->served()) return lack_memory(asking->into.size());
   }
@@ -41,7 +53,7 @@ bool receiver::on_path_lost() noexcept {
 }
 
 bool receiver::on_announce(std::uint64_t size) noexcept {
-  if (peer_ended_ || incoming_.reached != stage::none || size <= first_window_ ||
+  if (peer_ended_ || incoming_.reached != stage::none || size <= account_.first_size() ||
       size > max_message_size_) {
     return violation("announced a message that it may not send");
   }
@@ -60,7 +72,7 @@ void receiver::prepare_for(receive_request& asking) noexcept {
   const bool has_memory = asking.what == receive_request::kind::message_into;
   if (incoming_.reached == stage::announced) {
     // A card does not fetch into ordinary memory.
-    if (!has_memory || must_claim_ || (asking.home_region == nullptr && core_.card() != nullptr))
+    if (!has_memory || must_claim_ || (asking.home_region == nullptr && context_.card() != nullptr))
       return claim_.make(incoming_.size);
     // In case the receive is cancelled half way. With no claim, the message is recalled then.
     claim_.try_to_make_firm(incoming_.size);
@@ -157,7 +169,7 @@ bool receiver::finish_incoming() noexcept {
       incoming_.storage
           ? hold_back(std::move(incoming_.storage), incoming_.size, incoming_.announced)
           : take_whole(nullptr, incoming_.size, incoming_.announced, incoming_.borrower);
-  if (taken && incoming_.provisional) core_.confirm();
+  if (taken && incoming_.provisional) context_.confirm();
   must_claim_ = false;
   forget_incoming();
   return taken;
@@ -167,7 +179,7 @@ bool receiver::on_withdraw() noexcept {
   if (incoming_.reached == stage::none)
     return violation("withdrew a message that it had not started");
   if (incoming_.reached == stage::assembling)
-    open_window(message_charge(incoming_.size, incoming_.announced));
+    account_.release(message_charge(incoming_.size, incoming_.announced));
   forget_incoming();
   return true;
 }

@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/opening/settings.hpp"
 #include "memory/heap_pool.hpp"
 
@@ -27,16 +27,16 @@ bool waits_for_peer(const request& entry) noexcept {
 
 }  // namespace
 
-sender::sender(connection_core& owner, control_outbox& control, connection_stats& stats,
+sender::sender(connection_core* owner, connection_context& context, control_outbox& control,
                const hello& peer, std::size_t max_message_size) noexcept
-    : send_lane(&owner, owner.loop(), &owner.carrier(), peer.window),
-      loop_(*owner.loop()),
-      stats_(stats),
+    : send_lane(owner, context.loop(), &context.carrier(), peer.window),
+      loop_(*context.loop()),
+      context_(context),
       control_(control),
       max_message_size_(max_message_size),
       first_window_(peer.window),
       widest_window_(peer.widest_window),
-      rendezvous_(owner) {
+      rendezvous_(context) {
   pump_later_.next = continuation::to<&sender::next_turn>(this);
   settle_waiters();
 }
@@ -62,7 +62,7 @@ std::optional<error> sender::refusal(const request& added) noexcept {
     return can.lacking("cannot carry an empty message");
   if (carries_bytes(added) && added.what != request_kind::stream_bytes &&
       added.number > max_message_size_) {
-    ++stats_.errors;
+    ++context_.counters().errors;
     return worded(errc::too_large, [&] {
       return "cannot send " + format_size(added.number) + ": " +
              past_message_limit(added.number, max_message_size_);

@@ -36,7 +36,7 @@ inline bool may_pass(const request& entry) noexcept {
 /// back.
 class sender final : public send_lane {
  public:
-  sender(connection_core& owner, control_outbox& control, connection_stats& stats,
+  sender(connection_core* owner, connection_context& context, control_outbox& control,
          const hello& peer, std::size_t max_message_size) noexcept;
 
   /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
@@ -157,7 +157,7 @@ class sender final : public send_lane {
   void settle_waiters() noexcept;
 
   loop_core& loop_;
-  connection_stats& stats_;
+  connection_context& context_;
   control_outbox& control_;
   std::size_t max_message_size_;
 

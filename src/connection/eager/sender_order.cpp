@@ -3,7 +3,7 @@
 #include <cassert>
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/eager/sender.hpp"
 
 namespace rdmio::detail {
@@ -86,7 +86,7 @@ std::optional<sent_notice> sender::send_notice(request& barrier, std::uint8_t fl
     if (each->what != request::kind::barrier) return std::nullopt;
   }
   if (!has_room_for_whole(notice->number)) return std::nullopt;
-  const sent_notice sent{owner()->route().written(), notice->number};
+  const sent_notice sent{context_.route().written(), notice->number};
   write_whole(*notice, flags);
   notice->what = request::kind::sent_notice;
   ++unsure_messages_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "connection/connection_context.hpp"
 #include "connection/eager/sender.hpp"
 
 namespace rdmio::detail {
@@ -14,7 +15,7 @@ constexpr duration window_review_interval = std::chrono::seconds(1);
 }  // namespace
 
 bool sender::window_open() noexcept {
-  if (!std::exchange(stalled_, !window_.open()) && stalled_) ++stats_.window_stalls;
+  if (!std::exchange(stalled_, !window_.open()) && stalled_) ++context_.counters().window_stalls;
   if (stalled_) ask_for_window(0);
   return !stalled_;
 }

@@ -1,6 +1,6 @@
 #include "connection/failover/failover.hpp"
 
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/failover/path_search.hpp"
 
 namespace rdmio::detail {
@@ -11,9 +11,10 @@ constexpr int most_fruitless_paths = 8;
 
 }  // namespace
 
-failover::failover(connection_core& owner, join_ticket ticket, const hello& peer,
-                   bool is_client) noexcept
-    : core_(owner),
+failover::failover(connection_context& owner, failover_events& events, join_ticket ticket,
+                   const hello& peer, bool is_client) noexcept
+    : context_(owner),
+      events_(events),
       ticket_(std::move(ticket)),
       peer_token_(peer.token),
       peer_port_(peer.join_port),
@@ -24,30 +25,30 @@ failover::failover(connection_core& owner, join_ticket ticket, const hello& peer
 failover::~failover() = default;
 
 join_record failover::record() const noexcept {
-  return {peer_token_, attempt_, core_.route().received(), core_.route().written()};
+  return {peer_token_, attempt_, context_.route().received(), context_.route().written()};
 }
 
 void failover::search(const error& cause, duration patience) noexcept {
-  if (ticket_->listener().broken()) return core_.fail(cause);
+  if (ticket_->listener().broken()) return context_.fail(cause);
   const auto started = or_out_of_memory([&]() -> result<void> {
-    const auto peer = address_in(core_.description().peer_address);
+    const auto peer = address_in(context_.description().peer_address);
     if (!peer) return failure(peer.error());
     search_ = std::make_unique<path_search>(
-        *core_.loop(), ticket_->listener(),
+        *context_.loop(), ticket_->listener(),
         path_search::order{peer->with_port(peer_port_), record(), is_client_, cause, patience},
         continuation::to<&failover::search_ended>(this));
     return search_->start();
   });
-  if (!started) core_.fail(started.error());
+  if (!started) context_.fail(started.error());
 }
 
 void failover::on_listener_lost(const error& cause) noexcept {
-  if (search_) core_.on_peer_lost(cause == errc::no_device ? cause : error(search_->cause()));
+  if (search_) events_.on_peer_lost(cause == errc::no_device ? cause : error(search_->cause()));
 }
 
 void failover::search_ended() noexcept {
   const std::unique_ptr<path_search> ended = std::move(search_);
-  if (!ended->outcome()) return core_.on_peer_lost(ended->outcome().error());
+  if (!ended->outcome()) return events_.on_peer_lost(ended->outcome().error());
   if (ended->talk().broken()) {
     attempt_ = ended->outcome()->attempt;
     return search(ended->cause(), ended->patience());
@@ -59,13 +60,13 @@ void failover::on_join(handshake& talk, const join_record& said) noexcept {
   // What comes late is about a path that has been replaced already.
   const bool current = is_client_ ? said.attempt == attempt_ : said.attempt > attempt_;
   if (talk.broken() || (!current && !is_client_)) return;
-  if (current) core_.lose_path({errc::peer_lost, "the peer's queue pair has stopped"});
+  if (current) events_.lose_path({errc::peer_lost, "the peer's queue pair has stopped"});
   if (is_client_ && search_ && !current) {
     // The server has taken a link whose `joined` has been lost with it.
     if (const auto going = search_->give_up_attempt(said.attempt); !going)
-      core_.fail(going.error());
+      context_.fail(going.error());
   }
-  if (!core_.is_open()) return talk.send(frame_type::rejection, {});
+  if (!context_.is_open()) return talk.send(frame_type::rejection, {});
   if (!had_memory([&] {
         join_record answer = record();
         answer.attempt = said.attempt;
@@ -79,20 +80,20 @@ void failover::on_join(handshake& talk, const join_record& said) noexcept {
 
 void failover::take(handshake& talk, const join_record& said, const error& cause) noexcept {
   fruitless_ = std::exchange(peer_received_, said.received) == said.received ? fruitless_ + 1 : 0;
-  if (fruitless_ > most_fruitless_paths) return core_.fail(cause);
-  core_.loop()->log().add(log_level::info, [&] {
-    return "connection with " + core_.description().peer_address +
+  if (fruitless_ > most_fruitless_paths) return context_.fail(cause);
+  context_.loop()->log().add(log_level::info, [&] {
+    return "connection with " + context_.description().peer_address +
            ": goes on over a new queue pair (" + cause.message() + ")";
   });
   attempt_ = said.attempt;
-  core_.resume(talk.take_link(), said.received, said.written, is_client_);
+  events_.resume(talk.take_link(), said.received, said.written, is_client_);
 }
 
 void failover::stop() noexcept {
   search_.reset();
   // Making a link can deliver completions, so this may be running inside a task of the listener.
   leave_later_.next = continuation::to<&failover::leave_listener>(this);
-  core_.loop()->make_ready(leave_later_);
+  context_.loop()->make_ready(leave_later_);
 }
 
 }  // namespace rdmio::detail

@@ -6,8 +6,21 @@
 
 namespace rdmio::detail {
 
-class connection_core;
+class connection_context;
 class path_search;
+
+class failover_events {
+ public:
+  /// Does nothing if the path is suspended already. It may end the connection.
+  virtual void lose_path(const error& cause) noexcept = 0;
+  /// As `path::resume`.
+  virtual void resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
+                      bool dialled) noexcept = 0;
+  virtual void on_peer_lost(const error& cause) noexcept = 0;
+
+ protected:
+  ~failover_events() = default;
+};
 
 /// Gives a connection a new path when its queue pair has failed or been stopped.
 ///
@@ -15,7 +28,8 @@ class path_search;
 /// only tells the client of the failure, and shows whether the client is still there.
 class failover final : private join_target {
  public:
-  failover(connection_core& owner, join_ticket ticket, const hello& peer, bool is_client) noexcept;
+  failover(connection_context& owner, failover_events& events, join_ticket ticket,
+           const hello& peer, bool is_client) noexcept;
   virtual ~failover();
 
   /// The path has been suspended. The connection fails with `cause` unless the peer gives a sign of
@@ -32,7 +46,8 @@ class failover final : private join_target {
   join_record record() const noexcept;
   void take(handshake& talk, const join_record& said, const error& cause) noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
+  failover_events& events_;
   std::optional<join_ticket> ticket_;
   join_token peer_token_;
   std::uint16_t peer_port_;

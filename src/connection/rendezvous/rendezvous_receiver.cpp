@@ -2,8 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
-#include "connection/connection_core.hpp"
-#include "connection/rma/one_sided.hpp"
+#include "connection/connection_context.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
@@ -19,8 +18,14 @@ bool brings_memory(const receive_request* asking) noexcept {
 
 }  // namespace
 
-rendezvous_receiver::rendezvous_receiver(connection_core& owner, receiver& input)
-    : core_(owner), input_(input), behind_(behind_ends_, heap_pool::of(*owner.loop())) {
+rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_events& input,
+                                         reassembly_claim& claim)
+    : context_(owner),
+      input_(input),
+      claim_(claim),
+      pool_(heap_pool::of(*owner.loop())),
+      requester_(owner.requests()),
+      behind_(behind_ends_, pool_) {
   hand_on_later_.next = {[](void* self) { static_cast<rendezvous_receiver*>(self)->hand_on(); },
                          this};
 }
@@ -36,8 +41,6 @@ void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, bo
   made->keys_work = keys_work;
   made->jobs = std::vector<piece_job>(offer.count);
   made->enclosed.assign(enclosed.begin(), enclosed.end());
-  // So that nothing later can run out of memory half way.
-  core_.transfers();
   requests_.push_back(*made.release());
   ++count_;
 }
@@ -60,65 +63,65 @@ receive_request* rendezvous_receiver::skip(receive_request* asking,
     const std::size_t size = i == 0 ? passed.size : passed.largest_follower;
     const bool takes_one = asking->what == receive_request::kind::message ||
                            (brings_memory(asking) && asking->into.size() >= size);
-    asking = takes_one ? input_.pending_.after(*asking) : nullptr;
+    asking = takes_one ? input_.waiting_receives().after(*asking) : nullptr;
   }
   return asking;
 }
 
 bool rendezvous_receiver::should_wait(const receive_request* asking,
                                       const rendezvous_request& offered) const noexcept {
-  if (input_.discarding_) return false;
+  if (input_.is_discarding()) return false;
   // One that is too small fails when its turn comes, and the next may do.
   if (brings_memory(asking)) return asking->into.size() < offered.size;
-  return asking == nullptr && input_.receives_into_;
+  return asking == nullptr && input_.expects_destination();
 }
 
 void rendezvous_receiver::plan() noexcept {
-  receive_request* asking = input_.pending().first();
+  receive_request* asking = input_.waiting_receives().first();
   for (rendezvous_request* each = requests_.first(); each != nullptr;
        each = requests_.after(*each)) {
     if (!each->started) {
       if (should_wait(asking, *each)) {
         if (each == requests_.first() && !patience_.running()) {
-          patience_.start(*core_.loop(), wait_for_destination,
+          patience_.start(*context_.loop(), wait_for_destination,
                           continuation::to<&rendezvous_receiver::stop_waiting>(this));
         }
         return;
       }
       patience_.stop();
-      if (!start(*each, asking)) return core_.fail(input_.problem());
+      if (!start(*each, asking)) return input_.on_no_memory(each->size);
     }
     asking = skip(asking, *each);
   }
 }
 
 void rendezvous_receiver::stop_waiting() noexcept {
-  input_.receives_into_ = false;
+  input_.on_no_destination();
   plan();
 }
 
 bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* asking) noexcept {
   offered.started = true;
-  loop_core& loop = *core_.loop();
-  if (input_.discarding_) {
+  loop_core& loop = *context_.loop();
+  if (input_.is_discarding()) {
     if (!hand_on_later_.linked()) loop.make_ready(hand_on_later_);
     return true;
   }
   // Registering ordinary memory for one message costs a card more than copying it.
-  const bool by_card = core_.card() != nullptr && offered.keys_work;
+  const bool by_card = context_.card() != nullptr && offered.keys_work;
   if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card)) {
     offered.borrower = asking;
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
     return true;
   }
-  if (offered.announced) input_.claim_.seize(offered.size);
+  if (offered.announced) claim_.seize(offered.size);
   if (by_card) {
     had_memory([&] {
       offered.storage = buffer_pool::for_messages(loop).take(offered.size).value_or(nullptr);
     });
   }
-  if (!offered.storage) offered.storage = input_.pool_.take(offered.size);
-  if (!offered.storage) return input_.lack_memory(offered.size);
+  if (!offered.storage) offered.storage = pool_.take(offered.size);
+  if (!offered.storage) return false;
   fetch(offered, {offered.storage->data, offered.size, offered.storage->area, true});
   return true;
 }
@@ -142,18 +145,18 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
     job.set_range({0, 0, piece.size});
     static_cast<void>(job.aim());
     job.aimed = true;
-    core_.started_transfers().requests.add(job);
+    requester_.add(job);
     filled += piece.gap + piece.size;
   }
   copy_bytes(into.data + filled, enclosed);
 }
 
 result<bool> rendezvous_receiver::piece_job::aim() noexcept {
-  connection_core& core = owner->home->core_;
-  direct = owner->keys_work && core.direct() != nullptr;
-  if (const auto ready = direct ? core.direct()->prepare(*this) : result<void>(); !ready) {
+  connection_context& context = owner->home->context_;
+  direct = owner->keys_work && context.direct() != nullptr;
+  if (const auto ready = direct ? context.direct()->prepare(*this) : result<void>(); !ready) {
     direct = false;
-    core.note_fallback(ready.error());
+    context.note_fallback(ready.error());
   }
   return true;
 }
@@ -166,29 +169,28 @@ void rendezvous_receiver::piece_job::on_done() noexcept {
 }
 
 void rendezvous_receiver::piece_job::on_recalled() noexcept {
-  owner->home->core_.started_transfers().requests.repeat_with_frames(*this);
+  owner->home->requester_.repeat_with_frames(*this);
 }
 
 void rendezvous_receiver::hand_on() noexcept {
   while (!empty() && requests_.front().started && requests_.front().unfinished == 0) {
     const std::unique_ptr<rendezvous_request> whole(&requests_.pop_front());
     --count_;
-    if (!hand_on(*whole)) return core_.fail(input_.problem());
-    input_.control_.post(frame_type::fetched, whole->number + 1);
-    // Before the next, whose borrower must be first in line by then.
-    input_.serve();
+    if (!hand_on(*whole)) return input_.on_no_memory(whole->size);
+    // It serves receives, since the next one's borrower must be first in line when that is whole.
+    input_.on_fetched(whole->number + 1);
   }
-  input_.update_fast_path();
+  input_.on_offers_taken();
   if (grace_.running()) end_grace_if_served();
   if (!empty()) plan();
-  core_.continue_closing();
+  context_.continue_closing();
 }
 
 bool rendezvous_receiver::hand_on(rendezvous_request& whole) noexcept {
-  if (whole.announced) input_.claim_.drop();
+  if (whole.announced) claim_.drop();
   if (!take_from_borrower(whole)) return false;
   if (!whole.copied && (whole.storage || whole.borrower != nullptr))
-    ++core_.counters().zero_copy_receives;
+    ++context_.counters().zero_copy_receives;
   bool taken =
       input_.take_whole(std::move(whole.storage), whole.size, whole.announced, whole.borrower);
   for (; taken && whole.followers > 0; --whole.followers) {
@@ -203,13 +205,13 @@ bool rendezvous_receiver::hand_on(rendezvous_request& whole) noexcept {
 /// message back. This message is then not the borrower's after all.
 bool rendezvous_receiver::take_from_borrower(rendezvous_request& whole) noexcept {
   if (whole.borrower == nullptr ||
-      (!input_.has_message() && input_.pending().first() == whole.borrower))
+      (!input_.has_queued() && input_.waiting_receives().first() == whole.borrower))
     return true;
-  return move_to_own_memory(whole) || input_.lack_memory(whole.size);
+  return move_to_own_memory(whole);
 }
 
 bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexcept {
-  borrowed.storage = input_.pool_.take(borrowed.size);
+  borrowed.storage = pool_.take(borrowed.size);
   if (!borrowed.storage) return false;
   const std::span left = std::exchange(borrowed.borrower, nullptr)->into.first(borrowed.size);
   copy_bytes(borrowed.storage->data, left);
@@ -232,15 +234,15 @@ bool rendezvous_receiver::cancel(receive_request& asking, errc why) noexcept {
   rendezvous_request* const borrowed = filling(asking);
   if (borrowed == nullptr) return false;
   const bool by_card =
-      core_.card() != nullptr && std::ranges::any_of(borrowed->jobs, [](const piece_job& job) {
+      context_.card() != nullptr && std::ranges::any_of(borrowed->jobs, [](const piece_job& job) {
         return job.direct || job.card_has_touched;
       });
   if (!by_card && move_to_own_memory(*borrowed)) {
-    if (borrowed->announced) input_.claim_.seize(borrowed->size);
+    if (borrowed->announced) claim_.seize(borrowed->size);
     return false;
   }
   borrowed->cancelled = why;
-  core_.start_grace(grace_);
+  context_.start_grace(grace_);
   return true;
 }
 
@@ -250,7 +252,7 @@ void rendezvous_receiver::forget_keys() noexcept {
     each->keys_work = false;
 }
 
-std::pair<receive_request*, errc> rendezvous_receiver::take_hurried() noexcept {
+std::pair<receive_request*, errc> rendezvous_receiver::take_cancelled() noexcept {
   for (rendezvous_request* each = requests_.first(); each != nullptr;
        each = requests_.after(*each)) {
     if (each->cancelled != errc{}) return {each->borrower, std::exchange(each->cancelled, {})};
@@ -263,7 +265,7 @@ void rendezvous_receiver::end_grace_if_served() noexcept {
   while (each != nullptr && each->cancelled == errc{}) each = requests_.after(*each);
   grace_.stop();
   // The card is making progress, so the next has its whole time.
-  if (each != nullptr) core_.start_grace(grace_);
+  if (each != nullptr) context_.start_grace(grace_);
 }
 
 void rendezvous_receiver::stop() noexcept {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "connection/eager/message_queue.hpp"
+#include "connection/eager/reassembly_budget.hpp"
+#include "connection/rendezvous/rendezvous_events.hpp"
 #include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {
-
-class receiver;
 
 /// The messages that the peer has offered, until they have been fetched, and those that have
 /// arrived behind them. It hands them all to the receiver in order.
@@ -14,7 +14,8 @@ class receiver;
 /// that is. Otherwise it fetches into a pooled block, since a send must not depend on a receive.
 class rendezvous_receiver {
  public:
-  rendezvous_receiver(connection_core& owner, receiver& input);
+  /// It has what it needs from the start, so that nothing later can run out of memory half way.
+  rendezvous_receiver(connection_context& owner, rendezvous_events& input, reassembly_claim& claim);
   rendezvous_receiver(const rendezvous_receiver&) = delete;
   ~rendezvous_receiver() { stop(); }
 
@@ -36,7 +37,7 @@ class rendezvous_receiver {
   /// The path has been lost, so the peer's loop must serve what has yet to be fetched.
   void forget_keys() noexcept;
   /// The next receive for which `cancel` has returned true and why, or null.
-  std::pair<receive_request*, errc> take_hurried() noexcept;
+  std::pair<receive_request*, errc> take_cancelled() noexcept;
   /// Drops everything. The direct path must have been cut.
   void stop() noexcept;
 
@@ -87,8 +88,11 @@ class rendezvous_receiver {
   rendezvous_request* filling(const receive_request& asking) const noexcept;
   bool move_to_own_memory(rendezvous_request& borrowed) noexcept;
 
-  connection_core& core_;
-  receiver& input_;
+  connection_context& context_;
+  rendezvous_events& input_;
+  reassembly_claim& claim_;
+  heap_pool& pool_;
+  requester& requester_;
   /// Owned, oldest first.
   list<rendezvous_request> requests_;
   std::size_t count_ = 0;

@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
@@ -26,17 +26,17 @@ bool rendezvous_sender::open_offer::busy() const noexcept {
 
 bool rendezvous_sender::is_piece(const request& send, std::size_t index) const noexcept {
   return send.homes[index] != nullptr &&
-         send.parts[index].size() >= core_.tuning().zero_copy_threshold &&
-         core_.direct()->can_lend(part_at(send, index));
+         send.parts[index].size() >= context_.tuning().zero_copy_threshold &&
+         context_.direct()->can_lend(part_at(send, index));
 }
 
 rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
-  link& out = core_.carrier();
-  if (!core_.path_is_up()) return outcome::not_now;
-  direct_path* const path = core_.direct();
+  link& out = context_.carrier();
+  if (!context_.path_is_up()) return outcome::not_now;
+  direct_path* const path = context_.direct();
   if (path == nullptr) return outcome::must_copy;
   const auto fall_back = [this](const error& cause) {
-    core_.note_fallback(cause);
+    context_.note_fallback(cause);
     return outcome::must_copy;
   };
 
@@ -85,7 +85,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
 }
 
 bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   const request& send = *made.send;
   const std::size_t size = table.table_size() + table.enclosed;
   // Exposing may have lost the link.
@@ -115,7 +115,7 @@ bool rendezvous_sender::cancel(const request& send) noexcept {
     if (each->send != &send) continue;
     each->cancelled = true;
     if (!replace_with_copy(*each))
-      core_.start_grace(each->grace, core_.has_card() ? wait_for_fetch : duration::max());
+      context_.start_grace(each->grace, context_.has_card() ? wait_for_fetch : duration::max());
     return true;
   }
   return false;
@@ -128,7 +128,7 @@ void rendezvous_sender::on_path_lost() noexcept {
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->cancelled && each->send != nullptr && each->number >= fetched_ &&
         !replace_with_copy(*each))
-      return core_.fail(out_of_memory());
+      return context_.fail(out_of_memory());
   }
   complete_settled();
 }
@@ -138,9 +138,9 @@ void rendezvous_sender::drop_unwritten() noexcept {
 }
 
 bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
-  direct_path* const path = open.has_keys() ? core_.carrier().direct() : nullptr;
+  direct_path* const path = open.has_keys() ? context_.carrier().direct() : nullptr;
   if (path != nullptr && !path->can_recall()) return false;
-  open.copy = heap_pool::of(*core_.loop()).take(open.send->number);
+  open.copy = heap_pool::of(*context_.loop()).take(open.send->number);
   if (!open.copy) return false;
   std::byte* to = open.copy->data;
   for (memory_part& piece : std::span(open.pieces).first(open.count)) {
@@ -149,7 +149,7 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   }
   if (path != nullptr) path->recall(open.number);
   open.grace.stop();
-  std::exchange(open.send, nullptr)->complete(*core_.loop());
+  std::exchange(open.send, nullptr)->complete(*context_.loop());
   return true;
 }
 
@@ -170,10 +170,10 @@ void rendezvous_sender::complete_settled() noexcept {
        oldest = offers_.first()) {
     const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
-    ++core_.counters().zero_copy_sends;
-    returned->send->complete(*core_.loop());
+    ++context_.counters().zero_copy_sends;
+    returned->send->complete(*context_.loop());
   }
-  core_.continue_closing();
+  context_.continue_closing();
 }
 
 const std::byte* rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset,
@@ -193,7 +193,7 @@ void rendezvous_sender::stop(const error& cause) noexcept {
     const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
     if (returned->number >= fetched_) returned->send->refuse(cause);
-    returned->send->complete(*core_.loop());
+    returned->send->complete(*context_.loop());
   }
 }
 

@@ -8,12 +8,14 @@
 
 namespace rdmio::detail {
 
+class connection_context;
+
 /// The sends whose bytes the peer fetches for itself, from their `offer` frame until it has.
 class rendezvous_sender {
  public:
   enum class outcome { offered, not_now, must_copy };
 
-  explicit rendezvous_sender(connection_core& owner) noexcept : core_(owner) {}
+  explicit rendezvous_sender(connection_context& owner) noexcept : context_(owner) {}
 
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
@@ -55,7 +57,7 @@ class rendezvous_sender {
   void complete_settled() noexcept;
   void drop_unwritten() noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
   /// Owned, oldest first.
   list<open_offer> offers_;
   /// Owned: one whose link was lost between its keys and its frame.

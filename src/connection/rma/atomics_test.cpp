@@ -1,12 +1,12 @@
 #include "connection/rma/atomics_test.hpp"
 
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
 
-atomics_test::atomics_test(connection_core& owner, peer_window& wanted) noexcept
-    : core_(owner), wanted_(wanted) {
+atomics_test::atomics_test(one_sided& parts, peer_window& wanted) noexcept
+    : parts_(parts), wanted_(wanted) {
   ++wanted.users;
   for (addition& each : additions_) {
     each.test = this;
@@ -15,13 +15,13 @@ atomics_test::atomics_test(connection_core& owner, peer_window& wanted) noexcept
     each.independent = each.card_only = true;
     each.set_range({0, 0, sizeof test_word});
   }
-  core_.started_transfers().requests.add_first(additions_.back());
-  core_.started_transfers().requests.add_first(additions_.front());
+  parts_.requests.add_first(additions_.back());
+  parts_.requests.add_first(additions_.front());
 }
 
 result<bool> atomics_test::addition::aim() noexcept {
-  const peer_window* const target = test->core_.started_transfers().theirs.find(test_window_id);
-  direct_path& card = *test->core_.card();
+  const peer_window* const target = test->parts_.theirs.find(test_window_id);
+  direct_path& card = *test->parts_.context.card();
   if (target == nullptr || !card.has_atomics()) {
     return detail::failure(
         protocol_violation("offered its card's atomics to an end that cannot use them"));
@@ -48,9 +48,9 @@ void atomics_test::judge() noexcept {
   verdict_ = fits(std::identity())                ? verdict::sound
              : fits(std::byteswap<std::uint64_t>) ? verdict::swapped
                                                   : verdict::broken;
-  core_.started_transfers().requests.pump_soon();
-  core_.started_transfers().theirs.leave(wanted_);
-  core_.continue_closing();
+  parts_.requests.pump_soon();
+  parts_.theirs.leave(wanted_);
+  parts_.context.continue_closing();
 }
 
 result<bool> atomics_test::passed() const noexcept {

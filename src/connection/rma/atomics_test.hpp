@@ -12,7 +12,7 @@ namespace rdmio::detail {
 class atomics_test {
  public:
   /// Starts it. It holds `wanted`, so that the peer does not end with the test window in use.
-  atomics_test(connection_core& owner, peer_window& wanted) noexcept;
+  atomics_test(one_sided& parts, peer_window& wanted) noexcept;
 
   /// Whether atomics may be issued, or false while that is not known.
   result<bool> passed() const noexcept;
@@ -33,7 +33,7 @@ class atomics_test {
 
   void judge() noexcept;
 
-  connection_core& core_;
+  one_sided& parts_;
   peer_window& wanted_;
   std::array<addition, 2> additions_;
   verdict verdict_ = verdict::unknown;

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -24,7 +24,7 @@ window_state::~window_state() {
   if (table != nullptr) table->cut(*this);
 }
 
-scheduler& exposed_windows::loop() const noexcept { return *core_.loop(); }
+scheduler& exposed_windows::loop() const noexcept { return *context_.loop(); }
 
 result<void> exposed_windows::vet(const expose_request& added) const {
   const auto refuse = [](errc code, const std::string& why) {
@@ -37,7 +37,7 @@ result<void> exposed_windows::vet(const expose_request& added) const {
     return refuse(errc::invalid_argument, "the rights must be read, write or atomic, or several");
   if (added.allowed != rights::read && !bytes.writable)
     return refuse(errc::access_denied, "the memory is read-only, so only rights::read is possible");
-  if (bytes.on_device && (atomic || !core_.has_card()))
+  if (bytes.on_device && (atomic || !context_.has_card()))
     return refuse(errc::unsupported, "a dma-buf can only be read and written, and only on RDMA");
   if (atomic && reinterpret_cast<std::uintptr_t>(bytes.data) % sizeof(std::uint64_t) != 0)
     return refuse(errc::invalid_argument, "a window for atomics must start on an 8-byte boundary");
@@ -53,9 +53,9 @@ result<void> exposed_windows::claim_atomics(window_state& added, bool by_card) {
   added.atomics = {};
   added.card_serves_atomics = false;
   if (!grants(added.allowed, rights::atomic)) return {};
-  const bool as_processor = !by_card || core_.card()->has_global_atomics();
+  const bool as_processor = !by_card || context_.card()->has_global_atomics();
   auto claim =
-      atomic_claim::make(added.bytes, as_processor ? "" : core_.description().transport.device);
+      atomic_claim::make(added.bytes, as_processor ? "" : context_.description().transport.device);
   if (!claim) return failure(claim.error());
   added.atomics = std::move(*claim);
   added.card_serves_atomics = by_card && (as_processor || added.atomics.by_card());
@@ -65,8 +65,8 @@ result<void> exposed_windows::claim_atomics(window_state& added, bool by_card) {
 result<void> exposed_windows::prepare_key(window_state& added) {
   const rights by_card =
       added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
-  if (core_.card() == nullptr || by_card == rights::none) return {};
-  auto prepared = core_.card()->prepare(added.bytes, by_card);
+  if (context_.card() == nullptr || by_card == rights::none) return {};
+  auto prepared = context_.card()->prepare(added.bytes, by_card);
   if (!prepared) return failure(prepared.error());
   added.on_card = std::move(*prepared);
   added.on_card->settled = {[](void* state) {
@@ -79,7 +79,7 @@ result<void> exposed_windows::prepare_key(window_state& added) {
 
 /// Lets the card serve what it may. The loop serves the rest.
 result<void> exposed_windows::give_key(window_state& added) {
-  auto step = claim_atomics(added, core_.tuning().card_atomics);
+  auto step = claim_atomics(added, context_.tuning().card_atomics);
   if (!step) return step;
   if (added.card_serves_atomics && !test_window_) step = add_test_window();
   if (step) step = prepare_key(added);
@@ -90,7 +90,7 @@ result<void> exposed_windows::give_key(window_state& added) {
 }
 
 result<void> exposed_windows::give_keys() noexcept {
-  while (!unkeyed_.empty() && core_.path_is_up()) {
+  while (!unkeyed_.empty() && context_.path_is_up()) {
     window_state& next = unkeyed_.pop_front();
     const bool is_new = next.reached == window_stage::queued && next.id != test_window_id;
     auto keyed = or_out_of_memory([&] { return is_new ? give_key(next) : prepare_key(next); });
@@ -110,13 +110,13 @@ result<void> exposed_windows::give_keys() noexcept {
 }
 
 result<void> exposed_windows::enqueue(window_state& added) {
-  if (auto keyed = core_.path_is_up() ? give_key(added) : result<void>(); !keyed) return keyed;
+  if (auto keyed = context_.path_is_up() ? give_key(added) : result<void>(); !keyed) return keyed;
   revocations_.reserve(std::bit_ceil(unreleased_ + 1));
   windows_.emplace(added.id, &added);
   added.table = this;
-  added.home = core_.loop();
-  core_.loop()->attach(added);
-  (core_.path_is_up() ? queued_ : unkeyed_).push_back(added);
+  added.home = context_.loop();
+  context_.loop()->attach(added);
+  (context_.path_is_up() ? queued_ : unkeyed_).push_back(added);
   ++unreleased_;
   return {};
 }
@@ -163,13 +163,13 @@ result<void> exposed_windows::submit(expose_request& added) {
 void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
   window_state& offered = *window_access::state(*pending.outcome);
   // A card that has been told to open it finishes as soon as the transfers before it have.
-  if (offered.reached == window_stage::opening) return core_.start_grace(offered.deadline);
+  if (offered.reached == window_stage::opening) return context_.start_grace(offered.deadline);
   offered.creator = nullptr;
   pending.fail(loop(), why);
 }
 
 void exposed_windows::pump() noexcept {
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   for (; !revocations_.empty(); revocations_.pop_back()) {
     if (!out.reserve(number_frame_size)) return;
     write_number_frame(out, frame_type::revoke, revocations_.back());
@@ -179,10 +179,10 @@ void exposed_windows::pump() noexcept {
 }
 
 bool exposed_windows::announce(window_state& queued) noexcept {
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   constexpr std::size_t size = frame_size(window_record::wire_size);
-  if (!out.reserve(size) || (queued.on_card && !core_.card()->may_expose(1))) return false;
-  if (queued.on_card) core_.card()->expose(*queued.on_card);
+  if (!out.reserve(size) || (queued.on_card && !context_.card()->may_expose(1))) return false;
+  if (queued.on_card) context_.card()->expose(*queued.on_card);
   // That post may have lost the link.
   if (out.room() < size) return false;
   const std::uint8_t flags = queued.reached == window_stage::queued ? 0 : expose_renews;
@@ -193,7 +193,7 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.allowed,
                 queued.card_serves_atomics,
                 queued.bytes.on_device,
-                core_.has_card() && !queued.on_card}
+                context_.has_card() && !queued.on_card}
       .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
   return true;
@@ -214,7 +214,7 @@ void exposed_windows::settle(window_state& offered) noexcept {
 
 void exposed_windows::on_settled(window_state& offered) noexcept {
   settle(offered);
-  core_.continue_closing();
+  context_.continue_closing();
 }
 
 void exposed_windows::revoke(window_state& offered) noexcept {
@@ -222,7 +222,7 @@ void exposed_windows::revoke(window_state& offered) noexcept {
   offered.reached = window_stage::revoking;
   // It may be waiting for a new key.
   offered.list_hook<window_state>::unlink();
-  offered.deadline.start(loop(), core_.tuning().grace_period,
+  offered.deadline.start(loop(), context_.tuning().grace_period,
                          {[](void* state) {
                             auto& overdue = *static_cast<window_state*>(state);
                             overdue.table->cut(overdue);
@@ -259,13 +259,13 @@ bool exposed_windows::on_released(std::uint64_t id) noexcept {
 }
 
 void exposed_windows::cut(window_state& offered) noexcept {
-  if (offered.card_is_busy()) core_.stop_transfers();
+  if (offered.card_is_busy()) context_.stop_transfers();
   if (offered.table == nullptr) return;
   if (offered.reached == window_stage::queued) --unreleased_;
   if (offered.reached == window_stage::open) revocations_.push_back(offered.id);
   forget(offered);
   pump();
-  core_.continue_closing();
+  context_.continue_closing();
 }
 
 void exposed_windows::forget(window_state& offered) noexcept {

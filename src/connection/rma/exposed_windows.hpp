@@ -12,6 +12,8 @@
 
 namespace rdmio::detail {
 
+class connection_context;
+
 class exposed_windows;
 
 /// Behind a `window`.
@@ -55,7 +57,7 @@ struct window_access {
 /// The windows that this end offers, from `expose` until the peer has released them.
 class exposed_windows {
  public:
-  explicit exposed_windows(connection_core& owner) noexcept : core_(owner) {}
+  explicit exposed_windows(connection_context& owner) noexcept : context_(owner) {}
 
   /// It may complete the request before returning.
   result<void> submit(expose_request& added);
@@ -102,7 +104,7 @@ class exposed_windows {
   void on_settled(window_state& offered) noexcept;
   void forget(window_state& offered) noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
   std::map<std::uint64_t, window_state*> windows_;
   list<window_state> queued_;
   /// Those that wait for a path, to get a key for it.

@@ -1,7 +1,7 @@
 #include "connection/rma/one_sided.hpp"
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -13,8 +13,13 @@ result<void> require(bool possible, const char* what) {
 
 }  // namespace
 
-one_sided::one_sided(connection_core& owner)
-    : ours(owner), theirs(owner.route()), requests(owner), answers(owner) {}
+one_sided::one_sided(connection_context& owner, sender& messages)
+    : context(owner),
+      output(messages),
+      ours(owner),
+      theirs(owner.route()),
+      requests(owner, *this),
+      answers(owner, *this) {}
 
 result<void> one_sided::on_frame(frame_header header, byte_view payload, bool keys_work) {
   const bool has_id = payload.size() == sizeof(std::uint64_t);

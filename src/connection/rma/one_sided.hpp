@@ -8,7 +8,7 @@ namespace rdmio::detail {
 
 /// All that a connection has for one-sided operations. It is made on first use.
 struct one_sided {
-  explicit one_sided(connection_core& owner);
+  one_sided(connection_context& owner, sender& messages);
 
   /// For the frame types from `expose` to `answer`.
   result<void> on_frame(frame_header header, byte_view payload, bool keys_work);
@@ -19,6 +19,8 @@ struct one_sided {
   bool idle() const noexcept { return requests.idle() && ours.settled(); }
   void stop(const error& cause) noexcept;
 
+  connection_context& context;
+  sender& output;
   exposed_windows ours;
   peer_windows theirs;
   requester requests;

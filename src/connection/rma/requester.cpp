@@ -3,7 +3,7 @@
 #include <cassert>
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
 
@@ -11,8 +11,8 @@ using open_write = transfer_job::open_write;
 
 void requester::add(transfer_job& job) noexcept {
   if (job.is_ordered_write()) {
-    core_.output().hold_behind(job.barrier);
-    core_.loop()->tie(job.tie);
+    parts_.output.hold_behind(job.barrier);
+    context_.loop()->tie(job.tie);
   }
   list<transfer_job>& queue = lane_of(job).queue;
   queue.push_back(job);
@@ -58,17 +58,17 @@ void requester::pump(lane& from) noexcept {
 
 void requester::pump_soon() noexcept {
   pump_later_.next = continuation::to<&requester::next_turn>(this);
-  if (!pump_later_.linked()) core_.loop()->make_ready(pump_later_);
+  if (!pump_later_.linked()) context_.loop()->make_ready(pump_later_);
 }
 
 void requester::next_turn() noexcept {
-  if (out_of_memory_) return core_.fail(out_of_memory());
+  if (out_of_memory_) return context_.fail(out_of_memory());
   written_in_turn_ = 0;
   pump();
 }
 
 result<bool> requester::issue(transfer_job& job) noexcept {
-  if (out_of_memory_ || !core_.path_is_up()) return false;
+  if (out_of_memory_ || !context_.path_is_up()) return false;
   if (!job.aimed) {
     auto ready = job.aim();
     if (!ready || !*ready) return ready;
@@ -79,7 +79,7 @@ result<bool> requester::issue(transfer_job& job) noexcept {
     if (all || job.card_only) return all;
     job.direct = false;
     count_write(job, open_write::none);
-    core_.note_fallback(all.error());
+    context_.note_fallback(all.error());
   }
   if (must_wait_for_writes(job)) return false;
   return job.what == transfer_kind::write ? frame_write(job) : frame_requests(job);
@@ -91,7 +91,7 @@ result<bool> requester::issue_directly(transfer_job& job) noexcept {
     if (auto tested = atomics_->passed(); !tested || !*tested) return tested;
   }
   if (must_wait_for_writes(job)) return false;
-  auto all = core_.direct()->issue(job);
+  auto all = context_.direct()->issue(job);
   job.card_has_touched = job.started;
   if (job.started) count_write(job, open_write::by_card);
   return all;
@@ -137,20 +137,19 @@ void requester::mark_issued(transfer_job& job) noexcept {
   job.issued = true;
   issued_.steal(job);
   if (job.what != transfer_kind::write || job.failure) return;
-  if (job.direct) job.issued_at = core_.route().written();
+  if (job.direct) job.issued_at = context_.route().written();
   send_notice(job);
 }
 
 void requester::send_notice(transfer_job& write) noexcept {
   if (!write.issued || !write.barrier.linked() || write.notice) return;
-  write.notice =
-      core_.output().send_notice(write.barrier, write.direct ? 0 : message_follows_write);
+  write.notice = parts_.output.send_notice(write.barrier, write.direct ? 0 : message_follows_write);
 }
 
 void requester::settle(transfer_job& job) noexcept {
-  if (job.notice && (job.framed || !job.failure)) core_.output().count_notice(*job.notice);
+  if (job.notice && (job.framed || !job.failure)) parts_.output.count_notice(*job.notice);
   release_barrier(job);
-  if (finishing_atomics_ && !card_has_atomics()) core_.on_atomics_done();
+  if (finishing_atomics_ && !card_has_atomics()) context_.on_atomics_done();
   if (job.counted == open_write::none) return;
   count_write(job, open_write::none);
   for (const lane& each : lanes_) {
@@ -161,12 +160,12 @@ void requester::settle(transfer_job& job) noexcept {
 void requester::release_barrier(transfer_job& write) noexcept {
   if (last_write_ == &write) last_write_ = nullptr;
   write.tie.unlink();
-  if (write.notice) core_.output().end_notice(write.barrier, false);
-  if (write.barrier.linked()) core_.output().lift(write.barrier);
+  if (write.notice) parts_.output.end_notice(write.barrier, false);
+  if (write.barrier.linked()) parts_.output.lift(write.barrier);
 }
 
 result<void> requester::test_atomics(peer_window& wanted) noexcept {
-  if (!atomics_ && !had_memory([&] { atomics_ = std::make_unique<atomics_test>(core_, wanted); }))
+  if (!atomics_ && !had_memory([&] { atomics_ = std::make_unique<atomics_test>(parts_, wanted); }))
     return failure(out_of_memory());
   if (const auto tested = atomics_->passed(); !tested) return failure(tested.error());
   return {};

@@ -16,7 +16,7 @@ namespace rdmio::detail {
 /// repeats jobs that are cancelled, refused or interrupted.
 class requester {
  public:
-  explicit requester(connection_core& owner) : core_(owner) {}
+  requester(connection_context& owner, one_sided& parts) : context_(owner), parts_(parts) {}
 
   /// These two complete nothing before they return.
   void add(transfer_job& job) noexcept;
@@ -32,7 +32,7 @@ class requester {
   /// Has frames bring all of a read that the direct path has given up.
   void repeat_with_frames(transfer_job& job) noexcept;
   /// Gives the card no more atomics on this path. If it still has some, returns false, and calls
-  /// `connection_core::on_atomics_done` after the last.
+  /// `connection_context::on_atomics_done` after the last.
   bool finish_atomics() noexcept;
   /// Takes back what the card had been given. Nothing is issued until there is a new path.
   void on_path_lost() noexcept;
@@ -93,7 +93,8 @@ class requester {
   void void_notice(transfer_job& write) noexcept;
   void fail_alone(transfer_job& job, const error& cause) noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
+  one_sided& parts_;
   /// The second is for independent jobs.
   std::array<lane, 2> lanes_;
   list<transfer_job> issued_;

@@ -1,7 +1,7 @@
 // The part of `requester` for jobs that are cancelled, refused or interrupted.
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/rma/one_sided.hpp"
 #include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {
@@ -33,7 +33,7 @@ void requester::truncate(transfer_job& job) noexcept {
 void requester::drop_behind(transfer_job& write) noexcept {
   const request_id starter = write.tie.request;
   const error cause = dropped_with_write(write.failure->kind());
-  core_.output().drop_behind(write.barrier, starter, cause);
+  parts_.output.drop_behind(write.barrier, starter, cause);
   const list<transfer_job>& queue = ordered().queue;
   for (transfer_job* next = write.issued ? queue.first() : queue.after(write); next != nullptr;) {
     transfer_job& each = *std::exchange(next, queue.after(*next));
@@ -43,12 +43,12 @@ void requester::drop_behind(transfer_job& write) noexcept {
     truncate(each);
     if (each.has_ended()) each.on_done();
   }
-  core_.loop()->drop_ties(write.tie);
+  context_.loop()->drop_ties(write.tie);
 }
 
 void requester::void_notice(transfer_job& write) noexcept {
   write.notice.reset();
-  core_.output().end_notice(write.barrier, true);
+  parts_.output.end_notice(write.barrier, true);
 }
 
 void requester::repeat_with_frames(transfer_job& job) noexcept {
@@ -113,7 +113,7 @@ void requester::take_back(transfer_job& job) noexcept {
   job.interruptions = static_cast<std::uint8_t>(std::min(job.interruptions + 1, UINT8_MAX));
   job.rewind();
   count_write(job, transfer_job::open_write::none);
-  if (job.notice) core_.route().flag_frame(job.notice->position, message_is_void);
+  if (job.notice) context_.route().flag_frame(job.notice->position, message_is_void);
 }
 
 void requester::on_peer_received(std::uint64_t bytes) noexcept {

@@ -1,7 +1,7 @@
 // The part of `requester` for jobs that the peer's loop serves.
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/rma/requester.hpp"
 
 namespace rdmio::detail {
@@ -30,7 +30,7 @@ bool requester::expect(transfer_job& job, std::size_t local_offset, std::size_t 
 
 /// One that has been truncated ends with a frame that has no bytes.
 bool requester::frame_write(transfer_job& job) noexcept {
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   constexpr std::size_t header = served_request::write_header_size;
   for (bool last = false; !last;) {
     const std::size_t left = job.exhausted() ? 0 : job.ranges.front().size - job.offset;
@@ -58,7 +58,7 @@ bool requester::frame_write(transfer_job& job) noexcept {
 }
 
 bool requester::frame_requests(transfer_job& job) noexcept {
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   constexpr std::size_t size = served_request::wire_size;
   const frame_type type = !job.is_atomic()                       ? frame_type::read
                           : job.what == transfer_kind::fetch_add ? frame_type::fetch_add
@@ -106,7 +106,7 @@ bool requester::on_answer(std::uint8_t flags, byte_view bytes) noexcept {
   expected.pop_front();
   job.piece_done();
   // In batches, so that the frames are packed.
-  if (expected.size() == most_unanswered / 2 && core_.is_open()) pump();
+  if (expected.size() == most_unanswered / 2 && context_.is_open()) pump();
   return true;
 }
 

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "base/failure.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -40,7 +40,7 @@ bool responder::follows_refusal(frame_header header) const noexcept {
 /// Null if the request is to be refused.
 result<std::byte*> responder::target_of(const answer& due, std::size_t size,
                                         rights wanted) const noexcept {
-  const exposed_windows& ours = core_.started_transfers().ours;
+  const exposed_windows& ours = parts_.ours;
   std::byte* const target = ours.reach(due.asked.id, due.asked.offset, size, wanted);
   if (target == nullptr && !ours.may_have_cut(due.asked.id)) return trespass();
   return due.refused ? nullptr : target;
@@ -84,7 +84,7 @@ result<const std::byte*> responder::source_of(const answer& read) const noexcept
   if ((read.flags & served_request::of_offer) == 0)
     return target_of(read, asked.operand, rights::read);
   const std::byte* const source =
-      core_.output().rendezvous().reach(asked.id, asked.offset, asked.operand);
+      parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand);
   if (source == nullptr) return trespass();
   return source;
 }
@@ -100,7 +100,7 @@ result<void> responder::add(const answer& due) {
 /// Writes one frame. False if there is nothing to write, or no room.
 result<bool> responder::answer_next(std::deque<answer>& lane) noexcept {
   if (lane.empty()) return false;
-  link& out = core_.carrier();
+  link& out = context_.carrier();
   answer& next = lane.front();
   const bool read = next.type == frame_type::read;
   // Looked up anew for each frame, since the window may have been cut meanwhile.
@@ -140,14 +140,14 @@ result<void> responder::pump() noexcept {
   }
   if (answered_ >= bytes_per_turn && !next_turn_.linked()) {
     next_turn_.next = continuation::to<&responder::go_on>(this);
-    core_.loop()->make_ready(next_turn_);
+    context_.loop()->make_ready(next_turn_);
   }
   return {};
 }
 
 void responder::go_on() noexcept {
   answered_ = 0;
-  if (const auto pumped = pump(); !pumped) core_.fail(pumped.error());
+  if (const auto pumped = pump(); !pumped) context_.fail(pumped.error());
 }
 
 }  // namespace rdmio::detail

@@ -9,12 +9,15 @@
 
 namespace rdmio::detail {
 
+class connection_context;
+struct one_sided;
+
 /// Serves the peer's one-sided operations that come as frames, and answers them in order.
 /// It refuses one for a window that has been cut, and fails the connection over one that reaches
 /// past what was offered.
 class responder {
  public:
-  explicit responder(connection_core& owner) : core_(owner) {}
+  responder(connection_context& owner, one_sided& parts) : context_(owner), parts_(parts) {}
 
   result<void> on_request(frame_header header, byte_view payload);
   result<void> pump() noexcept;
@@ -45,7 +48,8 @@ class responder {
   result<void> add(const answer& due);
   void go_on() noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
+  one_sided& parts_;
   /// The second is for independent requests.
   std::array<std::deque<answer>, 2> due_;
   unsigned next_lane_ = 0;

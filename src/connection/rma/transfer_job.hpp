@@ -7,6 +7,8 @@
 
 namespace rdmio::detail {
 
+struct one_sided;
+
 /// A one-sided operation from its start to its end, by the direct path or by frames.
 struct transfer_job : direct_job, list_hook<transfer_job> {
   /// How the pieces of an unfinished write have gone. An abandoned one went by frames, and has

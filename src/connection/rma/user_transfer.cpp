@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
-#include "connection/connection_core.hpp"
+#include "connection/connection_context.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -92,9 +92,9 @@ result<extent> check_order(const transfer_order& order, const peer_window* targe
 
 }  // namespace
 
-user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
+user_transfer::user_transfer(one_sided& parts, transfer_request& asking,
                              peer_window& target) noexcept
-    : core_(owner), request_(&asking), target_(target) {
+    : context_(parts.context), parts_(parts), request_(&asking), target_(target) {
   const transfer_order& order = asking.order;
   what = order.what;
   local = order.local;
@@ -108,20 +108,19 @@ user_transfer::user_transfer(connection_core& owner, transfer_request& asking,
   if (order.batched) ranges = all_ranges = order.batch;
 }
 
-result<void> user_transfer::submit(connection_core& owner, transfer_request& added,
-                                   request_id starter) {
-  if (auto cause = owner.output().barring(starter)) return detail::failure(std::move(*cause));
+result<void> user_transfer::submit(one_sided& parts, transfer_request& added, request_id starter) {
+  const connection_context& owner = parts.context;
+  if (auto cause = parts.output.barring(starter)) return detail::failure(std::move(*cause));
   if (added.order.batched) added.order.batch = added.ranges;
-  one_sided& parts = owner.transfers();
   peer_window* const target = parts.theirs.find(window_access::id(added.order.remote));
   const auto named = check_order(added.order, target, owner.has_card());
   if (!named) return detail::failure(named.error());
   if (named->total == 0) return {};
 
-  auto job = std::make_unique<user_transfer>(owner, added, *target);
+  auto job = std::make_unique<user_transfer>(parts, added, *target);
   job->bytes_ = named->total;
   job->tie.request = job->barrier.starter = starter;
-  job->tie.connection = &owner;
+  job->tie.connection = added.connection;
   job->follows_own_write = owner.loop()->has_waiting_write(starter);
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
@@ -136,8 +135,8 @@ result<void> user_transfer::submit(connection_core& owner, transfer_request& add
 }
 
 result<bool> user_transfer::aim() noexcept {
-  card_only = card_only && core_.has_card();
-  direct = core_.has_card() && !target_.keyless && (card_only || !is_atomic());
+  card_only = card_only && context_.has_card();
+  direct = context_.has_card() && !target_.keyless && (card_only || !is_atomic());
   // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
   if (!card_only && (!target_.key_works || interruptions > 0)) direct = false;
   if (card_only && !target_.key_works && !target_.revoked) return false;
@@ -146,13 +145,12 @@ result<bool> user_transfer::aim() noexcept {
   if (!direct) return true;
 
   remote = {target_.place.address + base, target_.place.key};
-  auto ready =
-      is_atomic() ? core_.started_transfers().requests.test_atomics(target_) : result<void>();
-  if (ready) ready = core_.card()->prepare(*this);
+  auto ready = is_atomic() ? parts_.requests.test_atomics(target_) : result<void>();
+  if (ready) ready = context_.card()->prepare(*this);
   if (ready) return true;
   if (card_only) return detail::failure(ready.error());
   direct = false;
-  if (ready.error() != errc::unsupported) core_.note_fallback(ready.error());
+  if (ready.error() != errc::unsupported) context_.note_fallback(ready.error());
   return true;
 }
 
@@ -162,19 +160,19 @@ bool user_transfer::card_has_memory() const noexcept {
 
 void user_transfer::withdraw(errc why) noexcept {
   // What the card has been given whole may still succeed.
-  if (!card_has_memory() || !issued) core_.started_transfers().requests.cut_short(*this, why);
+  if (!card_has_memory() || !issued) parts_.requests.cut_short(*this, why);
   if (has_ended()) return on_done();
   if (request_ == nullptr) return;
   cancelled_ = why;
-  core_.start_grace(grace_);
+  context_.start_grace(grace_);
 }
 
 void user_transfer::on_cut_short() noexcept {
   if (is_ordered_write()) {
     request_->unreported.request = tie.request;
-    core_.output().bar(request_->unreported);
+    parts_.output.bar(request_->unreported);
   }
-  if (!card_has_memory()) std::exchange(request_, nullptr)->fail(*core_.loop(), *failure);
+  if (!card_has_memory()) std::exchange(request_, nullptr)->fail(*context_.loop(), *failure);
 }
 
 std::optional<error> user_transfer::on_interrupted() noexcept {
@@ -188,15 +186,15 @@ std::optional<error> user_transfer::on_interrupted() noexcept {
 }
 
 void user_transfer::count() const noexcept {
-  connection_stats& stats = core_.counters();
+  connection_stats& stats = context_.counters();
   ++(is_atomic() ? stats.atomics : what == transfer_kind::read ? stats.reads : stats.writes);
   if (!is_atomic())
     (what == transfer_kind::read ? stats.bytes_read : stats.bytes_written) += bytes_;
 }
 
 void user_transfer::on_done() noexcept {
-  connection_core& owner = core_;
-  one_sided& parts = owner.started_transfers();
+  connection_context& owner = context_;
+  one_sided& parts = parts_;
   parts.requests.settle(*this);
   if (!failure) count();
   if (request_ != nullptr && failure) {
@@ -211,7 +209,7 @@ void user_transfer::on_done() noexcept {
 }
 
 void user_transfer::on_failed(const error& cause) noexcept {
-  if (request_ != nullptr) request_->fail(*core_.loop(), cause);
+  if (request_ != nullptr) request_->fail(*context_.loop(), cause);
   delete this;
 }
 

@@ -9,9 +9,9 @@ namespace rdmio::detail {
 class user_transfer final : public transfer_job, public recycled {
  public:
   /// Checks the whole request, and starts it unless it is refused or has nothing to do.
-  static result<void> submit(connection_core& owner, transfer_request& added, request_id starter);
+  static result<void> submit(one_sided& parts, transfer_request& added, request_id starter);
 
-  user_transfer(connection_core& owner, transfer_request& asking, peer_window& target) noexcept;
+  user_transfer(one_sided& parts, transfer_request& asking, peer_window& target) noexcept;
 
   /// Completes the request now if its buffer is safe, and else has it end as soon as it can.
   void withdraw(errc why) noexcept;
@@ -25,7 +25,8 @@ class user_transfer final : public transfer_job, public recycled {
   bool card_has_memory() const noexcept;
   void count() const noexcept;
 
-  connection_core& core_;
+  connection_context& context_;
+  one_sided& parts_;
   /// Null once it has been completed.
   transfer_request* request_;
   peer_window& target_;

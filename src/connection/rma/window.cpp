@@ -41,7 +41,7 @@ transfer_request::transfer_request(connection_core* target, const transfer_order
 bool transfer_request::start(const start_context& context) noexcept {
   if (!outcome) return true;
   return start_one_sided(*this, context, [&](connection_core& core) {
-    return user_transfer::submit(core, *this, context.from.request);
+    return user_transfer::submit(core.transfers(), *this, context.from.request);
   });
 }
 
