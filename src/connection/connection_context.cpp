@@ -20,9 +20,14 @@ void connection_context::note_fallback(const error& cause) noexcept {
   });
 }
 
+duration connection_context::wait_for_atomics() const noexcept {
+  constexpr duration longest = std::chrono::milliseconds(10);
+  return tuning_.card_atomics ? std::min(tuning_.grace_period / 2, longest) : duration::zero();
+}
+
 void connection_context::start_grace(timer& limit, duration most) noexcept {
   if (limit.running()) return;
-  limit.start(*loop_, std::min(tuning_.grace_period, most),
+  limit.start(*loop_, std::min(tuning_.grace_period, most) - wait_for_atomics(),
               continuation::to<&connection_context::grace_ended>(this));
 }
 

@@ -63,6 +63,9 @@ class connection_context {
                      const hello& peer);
   ~connection_context() = default;
 
+  /// The last part of a grace, which is for the card's atomics.
+  duration wait_for_atomics() const noexcept;
+  /// All but that part has passed.
   virtual void on_grace_ended() noexcept = 0;
 
   loop_core* loop_;

@@ -5,17 +5,12 @@
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
-namespace {
-
-constexpr duration longest_wait_for_atomics = std::chrono::milliseconds(100);
-
-}  // namespace
 
 /// An atomic that the card has when it is stopped cannot be repeated, and may be another request's.
 void connection_core::on_grace_ended() noexcept {
   if (!path_is_up_ || !transfers_ || transfers_->requests.finish_atomics()) return stop_transfers();
   if (stop_timer_.running()) return;
-  stop_timer_.start(*loop_, longest_wait_for_atomics,
+  stop_timer_.start(*loop_, wait_for_atomics(),
                     continuation::to<&connection_core::stop_transfers>(this));
 }
 

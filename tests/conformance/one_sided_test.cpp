@@ -320,9 +320,8 @@ TEST_P(windows, destroying_a_window_cuts_access_at_once) {
   shared.local = {};
   // The client cannot know yet.
   auto writing = start(client_.write_then_send(source, shared.remote, 0, "written"));
-  EXPECT_FALSE(writing.wait().has_value());
-  EXPECT_FALSE(run(server_.receive()).has_value());
-  EXPECT_FALSE(run(client_.closed()).has_value());
+  EXPECT_FAILS(writing.wait(), errc::access_denied);
+  EXPECT_TRUE(works(client_, server_));
   EXPECT_EQ(text_of(owned), std::string(4096, '.'));
 }
 

@@ -91,6 +91,7 @@ void failover::take(handshake& talk, const join_record& said, const error& cause
 
 void failover::stop() noexcept {
   search_.reset();
+  unlink();
   // Making a link can deliver completions, so this may be running inside a task of the listener.
   leave_later_.next = continuation::to<&failover::leave_listener>(this);
   context_.loop()->make_ready(leave_later_);

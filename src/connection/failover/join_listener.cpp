@@ -99,9 +99,7 @@ void join_listener::on_broken(error cause) noexcept {
 
 void join_listener::tell_of_failure() noexcept {
   const auto self = weak_from_this().lock();
-  for (auto next = targets_.begin(); next != targets_.end();) {
-    if (join_target* const target = next++->second) target->on_listener_lost(*failure_);
-  }
+  while (!in_order_.empty()) in_order_.pop_front().on_listener_lost(*failure_);
 }
 
 void join_listener::conclude(attempt& heard) noexcept {

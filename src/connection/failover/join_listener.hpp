@@ -12,7 +12,7 @@ namespace rdmio::detail {
 
 class handshake;
 
-class join_target {
+class join_target : public list_hook<join_target> {
  public:
   /// The peer has presented the right token on the link of `talk`, which the target may take.
   virtual void on_join(handshake& talk, const join_record& said) noexcept = 0;
@@ -60,6 +60,8 @@ class join_listener final : public std::enable_shared_from_this<join_listener>,
   std::uint16_t port_ = 0;
   /// Null while a connection is in its handshake.
   std::map<join_token, join_target*> targets_;
+  /// The same in the order of their coming, which unlike that of tokens repeats in a simulation.
+  list<join_target> in_order_;
   std::optional<error> failure_;
   operation_node tell_later_;
   std::list<attempt> attempts_;
@@ -79,6 +81,7 @@ class join_ticket {
   const join_listener& listener() const noexcept { return *listener_; }
   void lead_to(join_target& target) const noexcept {
     listener_->targets_.find(token_)->second = &target;
+    listener_->in_order_.push_back(target);
   }
 
  private:

@@ -133,8 +133,8 @@ void pair_link::on_violation(const char* what) noexcept {
 /// iWARP cards refuse a post to a queue pair that has stopped, where others flush it.
 void pair_link::on_refused_post(const error& cause) noexcept {
   const auto state = parts_->pair.state();
-  if (!state) return fail(state.error() == errc::no_device ? device_gone() : cause);
-  if (*state != IBV_QPS_RTS) return on_failed_completion(IBV_WC_WR_FLUSH_ERR);
+  if (!state && state.error() == errc::no_device) return fail(device_gone());
+  if (state != IBV_QPS_RTS) return on_failed_completion(IBV_WC_WR_FLUSH_ERR);
   fail(cause);
 }
 
