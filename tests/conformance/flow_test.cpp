@@ -103,7 +103,7 @@ TEST_P(flow, a_message_past_the_window_moves_only_once_a_receive_is_pending) {
 
 TEST_P(flow, a_full_transport_is_counted_apart_from_a_full_window) {
   open(narrow(64 * mib));
-  ASSERT_TRUE(transfers(client_, server_, {bulk_size()}));
+  ASSERT_TRUE(transfers(client_, server_, series(32, bulk_size() / 32)));
   EXPECT_GT(client_.stats().credit_stalls, 0U);
   EXPECT_EQ(client_.stats().window_stalls, 0U);
 }

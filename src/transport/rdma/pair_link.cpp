@@ -105,9 +105,10 @@ void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
 result<void> pair_link::watch_control_channel(url_scheme scheme) {
   const auto& [channel, id] = parts_->line.cm;
   const int socket = parts_->line.socket.get();
+  const ip_address local = id ? ip_address(id.local_address()) : ip_address::local_end(socket);
+  if (local.family() == AF_UNSPEC) return system_failure("cannot read the socket's address");
   description_.scheme = scheme;
-  description_.local_address =
-      (id ? ip_address(id.local_address()) : ip_address::local_end(socket)).to_url(scheme);
+  description_.local_address = local.to_url(scheme);
   description_.peer_address =
       (id ? ip_address(id.peer_address()) : ip_address::peer_end(socket)).to_url(scheme);
   return control_watch_.start(loop().io(), id ? channel.fd() : socket, EPOLLIN,
