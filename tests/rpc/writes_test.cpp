@@ -83,10 +83,10 @@ TEST_P(rpc_writes, a_small_reply_passes_a_large_one_whose_id_stays_its_own) {
   start_both({.max_calls_per_client = 2, .max_bytes_per_client = kib},
              "?queue_depth=4&ring_size=16k");
   service_->add("lent", [&](rpc::request& asked) -> answer {
-    co_return asked.peer.allocate(std::min(bytes_.size(), 8 * mib)).value();
+    co_return asked.peer.allocate(8 * mib).value();
   });
   for (const char* const method : {"big", "lent"}) {
-    auto large = call(method, std::to_string(std::min(bytes_.size(), 8 * mib)));
+    auto large = call(method, std::to_string(8 * mib));
     EXPECT_EQ(text_of(call("echo", "beside")), "beside");
     EXPECT_FALSE(large.done());
     large.cancel();

@@ -91,6 +91,13 @@ class [[nodiscard]] control_operation : public awaitable<control_operation, requ
   bool start(const start_context& context) { return submit(context.stop); }
 };
 
+/// So that the shortcut of a plain send need not ask what kind it is.
+template <class Send>
+struct [[nodiscard]] without_shortcut : Send {
+  explicit without_shortcut(Send&& plain) : Send(std::move(plain)) {}
+  static bool await_ready() noexcept { return false; }
+};
+
 /// What users can do with every send.
 template <class Derived>
 class sendable : public awaitable<Derived, request> {
@@ -99,9 +106,9 @@ class sendable : public awaitable<Derived, request> {
 
   /// The message need not wait for what was started before it. It passes writes, and if it is small
   /// also larger messages.
-  [[nodiscard]] Derived independent() && {
+  [[nodiscard]] auto independent() && {
     if (this->what == request::kind::message) this->what = request::kind::independent_message;
-    return std::move(static_cast<Derived&>(*this));
+    return without_shortcut<Derived>(std::move(static_cast<Derived&>(*this)));
   }
 };
 
@@ -134,7 +141,8 @@ class [[nodiscard]] send_operation : public sendable<send_operation<Parts...>> {
   }
 
   [[gnu::noinline]] bool start(const start_context& context) {
-    if (!context.stopped() && send_at_once<budget::free>(std::index_sequence_for<Parts...>()))
+    if (!context.stopped() && this->what != request::kind::independent_message &&
+        send_at_once<budget::free>(std::index_sequence_for<Parts...>()))
       return true;
     list_parts();
     return this->submit_bytes(*lane_, views_, homes_, context);
@@ -161,8 +169,7 @@ class [[nodiscard]] send_operation : public sendable<send_operation<Parts...>> {
 
   template <budget Budget, std::size_t... Index>
   RDMIO_INLINE bool send_at_once(std::index_sequence<Index...> /*all*/) noexcept {
-    return this->what != request::kind::independent_message &&
-           (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
+    return (is_plainly_copied<Parts>(view_of(std::get<Index>(held_))) && ...) &&
            lane_->send_at_once<Budget>(view_of(std::get<Index>(held_))...);
   }
 
@@ -325,6 +332,8 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   kind what;
   /// `what`, until it is served.
   kind wants = what;
+  /// With it, one store sets these three and `waiting`.
+  std::uint8_t filler = 0;
   receive_lane* lane;
   // Not set for `kind::message`.
   union {

@@ -128,7 +128,7 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
   static task<result<>> send_parts(rpc_call& call, connection& to, byte_view header) {
     auto work = std::apply([&](const Parts&... part) { return to.send(header, part...); },
                            static_cast<call_operation&>(call).held_);
-    return as_task(call.is_independent ? std::move(work).independent() : std::move(work));
+    return call.is_independent ? as_task(std::move(work).independent()) : as_task(std::move(work));
   }
 
   std::tuple<Parts...> held_;

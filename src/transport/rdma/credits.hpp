@@ -153,12 +153,18 @@ class send_slots {
     assert(available());
     return next_++;
   }
-  /// How many have been taken in all.
+  /// The number of the next.
   std::uint32_t taken() const noexcept { return next_; }
+  std::uint64_t taken_in_all() const noexcept { return retired_in_all_ + (next_ - retired_); }
 
   bool must_signal(std::uint32_t number) const noexcept {
     return number - first_unsignalled_ + 1 >= signal_interval_;
   }
+  /// A packet that has left the fast path anyway asks a little early, and spares a later one that.
+  bool should_signal(std::uint32_t number) const noexcept {
+    return number - first_unsignalled_ + 1 >= std::min(signal_interval_, 24U);
+  }
+  bool last_is_signalled() const noexcept { return first_unsignalled_ == next_; }
   void signalled(std::uint32_t number) noexcept {
     first_unsignalled_ = number + 1;
     look_ahead();
@@ -171,7 +177,7 @@ class send_slots {
   std::uint32_t oldest() const noexcept { return retired_; }
   void retire_through(std::uint32_t number) noexcept {
     assert(number - retired_ < next_ - retired_);
-    retired_ = number + 1;
+    retired_in_all_ += number + 1 - std::exchange(retired_, number + 1);
     look_ahead();
   }
 
@@ -211,6 +217,7 @@ class send_slots {
   std::uint32_t lent_ = 0;
   std::uint32_t next_ = 0;
   std::uint32_t retired_ = 0;
+  std::uint64_t retired_in_all_ = 0;
   std::uint32_t first_unsignalled_ = 0;
   /// The first number that is not plain, as things are.
   std::uint32_t plain_end_ = 0;

@@ -119,13 +119,18 @@ void rdma_link::resume_sending() noexcept {
 
 // Sending
 
+inline void rdma_link::repost() noexcept {
+  lone_packet_limit_ = 0;
+  check(hardware_->receives.repost(hardware_->pair));
+}
+
 bool rdma_link::may_send() noexcept {
   send_queue& sends = hardware_->sends;
   if (!usable() || !may_speak_ || !sends.has_slot() ||
       sends.sent().copied() >= sent_packets::most_copied)
     return false;
   receive_queue& receives = hardware_->receives;
-  if (credits_->count() == 1 && receives.unposted() > 0) check(receives.repost(hardware_->pair));
+  if (credits_->count() == 1 && receives.unposted() > 0) repost();
   return usable() && credits_->allow_packet(receives.credits().owes());
 }
 
@@ -133,23 +138,18 @@ void rdma_link::set_area() noexcept {
   const std::size_t peer_takes = credits_->next_is_large() ? large_packet_ : small_packet;
   cursor_ = packet_start_ = first_frame();
   limit_ = packet_->data + std::min(peer_takes, capacity_of(*packet_));
-  const std::size_t fits = std::max(hardware_->sends.inline_size(), packet_header::size);
-  lone_packet_limit_ = packet_->size_class == small_class ? fits - packet_header::size : 0;
 }
 
-/// Has the frames of inline packets kept, and moves the open packet to the start of its buffer.
+/// Has the frames of inline packets kept, so that their room can be used again.
 void rdma_link::keep_inline_frames() noexcept {
-  if (packet_start_ == nullptr || packet_start_ == first_frame()) return;
-  hardware_->sends.keep_inline({first_frame(), packet_start_});
-  const auto unsent = static_cast<std::size_t>(cursor_ - packet_start_);
-  std::memmove(first_frame(), packet_start_, unsent);
-  packet_start_ = first_frame();
-  cursor_ = packet_start_ + unsent;
+  if (packet_start_ != nullptr && packet_start_ != first_frame())
+    hardware_->sends.keep_inline({first_frame(), packet_start_});
 }
 
 /// Replaces the open packet, which has no frames.
 bool rdma_link::open_packet(bool large) noexcept {
   if (!usable()) return false;
+  lone_packet_limit_ = 0;
   keep_inline_frames();
   send_queue& sends = hardware_->sends;
   if (packet_) sends.give_back(std::move(packet_));
@@ -160,28 +160,36 @@ bool rdma_link::open_packet(bool large) noexcept {
   return packet_ != nullptr;
 }
 
-std::size_t rdma_link::seal() noexcept {
+/// Spends a credit on the open packet, and gives its header.
+[[gnu::always_inline]] inline std::uint64_t rdma_link::seal() noexcept {
   receive_credits& owed = hardware_->receives.credits();
   const packet_header header{owed.owes() ? owed.take() : credit_return{},
                              std::exchange(flags_to_send_, 0),
                              static_cast<std::uint16_t>(owed.packets_arrived())};
-  store(packet_->data, header.encode());
   credits_->spend();
-  return static_cast<std::size_t>(cursor_ - packet_->data);
+  return header.encode();
+}
+
+void rdma_link::chain_packet() noexcept {
+  lone_packet_limit_ = 0;
+  keep_inline_frames();
+  std::byte* const packet = packet_start_ - packet_header::size;
+  store(packet, seal());
+  hardware_->sends.chain(std::move(packet_), {packet, cursor_}, stats_);
+  cursor_ = limit_ = packet_start_ = nullptr;
 }
 
 bool rdma_link::make_room(std::size_t wanted) noexcept {
   if (!usable()) return false;
-  keep_inline_frames();
-  if (room() >= wanted) return true;
-  const bool large = packet_has_frames() || wanted > small_packet - packet_header::size;
-  if (large) flags_to_send_ |= packet_header::wants_large;
-  send_queue& sends = hardware_->sends;
-  if (packet_has_frames()) {
-    const std::size_t size = seal();
-    sends.chain(std::move(packet_), size, stats_);
-    cursor_ = limit_ = packet_start_ = nullptr;
+  if (packet_ && !packet_has_frames()) {
+    keep_inline_frames();
+    cursor_ = packet_start_ = first_frame();
+    if (room() >= wanted) return true;
   }
+  const bool large = packet_has_frames() || wanted > small_packet - packet_header::size;
+  if (large) ask_peer(packet_header::wants_large);
+  send_queue& sends = hardware_->sends;
+  if (packet_has_frames()) chain_packet();
   const bool opened = open_packet(large);
   if (usable() && sends.has_chain() && (!opened || sends.chain_is_full()))
     check(sends.post_chain(hardware_->pair, stats_));
@@ -191,59 +199,72 @@ bool rdma_link::make_room(std::size_t wanted) noexcept {
   } else if (!std::exchange(owner_waits_, true)) {
     ++stats_.credit_stalls;
     quiet_packets_ = 0;
-    if (!credits_->allow_packet(false)) flags_to_send_ |= packet_header::wants_more;
+    if (!credits_->allow_packet(false)) ask_peer(packet_header::wants_more);
   }
   return opened;
 }
 
 void rdma_link::send_packet() noexcept {
-  keep_inline_frames();
   send_queue& sends = hardware_->sends;
-  const std::size_t size = seal();
+  std::byte* const packet = packet_start_ - packet_header::size;
+  const auto size = static_cast<std::size_t>(cursor_ - packet);
   if (!sends.fits_inline(size)) {
-    sends.chain(std::move(packet_), size, stats_);
-    cursor_ = limit_ = packet_start_ = nullptr;
+    chain_packet();
     return check(sends.post_chain(hardware_->pair, stats_));
   }
-  if (const auto posted = sends.post_inline(hardware_->pair, *packet_, size, stats_); !posted)
-      [[unlikely]] {
+  const auto borrowed = load<std::uint64_t>(packet);
+  store(packet, seal());
+  const auto posted = sends.post_inline(hardware_->pair, {packet, size}, stats_);
+  store(packet, borrowed);
+  if (!posted) [[unlikely]]
     return on_refused_post(posted.error());
-  }
   packet_start_ = cursor_;
+  if (room() < small_packet / 2 && sends.last_is_signalled()) {
+    // The buffer will soon be back, and waiting for that costs less than copying its frames.
+    const byte_view frames = buffered_frames();
+    sends.keep_buffer(std::move(packet_), frames);
+    cursor_ = limit_ = packet_start_ = nullptr;
+  }
   // The next message should find room waiting.
-  if (packet_->size_class != small_class || !sends.has_slot() || !credits_->allow_packet(false))
-      [[unlikely]]
+  if (!packet_ || packet_->size_class != small_class || !sends.has_slot() ||
+      !credits_->allow_packet(false)) [[unlikely]]
     open_packet(false);
 }
 
-/// Whether the open packet fits inline, has nothing to say in its header, and has a plain slot.
-[[gnu::always_inline]] inline bool rdma_link::needs_only_a_post(std::size_t size) noexcept {
-  return size <= lone_packet_limit_ && flags_to_send_ == 0 &&
-         !hardware_->receives.credits().owes() && hardware_->sends.takes_lone_packet();
+/// The fast path out takes a packet that fits inline, has nothing to say in its header, and has no
+/// chain before it.
+[[gnu::always_inline]] inline std::size_t rdma_link::find_lone_packet_limit() const noexcept {
+  const send_queue& sends = hardware_->sends;
+  const bool plain = packet_ && packet_->size_class == small_class && flags_to_send_ == 0 &&
+                     !hardware_->receives.credits().owes() && !sends.has_chain();
+  return plain ? std::max(sends.inline_size(), packet_header::size) - packet_header::size : 0;
 }
 
 void rdma_link::send_first() noexcept {
   const auto size = static_cast<std::size_t>(cursor_ - packet_start_);
-  if (!needs_only_a_post(size) || !credits_->has_many_small()) [[unlikely]]
+  if (size > lone_packet_limit_ || !hardware_->sends.slots().next_is_plain() ||
+      !credits_->has_many_small()) [[unlikely]]
     return send_first_slowly();
+  assert(lone_packet_limit_ == find_lone_packet_limit());
   credits_->spend_small();
   // The header borrows the end of the frames before, which must be kept until they have arrived.
   std::byte* const packet = std::exchange(packet_start_, cursor_) - packet_header::size;
   const auto borrowed = load<std::uint64_t>(packet);
   store<std::uint64_t>(packet, 0);
-  const bool posted =
+  const int status =
       hardware_->sends.post_lone(hardware_->pair, packet, packet_header::size + size);
   store(packet, borrowed);
-  if (!posted) [[unlikely]]
-    on_refused_lone_packet();
+  if (status != 0 || hardware_->sends.lone_was_refused()) [[unlikely]]
+    on_refused_lone_packet(status);
 }
 
-[[gnu::noinline]] void rdma_link::on_refused_lone_packet() noexcept {
-  on_refused_post(hardware_->sends.lone_failure());
+[[gnu::noinline]] void rdma_link::on_refused_lone_packet(int status) noexcept {
+  on_refused_post(hardware_->sends.lone_failure(status));
 }
 
 [[gnu::noinline]] void rdma_link::send_first_slowly() noexcept {
   send_packet();
+  lone_packet_limit_ = find_lone_packet_limit();
   if (packet_ && packet_->size_class != small_class) return flush_later();
   // It may have returned credits, so more packets can come before the next return is due.
   if (quiet_packets_ > 0) quiet_packets_ = hardware_->receives.quiet_packets();
@@ -264,7 +285,7 @@ void rdma_link::end_turn() noexcept {
     return;
   receive_queue& receives = hardware_->receives;
   // Before the last packet, so that the credits ride on it.
-  if (receives.worth_reposting()) check(receives.repost(hardware_->pair));
+  if (receives.worth_reposting()) repost();
   if (packet_has_frames() || hardware_->sends.has_chain()) transmit();
   if (drain_left_ != 0 || flags_to_send_ != 0 ||
       receives.credits().return_is_due(receives.unposted())) [[unlikely]] {
@@ -278,7 +299,7 @@ void rdma_link::end_turn() noexcept {
 /// Packets without frames: to return credit, to ask for a drain, or to drain.
 void rdma_link::send_bare_packets() noexcept {
   receive_queue& receives = hardware_->receives;
-  if (usable() && receives.unposted() > 0) check(receives.repost(hardware_->pair));
+  if (usable() && receives.unposted() > 0) repost();
   while ((drain_left_ > 0 || (flags_to_send_ & packet_header::wants_drain) != 0 ||
           receives.credits().return_is_due(0)) &&
          open_packet(false)) {

@@ -92,7 +92,7 @@ class rdma_link final : public pair_link, private card_host {
   void on_packet(std::size_t size) noexcept;
   bool take_plain_credits(std::byte* packet, const ibv_wc& done) noexcept;
   void send_first_slowly() noexcept;
-  void on_refused_lone_packet() noexcept;
+  void on_refused_lone_packet(int status) noexcept;
   void on_flags(std::uint8_t flags) noexcept;
   void deliver(block_ptr& buffer, byte_view frames) noexcept;
   void resume_sending() noexcept;
@@ -103,9 +103,15 @@ class rdma_link final : public pair_link, private card_host {
   /// What the open buffer holds, sent or not.
   byte_view buffered_frames() const noexcept;
   void keep_inline_frames() noexcept;
-  bool needs_only_a_post(std::size_t size) noexcept;
+  std::size_t find_lone_packet_limit() const noexcept;
+  void repost() noexcept;
+  void ask_peer(std::uint8_t flag) noexcept {
+    flags_to_send_ |= flag;
+    lone_packet_limit_ = 0;
+  }
   bool packet_has_frames() const noexcept { return cursor_ != packet_start_; }
-  std::size_t seal() noexcept;
+  std::uint64_t seal() noexcept;
+  void chain_packet() noexcept;
   void send_packet() noexcept;
   void send_bare_packets() noexcept;
 
@@ -141,7 +147,8 @@ class rdma_link final : public pair_link, private card_host {
   std::optional<send_credits> credits_;
   /// The most that a SEND into a large receive may carry.
   std::size_t large_packet_ = 0;
-  /// Frames of at most this size take the fast path out. 0 while none do.
+  /// Frames of at most this size take the fast path out. Whatever might stand in its way sets
+  /// this to 0, and the slow path sets it again.
   std::size_t lone_packet_limit_ = 0;
   /// So many more may take the fast path in. Only the last leaves work for the end of the turn.
   std::int32_t quiet_packets_ = 0;

@@ -126,7 +126,7 @@ void rdma_link::drain_input() noexcept {
 
 void rdma_link::ask_for_drain() noexcept {
   if (!usable() || !started_) return;
-  flags_to_send_ |= packet_header::wants_drain;
+  ask_peer(packet_header::wants_drain);
   flush_later();
 }
 

@@ -90,15 +90,13 @@ unsigned send_queue::signal(std::uint32_t number, connection_stats& stats) noexc
   return IBV_SEND_SIGNALED;
 }
 
-void send_queue::chain(block_ptr buffer, std::size_t size, connection_stats& stats) noexcept {
+void send_queue::chain(block_ptr buffer, byte_view packet, connection_stats& stats) noexcept {
   const std::uint32_t number = slots_.take();
-  fill(chain_[chained_++], *buffer, size, number,
+  ++slow_packets_;
+  fill(chain_[chained_++], packet, buffer->key, number,
        signal_every_buffer_ || slots_.must_signal(number) ? signal(number, stats) : 0);
-  chained_bytes_ += size;
-  ++buffers_in_flight_;
-  large_in_flight_ += buffer->size_class != small_class ? 1 : 0;
-  const byte_view frames = byte_view(buffer->data, size).subspan(packet_header::size);
-  sent_.add(number, std::move(buffer), frames);
+  chained_bytes_ += packet.size();
+  keep_buffer(std::move(buffer), packet.subspan(packet_header::size));
 }
 
 /// Buffers come back only with a completion, so the last request that has one asks for it.
@@ -113,11 +111,11 @@ result<void> send_queue::post_chain(const verbs::queue_pair& pair,
   return ring(pair, stats);
 }
 
-result<void> send_queue::post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
-                                           std::size_t size, std::uint32_t number, unsigned flags,
+result<void> send_queue::post_behind_chain(const verbs::queue_pair& pair, byte_view packet,
+                                           std::uint32_t number, unsigned flags,
                                            connection_stats& stats) noexcept {
   if ((flags & IBV_SEND_SIGNALED) == 0) signal_last(stats);
-  fill(chain_[chained_++], buffer, size, number, flags);
+  fill(chain_[chained_++], packet, 0, number, flags);
   return ring(pair, stats);
 }
 
@@ -131,12 +129,11 @@ result<void> send_queue::ring(const verbs::queue_pair& pair, connection_stats& s
 }
 
 void send_queue::complete_through(std::uint32_t number) noexcept {
-  if (completion_means_arrival_) sent_.confirm(number + 1);
-  while (block_ptr buffer = buffers_in_flight_ > 0 ? sent_.complete(number + 1) : nullptr) {
+  sent_.complete(number + 1, completion_means_arrival_, [this](block_ptr buffer) {
     --buffers_in_flight_;
     large_in_flight_ -= buffer->size_class != small_class ? 1 : 0;
     give_back(std::move(buffer));
-  }
+  });
   slots_.retire_through(number);
 }
 

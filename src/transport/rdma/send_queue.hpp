@@ -28,6 +28,13 @@ class send_queue : public list_hook<send_queue> {
   sent_packets& sent() noexcept { return sent_; }
   /// For what inline packets have carried since the last other one.
   void keep_inline(byte_view frames) noexcept { sent_.add_copy(slots_.taken() - 1, frames); }
+  /// The same without a copy, if `last_is_signalled`. The buffer comes back with that completion.
+  void keep_buffer(block_ptr buffer, byte_view frames) noexcept {
+    ++buffers_in_flight_;
+    large_in_flight_ += buffer->size_class != small_class ? 1 : 0;
+    sent_.add(slots_.taken() - 1, std::move(buffer), frames);
+  }
+  bool last_is_signalled() const noexcept { return slots_.last_is_signalled(); }
   /// The peer has counted the packets that it has got, and told the low bits.
   void on_arrived(std::uint16_t count) noexcept {
     if (!completion_means_arrival_)
@@ -47,36 +54,35 @@ class send_queue : public list_hook<send_queue> {
   }
 
   bool fits_inline(std::size_t size) const noexcept { return size <= inline_size_; }
-  /// The fast path: whether an inline packet can simply be posted, and the next find a slot.
-  bool takes_lone_packet() const noexcept { return chained_ == 0 && slots_.next_is_plain(); }
-  /// Posts it. The buffer is free again on return.
-  [[gnu::always_inline]] bool post_lone(const verbs::queue_pair& pair, const std::byte* packet,
-                                        std::size_t size) noexcept {
+  /// The fast path, for an inline packet with a plain slot and no chain before it. The buffer is
+  /// free again on return.
+  [[gnu::always_inline]] int post_lone(const verbs::queue_pair& pair, const std::byte* packet,
+                                       std::size_t size) noexcept {
     slots_.take();
-    ++lone_packets_;
     lone_.part.addr = reinterpret_cast<std::uintptr_t>(packet);
     lone_.part.length = static_cast<std::uint32_t>(size);
-    lone_status_ = ibv_post_send(pair.native(), &lone_.request, &lone_refused_);
-    return lone_status_ == 0 && lone_refused_ == nullptr;
+    return ibv_post_send(pair.native(), &lone_.request, &lone_refused_);
   }
-  error lone_failure() const noexcept {
-    return post_failure(lone_status_, lone_.request, lone_refused_);
+  /// Some drivers say so only here.
+  bool lone_was_refused() const noexcept { return lone_refused_ != nullptr; }
+  error lone_failure(int status) const noexcept {
+    return post_failure(status, lone_.request, lone_refused_);
   }
-  std::uint64_t lone_packets() const noexcept { return lone_packets_; }
+  std::uint64_t lone_packets() const noexcept { return slots_.taken_in_all() - slow_packets_; }
   std::size_t inline_size() const noexcept { return inline_size_; }
 
   /// Posts the chain and this packet, whose buffer is free again on return.
-  result<void> post_inline(const verbs::queue_pair& pair, const block& buffer, std::size_t size,
+  result<void> post_inline(const verbs::queue_pair& pair, byte_view packet,
                            connection_stats& stats) noexcept {
     const std::uint32_t number = slots_.take();
     unsigned flags = IBV_SEND_INLINE;
-    if (slots_.must_signal(number)) [[unlikely]]
-      flags |= signal(number, stats);
+    if (slots_.should_signal(number)) flags |= signal(number, stats);
     ++stats.inline_packets;
+    ++slow_packets_;
     // An inline packet is alone far more often than not.
     if (chained_ > 0) [[unlikely]]
-      return post_behind_chain(pair, buffer, size, number, flags, stats);
-    fill(chain_[0], buffer, size, number, flags);
+      return post_behind_chain(pair, packet, number, flags, stats);
+    fill(chain_[0], packet, 0, number, flags);
     chain_[0].request.next = nullptr;
     ++stats.packets_sent;
     ++stats.doorbells;
@@ -84,7 +90,7 @@ class send_queue : public list_hook<send_queue> {
   }
 
   /// Adds a packet to the chain, which must not be full.
-  void chain(block_ptr buffer, std::size_t size, connection_stats& stats) noexcept;
+  void chain(block_ptr buffer, byte_view packet, connection_stats& stats) noexcept;
   std::uint32_t packets_posted() const noexcept { return slots_.taken() - chained_; }
   bool has_chain() const noexcept { return chained_ > 0; }
   /// Whether the chain is long enough that the card should start on it.
@@ -104,10 +110,10 @@ class send_queue : public list_hook<send_queue> {
 
   static constexpr std::size_t full_chain_bytes = std::size_t{128} << 10;
 
-  void fill(entry& filled, const block& buffer, std::size_t size, std::uint32_t number,
+  void fill(entry& filled, byte_view packet, std::uint32_t key, std::uint32_t number,
             unsigned flags) const noexcept {
-    filled.part = {reinterpret_cast<std::uintptr_t>(buffer.data), static_cast<std::uint32_t>(size),
-                   buffer.key};
+    filled.part = {reinterpret_cast<std::uintptr_t>(packet.data()),
+                   static_cast<std::uint32_t>(packet.size()), key};
     filled.request.wr_id = work_id{cq_slot_, work_kind::send, number}.encode();
     filled.request.send_flags = flags;
   }
@@ -116,8 +122,8 @@ class send_queue : public list_hook<send_queue> {
   void hand_down(block_ptr large) const noexcept;
   unsigned signal(std::uint32_t number, connection_stats& stats) noexcept;
   void signal_last(connection_stats& stats) noexcept;
-  result<void> post_behind_chain(const verbs::queue_pair& pair, const block& buffer,
-                                 std::size_t size, std::uint32_t number, unsigned flags,
+  result<void> post_behind_chain(const verbs::queue_pair& pair, byte_view packet,
+                                 std::uint32_t number, unsigned flags,
                                  connection_stats& stats) noexcept;
   result<void> ring(const verbs::queue_pair& pair, connection_stats& stats) noexcept;
 
@@ -129,8 +135,8 @@ class send_queue : public list_hook<send_queue> {
   /// Ready for any inline packet that asks for no completion.
   entry lone_{};
   ibv_send_wr* lone_refused_ = nullptr;
-  int lone_status_ = 0;
-  std::uint64_t lone_packets_ = 0;
+  /// The others are counted, which spares the fast path that.
+  std::uint64_t slow_packets_ = 0;
   std::array<entry, 9> chain_{};
 
   sent_packets sent_;

@@ -4,7 +4,7 @@
 
 namespace rdmio::detail {
 
-sent_packets::entry& sent_packets::push(std::uint32_t number, byte_view frames) noexcept {
+inline sent_packets::entry& sent_packets::push(std::uint32_t number, byte_view frames) noexcept {
   // Credits keep the ring from filling, unless the peer gives a false count of arrivals. Then it
   // loses the replay of the oldest packet.
   if (tail_ - head_ == ring_.size()) confirm(at(head_).number + 1);
@@ -29,36 +29,20 @@ void sent_packets::add_copy(std::uint32_t number, byte_view frames) noexcept {
 }
 
 void sent_packets::copy(entry& kept) noexcept {
-  kept.holder = copies_->take(kept.size);
+  // Small ones are all alike, so that steady traffic finds its blocks in the pool.
+  kept.holder = copies_->take(std::max<std::size_t>(kept.size, 2048));
   if (!kept.holder) return;
   copy_bytes(kept.holder->data, {kept.frames, kept.size});
   kept.frames = kept.holder->data;
   copied_ += kept.size;
 }
 
-void sent_packets::confirm(std::uint32_t count) noexcept {
-  if (!is_among_first(confirmed_, count)) confirmed_ = count;
+void sent_packets::release() noexcept {
   for (; head_ != tail_ && at(head_).with_card == 0 && is_among_first(confirmed_, at(head_).number);
        ++head_) {
     if (std::exchange(at(head_).holder, {})) copied_ -= at(head_).size;
     if (completed_ == head_) ++completed_;
   }
-}
-
-block_ptr sent_packets::complete(std::uint32_t count) noexcept {
-  while (completed_ != tail_ && is_among_first(count, at(completed_).number)) {
-    entry& done = at(completed_++);
-    if (done.with_card == 0) continue;
-    done.with_card = 0;
-    block_ptr buffer = std::move(done.holder);
-    if (is_among_first(confirmed_, done.number)) {
-      confirm(confirmed_);
-    } else {
-      copy(done);
-    }
-    return buffer;
-  }
-  return nullptr;
 }
 
 std::vector<std::byte> sent_packets::unconfirmed() const {

@@ -33,10 +33,25 @@ class sent_packets {
   /// For the frames of inline packets, the last of which had this number.
   void add_copy(std::uint32_t number, byte_view frames) noexcept;
   /// The first `count` packets have arrived.
-  void confirm(std::uint32_t count) noexcept;
-  /// The card is done with the first `count` packets. Gives the next buffer that this frees, or
-  /// null.
-  block_ptr complete(std::uint32_t count) noexcept;
+  void confirm(std::uint32_t count) noexcept {
+    note_arrived(count);
+    release();
+  }
+  /// The card is done with the first `count` packets, which may prove their arrival. `freed` gets
+  /// their buffers.
+  template <class Freed>
+  void complete(std::uint32_t count, bool arrived, Freed freed) noexcept {
+    if (arrived) note_arrived(count);
+    while (completed_ != tail_ && is_among_first(count, at(completed_).number)) {
+      entry& done = at(completed_++);
+      if (done.with_card == 0) continue;
+      done.with_card = 0;
+      block_ptr buffer = std::move(done.holder);
+      if (!is_among_first(confirmed_, done.number)) copy(done);
+      freed(std::move(buffer));
+    }
+    release();
+  }
   /// The frames that may not have arrived. Where memory ran out, only those after that point.
   std::vector<std::byte> unconfirmed() const;
 
@@ -53,6 +68,11 @@ class sent_packets {
   static bool is_among_first(std::uint32_t count, std::uint32_t number) noexcept {
     return static_cast<std::int32_t>((number - count) << 1) < 0;
   }
+  void note_arrived(std::uint32_t count) noexcept {
+    if (!is_among_first(confirmed_, count)) confirmed_ = count;
+  }
+  /// Drops what has arrived, and is not the card's any more.
+  void release() noexcept;
   entry& at(std::uint32_t index) noexcept { return ring_[index & (ring_.size() - 1)]; }
   entry& push(std::uint32_t number, byte_view frames) noexcept;
   void copy(entry& kept) noexcept;
