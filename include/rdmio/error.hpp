@@ -2,12 +2,14 @@
 
 #include <rdmio/detail/language.hpp>
 
+#include <cstdint>
 #include <expected>
 #include <iosfwd>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <type_traits>
 #include <utility>
 
 namespace rdmio {
@@ -33,6 +35,7 @@ enum class errc {
   no_resources,       ///< Memory, locked memory, descriptors or device queues ran out.
   protocol,           ///< The peer does not speak rdmio, or broke its rules.
   io_error,           ///< The system or the device failed in some other way.
+  application,        ///< The program's own failure, with its `application_code()`.
 };
 
 const std::error_category& error_category() noexcept;
@@ -46,6 +49,9 @@ class error;
 namespace detail {
 /// Its message, for as long as it lasts, without a copy.
 const char* text_of(const error& failure) noexcept;
+/// Marks the failure of a send or a call that is sure to have had no effect at the peer.
+error without_effect(error failure) noexcept;
+bool had_no_effect(const error& failure) noexcept;
 }  // namespace detail
 
 /// A failure: its kind, and a sentence that names the cause and, where there is one, the fix.
@@ -53,7 +59,7 @@ const char* text_of(const error& failure) noexcept;
 class error {
  public:
   /// Carries the kind's standard sentence, and allocates nothing.
-  error(errc kind) noexcept : kind_(kind) {}
+  error(errc kind) noexcept : kind_(static_cast<std::uint16_t>(kind)) {}
   /// Copies the texts. Without the memory for them, it carries the standard sentence.
   error(errc kind, std::string_view message, int system_errno = 0,
         std::string_view reply = {}) noexcept;
@@ -61,22 +67,41 @@ class error {
   /// "`doing`: the system's words for `number`", of the kind that fits that errno.
   static error from_errno(int number, std::string_view doing) noexcept;
 
-  errc kind() const noexcept { return kind_; }
-  std::error_code code() const noexcept { return make_error_code(kind_); }
+  /// A failure of the kind `errc::application`, with a number or an enumerator that is the
+  /// program's own. An RPC handler's caller gets both.
+  template <class Code>
+    requires std::is_integral_v<Code> || std::is_enum_v<Code>
+  static error application(Code code, std::string_view message = {}) noexcept {
+    return {errc::application, message, static_cast<int>(code)};
+  }
+
+  /// The same failure in all but its message, which becomes "`context`: message".
+  [[nodiscard]] error with_context(std::string_view context) const noexcept;
+
+  errc kind() const noexcept { return static_cast<errc>(kind_); }
+  std::error_code code() const noexcept { return make_error_code(kind()); }
+  /// 0 for any other kind than `errc::application`.
+  int application_code() const noexcept { return kind() == errc::application ? number_ : 0; }
   std::string message() const;
   /// The errno behind this failure, or 0.
-  int system_errno() const noexcept { return errno_; }
+  int system_errno() const noexcept { return kind() != errc::application ? number_ : 0; }
   /// For `errc::rejected`, the server's reason byte for byte; `message()` has it escaped.
   std::string_view reply() const noexcept;
 
-  friend bool operator==(const error& failure, errc kind) noexcept { return failure.kind_ == kind; }
+  friend bool operator==(const error& failure, errc kind) noexcept {
+    return failure.kind() == kind;
+  }
 
  private:
   friend const char* detail::text_of(const error& failure) noexcept;
+  friend error detail::without_effect(error failure) noexcept;
+  friend bool detail::had_no_effect(const error& failure) noexcept;
   struct texts;
 
-  errc kind_;
-  int errno_ = 0;
+  std::uint16_t kind_;
+  bool no_effect_ = false;
+  /// An errno, or the application's code.
+  int number_ = 0;
   // Shared because one failure ends every pending operation of a connection.
   std::shared_ptr<const texts> texts_;
 };
@@ -114,6 +139,10 @@ template <class T>
 inline constexpr bool is_result = false;
 template <class T>
 inline constexpr bool is_result<result<T>> = true;
+
+template <class T>
+using as_result = std::conditional_t<is_result<std::remove_cvref_t<T>>, std::remove_cvref_t<T>,
+                                     result<std::remove_cvref_t<T>>>;
 
 }  // namespace detail
 }  // namespace rdmio

@@ -31,6 +31,7 @@ class [[nodiscard]] accept_operation : public awaitable<accept_operation, waitin
   bool start(const start_context& context) noexcept;
   void cancel(errc why) noexcept;
   result<connection> finish() noexcept;
+  static bool gives_back() noexcept { return true; }
 
  private:
   listener_core* source_;

@@ -3,6 +3,7 @@
 #include <rdmio/clock.hpp>
 #include <rdmio/detail/allocation_operation.hpp>
 #include <rdmio/detail/loop_operations.hpp>
+#include <rdmio/detail/offload_operation.hpp>
 #include <rdmio/loop_handle.hpp>
 #include <rdmio/loop_options.hpp>
 #include <rdmio/stats.hpp>
@@ -70,6 +71,15 @@ class loop {
   detail::descriptor_operation readable(int fd) noexcept;
   detail::descriptor_operation writable(int fd) noexcept;
 
+  /// Calls `function` on a worker thread, for work that blocks. Yields its value as a `result`, or
+  /// rethrows what it throws. It may borrow from the task that awaits it: cancelling stops only a
+  /// function that has not started, and destroying the task blocks until the function has returned.
+  template <class Function>
+    requires std::invocable<Function&>
+  auto offload(Function function) {
+    return detail::offload_operation<Function>(scheduler(), std::move(function));
+  }
+
   /// Takes a buffer of up to 1 GiB from the pool, filled with zeros. Fails with `errc::would_block`
   /// while `buffer_limit` is in use.
   [[nodiscard]] result<buffer> allocate(std::size_t size) noexcept;
@@ -105,6 +115,7 @@ class loop {
   friend detail::loop_core& detail::core_of(loop& owner) noexcept;
   using starter = bool (*)(detail::operation_node&, const detail::start_context&);
 
+  detail::scheduler& scheduler() noexcept;
   void run_until(detail::operation_node& work, starter start);
   void spawn_task(task<> work, bool at_once);
 

@@ -21,9 +21,10 @@ struct loop_options {
   /// Replaces the steady clock, and then decides alone how the loop waits. It must outlive the
   /// loop. Under `poll` and `arm` only its `now` is used.
   rdmio::clock* clock = nullptr;
-  /// The most threads that run calls which can block, such as name look-ups. They exist only while
-  /// such a call runs, and up to 1,024 whose caller has given up do not count. With 0 the calls run
-  /// on the loop's thread, which makes tests repeatable.
+  /// The most threads for `offload`, and as many again for the library's own calls that can block,
+  /// such as name look-ups. They exist only while such a call runs, and up to 1,024 of the
+  /// library's whose caller has given up do not count. With 0 the calls run on the loop's thread,
+  /// which makes tests repeatable.
   unsigned worker_threads = 64;
   /// The most memory for putting together messages that are larger than their connection's window.
   /// More of them wait their turn, and senders that have stopped keep at most half. One more is

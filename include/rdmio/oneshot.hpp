@@ -28,6 +28,7 @@ class [[nodiscard]] oneshot_wait : public awaitable<oneshot_wait<T>> {
   ~oneshot_wait() { stop_waiting(); }
 
   static scheduler* home() noexcept { return nullptr; }
+  static bool gives_back() noexcept { return true; }
 
   bool start(const start_context& context) {
     if (context.stopped()) return refuse(context.stop);

@@ -120,6 +120,8 @@ class awaitable : public Node {
   /// Whether it is a request of its own when it is spawned, as far as its type tells.
   static constexpr bool may_be_request = false;
   static bool is_request() noexcept { return false; }
+  /// Once it has finished: whether destroying it, with its result untaken, puts that back.
+  static bool gives_back() noexcept { return false; }
 
   /// Cancels the operation with `errc::timed_out` if it has not finished `limit` after its start.
   [[nodiscard]] auto timeout(any_duration limit) && {
@@ -185,6 +187,7 @@ class [[nodiscard]] interruptible : public awaitable<interruptible<Operation, Tr
 
   scheduler* home() const noexcept { return work_.home(); }
   bool is_request() const noexcept { return work_.is_request(); }
+  bool gives_back() const noexcept { return work_.gives_back(); }
 
   bool start(start_context context) {
     if (!context.stopped() && trigger_.already_fired()) context.stop = Trigger::reason;

@@ -64,6 +64,7 @@ template <class T>
 struct untaken {
   operation_node* work;
   T (*finish)(operation_node&);
+  bool gives_back;
 };
 
 template <class T>
@@ -96,6 +97,8 @@ class promise : public promise_base {
     }
   }
 
+  bool gives_back() const noexcept { return left_.gives_back; }
+
   T take() {
     if (value_) [[likely]]
       return std::move(*value_);
@@ -113,6 +116,7 @@ class promise<void> : public promise_base {
  public:
   task<> get_return_object() noexcept;
   void return_void() const noexcept {}
+  static bool gives_back() noexcept { return false; }
   void take() const { rethrow(); }
 };
 
@@ -151,6 +155,7 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   void set_home(detail::scheduler& loop) noexcept { home_ = &loop; }
   bool is_request() const noexcept { return is_request_; }
   void set_is_request(bool own) noexcept { is_request_ = own; }
+  bool gives_back() const noexcept { return promise_->gives_back(); }
   bool start(const detail::start_context& context) { return promise_->start(context, *this); }
   void cancel(errc why) noexcept { promise_->request_stop(why); }
   T finish() { return promise_->take(); }
@@ -238,7 +243,8 @@ class leaving_result : public awaitable<leaving_result<Operation>> {
 
   void cancel(errc why) noexcept { work_.cancel(why); }
   untaken<result_type> finish() noexcept {
-    return {&work_, [](operation_node& work) { return static_cast<Operation&>(work).finish(); }};
+    return {&work_, [](operation_node& work) { return static_cast<Operation&>(work).finish(); },
+            work_.gives_back()};
   }
 
  private:
@@ -257,6 +263,16 @@ task<typename Operation::result_type> run_and_yield(Operation work) {
     leaving_result running(work);
     co_return co_await running;
   }
+}
+
+/// Starts a task that belongs to the loop, now or on its next turn.
+void spawn_on(scheduler& loop, task<> work, bool at_once);
+
+/// The callable lives in this frame, and so outlives its coroutine.
+template <operation_factory Work>
+task<typename std::invoke_result_t<Work&>::result_type> call_and_yield(Work work) {
+  auto made = work();
+  co_return co_await made;
 }
 
 }  // namespace detail

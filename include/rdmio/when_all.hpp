@@ -1,26 +1,15 @@
 #pragma once
 
-#include <rdmio/operation.hpp>
+#include <rdmio/detail/operation_list.hpp>
 
 #include <cstddef>
 #include <tuple>
 #include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 
 namespace rdmio {
 namespace detail {
-
-template <class Operation>
-auto finish_as_value(Operation& finished) {
-  if constexpr (std::is_void_v<typename Operation::result_type>) {
-    finished.finish();
-    return std::monostate{};
-  } else {
-    return finished.finish();
-  }
-}
 
 /// Starts and counts the operations that `Derived::for_each` visits.
 template <class Derived>
@@ -58,7 +47,7 @@ class all_of : public awaitable<Derived> {
 template <class... Operations>
 class [[nodiscard]] all_of_tuple : public all_of<all_of_tuple<Operations...>> {
  public:
-  using result_type = std::tuple<decltype(finish_as_value(std::declval<Operations&>()))...>;
+  using result_type = std::tuple<value_of<Operations>...>;
 
   explicit all_of_tuple(Operations&&... parts) : parts_(std::move(parts)...) {}
 
@@ -115,10 +104,12 @@ auto when_all(Operations... operations) {
   return detail::all_of_tuple<Operations...>(std::move(operations)...);
 }
 
-/// The same for a vector. Yields a vector of the results, or nothing for `task<>`.
-template <operation Operation>
-auto when_all(std::vector<Operation> operations) {
-  return detail::all_of_vector<Operation>(std::move(operations));
+/// The same for a container that is moved in, or a view that makes operations. Yields a vector of
+/// the results, or nothing for `task<>`.
+template <detail::operation_range Range>
+auto when_all(Range&& operations) {
+  using part = std::ranges::range_value_t<Range>;
+  return detail::all_of_vector<part>(detail::collect<part>(std::forward<Range>(operations)));
 }
 
 }  // namespace rdmio

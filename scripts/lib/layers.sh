@@ -8,7 +8,8 @@ cd "${1-.}"
 layers='
 base        clock error log options stats transfer detail/language detail/list detail/payload
 sim         sim
-loop        loop_handle loop_options oneshot operation task task_group when_all
+loop        loop_handle loop_options oneshot operation task task_group when_all when_any when_quorum
+loop        channel event semaphore shield detail/offload_operation detail/operation_list detail/shared_wait
 loop        detail/frame detail/loop_operations detail/scheduler detail/triggers
 verbs       verbs verbs/
 memory      memory message detail/allocation_operation
@@ -16,7 +17,7 @@ wire        detail/message_frame
 transport   detail/link_cursor detail/byte_window
 path
 connection  window detail/connection_operations detail/lanes detail/transfer_operations
-api         connection listener loop rdmio stream
+api         connection listener loop rdmio signal_set stream
 rpc         rpc rpc/ detail/rpc_call
 asio        asio detail/asio_driver detail/asio_jobs detail/asio_operation
 cli'

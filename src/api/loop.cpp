@@ -4,7 +4,6 @@
 #include "connection/connection_core.hpp"
 #include "connection/stats/stats_registry.hpp"
 #include "loop/loop_core.hpp"
-#include "loop/spawned_task.hpp"
 #include "memory/block_pool.hpp"
 #include "memory/locked_budget.hpp"
 #include "memory/pin_cache.hpp"
@@ -59,6 +58,8 @@ loop::~loop() {
   }
 }
 
+detail::scheduler& loop::scheduler() noexcept { return *core_; }
+
 void loop::run_until(detail::operation_node& work, starter start) {
   detail::main_operation awaited(*core_, work, start);
   core_->run_until(awaited, awaited.done());
@@ -68,10 +69,7 @@ void loop::run() { core_->run_while_busy(); }
 void loop::stop() noexcept { core_->request_stop(); }
 
 void loop::spawn_task(task<> work, bool at_once) {
-  auto spawned = std::make_unique<detail::spawned_task>(*core_, std::move(work), nullptr, errc{});
-  detail::spawned_task& added = *spawned;
-  core_->adopt(std::move(spawned));
-  if (at_once) added.start_now();
+  detail::spawn_on(*core_, std::move(work), at_once);
 }
 
 detail::sleep_operation loop::sleep(detail::any_duration delay) noexcept {

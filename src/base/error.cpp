@@ -29,6 +29,7 @@ const char* sentence_for(errc kind) noexcept {
     case errc::no_resources: return "out of resources";
     case errc::protocol: return "the peer broke the protocol";
     case errc::io_error: return "input or output failed";
+    case errc::application: return "the application has failed";
   }
   return "unknown rdmio error";
 }
@@ -38,7 +39,7 @@ class category final : public std::error_category {
   const char* name() const noexcept override { return "rdmio"; }
 
   std::string message(int value) const override {
-    const bool known = value >= 1 && value <= static_cast<int>(errc::io_error);
+    const bool known = value >= 1 && value <= static_cast<int>(errc::application);
     return sentence_for(static_cast<errc>(value)) + (known ? "" : " " + std::to_string(value));
   }
 
@@ -121,7 +122,7 @@ struct error::texts {
 };
 
 error::error(errc kind, std::string_view message, int system_errno, std::string_view reply) noexcept
-    : kind_(kind), errno_(system_errno) {
+    : kind_(static_cast<std::uint16_t>(kind)), number_(system_errno) {
   if (message.empty() && reply.empty()) return;
   detail::had_memory([&] {
     texts_ = std::make_shared<const texts>(texts{std::string(message), std::string(reply)});
@@ -138,8 +139,24 @@ error error::from_errno(int number, std::string_view doing) noexcept {
 
 const char* detail::text_of(const error& failure) noexcept {
   if (failure.texts_) return failure.texts_->message.c_str();
-  return failure.errno_ == ENOMEM ? "out of memory" : sentence_for(failure.kind_);
+  return failure.system_errno() == ENOMEM ? "out of memory" : sentence_for(failure.kind());
 }
+
+error error::with_context(std::string_view context) const noexcept {
+  error told = detail::worded(
+      kind(), [&] { return std::string(context) + ": " + detail::text_of(*this); }, number_,
+      reply());
+  if (!told.texts_) return *this;
+  told.no_effect_ = no_effect_;
+  return told;
+}
+
+error detail::without_effect(error failure) noexcept {
+  failure.no_effect_ = true;
+  return failure;
+}
+
+bool detail::had_no_effect(const error& failure) noexcept { return failure.no_effect_; }
 
 std::string error::message() const { return texts_ ? texts_->message : detail::text_of(*this); }
 

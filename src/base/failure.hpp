@@ -73,15 +73,14 @@ inline error peer_disconnected() noexcept {
 
 inline error not_rdmio() noexcept { return {errc::protocol, "the peer does not speak rdmio"}; }
 
-/// The same failure, told as "`context``subject`: cause".
-inline error in_context(std::string_view context, std::string_view subject,
-                        const error& cause) noexcept {
-  const auto words = [&] { return std::string(context).append(subject) + ": " + cause.message(); };
-  return worded(cause.kind(), words, cause.system_errno(), cause.reply());
+inline error in_context(std::string_view context, const error& cause) noexcept {
+  return cause.with_context(context);
 }
 
-inline error in_context(std::string_view context, const error& cause) noexcept {
-  return in_context(context, {}, cause);
+/// The same for a context in two parts, which may take memory to join.
+inline error in_context(std::string_view context, std::string_view subject, error cause) noexcept {
+  had_memory([&] { cause = cause.with_context(std::string(context).append(subject)); });
+  return cause;
 }
 
 }  // namespace rdmio::detail

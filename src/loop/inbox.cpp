@@ -1,7 +1,5 @@
 #include "loop/inbox.hpp"
 
-#include <rdmio/loop_handle.hpp>
-
 #include <sys/eventfd.h>
 
 #include "loop/loop_core.hpp"
@@ -28,17 +26,41 @@ std::unique_lock<std::mutex> inbox::enter() noexcept {
   if (made_.inherited()) [[unlikely]] {
     made_ = {};
     std::construct_at(&mutex_);
-    std::construct_at(&posted_);
+    newest_ = &closed_;
     wake_.reset();
   }
   return std::unique_lock(mutex_);
 }
 
+bool inbox::push(node& added) noexcept {
+  for (node* seen = newest_.load(std::memory_order_relaxed); seen != &closed_;) {
+    added.next = seen;
+    if (newest_.compare_exchange_weak(seen, &added)) return true;
+  }
+  return false;
+}
+
+// A thread pushes and then looks at `armed_`, and the loop does the reverse, so one sees the other.
+bool inbox::must_wake() noexcept { return armed_.load() && armed_.exchange(false); }
+
+bool inbox::arm() noexcept {
+  armed_.store(true);
+  return newest_.load() == nullptr;
+}
+
+void inbox::acknowledge() const noexcept {
+  eventfd_t count = 0;
+  ::eventfd_read(wake_.get(), &count);
+}
+
 bool inbox::post(work posted) {
-  const auto lock = enter();
-  if (!wake_) return false;
-  posted_.push_back(std::move(posted));
-  signal();
+  auto added = std::make_unique<node>(std::move(posted));
+  if (made_.inherited() || !push(*added)) return false;
+  static_cast<void>(added.release());
+  if (must_wake()) {
+    const auto lock = enter();
+    if (wake_) ::eventfd_write(wake_.get(), 1);
+  }
   return true;
 }
 
@@ -46,7 +68,8 @@ void inbox::request(remote_call& call) noexcept {
   const auto lock = enter();
   if (!wake_ || call.linked()) return;
   calls_.push_back(call);
-  signal();
+  if (!std::exchange(calls_pushed_, true) && push(calls_node_) && must_wake())
+    ::eventfd_write(wake_.get(), 1);
 }
 
 void inbox::revoke(remote_call& call) noexcept {
@@ -54,31 +77,36 @@ void inbox::revoke(remote_call& call) noexcept {
   call.unlink();
 }
 
-void inbox::signal() noexcept {
-  if (!pending_.exchange(true, std::memory_order_relaxed)) ::eventfd_write(wake_.get(), 1);
+inbox::node* inbox::take_all(node* replacement) noexcept {
+  node* oldest = nullptr;
+  for (node* each = newest_.exchange(replacement); each != nullptr && each != &closed_;)
+    each = std::exchange(each->next, std::exchange(oldest, each));
+  return oldest;
 }
 
-continuation inbox::take_call(list<remote_call>& calls) noexcept {
-  const auto lock = enter();
-  return calls.empty() ? continuation{} : calls.pop_front().action_;
+void inbox::run_calls() noexcept {
+  list<remote_call> calls;
+  auto lock = enter();
+  calls_pushed_ = false;
+  calls.append(calls_);
+  // One at a time, because an action may revoke a later call.
+  while (!calls.empty()) {
+    const continuation action = calls.pop_front().action_;
+    lock.unlock();
+    action();
+    lock.lock();
+  }
 }
 
 void inbox::run(scheduler& loop) noexcept {
-  std::list<work> posted;
-  list<remote_call> calls;
-  {
-    const auto lock = enter();
-    eventfd_t count = 0;
-    ::eventfd_read(wake_.get(), &count);
-    pending_.store(false, std::memory_order_relaxed);
-    posted.swap(posted_);
-    calls.append(calls_);
-  }
-  // One at a time, because an action may revoke a later call.
-  for (auto action = take_call(calls); action.call != nullptr; action = take_call(calls)) action();
-  for (; !posted.empty(); posted.pop_front()) {
+  for (node* next = take_all(nullptr); next != nullptr;) {
+    node* const each = std::exchange(next, next->next);
+    if (each == &calls_node_) {
+      run_calls();
+      continue;
+    }
     try {
-      posted.front()();
+      std::unique_ptr<node>(each)->action();
     } catch (...) {
       loop.report(std::current_exception());
     }
@@ -86,15 +114,14 @@ void inbox::run(scheduler& loop) noexcept {
 }
 
 void inbox::close() noexcept {
-  // Destroyed after the lock is released, because a destructor may post.
-  std::list<work> dropped;
-  const auto lock = enter();
-  wake_.reset();
-  dropped.swap(posted_);
+  {
+    const auto lock = enter();
+    wake_.reset();
+  }
+  for (node* next = take_all(&closed_); next != nullptr;) {
+    node* const each = std::exchange(next, next->next);
+    if (each != &calls_node_) const std::unique_ptr<node> dropped(each);
+  }
 }
 
 }  // namespace rdmio::detail
-
-bool rdmio::loop_handle::post(std::move_only_function<void()> work) const {
-  return inbox_ && inbox_->post(std::move(work));
-}

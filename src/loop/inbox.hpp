@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <mutex>
 
 #include "base/descriptor.hpp"
@@ -12,11 +11,13 @@
 namespace rdmio::detail {
 
 /// Where other threads leave work for a loop. It outlives the loop while any of them can reach it.
+/// Posting takes a lock and a system call only to wake a loop that has gone to sleep.
 class inbox {
  public:
   using work = std::move_only_function<void()>;
 
   inbox();
+  inbox(const inbox&) = delete;
 
   // From any thread.
   bool post(work posted);
@@ -25,22 +26,40 @@ class inbox {
 
   // From the loop's thread.
   int fd() const noexcept { return wake_.get(); }
-  bool pending() const noexcept { return pending_.load(std::memory_order_relaxed); }
+  bool pending() const noexcept { return newest_.load(std::memory_order_relaxed) != nullptr; }
+  /// Has the next work make `fd()` readable. False if there is some now.
+  bool arm() noexcept;
+  /// For when it is readable.
+  void acknowledge() const noexcept;
   /// Runs the work that has come. What it throws goes to `loop`.
   void run(scheduler& loop) noexcept;
   void close() noexcept;
 
  private:
-  std::unique_lock<std::mutex> enter() noexcept;
-  void signal() noexcept;
-  continuation take_call(list<remote_call>& calls) noexcept;
+  struct node {
+    work action;
+    node* next = nullptr;
+  };
 
+  std::unique_lock<std::mutex> enter() noexcept;
+  bool push(node& added) noexcept;
+  bool must_wake() noexcept;
+  /// Oldest first.
+  node* take_all(node* replacement) noexcept;
+  void run_calls() noexcept;
+
+  /// A stack, or `&closed_`. It owns the nodes of posts.
+  std::atomic<node*> newest_ = nullptr;
+  std::atomic<bool> armed_ = true;
+  node closed_;
   fork_mark made_;
+
+  /// For the rest. A call can be revoked, and so cannot be on the stack itself.
   std::mutex mutex_;
-  std::list<work> posted_;
   list<remote_call> calls_;
-  /// True exactly while `wake_` is readable.
-  std::atomic<bool> pending_ = false;
+  /// Stands for them there.
+  node calls_node_;
+  bool calls_pushed_ = false;
   descriptor wake_;
 };
 

@@ -116,7 +116,9 @@ class loop_core::running_scope {
 loop_core::loop_core(loop_options options)
     : options_(std::move(options)), inbox_(std::make_shared<inbox>()) {
   // The event only ends a sleep: every turn looks at the inbox anyway.
-  inbox_watch_.start(reactor_, inbox_->fd(), EPOLLIN, {[](void*) {}, nullptr}).value();
+  inbox_watch_
+      .start(reactor_, inbox_->fd(), EPOLLIN, continuation::to<&inbox::acknowledge>(inbox_.get()))
+      .value();
 }
 
 loop_core::~loop_core() {
@@ -336,7 +338,7 @@ bool loop_core::arm() {
   while (!pollers_.empty()) {
     if (!cool(pollers_.front())) return false;
   }
-  return !flush() && ready_.empty() && !inbox_->pending();
+  return !flush() && ready_.empty() && inbox_->arm();
 }
 
 inline bool loop_core::wants_to_sleep() const noexcept {

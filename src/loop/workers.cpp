@@ -1,8 +1,6 @@
 #include "loop/workers.hpp"
 
-#include <pthread.h>
-
-#include <csignal>
+#include <array>
 #include <list>
 #include <mutex>
 #include <system_error>
@@ -13,21 +11,6 @@ namespace {
 
 /// Threads in calls that nobody waits for. Past this many they count as busy again.
 constexpr unsigned most_abandoned = 1024;
-
-/// A new thread inherits the mask, and ours must not take the program's signals.
-class signals_blocked {
- public:
-  signals_blocked() noexcept {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  signals_blocked(const signals_blocked&) = delete;
-  ~signals_blocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
 
 }  // namespace
 
@@ -83,18 +66,21 @@ struct worker_call::pool : std::enable_shared_from_this<pool> {
 
 class worker_call::workers final : public service {
  public:
-  explicit workers(loop_core& loop) { shared->most_threads = loop.options().worker_threads; }
+  explicit workers(loop_core& loop) {
+    for (const auto& each : pools) each->most_threads = loop.options().worker_threads;
+  }
 
-  std::shared_ptr<pool> shared = std::make_shared<pool>();
+  std::array<std::shared_ptr<pool>, 2> pools{std::make_shared<pool>(), std::make_shared<pool>()};
 };
 
-result<worker_call> worker_call::start(loop_core& loop, std::move_only_function<void()> call) {
+result<worker_call> worker_call::start(loop_core& loop, std::move_only_function<void()> call,
+                                       worker_kind kind) {
   worker_call started;
   if (loop.options().worker_threads == 0) {
     call();
     return started;
   }
-  const std::shared_ptr<pool> threads = loop.use<workers>().shared;
+  const std::shared_ptr<pool> threads = loop.use<workers>().pools[std::to_underlying(kind)];
   const auto added = std::make_shared<job>();
   added->call = std::move(call);
   const std::scoped_lock lock(threads->mutex);

@@ -3,6 +3,7 @@
 #include <rdmio/oneshot.hpp>
 #include <rdmio/task.hpp>
 
+#include <csignal>
 #include <functional>
 #include <memory>
 #include <type_traits>
@@ -13,12 +14,31 @@
 
 namespace rdmio::detail {
 
+/// A new thread inherits the mask, and ours must not take the program's signals.
+class signals_blocked {
+ public:
+  signals_blocked() noexcept {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous_);
+  }
+  signals_blocked(const signals_blocked&) = delete;
+  ~signals_blocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+ private:
+  sigset_t previous_{};
+};
+
+/// Each has its own threads, so that a program's calls cannot keep a connection from opening.
+enum class worker_kind { library, program };
+
 /// A call on a worker thread, for as long as somebody waits for it. Once this is gone, a call that
 /// has not started never does, and one that still blocks no longer keeps others from a thread.
 class worker_call {
  public:
   /// Fails if no thread can be had.
-  static result<worker_call> start(loop_core& loop, std::move_only_function<void()> call);
+  static result<worker_call> start(loop_core& loop, std::move_only_function<void()> call,
+                                   worker_kind kind = worker_kind::library);
 
   worker_call(worker_call&&) noexcept = default;
   ~worker_call();

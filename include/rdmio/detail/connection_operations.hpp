@@ -360,6 +360,8 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
  public:
   explicit receive_operation(receive_lane& source) noexcept : awaitable(source) {}
 
+  static bool gives_back() noexcept { return true; }
+
   RDMIO_INLINE bool await_ready() noexcept { return lane->has_message_for_task(); }
 
   [[nodiscard]] RDMIO_INLINE result<message> await_resume() noexcept {
@@ -413,6 +415,8 @@ class [[nodiscard]] basic_read_operation
         this->abandon();
     }
   }
+
+  static bool gives_back() noexcept { return true; }
 
   RDMIO_INLINE bool await_ready() noexcept {
     if (!takes_message() || !this->lane->has_message_for_task()) return false;
