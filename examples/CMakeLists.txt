@@ -1,7 +1,7 @@
 # tests/cli runs these on every transport.
 add_custom_target(transport_examples)
 foreach(name IN ITEMS broker callbacks echo_client echo_server embedding key_value qpid_client
-                      rpc stream threads)
+                      replicated_store rpc stream threads)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE rdmio::rdmio)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})

@@ -5,4 +5,6 @@
 #include <rdmio/rdmio.hpp>
 #include <rdmio/rpc/client.hpp>
 #include <rdmio/rpc/payload.hpp>
+#include <rdmio/rpc/reply.hpp>
 #include <rdmio/rpc/server.hpp>
+#include <rdmio/rpc/session.hpp>

@@ -2,8 +2,11 @@
 
 #include <rdmio/detail/language.hpp>
 
+#include <array>
+#include <chrono>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -83,6 +86,22 @@ struct loop_stats {
   std::uint64_t process_registrations = 0;
 };
 
+/// Counters of one RPC method, for the calls that have ended.
+struct method_stats {
+  /// The longest time of each bucket but the last, in microseconds.
+  static constexpr std::array<std::int64_t, 19> bounds{
+      10,     25,     50,      100,     250,     500,       1'000,     2'500,     5'000,     10'000,
+      25'000, 50'000, 100'000, 250'000, 500'000, 1'000'000, 2'500'000, 5'000'000, 10'000'000};
+
+  std::string name;
+  std::uint64_t calls = 0;
+  /// Those that failed or were cancelled.
+  std::uint64_t errors = 0;
+  /// From a call's arrival until its answer has left: how many took how long, and the sum.
+  std::array<std::uint64_t, bounds.size() + 1> latencies{};
+  std::chrono::nanoseconds total_latency{};
+};
+
 /// Collects counters, and writes them in Prometheus' text format. A loop's are named `rdmio_FIELD`
 /// and a connection's `rdmio_connection_FIELD`, with `_total` behind those that only grow.
 class prometheus_text {
@@ -94,6 +113,9 @@ class prometheus_text {
   /// Give each loop and each connection labels that tell it from the others.
   prometheus_text& add(const loop_stats& counted, const labels& about = {});
   prometheus_text& add(const connection_stats& counted, const labels& about = {});
+  /// These are named `rdmio_rpc_calls_total`, `rdmio_rpc_errors_total` and
+  /// `rdmio_rpc_latency_seconds`, and get the label `method`.
+  prometheus_text& add(std::span<const method_stats> counted, const labels& about = {});
 
   std::string str() const;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <stdexcept>
 
 #include "base/stats_fields.hpp"
@@ -37,20 +38,57 @@ std::string format_labels(const prometheus_text::labels& about) {
   return text.empty() ? text : text + '}';
 }
 
+std::string& lines_of(std::map<std::string, std::string>& metrics, const std::string& name,
+                      std::string_view help, std::string_view type) {
+  std::string& lines = metrics[name];
+  if (lines.empty()) {
+    lines.append("# HELP ").append(name).append(" ").append(help).append(".\n# TYPE ");
+    lines.append(name).append(" ").append(type).append("\n");
+  }
+  return lines;
+}
+
 template <class Stats, class Fields>
 void add_samples(std::map<std::string, std::string>& metrics, std::string_view prefix,
                  const Stats& counted, const Fields& fields, const std::string& labels) {
   for (const stats_field<Stats>& field : fields) {
     const std::string name =
         std::string(prefix).append(field.name) + (field.only_grows ? "_total" : "");
-    std::string& lines = metrics[name];
-    if (lines.empty()) {
-      lines.append("# HELP ").append(name).append(" ").append(field.help).append(".\n# TYPE ");
-      lines.append(name).append(field.only_grows ? " counter\n" : " gauge\n");
-    }
-    lines.append(name).append(labels).append(" " + std::to_string(counted.*field.value) + '\n');
+    lines_of(metrics, name, field.help, field.only_grows ? "counter" : "gauge")
+        .append(name + labels + " " + std::to_string(counted.*field.value) + '\n');
   }
 }
+
+std::string in_seconds(std::chrono::duration<double> span) {
+  std::array<char, 64> text{};
+  return {text.data(),
+          std::to_chars(text.begin(), text.end(), span.count(), std::chars_format::fixed).ptr};
+}
+
+void add_histogram(std::map<std::string, std::string>& metrics, const method_stats& counted,
+                   prometheus_text::labels about) {
+  const std::string name = "rdmio_rpc_latency_seconds";
+  const std::string plain = format_labels(about);
+  std::string& bound = about.emplace_back("le", "").second;
+  std::string samples;
+  std::uint64_t total = 0;
+  for (std::size_t index = 0; index < counted.latencies.size(); ++index) {
+    bound = index < method_stats::bounds.size()
+                ? in_seconds(std::chrono::microseconds(method_stats::bounds[index]))
+                : "+Inf";
+    total += counted.latencies[index];
+    samples += name + "_bucket" + format_labels(about) + " " + std::to_string(total) + '\n';
+  }
+  samples += name + "_sum" + plain + " " + in_seconds(counted.total_latency) + '\n';
+  samples += name + "_count" + plain + " " + std::to_string(total) + '\n';
+  lines_of(metrics, name, "From a call's arrival until its answer has left", "histogram") +=
+      samples;
+}
+
+constexpr std::array<stats_field<method_stats>, 2> method_fields{{
+    {&method_stats::calls, "calls", "Calls that have ended"},
+    {&method_stats::errors, "errors", "Calls that failed or were cancelled"},
+}};
 
 }  // namespace
 }  // namespace detail
@@ -66,6 +104,17 @@ prometheus_text& prometheus_text::add(const loop_stats& counted, const labels& a
 prometheus_text& prometheus_text::add(const connection_stats& counted, const labels& about) {
   using namespace detail;
   add_samples(metrics_, "rdmio_connection_", counted, connection_fields, format_labels(about));
+  return *this;
+}
+
+prometheus_text& prometheus_text::add(std::span<const method_stats> counted, const labels& about) {
+  using namespace detail;
+  for (const method_stats& method : counted) {
+    labels own = about;
+    own.emplace_back("method", method.name);
+    add_histogram(metrics_, method, own);
+    add_samples(metrics_, "rdmio_rpc_", method, method_fields, format_labels(own));
+  }
   return *this;
 }
 

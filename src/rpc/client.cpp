@@ -32,10 +32,15 @@ task<result<>> at_home(const detail::rpc_client* core, task<result<>> work) {
 
 }  // namespace
 
-client::client(loop& owner, std::string_view url, const client_options& options) {
+client::client(loop& owner, std::string_view url, const client_options& options)
+    : client(owner, std::vector{std::string(url)}, options) {}
+
+client::client(loop& owner, std::vector<std::string> urls, const client_options& options) {
   if (options.first_pause <= duration::zero() || options.first_pause > options.longest_pause)
     throw std::invalid_argument("rdmio: first_pause must be above 0, and at most longest_pause");
-  core_ = std::make_shared<detail::rpc_client>(owner, url, options);
+  if (urls.empty() || urls.size() > 1024)
+    throw std::invalid_argument("rdmio: a client needs 1 to 1,024 addresses");
+  core_ = std::make_shared<detail::rpc_client>(owner, std::move(urls), options);
 }
 
 client::client(loop& owner, connection peer)
@@ -47,9 +52,5 @@ client::~client() = default;
 task<result<>> client::connect() { return at_home(core_.get(), wait_for_connection(core_)); }
 task<result<>> client::close() { return at_home(core_.get(), close_client(core_)); }
 connection& client::underlying() noexcept { return core_->peer(); }
-
-bool may_have_run(const error& failure) {
-  return !std::string_view(detail::text_of(failure)).starts_with(detail::never_sent_prefix);
-}
 
 }  // namespace rdmio::rpc

@@ -1,18 +1,37 @@
 #include "rpc/rpc_server.hpp"
 
+#include "loop/loop_core.hpp"
 #include "rpc/rpc_session.hpp"
+#include "rpc/rpc_thread.hpp"
 
 namespace rdmio::detail {
 
-rpc_server::rpc_server(loop& home, const rpc::server_options& options)
+rpc_server::rpc_server(loop& home, const rpc::server_options& options,
+                       std::shared_ptr<server_group> shared)
     : owner(home),
+      group(std::move(shared)),
       limits{static_cast<std::uint32_t>(options.max_calls_per_client),
              options.max_bytes_per_client},
       free_places_(options.max_handlers),
-      max_bytes_(options.max_bytes) {}
+      max_bytes_(options.max_bytes) {
+  group->members.push_back(this);
+}
+
+rpc_server::~rpc_server() {
+  // All at once, and before any of them has gone.
+  for (rpc_thread& each : threads) each.stop();
+  for (rpc_thread& each : threads) each.join();
+}
+
+bool rpc_server::is_inside_handler() const noexcept {
+  for (const rpc_session* each = sessions.first(); each != nullptr; each = sessions.after(*each)) {
+    if (each->has_call(core_of(owner).running())) return true;
+  }
+  return false;
+}
 
 void rpc_server::join_line(rpc_session& waiting) noexcept {
-  if (!waiting.linked()) line_.push_back(waiting);
+  if (!waiting.list_hook<rpc_session>::linked()) line_.push_back(waiting);
   share_places();
 }
 

@@ -3,20 +3,32 @@
 #include <rdmio/loop.hpp>
 #include <rdmio/rpc/server.hpp>
 
+#include <list>
 #include <map>
 #include <string>
 
+#include "rpc/method_counters.hpp"
 #include "rpc/rpc_wire.hpp"
+#include "rpc/server_group.hpp"
 
 namespace rdmio::detail {
 
-/// What the sessions of one server share: the methods, and the places for running handlers.
+/// What the sessions of one server on one loop share: the methods, and the places for running
+/// handlers.
 class rpc_server {
  public:
-  using method_table = std::map<std::string, rpc::handler, std::less<>>;
+  struct served_method {
+    explicit served_method(rpc::handler given) noexcept : answer(std::move(given)) {}
+
+    rpc::handler answer;
+    method_counters counters;
+  };
+  using method_table = std::map<std::string, served_method, std::less<>>;
   using method = method_table::value_type;
 
-  rpc_server(loop& home, const rpc::server_options& options);
+  rpc_server(loop& home, const rpc::server_options& options, std::shared_ptr<server_group> shared);
+  rpc_server(const rpc_server&) = delete;
+  ~rpc_server();
 
   /// Null if there is none. A method is never removed.
   method* find(std::string_view name) noexcept {
@@ -44,12 +56,22 @@ class rpc_server {
   /// For a session that has a call to start.
   void join_line(rpc_session& waiting) noexcept;
 
+  /// Whether the code that is running belongs to one of its handlers.
+  bool is_inside_handler() const noexcept;
+
   loop& owner;
+  const std::shared_ptr<server_group> group;
   const rpc_limits limits;
   method_table methods;
-  std::size_t sessions = 0;
+  rpc_hook on_connect;
+  rpc_hook on_disconnect;
+  /// Whether the other loops have got their methods, and so this one may get no more.
+  bool sealed = false;
+  list<rpc_session, rpc_server> sessions;
   /// Of all clients' calls and unsent replies.
   std::uint64_t bytes_held = 0;
+  /// The first loop's server has the others.
+  std::list<rpc_thread> threads;
 
  private:
   void share_places() noexcept;

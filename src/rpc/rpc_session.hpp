@@ -9,7 +9,9 @@ namespace rdmio::detail {
 
 /// One client at the server. It reads on whatever its handlers do, so that a cancellation is never
 /// stuck behind a call: the client's share of calls and bytes bounds what that can pile up.
-class rpc_session : public list_hook<rpc_session> {
+///
+/// rpc_session.cpp has its calls, and rpc_session_life.cpp how it begins and ends.
+class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> {
  public:
   rpc_session(std::shared_ptr<rpc_server> server, connection peer) noexcept;
   rpc_session(const rpc_session&) = delete;
@@ -21,13 +23,19 @@ class rpc_session : public list_hook<rpc_session> {
   // For the server.
   bool wants_place() const noexcept { return !queued_.empty() && !clogged() && !ending_; }
   void use_place() noexcept { queued_.pop_front().take_place(); }
+  bool has_call(const lineage& code) const noexcept;
 
   // For its calls.
   rpc_server& server() const noexcept { return *server_; }
   scheduler& home() const noexcept { return scheduler_; }
-  connection& peer() noexcept { return peer_; }
+  connection& peer() noexcept { return client_.peer_; }
+  rpc::session& client() noexcept { return client_; }
   const void* root() const noexcept { return root_; }
   bool ending() const noexcept { return ending_; }
+  /// Whether the client has been told of a drain.
+  bool leaving() const noexcept { return leaving_; }
+  /// The exception that is being handled, from the program's code for `what`.
+  error thrown_by(std::string_view what) noexcept;
   /// True if the call has a place and may run now.
   bool place_or_queue(served_call& call) noexcept;
   void free_id(std::uint32_t id, std::size_t size) noexcept;
@@ -40,16 +48,16 @@ class rpc_session : public list_hook<rpc_session> {
 
  private:
   /// Waits until any call has ended.
-  struct call_end : awaitable<call_end> {
-    using result_type = void;
-
-    call_end(rpc_session& watched, bool stops) noexcept : session(watched), stoppable(stops) {}
-    bool start(const start_context& /*context*/) noexcept;
-    void cancel(errc /*why*/) noexcept;
-    static void finish() noexcept {}
+  struct call_end : awaitable<call_end, waiting_node<void>> {
+    explicit call_end(rpc_session& watched) noexcept : session(watched) {}
+    bool start(const start_context& context) noexcept {
+      return context.stopped() ? refuse(context.stop) : wait_on(session.watchers_, *this);
+    }
+    void cancel(errc why) noexcept {
+      if (waiting) fail(session.scheduler_, why);
+    }
 
     rpc_session& session;
-    bool stoppable;
   };
 
   /// Whether this client must take its replies before the server takes more from it.
@@ -58,17 +66,32 @@ class rpc_session : public list_hook<rpc_session> {
   bool clogged() const noexcept {
     return (unsent_answers_ > 1 && unsent_bytes_ >= server_->limits.bytes) || held_up();
   }
-  task<result<>> greet();
+  task<result<>> greet_and_read();
+  task<result<>> run_hook(rpc_hook& hook, const char* name);
+  task<result<>> leave_on_drain();
+  void notify(rpc_type step) noexcept;
+  void warn(const error& cause) noexcept;
+
   task<result<>> read();
   /// Null, or how the frame breaks the rules.
   const char* take_frame(message&& frame);
+  const char* take_other_frame(const rpc_header& header);
   const char* take_cancel(const rpc_header& header);
   served_call& add_call(std::uint32_t id, std::size_t size, rpc::payload&& body);
 
   std::shared_ptr<rpc_server> server_;
   scheduler& scheduler_;
-  connection peer_;
+  /// Held from `serve` on, and until the program's state has gone.
+  std::optional<server_group::busy_scope> busy_;
+  rpc::session client_;
   const void* root_ = nullptr;
+  /// Whether it has got past `on_connect`, and past the welcome.
+  bool admitted_ = false;
+  bool greeted_ = false;
+  bool leaving_ = false;
+  bool has_last_call_ = false;
+  /// Whether the drain found calls, whose answers the client may be slow to take.
+  bool owes_answers_ = false;
   bool ending_ = false;
 
   list<served_call> calls_;
@@ -79,7 +102,7 @@ class rpc_session : public list_hook<rpc_session> {
   /// The answers that the connection has not taken, and their bytes with those of their calls.
   std::size_t unsent_answers_ = 0;
   std::uint64_t unsent_bytes_ = 0;
-  list<operation_node> watcher_;
+  list<call_end, operation_node> watchers_;
 };
 
 }  // namespace rdmio::detail

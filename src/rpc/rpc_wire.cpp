@@ -19,7 +19,7 @@ std::vector<std::byte> encode_rpc_hello() {
 
 result<> decode_rpc_hello(byte_view bytes) {
   byte_reader fields(bytes);
-  // Any later client can speak version 1, or will say so when it reads the welcome.
+  // A client of another version names both when it reads the welcome.
   if (fields.get_text(hello_magic.size()) == hello_magic && fields.get<std::uint32_t>() >= 1)
     return {};
   return failure(errc::protocol, "the peer is not an RPC client: it said " + quote(as_text(bytes)));
@@ -35,6 +35,8 @@ std::vector<std::byte> encode_rpc_welcome(const rpc_limits& limits) {
 }
 
 result<rpc_limits> decode_rpc_welcome(byte_view bytes) {
+  if (const auto header = rpc_header::decode(bytes); header.type == rpc_type::failure)
+    return failure(decode_rpc_failure(header, bytes, {}));
   byte_reader fields(bytes);
   if (fields.get_text(welcome_magic.size()) != welcome_magic) {
     return failure(errc::protocol,
@@ -51,15 +53,35 @@ result<rpc_limits> decode_rpc_welcome(byte_view bytes) {
   return limits;
 }
 
+std::string encode_rpc_failure(const error& cause, std::size_t room) {
+  byte_writer fields;
+  if (cause == errc::application) fields.put(static_cast<std::uint32_t>(cause.application_code()));
+  fields.put_text(std::string_view(text_of(cause)).substr(0, longest_rpc_error));
+  return std::string(as_text(fields.take()).substr(0, room));
+}
+
 error decode_rpc_failure(const rpc_header& header, byte_view frame,
                          std::string_view method) noexcept {
-  const bool known = header.code >= 1 && header.code <= static_cast<int>(errc::io_error);
+  const bool known = header.code >= 1 && header.code <= static_cast<int>(errc::application);
   const errc kind = known ? static_cast<errc>(header.code) : errc::io_error;
-  std::string_view text = as_text(frame.subspan(rpc_header_size)).substr(0, longest_rpc_error);
+  byte_view rest = frame.subspan(rpc_header_size);
+  int code = 0;
+  if (kind == errc::application && rest.size() >= sizeof(std::uint32_t)) {
+    code = static_cast<int>(load<std::uint32_t>(rest.data()));
+    rest = rest.subspan(sizeof(std::uint32_t));
+  }
+  std::string_view text = as_text(rest).substr(0, longest_rpc_error);
   if (text.empty()) text = text_of(kind);
-  return worded(
-      kind, [&] { return quote(method) + " failed at the server: " + printable(text); }, 0, text);
+  const auto words = [&] {
+    return (method.empty() ? "the server turned this client down"
+                           : quote(method) + " failed at the server") +
+           ": " + printable(text);
+  };
+  const error told = worded(kind, words, code, text);
+  return header.type == rpc_type::not_run ? without_effect(told) : told;
 }
+
+error server_is_draining() noexcept { return {errc::refused, "the server is draining"}; }
 
 error too_large_for(const char* what, std::size_t size, std::size_t limit) noexcept {
   return worded(errc::too_large, [&] {

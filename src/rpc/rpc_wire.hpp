@@ -15,7 +15,7 @@
 
 namespace rdmio::detail {
 
-inline constexpr std::uint32_t rpc_version = 1;
+inline constexpr std::uint32_t rpc_version = 2;
 inline constexpr std::size_t most_rpc_calls = 65536;
 inline constexpr std::size_t longest_rpc_error = 4096;
 
@@ -35,7 +35,21 @@ result<> decode_rpc_hello(byte_view bytes);
 std::vector<std::byte> encode_rpc_welcome(const rpc_limits& limits);
 result<rpc_limits> decode_rpc_welcome(byte_view bytes);
 
-enum class rpc_type : std::uint8_t { call = 1, timed_call, cancel, reply, failure, released };
+enum class rpc_type : std::uint8_t {
+  call = 1,
+  timed_call,
+  cancel,
+  reply,
+  failure,
+  released,
+  /// A failure of a call whose handler never started.
+  not_run,
+  // The four steps of a drain.
+  going_away,
+  last_call,
+  all_refused,
+  drained
+};
 
 inline constexpr std::size_t rpc_header_size = 8;
 using rpc_header_bytes = std::array<std::byte, rpc_header_size>;
@@ -102,9 +116,13 @@ struct rpc_call_head {
   }
 };
 
-/// The error that a `failure` frame stands for.
+/// What follows the header of a `failure` or a `not_run`, cut to `room` bytes.
+std::string encode_rpc_failure(const error& cause, std::size_t room);
+/// The error that such a frame stands for. It is the handshake's if `method` is empty.
 error decode_rpc_failure(const rpc_header& header, byte_view frame,
                          std::string_view method) noexcept;
+/// What a call that a draining server has not started fails with.
+error server_is_draining() noexcept;
 
 /// `what` is "call" or "reply".
 error too_large_for(const char* what, std::size_t size, std::size_t limit) noexcept;

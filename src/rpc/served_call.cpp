@@ -18,11 +18,14 @@ served_call::served_call(rpc_session& session, std::uint32_t id, std::size_t siz
       context_{.loop = &session.home(), .from = {session.root(), session.home().new_request()}},
       id_(id),
       size_(size),
-      request_{std::move(body), {}, time_point::max(), session.peer()} {}
+      request_{std::move(body), {}, time_point::max(), session.peer(), session.client()} {}
 
 served_call::~served_call() {
   running_.reset();
   sending_.reset();
+  if (method_ != nullptr) [[likely]]
+    method_->counters.count(core_of(session_.home()).now() - arrival_,
+                            failed_ || stop_ != errc{} || session_.ending());
   list_hook<served_call>::unlink();
   operation_node::unlink();
   if (stage_ == stage::placed || stage_ == stage::running) session_.server().return_place();
@@ -31,18 +34,26 @@ served_call::~served_call() {
 }
 
 void served_call::begin(const rpc_call_head& head) noexcept {
+  if (session_.leaving()) [[unlikely]]
+    return refuse();
   rpc_server& server = session_.server();
   rpc_server::method* const found = server.find(head.method);
   if (found == nullptr) [[unlikely]]
     return answer(failure(errc::unsupported, "there is no such method"));
   request_.method = found->first;
-  handler_ = &found->second;
+  method_ = &found->second;
+  arrival_ = core_of(session_.home()).now();
   if (head.time_left) {
-    request_.deadline = later(server.owner.now(), *head.time_left);
+    request_.deadline = later(arrival_, *head.time_left);
     alarm_.start(session_.home(), request_.deadline, continuation::to<&served_call::expire>(this));
   }
   if (session_.place_or_queue(*this)) [[likely]]
     run();
+}
+
+void served_call::refuse() noexcept {
+  method_ = nullptr;
+  answer(failure(server_is_draining()));
 }
 
 void served_call::take_place() noexcept {
@@ -61,9 +72,10 @@ void served_call::run() noexcept {
   stage_ = stage::running;
   if (stop_ != errc{}) [[unlikely]]
     return answer(failure(stop_));
+  has_run_ = true;
   session_.home().enter(context_.from);
   try {
-    running_.emplace((*handler_)(request_));
+    running_.emplace(method_->answer(request_));
   } catch (...) {
     return answer(failure(thrown_by_handler()));
   }
@@ -87,24 +99,9 @@ void served_call::cancel(errc why) noexcept {
 }
 
 error served_call::thrown_by_handler() noexcept {
-  error cause(errc::io_error, "the handler threw something that is not a std::exception");
-  try {
-    throw;
-  } catch (const std::bad_expected_access<error>& thrown) {
-    return thrown.error();
-  } catch (const std::bad_alloc&) {
-    return out_of_memory();
-  } catch (const std::exception& thrown) {
-    cause =
-        worded(errc::io_error, [&] { return std::string("the handler threw: ") + thrown.what(); });
-  } catch (...) {  // NOLINT(bugprone-empty-catch): `cause` says all that is known
-  }
-  // This is a fault in the server, which would otherwise be seen only by the client.
-  core_of(session_.server().owner).log().add(log_level::warning, [&] {
-    return "RPC client " + request_.peer.peer_address() + ", method " + quote(request_.method) +
-           ": " + cause.message();
-  });
-  return cause;
+  std::string name;
+  had_memory([&] { name = "method " + quote(request_.method); });
+  return session_.thrown_by(name);
 }
 
 inline result<rpc::reply> served_call::take_outcome() noexcept {
@@ -117,11 +114,18 @@ inline result<rpc::reply> served_call::take_outcome() noexcept {
 
 void served_call::handler_finished() noexcept { answer(take_outcome()); }
 
-inline byte_view served_call::body_of(const rpc::reply& content) noexcept {
-  return std::visit([](const auto& body) { return view_of(body); }, content.body_);
+inline byte_view served_call::bytes_of(const rpc::reply::body_type& part) noexcept {
+  return std::visit([](const auto& body) { return view_of(body); }, part);
 }
 
-memory_view served_call::registered_body_of(const rpc::reply& content) {
+inline std::span<const rpc::reply::body_type> served_call::tail_of(
+    const rpc::reply& content) noexcept {
+  if (!content.tail_) [[likely]]
+    return {};
+  return content.tail_->parts;
+}
+
+memory_view served_call::registered(const rpc::reply::body_type& part) {
   return std::visit(
       []<class Body>(const Body& body) -> memory_view {
         if constexpr (std::same_as<Body, rpc::payload>) {
@@ -130,7 +134,7 @@ memory_view served_call::registered_body_of(const rpc::reply& content) {
           return body;
         }
       },
-      content.body_);
+      part);
 }
 
 void served_call::answer(result<rpc::reply>&& outcome) noexcept {
@@ -145,7 +149,11 @@ void served_call::answer(result<rpc::reply>&& outcome) noexcept {
   }
   if (!outcome) [[unlikely]]
     return answer_failure(outcome.error());
-  if (const auto* const view = std::get_if<held_view>(&outcome->body_); view && on_device(*view))
+  const auto unreadable = [](const rpc::reply::body_type& part) {
+    const auto* const view = std::get_if<held_view>(&part);
+    return view != nullptr && on_device(*view);
+  };
+  if (unreadable(outcome->body_) || std::ranges::any_of(tail_of(*outcome), unreadable))
     return answer_failure(unreadable_payload());
   send({id_, rpc_type::reply}, std::move(*outcome));
 }
@@ -162,22 +170,31 @@ void served_call::drop_body() noexcept {
 
 void served_call::answer_failure(const error& cause) noexcept {
   drop_body();
+  failed_ = true;
   // The handshake has shown that a message can be longer than a header.
   const std::size_t room = request_.peer.max_message_size() - rpc_header_size;
   rpc::reply text;
-  had_memory([&] { text = cause.message().substr(0, std::min(room, longest_rpc_error)); });
-  send({id_, rpc_type::failure, static_cast<std::uint8_t>(cause.kind())}, std::move(text));
+  had_memory([&] { text = encode_rpc_failure(cause, room); });
+  send({id_, has_run_ ? rpc_type::failure : rpc_type::not_run,
+        static_cast<std::uint8_t>(cause.kind())},
+       std::move(text));
 }
 
 void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
   connection& peer = request_.peer;
   const byte_view head = view_of(content.head_);
-  const byte_view body = body_of(content);
-  const std::size_t size = rpc_header_size + head.size() + body.size();
+  const byte_view body = bytes_of(content.body_);
+  std::size_t size = rpc_header_size + head.size() + body.size();
+  for (const auto& part : tail_of(content)) size += bytes_of(part).size();
   const auto fill = [&](std::byte* to) {
     copy_bytes(to, header.encode());
-    copy_bytes(to + rpc_header_size, head);
-    copy_bytes(to + rpc_header_size + head.size(), body);
+    to += rpc_header_size;
+    const auto put = [&to](byte_view part) {
+      copy_bytes(std::exchange(to, to + part.size()), part);
+    };
+    put(head);
+    put(body);
+    for (const auto& part : tail_of(content)) put(bytes_of(part));
   };
   if (send_small_frame(peer, size, true, fill)) [[likely]]
     return destroy();
@@ -203,8 +220,9 @@ void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
 
 task<result<>> served_call::send_in_parts(connection& to, rpc_header_bytes header,
                                           rpc::reply content, bool independent) {
-  const memory_view body = registered_body_of(content);
-  auto work = to.send(header, content.head_, body);
+  std::vector<memory_view> parts{header, content.head_, registered(content.body_)};
+  for (const auto& part : tail_of(content)) parts.push_back(registered(part));
+  auto work = to.send(std::span<const memory_view>(parts));
   if (independent) co_return co_await std::move(work).independent();
   co_return co_await work;
 }

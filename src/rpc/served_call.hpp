@@ -21,6 +21,9 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   /// The caller has given up, and is told only when the call is over.
   void release(errc why) noexcept;
   void cancel(errc why) noexcept;
+  /// For one that has no place, in a drain.
+  void refuse() noexcept;
+  request_id request() const noexcept { return context_.from.request; }
 
   /// If its answer to `id` has yet to leave, nothing is to be sent in that one's place.
   void release_if_answering(std::uint32_t id) noexcept { released_ |= id == id_; }
@@ -32,7 +35,6 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void run_placed() noexcept;
   void run() noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
-  /// The exception that is being handled.
   error thrown_by_handler() noexcept;
   result<rpc::reply> take_outcome() noexcept;
   void handler_finished() noexcept;
@@ -45,9 +47,10 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void sent() noexcept;
   void destroy() noexcept { const std::unique_ptr<served_call> self(this); }
 
-  static byte_view body_of(const rpc::reply& content) noexcept;
+  static byte_view bytes_of(const rpc::reply::body_type& part) noexcept;
   /// The same bytes, with what a send needs to know to do without a copy.
-  static memory_view registered_body_of(const rpc::reply& content);
+  static memory_view registered(const rpc::reply::body_type& part);
+  static std::span<const rpc::reply::body_type> tail_of(const rpc::reply& content) noexcept;
   static task<result<>> send_in_parts(connection& to, rpc_header_bytes header, rpc::reply content,
                                       bool independent);
 
@@ -57,11 +60,15 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   std::uint32_t id_;
   stage stage_ = stage::waiting;
   bool released_ = false;
+  bool has_run_ = false;
+  bool failed_ = false;
   errc stop_{};
   /// Of the call's frame, and while sending of the answer's too.
   std::size_t size_;
   rpc::request request_;
-  rpc::handler* handler_ = nullptr;
+  /// Null if the call is not counted.
+  rpc_server::served_method* method_ = nullptr;
+  time_point arrival_;
   timer alarm_;
   std::optional<task<result<rpc::reply>>> running_;
   std::optional<task<result<>>> sending_;

@@ -1,47 +1,30 @@
 #include <rdmio/rpc/server.hpp>
-#include <rdmio/task_group.hpp>
 
 #include <stdexcept>
 
 #include "api/listener_core.hpp"
-#include "base/failure.hpp"
 #include "base/text.hpp"
-#include "loop/loop_core.hpp"
-#include "rpc/rpc_session.hpp"
+#include "rpc/rpc_thread.hpp"
+#include "rpc/serving.hpp"
 
 namespace rdmio::rpc {
 namespace {
 
-using server_core = std::shared_ptr<detail::rpc_server>;
+constexpr std::size_t most_loops = 1024;
 
-task<result<>> serve_session(std::unique_ptr<detail::rpc_session> session) {
-  co_return co_await session->serve();
+task<result<>> at_home(const detail::server_core& core, task<result<>> work) {
+  work.set_home(detail::core_of(core->owner));
+  return work;
 }
 
-/// Not a coroutine itself, so that the client counts from now.
-task<result<>> serve_client(const server_core& core, connection peer) {
-  auto serving = serve_session(std::make_unique<detail::rpc_session>(core, std::move(peer)));
-  serving.set_home(detail::core_of(core->owner));
-  return serving;
-}
-
-task<result<>> serve_all(server_core core, detail::listener_ref source) {
-  task_group clients(core->owner);
-  for (;;) {
-    auto peer = co_await detail::accept_operation(source ? *source : nullptr);
-    if (peer) {
-      // Without the memory for it, this client is dropped.
-      detail::had_memory([&] { clients.spawn(serve_client(core, std::move(*peer))); });
-      continue;
-    }
-    co_await clients.join();
-    if (peer.error() != errc::closed) co_return detail::failure(peer.error());
-    // Fails if the wait for the clients was cancelled.
-    co_return co_await core->owner.yield();
-  }
+void check_unsealed(const detail::rpc_server& core) {
+  if (core.sealed)
+    throw std::logic_error("rdmio: a server with several loops is given all in its setup");
 }
 
 }  // namespace
+
+server::server(std::shared_ptr<detail::rpc_server> core) noexcept : core_(std::move(core)) {}
 
 server::server(loop& owner, const server_options& options) {
   if (options.max_handlers == 0 || options.max_bytes_per_client == 0 || options.max_bytes == 0)
@@ -49,12 +32,25 @@ server::server(loop& owner, const server_options& options) {
         "rdmio: max_handlers, max_bytes and max_bytes_per_client must be at least 1");
   if (options.max_calls_per_client == 0 || options.max_calls_per_client > detail::most_rpc_calls)
     throw std::invalid_argument("rdmio: max_calls_per_client must be 1 to 65,536");
-  core_ = std::make_shared<detail::rpc_server>(owner, options);
+  core_ = std::make_shared<detail::rpc_server>(owner, options,
+                                               std::make_shared<detail::server_group>());
+}
+
+server::server(loop& owner, std::size_t loops, const setup& prepare, const server_options& options)
+    : server(owner, options) {
+  if (loops == 0 || loops > most_loops || !prepare)
+    throw std::invalid_argument("rdmio: a server needs 1 to 1,024 loops, and a setup for them");
+  if (loops > 1 && detail::core_of(owner).options().clock != nullptr)
+    throw std::invalid_argument("rdmio: a loop with a clock of its own cannot share a server");
+  prepare(*this, owner);
+  core_->sealed = true;
+  while (core_->threads.size() + 1 < loops) core_->threads.emplace_back(*core_, options, prepare);
 }
 
 server::~server() = default;
 
 void server::add(std::string_view method, handler answer) {
+  check_unsealed(*core_);
   const std::string name = "rdmio: the method " + detail::quote(method);
   if (method.empty() || method.size() > max_method_size)
     throw std::invalid_argument(name + " needs a name of 1 to 255 bytes");
@@ -63,13 +59,36 @@ void server::add(std::string_view method, handler answer) {
     throw std::invalid_argument(name + " has been added already");
 }
 
-task<result<>> server::serve(listener& source) {
-  auto serving = serve_all(core_, detail::listener_core::watch(source));
-  serving.set_home(detail::core_of(core_->owner));
-  return serving;
+void server::set_hook(bool connecting, detail::rpc_hook hook) {
+  check_unsealed(*core_);
+  detail::rpc_hook& place = connecting ? core_->on_connect : core_->on_disconnect;
+  if (place) throw std::logic_error("rdmio: the server has that hook already");
+  place = std::move(hook);
 }
 
-task<result<>> server::serve(connection peer) { return serve_client(core_, std::move(peer)); }
-std::size_t server::clients() const noexcept { return core_->sessions; }
+task<result<>> server::serve(listener& source) {
+  return at_home(
+      core_, detail::serve_listener(core_, detail::listener_core::watch(source), source.share()));
+}
+
+task<result<>> server::serve(connection peer) {
+  return at_home(core_, detail::serve_client(core_, std::move(peer)));
+}
+
+task<result<>> server::drain(detail::any_duration limit) {
+  return at_home(core_, detail::drain_server(core_, limit.value));
+}
+
+std::size_t server::clients() const noexcept { return core_->group->clients; }
+
+std::vector<method_stats> server::stats() const {
+  std::map<std::string_view, method_stats> totals;
+  for (const detail::rpc_server* const each : core_->group->members) {
+    for (const auto& [name, method] : each->methods) method.counters.add_to(totals[name]);
+  }
+  std::vector<method_stats> all;
+  for (auto& [name, total] : totals) all.emplace_back(std::move(total)).name = name;
+  return all;
+}
 
 }  // namespace rdmio::rpc

@@ -2,7 +2,7 @@ add_test_program(conformance_sim_tests TIMEOUT 240 SOURCES sim_subjects.cpp
   LIBRARIES conformance_cases conformance_card_cases rdmio::sim)
 
 add_library(campaign STATIC delivery.cpp locked_limit.cpp offer.cpp party.cpp party_checks.cpp
-  party_windows.cpp stage.cpp user_memory.cpp workload.cpp)
+  party_windows.cpp services.cpp stage.cpp user_memory.cpp workload.cpp)
 target_include_directories(campaign PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(campaign PUBLIC rdmio::sim rdmio::rdmio)
 
@@ -15,8 +15,8 @@ else()
 endif()
 
 add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
-  SOURCES data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp handshakes_test.cpp
-          fairness_test.cpp pools_test.cpp races_test.cpp rig.cpp shared_receives_test.cpp
+  SOURCES data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp
+          fairness_test.cpp handshakes_test.cpp pools_test.cpp races_test.cpp rig.cpp shared_receives_test.cpp
           transfers_test.cpp verbs_url_test.cpp)
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(campaign_tests PRIVATE ${unoptimised})

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "campaign/services.hpp"
 #include "campaign/workload.hpp"
 
 namespace {
@@ -66,6 +67,12 @@ void report(progress& shared, std::uint64_t seed, const std::string& problem) {
             << std::flush;
 }
 
+/// Every fourth seed has RPC services besides.
+std::optional<std::string> run_seed(std::uint64_t seed, bool tracing) {
+  auto problem = rdmio::campaign::run_workload(seed, tracing);
+  return problem || seed % 4 != 0 ? problem : rdmio::campaign::run_services(seed / 4, tracing);
+}
+
 auto open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
@@ -75,7 +82,7 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
   for (std::uint64_t seed = 0; shared.failures < most_failures && (seed = shared.next++) < end;) {
     shared.playing[job] = seed;
     ::alarm(seconds_for_a_seed);
-    if (const auto problem = rdmio::campaign::run_workload(seed)) {
+    if (const auto problem = run_seed(seed, false)) {
       report(shared, seed, *problem);
     } else {
       ++shared.passed;
@@ -88,7 +95,7 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
 }
 
 int replay(std::uint64_t seed) {
-  const auto problem = rdmio::campaign::run_workload(seed, true);
+  const auto problem = run_seed(seed, true);
   std::cout << "seed " << seed << ": " << problem.value_or("passed") << '\n';
   return problem ? 1 : 0;
 }

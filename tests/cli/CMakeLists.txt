@@ -23,7 +23,7 @@ target_link_libraries(command_tests PRIVATE command_harness rdmio_diagnosis)
 target_compile_definitions(command_tests PRIVATE
   RDMIO_ARCHIVE_MIB=${archive_mib} RDMIO_VERSION="${PROJECT_VERSION}")
 if(NOT RDMIO_SANITIZE)
-  target_sources(command_tests PRIVATE broker_test.cpp examples_test.cpp)
+  target_sources(command_tests PRIVATE broker_test.cpp examples_test.cpp store_test.cpp)
   target_compile_definitions(command_tests PRIVATE RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>")
   add_dependencies(command_tests transport_examples)
 endif()
@@ -31,9 +31,11 @@ add_test(NAME command_tests COMMAND command_tests)
 
 add_executable(command_lab_tests lab_test.cpp)
 target_link_libraries(command_lab_tests PRIVATE command_harness test_devices)
-if(NOT RDMIO_SANITIZE) # there, neither the example is built nor its case run
+if(NOT RDMIO_SANITIZE) # there, neither the examples are built nor their cases run
   set(qpid_client $<TARGET_FILE:example_qpid_client>)
-  add_dependencies(command_lab_tests example_qpid_client)
+  target_sources(command_lab_tests PRIVATE store_test.cpp)
+  target_compile_definitions(command_lab_tests PRIVATE RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_qpid_client>")
+  add_dependencies(command_lab_tests example_qpid_client example_replicated_store)
 endif()
 target_compile_definitions(command_lab_tests PRIVATE RDMIO_QPID_CLIENT="${qpid_client}")
 add_test(NAME command_lab_tests COMMAND command_lab_tests --gtest_filter=${lab_cases})

@@ -95,14 +95,41 @@ TEST_P(rpc_reconnecting, repeats_no_call_and_keeps_those_that_never_left) {
   EXPECT_EQ(started_, (texts{"sent", "unsent"}));
 }
 
-TEST_P(rpc_reconnecting, fails_calls_with_each_attempt_and_pauses_between_those) {
-  caller_.emplace(*loop_, vacant_address(), rpc::client_options{.first_pause = 10ms});
-  const time_point before = loop_->now();
-  for (int attempt = 0; attempt < 4; ++attempt) EXPECT_FAILS(call("echo").wait(), errc::refused);
-  EXPECT_GE(loop_->now() - before, (10ms + 20ms + 40ms) / 2);
+TEST_P(rpc_reconnecting, fails_calls_at_once_and_none_after_the_server_is_back) {
+  const std::string address = vacant_address();
+  caller_.emplace(*loop_, address, rpc::client_options{.first_pause = 1h, .longest_pause = 1h});
+  for (int attempt = 0; attempt < 4; ++attempt)
+    EXPECT_FAILS(call("echo", "", patience).wait(), errc::refused);
+  start_server({}, address);
+  EXPECT_OK(call("echo", "", patience).wait());
 
   caller_.emplace(*loop_, "nonsense://", rpc::client_options{.wait_for_server = true});
   EXPECT_FAILS(call("echo").wait(), errc::invalid_argument);
+}
+
+TEST_P(rpc_reconnecting, keeps_no_call_waiting_for_a_server_that_was_slow_to_fail) {
+  serve();
+  caller_.emplace(
+      *loop_, listener_.address(),
+      rpc::client_options{.connect = {.timeout = scaled(300ms, 1500ms)}, .longest_pause = 1h});
+  EXPECT_FAILS(call("echo").wait(), errc::timed_out, "handshake");
+  idle(30ms);
+  for (int count = 0; count < 3; ++count) {
+    auto refused = call("echo");
+    loop_->poll();
+    ASSERT_TRUE(refused.done());
+    EXPECT_FAILS(refused.wait(), errc::timed_out, "handshake");
+  }
+  // It is tried again meanwhile.
+  serving_.emplace(*loop_).spawn(service_.emplace(*loop_).serve(listener_));
+  EXPECT_TRUE(eventually([&] { return caller_->underlying().is_open(); }));
+}
+
+TEST_P(rpc_reconnecting, pauses_between_attempts_while_calls_wait) {
+  caller_.emplace(*loop_, vacant_address(),
+                  rpc::client_options{.wait_for_server = true, .first_pause = 40ms});
+  EXPECT_FAILS(call("echo", "", 100ms).wait(), errc::timed_out);
+  EXPECT_LE(loop_->stats().connects_failed, 3U);
 }
 
 TEST_P(rpc_reconnecting, has_pauses_that_double_to_a_limit_and_differ_between_clients) {

@@ -7,7 +7,7 @@
 namespace rdmio::test {
 namespace {
 
-const std::string rpc_hello = "rdmioRPC\1\0\0\0"s;
+const std::string rpc_hello = "rdmioRPC\2\0\0\0"s;
 
 std::string welcome(char version, char calls) {
   return "rdmioSRV"s + version + "\0\0\0"s + calls + "\0\0\0"s + "\0\0\0\1\0\0\0\0"s;
@@ -25,7 +25,7 @@ TEST_P(rpc_peers, are_answered_byte_for_byte) {
     run(client_.send(frame)).value();
     return next_text(client_);
   };
-  EXPECT_EQ(ask("rdmioRPC\2\0\0\0 of a later version"s), welcome(1, 9));
+  EXPECT_EQ(ask("rdmioRPC\3\0\0\0 of a later version"s), welcome(2, 9));
   EXPECT_EQ(ask(header(8, 1, 4) + "echo\0\0\0\0body"s), header(8, 4) + "body");
   EXPECT_EQ(ask(header(8, 3, 3)), header(8, 6));
   EXPECT_EQ(ask(header(0, 2, 4) + std::string(8, '\xff') + "echo\0\0\0\0"s), header(0, 4));
@@ -90,13 +90,15 @@ TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_client) {
   serve();
   const std::vector<std::tuple<errc, std::string, std::vector<std::string>>> cases{
       {errc::protocol, "not an RPC server", {rpc_hello}},
-      {errc::unsupported, "version 2", {welcome(2, 1)}},
-      {errc::protocol, "impossible limits", {welcome(1, 0)}},
-      {errc::protocol, "impossible limits", {welcome(1, 1).substr(0, 20)}},
-      {errc::protocol, "answers no call", {welcome(1, 2), header(1, 4)}},
-      {errc::protocol, "answers no call", {welcome(1, 2), header(0, 6)}},
-      {errc::protocol, "answers no call", {welcome(1, 2), "short"}},
-      {errc::io_error, "a later kind", {welcome(1, 2), header(0, 5, 99) + "a later kind"}}};
+      {errc::unsupported,
+       "version 1 of the RPC protocol, and this client only version 2",
+       {welcome(1, 1)}},
+      {errc::protocol, "impossible limits", {welcome(2, 0)}},
+      {errc::protocol, "impossible limits", {welcome(2, 1).substr(0, 20)}},
+      {errc::protocol, "answers no call", {welcome(2, 2), header(1, 4)}},
+      {errc::protocol, "answers no call", {welcome(2, 2), header(0, 6)}},
+      {errc::protocol, "answers no call", {welcome(2, 2), "short"}},
+      {errc::io_error, "a later kind", {welcome(2, 2), header(0, 5, 99) + "a later kind"}}};
   for (const auto& [kind, words, frames] : cases) {
     caller_.emplace(*loop_, listener_.address());
     auto called = call("echo");

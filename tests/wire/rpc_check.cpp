@@ -49,7 +49,7 @@ class rpc_script {
  private:
   void say_plausible_frame() {
     const std::uint32_t id = next() % 4;
-    const auto type = static_cast<rpc_type>(1 + next() % 6);
+    const auto type = static_cast<rpc_type>(1 + next() % std::to_underlying(rpc_type::drained));
     const std::uint8_t choice = next();
     std::string bytes(as_text(rpc_header{id, type, choice}.encode()));
     if (type <= rpc_type::timed_call) {
@@ -86,6 +86,7 @@ void check_rpc_server(rpc_script& script) {
   while (!script.ended() && server.clients() > 0) {
     const std::uint8_t kind = script.next();
     script.step(kind);
+    if (kind == 255) serving.spawn(server.drain(5ms));
     if (kind >= 64) script.owner.poll();
   }
   serving.request_stop();

@@ -9,9 +9,11 @@
 #include <optional>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 namespace rdmio::detail {
 
+class rpc_channel;
 class rpc_client;
 
 /// Whether a part is in a dma-buf, and so cannot be a payload.
@@ -58,15 +60,19 @@ struct rpc_call : waiting_node<rpc::payload> {
 
   /// Returns whether the call has finished.
   bool submit(const start_context& context) noexcept;
-  /// The same as `refuse`, in words that `may_have_run` knows.
+  /// The same as `refuse`, for a call that is sure not to have run.
   bool refuse_unsent(const error& cause) noexcept;
   void withdraw(error cause) noexcept;
   void expire() noexcept { cancel(errc::timed_out); }
   void drop_with_write() noexcept;
   void sent() noexcept;
+  /// Gives it its failure. It completes once `sending` has ended.
+  void settle(error cause) noexcept;
 
   /// Null once the outcome is known. The call may then still wait for `sending` to end.
   rpc_client* client;
+  /// The connection that it has been sent on, until that has answered or handed it back.
+  rpc_channel* channel = nullptr;
   method_name method;
   /// Null if this only waits for a connection.
   sender send;
@@ -74,6 +80,12 @@ struct rpc_call : waiting_node<rpc::payload> {
   std::size_t size = 0;
   std::uint32_t id = not_sent;
   bool is_independent = false;
+  /// Whether its send has failed without any of it arriving.
+  bool undelivered = false;
+  /// Whether it may announce a write, and so means nothing on another connection.
+  bool follows_write = false;
+  /// How often it has been handed back.
+  std::uint8_t moves = 0;
   scheduler* started_on = nullptr;
   duration limit = duration::max();
   time_point deadline = time_point::max();
@@ -84,28 +96,44 @@ struct rpc_call : waiting_node<rpc::payload> {
   std::optional<task<result<>>> sending;
 };
 
-template <class... Parts>
-class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, rpc_call> {
+/// What users can do with every call. The destructor of `Derived` must call `abandon`, while its
+/// parts still exist.
+template <class Derived>
+class callable : public awaitable<Derived, rpc_call> {
  public:
-  call_operation(rpc_client* owner, std::string_view name, Parts... held)
-      : awaitable<call_operation, rpc_call>(owner, name, &send_parts), held_(std::move(held)...) {}
-  call_operation(call_operation&&) noexcept = default;
-  ~call_operation() {
+  using awaitable<Derived, rpc_call>::awaitable;
+
+  /// As for any operation, but the handler learns the deadline too.
+  [[nodiscard]] Derived timeout(any_duration allowed) && {
+    this->limit = std::min(this->limit, allowed.value);
+    return std::move(static_cast<Derived&>(*this));
+  }
+
+  /// It need not wait for earlier calls or writes, so its handler may start before theirs.
+  [[nodiscard]] Derived independent() && {
+    this->is_independent = true;
+    return std::move(static_cast<Derived&>(*this));
+  }
+
+ protected:
+  void abandon() noexcept {
     this->cancel(errc::cancelled);
     this->sending.reset();
   }
 
-  /// As for any operation, but the handler learns the deadline too.
-  [[nodiscard]] call_operation timeout(any_duration allowed) && {
-    this->limit = std::min(this->limit, allowed.value);
-    return std::move(*this);
+  template <class Send>
+  task<result<>> in_its_order(Send work) const {
+    return this->is_independent ? as_task(std::move(work).independent()) : as_task(std::move(work));
   }
+};
 
-  /// It need not wait for earlier calls or writes, so its handler may start before theirs.
-  [[nodiscard]] call_operation independent() && {
-    this->is_independent = true;
-    return std::move(*this);
-  }
+template <class... Parts>
+class [[nodiscard]] call_operation : public callable<call_operation<Parts...>> {
+ public:
+  call_operation(rpc_client* owner, std::string_view name, Parts... held)
+      : callable<call_operation>(owner, name, &send_parts), held_(std::move(held)...) {}
+  call_operation(call_operation&&) noexcept = default;
+  ~call_operation() { this->abandon(); }
 
   bool start(const start_context& context) {
     if (std::apply([](const Parts&... part) { return (on_device(part) || ...); }, held_))
@@ -126,13 +154,41 @@ class [[nodiscard]] call_operation : public awaitable<call_operation<Parts...>, 
   using views = std::array<byte_view, sizeof...(Parts)>;
 
   static task<result<>> send_parts(rpc_call& call, connection& to, byte_view header) {
-    auto work = std::apply([&](const Parts&... part) { return to.send(header, part...); },
-                           static_cast<call_operation&>(call).held_);
-    return call.is_independent ? as_task(std::move(work).independent()) : as_task(std::move(work));
+    const auto& self = static_cast<call_operation&>(call);
+    return self.in_its_order(
+        std::apply([&](const Parts&... part) { return to.send(header, part...); }, self.held_));
   }
 
   std::tuple<Parts...> held_;
   views views_;
+};
+
+/// A call of as many borrowed parts as a list holds.
+class [[nodiscard]] list_call_operation : public callable<list_call_operation> {
+ public:
+  template <view_list List>
+  list_call_operation(rpc_client* owner, std::string_view name, List&& list) noexcept
+      : callable(owner, name, &send_parts) {
+    try {
+      for (auto&& part : list) views_.push_back(held_.emplace_back(memory_view(part)).bytes());
+    } catch (const std::bad_alloc&) {
+      refuse_unsent(out_of_memory());
+    }
+  }
+  list_call_operation(list_call_operation&&) noexcept = default;
+  ~list_call_operation() { abandon(); }
+
+  bool start(const start_context& context) noexcept;
+  result<rpc::payload> finish() noexcept {
+    held_.clear();
+    return std::move(outcome);
+  }
+
+ private:
+  static task<result<>> send_parts(rpc_call& call, connection& to, byte_view header);
+
+  std::vector<held_view> held_;
+  std::vector<byte_view> views_;
 };
 
 }  // namespace rdmio::detail

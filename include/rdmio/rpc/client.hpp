@@ -3,17 +3,21 @@
 #include <rdmio/detail/rpc_call.hpp>
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace rdmio::rpc {
 
 struct client_options {
   /// For each attempt to connect. The client copies the text that it points to.
   connect_options connect = {};
-  /// Whether calls wait on while the server is down, rather than fail with the next attempt.
+  /// Whether calls wait on while the server is down, rather than fail at once.
   bool wait_for_server = false;
-  /// The pause before connecting again doubles from the first to the longest, and starts over once
+  /// For a server that calls wait for, or that is slow to fail: the pause before connecting again
+  /// doubles from the first to the longest, and starts over once
   /// a call has been answered. Each is shortened at random, by up to half.
   duration first_pause = std::chrono::milliseconds(20);
   duration longest_pause = std::chrono::seconds(2);
@@ -21,15 +25,22 @@ struct client_options {
   std::uint32_t seed = 0;
 };
 
-/// Calls the methods of one server. It belongs to its loop's thread. It may outlive the loop, which
-/// ends it as destroying it would.
+/// Calls the methods of one service. It belongs to its loop's thread. It may outlive the loop,
+/// which ends it as destroying it would.
 ///
-/// It connects whenever a call needs it to. A call is sent once at most: if its connection is lost,
-/// it fails, and may or may not have run.
+/// It connects whenever a call needs it to. A call runs once at most: if its connection is lost, it
+/// fails, and may or may not have run. One that a draining server has not started moves to the next
+/// connection.
 class client {
  public:
   /// Throws `std::invalid_argument` unless 0 < `first_pause` <= `longest_pause`.
   client(loop& owner, std::string_view url, const client_options& options = {});
+  /// For several servers, 1 to 1,024, that give the same service. It stays with one until that is
+  /// down or drains, and then takes the next that answers.
+  client(loop& owner, std::vector<std::string> urls, const client_options& options = {});
+  client(loop& owner, std::initializer_list<std::string_view> urls,
+         const client_options& options = {})
+      : client(owner, std::vector<std::string>(urls.begin(), urls.end()), options) {}
   /// Uses a connection that is open already, whichever end dialled, and never another.
   client(loop& owner, connection peer);
   client(client&& other) noexcept;
@@ -50,6 +61,13 @@ class client {
         core_.get(), method, detail::keep(std::forward<Parts>(parts))...);
   }
 
+  /// The same for a list of views, buffers or strings. The list is copied, and its bytes are
+  /// borrowed. It allocates.
+  template <detail::view_list List>
+  detail::list_call_operation call(std::string_view method, List&& parts) noexcept {
+    return {core_.get(), method, std::forward<List>(parts)};
+  }
+
   /// Waits for a connection as a call does, and calls nothing.
   task<result<>> connect();
 
@@ -65,8 +83,9 @@ class client {
   std::shared_ptr<detail::rpc_client> core_;
 };
 
-/// False if a call failed with this before it was sent, so that trying again is safe. The kind
-/// cannot tell you that, since a handler may return any.
-bool may_have_run(const error& failure);
+/// False if the call that failed with this is sure not to have run, so that trying again is safe.
+/// The kind cannot tell you that, since a handler may return any. `error::with_context` keeps the
+/// answer, and an error that a handler returns never passes it on.
+inline bool may_have_run(const error& failure) noexcept { return !detail::had_no_effect(failure); }
 
 }  // namespace rdmio::rpc

@@ -4,13 +4,23 @@
 #include <rdmio/message.hpp>
 
 #include <cstddef>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <utility>
 
 namespace rdmio::detail {
-class rpc_client;
+class rpc_channel;
 class rpc_session;
+
+/// Parts whose bytes outlast the expression that names the list.
+template <class List>
+concept view_list = std::ranges::input_range<List> &&
+                    std::constructible_from<memory_view, std::ranges::range_reference_t<List>> &&
+                    (std::ranges::borrowed_range<List> ||
+                     std::ranges::borrowed_range<std::ranges::range_value_t<List>> ||
+                     std::same_as<std::ranges::range_value_t<List>, memory_view>);
+
 }  // namespace rdmio::detail
 
 namespace rdmio::rpc {
@@ -38,7 +48,7 @@ class payload {
   void view() const&& = delete;
 
  private:
-  friend detail::rpc_client;
+  friend detail::rpc_channel;
   friend detail::rpc_session;
   payload(message&& frame, std::size_t offset) noexcept
       : frame_(std::move(frame)), offset_(offset) {}

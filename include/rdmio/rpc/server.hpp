@@ -1,19 +1,44 @@
 #pragma once
 
 #include <rdmio/listener.hpp>
-#include <rdmio/rpc/payload.hpp>
+#include <rdmio/rpc/reply.hpp>
+#include <rdmio/rpc/session.hpp>
+#include <rdmio/stats.hpp>
 
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 namespace rdmio::detail {
+
 class rpc_server;
-class served_call;
+class rpc_thread;
+
+using rpc_hook = std::move_only_function<task<result<>>(rpc::session&)>;
+
+template <class Hook>
+task<result<>> run_hook(Hook& hook, rpc::session& client) {
+  using returned = std::invoke_result_t<Hook&, rpc::session&>;
+  if constexpr (std::is_void_v<returned>) {
+    hook(client);
+    co_return {};
+  } else if constexpr (!operation<returned>) {
+    co_return hook(client);
+  } else if constexpr (std::is_void_v<typename returned::result_type>) {
+    co_await hook(client);
+    co_return {};
+  } else {
+    co_return co_await hook(client);
+  }
+}
+
+template <class Hook>
+rpc_hook as_hook(Hook hook) {
+  return [kept = std::move(hook)](rpc::session& client) mutable { return run_hook(kept, client); };
+}
+
 }  // namespace rdmio::detail
 
 namespace rdmio::rpc {
@@ -29,49 +54,7 @@ struct request {
   time_point deadline;
   /// For its addresses, greeting, buffers and one-sided operations. Do not send or receive on it.
   connection& peer;
-};
-
-/// What a handler answers with.
-class reply {
- public:
-  reply() = default;
-
-  /// Keeps a `shared_buffer`, and a `buffer`, `payload`, string or vector of bytes that is moved
-  /// in. A `memory_view` keeps its buffer, message or pin alive. Copies any other text or bytes.
-  template <detail::payload Body>
-  reply(Body&& body) : body_(hold(std::forward<Body>(body))) {}
-
-  /// The caller gets both as one payload. A head of up to 1,000 bytes leaves a large body
-  /// on the zero-copy path.
-  template <detail::payload Body>
-  reply(std::string head, Body&& body)
-      : head_(std::move(head)), body_(hold(std::forward<Body>(body))) {}
-
- private:
-  friend detail::served_call;
-
-  using body_type = std::variant<detail::held_view, payload, buffer, shared_buffer, std::string,
-                                 std::vector<std::byte>>;
-
-  template <class Body>
-  static body_type hold(Body&& body) {
-    using bare = std::remove_cvref_t<Body>;
-    static_assert(!std::same_as<bare, memory>, "reply with its view()");
-    if constexpr (std::same_as<bare, shared_buffer> || std::same_as<Body, buffer> ||
-                  std::same_as<Body, payload> || std::same_as<Body, std::string> ||
-                  std::same_as<Body, std::vector<std::byte>>) {
-      return body_type(std::in_place_type<bare>, std::forward<Body>(body));
-    } else {
-      if constexpr (std::same_as<bare, memory_view>) {
-        if (detail::part_of(body).holder != nullptr) return detail::held_view(body);
-      }
-      const auto bytes = detail::view_of(body);
-      return std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    }
-  }
-
-  std::string head_;
-  body_type body_;
+  rpc::session& session;
 };
 
 /// A coroutine that answers one call. An error that it returns or throws reaches the caller.
@@ -91,12 +74,18 @@ struct server_options {
   std::size_t max_bytes = std::size_t{256} << 20;
 };
 
-/// Methods by name. It belongs to its loop's thread. For several threads, make one on each loop
-/// and share a listener. Destroying it does not end `serve`.
+/// Methods by name. It belongs to its loop's thread. Destroying it does not end `serve`.
 class server {
  public:
+  /// Gives the server of one loop its methods and hooks.
+  using setup = std::function<void(server& each, loop& its_loop)>;
+
   /// Throws `std::invalid_argument` if an option is out of range.
   explicit server(loop& owner, const server_options& options = {});
+  /// Serves on `loops` loops, 1 to 1,024: `owner`, and others with its options on threads of their
+  /// own. Each has its own handlers and limits. This calls `prepare` for one after the other, on
+  /// that loop's thread, and rethrows what it throws. Nothing can be added afterwards.
+  server(loop& owner, std::size_t loops, const setup& prepare, const server_options& options = {});
   server(const server&) = delete;
   server& operator=(const server&) = delete;
   ~server();
@@ -104,18 +93,48 @@ class server {
   /// Throws `std::invalid_argument` if the name is empty, too long or taken.
   void add(std::string_view method, handler answer);
 
-  /// Serves the listener's clients. Once the listener is closed, it succeeds when the last of them
-  /// has left. Cancelling it drops the clients, cancels their handlers and waits for those.
-  /// Destroying the listener closes it.
+  /// Each of these two takes one callable of a `session&`, which may be a coroutine, and returns
+  /// nothing or a `result<>`. A second one throws `std::logic_error`.
+  ///
+  /// This one runs before a client's first call. If it fails, the client gets its error.
+  template <std::invocable<session&> Hook>
+  void on_connect(Hook hook) {
+    set_hook(true, detail::as_hook(std::move(hook)));
+  }
+  /// This one runs for each client that got past that, once it has gone and its handlers have
+  /// ended. It is never cancelled. An error from it goes to the log.
+  template <std::invocable<session&> Hook>
+  void on_disconnect(Hook hook) {
+    set_hook(false, detail::as_hook(std::move(hook)));
+  }
+
+  /// Serves the listener's clients, on all its loops. Once the listener is closed, as by `drain`,
+  /// it succeeds when the last of them has left. Cancelling it drops the clients, cancels their
+  /// handlers and waits for those. Destroying the listener closes it.
   task<result<>> serve(listener& source);
 
   /// The same for one client. Succeeds if that leaves in good order.
   task<result<>> serve(connection peer);
 
+  /// Stops for good, on all its loops: closes the listeners that it serves, sends the clients
+  /// elsewhere, and finishes the calls that have started. No other call runs.
+  ///
+  /// After `limit`, or if it is cancelled, it drops the clients and cancels their handlers. It
+  /// fails once those have ended. A handler must spawn it, and not wait for it.
+  task<result<>> drain(detail::any_duration limit = std::chrono::seconds(30));
+
+  // These two are for all its loops, and any thread may call them once the methods have been added.
   /// How many clients it is serving, such as for a listener's filter to limit.
   std::size_t clients() const noexcept;
+  /// In the order of the names.
+  std::vector<method_stats> stats() const;
 
  private:
+  friend detail::rpc_thread;
+  explicit server(std::shared_ptr<detail::rpc_server> core) noexcept;
+
+  void set_hook(bool connecting, detail::rpc_hook hook);
+
   // Shared with each `serve`, whose task a loop may destroy after this.
   std::shared_ptr<detail::rpc_server> core_;
 };

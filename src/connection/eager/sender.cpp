@@ -74,7 +74,7 @@ std::optional<error> sender::refusal(const request& added) noexcept {
 void sender::submit(request& added) noexcept {
   if (auto cause = refusal(added)) {
     if (!waits_for_peer(added) || !stopped_orderly_ || !all_delivered())
-      added.refuse(std::move(*cause));
+      added.refuse(without_effect(std::move(*cause)));
     return;
   }
   if (added.what == request_kind::shutdown) {
@@ -127,7 +127,9 @@ result<void> sender::withdraw(request& pending, errc why) noexcept {
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending) && pending.what != request_kind::sent_notice)
     queued_bytes_ -= pending.number - reached.sent;
-  pending.fail(loop_, why);
+  pending.fail(loop_, reached.sent > 0 && pending.what == request_kind::stream_bytes
+                          ? why
+                          : without_effect(why));
   if (pending.what == request_kind::stream_bytes && reached.sent > 0)
     return failure(errc::closed, "it was aborted, because a write was cancelled half way");
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
@@ -160,10 +162,17 @@ void sender::stop(const error& cause, bool orderly) noexcept {
   stopped_orderly_ = orderly;
   fast_path_limit_ = queued_bytes_ = 0;
   queue_.append(held_);
+  // The peer may have all of the first message, or some of a byte stream's write.
+  const request* const begun =
+      front_.reached >= stage::written ||
+              (front_.sent > 0 && queue_.front().what == request_kind::stream_bytes)
+          ? queue_.first()
+          : nullptr;
   while (!queue_.empty()) {
     request& entry = queue_.pop_front();
     dropped_any_ |= carries_bytes(entry);
-    if (entry.waiting) entry.fail(loop_, cause);
+    const bool has_left = &entry == begun || entry.what == request_kind::sent_notice;
+    if (entry.waiting) entry.fail(loop_, has_left ? cause : without_effect(cause));
   }
   rendezvous_.stop(cause);
   review_timer_.stop();
