@@ -41,7 +41,7 @@ void rpc_call::settle(error cause) noexcept {
 void rpc_call::sent() noexcept {
   const auto left = sending->finish();
   sending.reset();
-  undelivered = !left && had_no_effect(left.error());
+  undelivered = id != not_sent && !left && had_no_effect(left.error());
   if (client == nullptr) {
     if (undelivered && !outcome) refuse(without_effect(outcome.error()));
     complete(*started_on);

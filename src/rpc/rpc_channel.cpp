@@ -15,7 +15,8 @@ task<result<>> send_call(rpc_call& call, connection& to, rpc_call_head head) {
   std::optional<task<result<>>> sending;
   if (!had_memory([&] { sending.emplace(call.send(call, to, {room.data(), head.size()})); }))
     co_return failure(without_effect(out_of_memory()));
-  co_return co_await *sending;
+  task<result<>>& made = *sending;
+  co_return co_await made;
 }
 
 }  // namespace

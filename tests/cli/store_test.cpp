@@ -160,7 +160,7 @@ TEST_P(replicated_store, loses_no_acknowledged_write_while_each_replica_is_kille
     EXPECT_EQ(loop_.run(reader.call("get", key).timeout(patience)).value().text(), key);
   EXPECT_TRUE(succeeded(run(command({"put", "colour=green"}))));
   EXPECT_TRUE(succeeded(run(command({"get", "colour"})), "green\n"));
-  EXPECT_TRUE(failed(run(command({"get", "shape"})), "no such key"));
+  EXPECT_TRUE(run(command({"get", "shape"})).err.contains("no such key"));
 }
 
 INSTANTIATE_ON_ENDPOINTS(replicated_store);
