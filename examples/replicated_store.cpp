@@ -15,6 +15,7 @@
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <random>
 #include <ranges>
 
 using namespace std::chrono_literals;
@@ -114,7 +115,7 @@ class replica {
  public:
   replica(rdmio::loop& loop, const char* path, std::size_t number,
           std::span<const std::string> urls)
-      : table_(loop, path), number_(number) {
+      : table_(loop, path) {
     const rpc::client_options patient{.wait_for_server = true, .longest_pause = 200ms};
     for (const std::size_t step : {1, 2})
       others_.emplace_back(loop, urls[(number + step) % 3], patient);
@@ -132,9 +133,8 @@ class replica {
     if (key.size() == text.size()) co_return std::unexpected(rdmio::errc::invalid_argument);
     const std::string_view value = text.substr(key.size() + 1);
     (co_await catch_up(key)).value();
-    // The replica's number breaks ties.
-    clock_ = std::max(clock_, version_of(key) / 3) + 1;
-    const header head{3 * clock_ + number_, static_cast<std::uint32_t>(key.size()),
+    clock_ = std::max(clock_, version_of(key) >> 24) + 1;
+    const header head{clock_ << 24 | tie_breaker_, static_cast<std::uint32_t>(key.size()),
                       static_cast<std::uint32_t>(value.size())};
     std::string record(reinterpret_cast<const char*>(&head), sizeof head);
     record.append(key).append(value);
@@ -197,7 +197,8 @@ class replica {
   static constexpr auto peer_limit = 20s;
 
   table table_;
-  std::size_t number_;
+  // So that no other replica, and no earlier life of this one, gives out the same version.
+  std::uint64_t tie_breaker_ = std::random_device()() >> 8;
   std::uint64_t clock_ = 0;
   std::vector<rpc::client> others_;
 };

@@ -112,7 +112,7 @@ class channel {
   /// Waits for room. Yields `result<void>`; if that is an error, nobody gets the value.
   detail::channel_wait<T, true> send(T value) const {
     detail::channel_nodes<T> one;
-    one.push_back({std::move(value)});
+    one.emplace_back(std::move(value));
     return {state_, std::move(one)};
   }
 
@@ -123,7 +123,7 @@ class channel {
   /// These two fail with `errc::would_block` rather than wait. A value that is refused stays yours.
   [[nodiscard]] result<void> try_send(T&& value) const {
     detail::channel_nodes<T> one;
-    one.push_back({std::move(value)});
+    one.emplace_back(std::move(value));
     const auto shared = state_;
     const errc refusal = shared->update([&] { return shared->put(one); });
     if (refusal == errc{}) return {};

@@ -85,7 +85,8 @@ class error {
   std::string message() const;
   /// The errno behind this failure, or 0.
   int system_errno() const noexcept { return kind() != errc::application ? number_ : 0; }
-  /// For `errc::rejected`, the server's reason byte for byte; `message()` has it escaped.
+  /// A server's reason for `errc::rejected`, or an RPC handler's text, byte for byte; `message()`
+  /// has it escaped.
   std::string_view reply() const noexcept;
 
   friend bool operator==(const error& failure, errc kind) noexcept {

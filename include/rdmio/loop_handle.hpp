@@ -56,12 +56,12 @@ class loop_handle {
   /// A loop that is destroyed first destroys `work` without calling it.
   bool post(std::move_only_function<void()> work) const;
 
-  /// Runs `work` on the loop, and blocks this thread until it has finished. `work` is a task, or a
-  /// callable that the loop calls for an operation, and it may borrow from the caller. Returns its
-  /// value as a `result`, or rethrows what it throws. It is `errc::closed` if the loop is destroyed
-  /// first. On a thread that is running this loop it throws `std::logic_error`.
-  template <class Work>
-    requires detail::is_task<Work> || detail::operation_factory<Work>
+  /// Runs `work` on the loop, and blocks this thread until it has finished. `work` is an operation,
+  /// or a callable that the loop calls for one, which is the way to use what belongs to the loop's
+  /// thread. It may borrow from the caller. Returns its value as a `result`, or rethrows what it
+  /// throws. It is `errc::closed` if the loop is destroyed first. On a thread that is running this
+  /// loop it throws `std::logic_error`.
+  template <detail::spawnable Work>
   [[nodiscard]] auto run(Work work) const {
     using result_type = detail::as_result<typename detail::operation_of<Work>::type::result_type>;
     std::optional<result_type> outcome;

@@ -265,9 +265,6 @@ task<typename Operation::result_type> run_and_yield(Operation work) {
   }
 }
 
-/// Starts a task that belongs to the loop, now or on its next turn.
-void spawn_on(scheduler& loop, task<> work, bool at_once);
-
 /// The callable lives in this frame, and so outlives its coroutine.
 template <operation_factory Work>
 task<typename std::invoke_result_t<Work&>::result_type> call_and_yield(Work work) {

@@ -170,10 +170,10 @@ class [[nodiscard]] any_of_vector : public any_of<any_of_vector<Operation>> {
 ///
 ///     auto [winner, message, slept] = co_await when_any(peer.receive(), loop.sleep(1s));
 ///
-/// Nothing that a loser has got is lost. A `receive`, `accept` or `acquire` puts it back for the
-/// next one. Any other loser that has succeeded all the same, such as a task that had its message
-/// already, has its result in the tuple. What a task throws is rethrown, except for a loser's
-/// failed `value()`.
+/// What a loser has got is not lost. A `receive`, an `accept` or a semaphore's `acquire` puts it
+/// back for the next one. Any other loser that has succeeded all the same, such as a task that had
+/// its message already, has its result in the tuple. What a task throws, except for a loser's
+/// failed `value()`, is rethrown in place of the tuple.
 template <operation First, operation... Others>
 auto when_any(First first, Others... others) {
   return detail::any_of_tuple<First, Others...>(std::move(first), std::move(others)...);

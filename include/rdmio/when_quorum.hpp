@@ -118,6 +118,7 @@ class [[nodiscard]] quorum_operation : public awaitable<quorum_operation<Operati
 /// and waits for them. Yields a `quorum`. If `needed` is 0 or more than there are, it starts none.
 ///
 /// A task's failed `value()` counts as its failure. Anything else that one throws is rethrown.
+/// It takes each result as it comes, as a task would, so destroying it drops those.
 template <detail::operation_range Range>
   requires detail::is_result<typename std::ranges::range_value_t<Range>::result_type>
 auto when_quorum(std::size_t needed, Range&& operations) {

@@ -4,6 +4,7 @@
 #include "connection/connection_core.hpp"
 #include "connection/stats/stats_registry.hpp"
 #include "loop/loop_core.hpp"
+#include "loop/spawned_task.hpp"
 #include "memory/block_pool.hpp"
 #include "memory/locked_budget.hpp"
 #include "memory/pin_cache.hpp"
@@ -69,7 +70,10 @@ void loop::run() { core_->run_while_busy(); }
 void loop::stop() noexcept { core_->request_stop(); }
 
 void loop::spawn_task(task<> work, bool at_once) {
-  detail::spawn_on(*core_, std::move(work), at_once);
+  auto spawned = std::make_unique<detail::spawned_task>(*core_, std::move(work), nullptr, errc{});
+  detail::spawned_task& added = *spawned;
+  core_->adopt(std::move(spawned));
+  if (at_once) added.start_now();
 }
 
 detail::sleep_operation loop::sleep(detail::any_duration delay) noexcept {

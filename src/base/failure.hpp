@@ -73,6 +73,7 @@ inline error peer_disconnected() noexcept {
 
 inline error not_rdmio() noexcept { return {errc::protocol, "the peer does not speak rdmio"}; }
 
+/// The same failure, told as "`context`: cause".
 inline error in_context(std::string_view context, const error& cause) noexcept {
   return cause.with_context(context);
 }

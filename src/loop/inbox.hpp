@@ -54,10 +54,10 @@ class inbox {
   node closed_;
   fork_mark made_;
 
-  /// For the rest. A call can be revoked, and so cannot be on the stack itself.
+  /// Guards what follows. A call can be revoked, and so cannot be on the stack itself.
   std::mutex mutex_;
   list<remote_call> calls_;
-  /// Stands for them there.
+  /// Is on the stack while `calls_` has any.
   node calls_node_;
   bool calls_pushed_ = false;
   descriptor wake_;

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "loop/loop_core.hpp"
+#include "loop/spawned_task.hpp"
 
 namespace rdmio {
 namespace {
@@ -28,7 +29,9 @@ void loop_handle::run_and_wait(task<> work) const {
   awaited_task awaited{{}, std::move(work)};
   const std::future<void> gone = awaited.gone.get_future();
   post([whole = run_awaited(std::move(awaited))]() mutable {
-    detail::spawn_on(*detail::running_loop, std::move(whole), true);
+    // The thread may be running an offloaded function, which the loop's end waits for.
+    detail::running_loop->adopt_first(std::make_unique<detail::spawned_task>(
+        *detail::running_loop, std::move(whole), nullptr, errc{}));
   });
   gone.wait();
 }

@@ -26,13 +26,6 @@ void join_operation::finish() const {
   if (thrown_) std::rethrow_exception(thrown_);
 }
 
-void spawn_on(scheduler& loop, task<> work, bool at_once) {
-  auto spawned = std::make_unique<spawned_task>(loop, std::move(work), nullptr, errc{});
-  spawned_task& added = *spawned;
-  loop.adopt(std::move(spawned));
-  if (at_once) added.start_now();
-}
-
 }  // namespace detail
 
 using detail::spawned_task;

@@ -20,6 +20,9 @@ class signals_blocked {
   signals_blocked() noexcept {
     sigset_t all;
     sigfillset(&all);
+    // These belong to the thread that causes them, for a crash handler or a profiler.
+    for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF})
+      sigdelset(&all, own);
     pthread_sigmask(SIG_SETMASK, &all, &previous_);
   }
   signals_blocked(const signals_blocked&) = delete;

@@ -52,5 +52,6 @@ client::~client() = default;
 task<result<>> client::connect() { return at_home(core_.get(), wait_for_connection(core_)); }
 task<result<>> client::close() { return at_home(core_.get(), close_client(core_)); }
 connection& client::underlying() noexcept { return core_->peer(); }
+std::uint64_t client::connection_number() const noexcept { return core_->connection_number(); }
 
 }  // namespace rdmio::rpc

@@ -22,7 +22,7 @@ bool rpc_call::submit(const start_context& context) noexcept {
 bool rpc_call::refuse_unsent(const error& cause) noexcept { return refuse(as_not_run(cause)); }
 
 void rpc_call::withdraw(error cause) noexcept {
-  channel != nullptr ? channel->withdraw(*this, cause) : client->withdraw(*this, std::move(cause));
+  sent_on != nullptr ? sent_on->withdraw(*this, cause) : client->withdraw(*this, std::move(cause));
 }
 
 void rpc_call::drop_with_write() noexcept {
@@ -32,7 +32,7 @@ void rpc_call::drop_with_write() noexcept {
 void rpc_call::settle(error cause) noexcept {
   refuse(std::move(cause));
   client = nullptr;
-  channel = nullptr;
+  sent_on = nullptr;
   alarm.stop();
   unlink();
   sending ? sending->cancel(errc::cancelled) : complete(*started_on);
@@ -43,12 +43,13 @@ void rpc_call::sent() noexcept {
   sending.reset();
   undelivered = id != not_sent && !left && had_no_effect(left.error());
   if (client == nullptr) {
-    if (undelivered && !outcome) refuse(without_effect(outcome.error()));
+    if (undelivered && !outcome)
+      refuse(as_not_run(left.error() == errc::cancelled ? outcome.error() : left.error()));
     complete(*started_on);
   } else if (id == not_sent) {
     client->transmit_soon();
   } else if (!left) {
-    channel->on_send_failed(*this, left.error());
+    sent_on->on_send_failed(*this, left.error());
   }
 }
 

@@ -7,15 +7,21 @@
 namespace rdmio::detail {
 namespace {
 
-/// A call may be what ends each connection before it has arrived.
+/// So that a call which kills each server while it arrives is not sent for ever.
 constexpr int most_moves = 16;
+
+/// How long calls wait for a server whose last attempt was slow to fail.
+constexpr duration wait_for_doubtful_attempt = std::chrono::milliseconds(100);
+
+error connection_has_gone() noexcept {
+  return {errc::peer_closed, "the connection that it relies on takes no more calls"};
+}
 
 void fail_immovable(call_list& calls) noexcept {
   for (rpc_call* next = calls.first(); next != nullptr;) {
     rpc_call& call = *std::exchange(next, calls.after(*next));
-    if (call.follows_write) {
-      call.settle(
-          as_not_run({errc::refused, "the server that the write before it went to has left"}));
+    if (call.pinned_to != 0) {
+      call.settle(as_not_run(connection_has_gone()));
     } else if (call.moves > most_moves) {
       call.settle(as_not_run({errc::refused, "one server after another has not taken it"}));
     }
@@ -47,8 +53,10 @@ rpc_client::~rpc_client() {
 connection rpc_client::end() noexcept {
   ended_ = errc::closed;
   current_ = nullptr;
+  attempt_due_.stop();
   if (connector_) connector_->request_stop();
-  while (!channels_.empty()) std::unique_ptr<rpc_channel>(&channels_.pop_front())->fail(*ended_);
+  while (!connections_.empty())
+    std::unique_ptr<rpc_connection>(&connections_.pop_front())->fail(*ended_);
   fail_waiting(*ended_);
   return std::move(peer_);
 }
@@ -69,11 +77,12 @@ bool rpc_client::submit(rpc_call& call) noexcept {
   }
   if (current_ == nullptr) [[unlikely]] {
     if (ended_) return call.refuse_unsent(*ended_);
-    if (dialler_ && dialler_->is_known_down()) {
-      if (dialler_->pause_left() == duration::zero()) start_connecting();
+    if (attempt_is_late_ && call.send != nullptr)
       return call.refuse_unsent(*dialler_->last_failure());
-    }
   }
+  if (call.pinned_to != 0 && (current_ == nullptr || call.pinned_to != connection_number_))
+      [[unlikely]]
+    return call.refuse_unsent(connection_has_gone());
   call.started_on = &scheduler_;
   call.waiting = true;
   if (call.limit != duration::max()) {
@@ -94,18 +103,18 @@ void rpc_client::tie_to_writes(rpc_call& call) noexcept {
   const connection_core& carrier = connection_access::core(peer_);
   if (carrier.output().barring(call.tie.request)) return call.drop_with_write();
   if (!scheduler_.has_waiting_write(call.tie.request)) return;
-  if (dialler_ && current_ == nullptr) return call.settle(as_not_run(server_is_draining()));
-  call.follows_write = true;
+  if (dialler_ && current_ == nullptr) return call.settle(as_not_run(connection_has_gone()));
+  call.pinned_to = connection_number_;
   call.tie.connection = &carrier;
   call.tie.dropped = continuation::to<&rpc_call::drop_with_write>(&call);
   scheduler_.tie(call.tie);
 }
 
 inline bool rpc_client::awaits_refusals() const noexcept {
-  if (channels_.has_one()) [[likely]]
-    return channels_.front().may_hand_back();
-  for (const rpc_channel* each = channels_.first(); each != nullptr;
-       each = channels_.after(*each)) {
+  if (connections_.has_one()) [[likely]]
+    return connections_.front().may_hand_back();
+  for (const rpc_connection* each = connections_.first(); each != nullptr;
+       each = connections_.after(*each)) {
     if (each->may_hand_back()) return true;
   }
   return false;
@@ -156,7 +165,7 @@ void rpc_client::retire(const error& cause) noexcept {
   if (!waiting_.empty()) start_connecting();
 }
 
-void rpc_client::take_back(call_list& unstarted) noexcept {
+void rpc_client::requeue(call_list& unstarted) noexcept {
   for (rpc_call* each = unstarted.first(); each != nullptr; each = unstarted.after(*each))
     ++each->moves;
   fail_immovable(unstarted);
@@ -173,19 +182,31 @@ void rpc_client::start_connecting() noexcept {
   if (!had_memory([this] { connector_->spawn(keep_connecting()); })) fail_waiting(out_of_memory());
 }
 
+void rpc_client::stop_waiting_for_attempt() noexcept {
+  attempt_is_late_ = true;
+  for (rpc_call* next = waiting_.first(); next != nullptr;) {
+    rpc_call& call = *std::exchange(next, waiting_.after(*next));
+    if (call.send != nullptr) call.settle(as_not_run(*dialler_->last_failure()));
+  }
+}
+
 task<> rpc_client::keep_connecting() {
-  // Calls do not wait for a server that is known to be down, and still have it tried.
-  for (bool due = dialler_ && dialler_->is_known_down(); due || !waiting_.empty(); due = false) {
+  while (!waiting_.empty()) {
     if (const duration left = dialler_ ? dialler_->pause_left() : duration(); left > duration()) {
       static_cast<void>(co_await core_of(scheduler_).sleep(left));
       continue;
     }
+    if (dialler_ && dialler_->is_doubtful())
+      attempt_due_.start(scheduler_, wait_for_doubtful_attempt,
+                         continuation::to<&rpc_client::stop_waiting_for_attempt>(this));
     result<> connected;
     try {
       connected = co_await connect_once();
     } catch (const std::bad_alloc&) {
       connected = failure(out_of_memory());
     }
+    attempt_due_.stop();
+    attempt_is_late_ = false;
     if (connected || ended_) co_return transmit_waiting();
     if (!dialler_) {
       peer_.abort();
@@ -200,7 +221,8 @@ task<result<>> rpc_client::connect_once() {
   if (dialler_) {
     auto found = co_await dialler_->attempt();
     if (!found || ended_) co_return failure(found ? *ended_ : found.error());
-    for (rpc_channel* each = channels_.first(); each != nullptr; each = channels_.after(*each))
+    for (rpc_connection* each = connections_.first(); each != nullptr;
+         each = connections_.after(*each))
       each->take_connection();
     peer_ = std::move(found->peer);
     limits = found->limits;
@@ -208,8 +230,9 @@ task<result<>> rpc_client::connect_once() {
     limits = co_await greet_server(peer_, connect_options().timeout);
     if (!limits || ended_) co_return failure(limits ? *ended_ : limits.error());
   }
-  current_ = std::make_unique<rpc_channel>(*this, peer_, *limits).release();
-  channels_.push_back(*current_);
+  ++connection_number_;
+  current_ = std::make_unique<rpc_connection>(*this, peer_, *limits).release();
+  connections_.push_back(*current_);
   co_return {};
 }
 

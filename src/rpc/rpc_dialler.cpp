@@ -3,16 +3,16 @@
 #include <rdmio/when_quorum.hpp>
 
 #include "base/failure.hpp"
-#include "rpc/rpc_channel.hpp"
+#include "rpc/rpc_connection.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 /// An address gets this long before the next is tried beside it.
 constexpr duration head_start = std::chrono::milliseconds(250);
-/// Short enough for calls to wait for, so that none fails once the server is back.
+/// Short enough for a call to wait for, so that it need not go by an old failure.
 constexpr duration shortest_pause = std::chrono::milliseconds(5);
-/// An attempt that takes longer to fail is not repeated for each call.
+/// After an attempt that takes longer to fail, calls do not wait out the next.
 constexpr duration prompt_failure = std::chrono::milliseconds(250);
 
 bool means_server_is_down(const error& cause) noexcept {
@@ -30,17 +30,17 @@ task<result<rpc_limits>> exchange_greetings(connection& peer) {
 }
 
 /// Its kind is that of the last server to be found down, since waiting may help if any is.
-error sum_up(std::span<const indexed<error>> failures) {
-  const indexed<error>* chief = &failures.front();
+error combine(std::span<const indexed<error>> failures) {
+  const indexed<error>* named = &failures.front();
   for (const indexed<error>& each : failures) {
-    if (means_server_is_down(each.result)) chief = &each;
+    if (means_server_is_down(each.result)) named = &each;
   }
   std::string others;
   for (const indexed<error>& each : failures.first(std::min<std::size_t>(failures.size(), 8))) {
-    if (&each != chief) others += (others.empty() ? "" : "; ") + each.result.message();
+    if (&each != named) others += (others.empty() ? "" : "; ") + each.result.message();
   }
-  return others.empty() ? chief->result
-                        : in_context("no address answers (" + others + ")", chief->result);
+  return others.empty() ? named->result
+                        : in_context("no address answers (" + others + ")", named->result);
 }
 
 }  // namespace
@@ -70,27 +70,27 @@ duration rpc_dialler::pause_left() const noexcept {
   return now < next_attempt_ ? next_attempt_ - now : duration::zero();
 }
 
-void rpc_dialler::pause(bool backs_off) noexcept {
-  next_attempt_ = later(
-      loop_.now(), backs_off ? pauses_.next() : std::min(shortest_pause, options_.first_pause));
+void rpc_dialler::pause() noexcept {
+  next_attempt_ =
+      later(loop_.now(), options_.wait_for_server ? pauses_.next()
+                                                  : std::min(shortest_pause, options_.first_pause));
 }
 
 void rpc_dialler::move_on() noexcept {
   current_ = (current_ + 1) % urls_.size();
   // Only servers that keep ending connections without an answer make a client with a choice pause.
   const bool in_a_row = std::exchange(unanswered_, true);
-  if (in_a_row || urls_.size() == 1) pause(options_.wait_for_server);
+  if (in_a_row || urls_.size() == 1) pause();
 }
 
 bool rpc_dialler::is_worth_waiting() const noexcept {
   return options_.wait_for_server && last_failure_ && means_server_is_down(*last_failure_);
 }
 
-bool rpc_dialler::is_known_down() const noexcept { return loop_.now() < down_until_; }
+bool rpc_dialler::is_doubtful() const noexcept { return loop_.now() < doubtful_until_; }
 
 task<result<greeted_server>> rpc_dialler::attempt() {
   const time_point began = loop_.now();
-  if (is_known_down()) down_until_ = time_point::max();
   result<greeted_server> found = failure(out_of_memory());
   try {
     const std::vector<event> turns(urls_.size());
@@ -99,17 +99,19 @@ task<result<greeted_server>> rpc_dialler::attempt() {
                std::views::transform([&](std::size_t place) { return dial(place, turns); }));
     auto outcome = co_await dialling;
     if (outcome) current_ = (current_ + outcome.succeeded.front().index) % urls_.size();
-    found = outcome ? std::move(outcome.succeeded.front().result) : failure(sum_up(outcome.failed));
+    found =
+        outcome ? std::move(outcome.succeeded.front().result) : failure(combine(outcome.failed));
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): `found` says so
   }
-  down_until_ = time_point::min();
+  doubtful_until_ = time_point::min();
   last_failure_.reset();
   if (found) co_return found;
   const error& cause = last_failure_.emplace(found.error());
   const bool slow =
       loop_.now() - began > prompt_failure && cause != errc::refused && means_server_is_down(cause);
-  pause(options_.wait_for_server || slow);
-  if (slow && !options_.wait_for_server) down_until_ = later(next_attempt_, options_.longest_pause);
+  pause();
+  if (slow && !options_.wait_for_server)
+    doubtful_until_ = later(loop_.now(), options_.longest_pause);
   co_return found;
 }
 

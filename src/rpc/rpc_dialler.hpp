@@ -39,14 +39,14 @@ class rpc_dialler {
 
   /// Why the last attempt failed, if it did.
   const std::optional<error>& last_failure() const noexcept { return last_failure_; }
-  /// Whether calls should outwait that.
+  /// Whether calls should wait for another attempt after that.
   bool is_worth_waiting() const noexcept;
-  /// Whether that took long and is recent, so that a call had better not wait for the next.
-  bool is_known_down() const noexcept;
+  /// Whether that took long and is recent, so that calls should not wait long for the next.
+  bool is_doubtful() const noexcept;
 
  private:
   task<result<greeted_server>> dial(std::size_t place, std::span<const event> turns);
-  void pause(bool backs_off) noexcept;
+  void pause() noexcept;
 
   loop& loop_;
   std::vector<std::string> urls_;
@@ -60,7 +60,7 @@ class rpc_dialler {
   bool unanswered_ = false;
   std::optional<error> last_failure_;
   time_point next_attempt_ = time_point::min();
-  time_point down_until_ = time_point::min();
+  time_point doubtful_until_ = time_point::min();
 };
 
 }  // namespace rdmio::detail

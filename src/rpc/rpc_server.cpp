@@ -1,6 +1,5 @@
 #include "rpc/rpc_server.hpp"
 
-#include "loop/loop_core.hpp"
 #include "rpc/rpc_session.hpp"
 #include "rpc/rpc_thread.hpp"
 
@@ -13,19 +12,13 @@ rpc_server::rpc_server(loop& home, const rpc::server_options& options,
       limits{static_cast<std::uint32_t>(options.max_calls_per_client),
              options.max_bytes_per_client},
       free_places_(options.max_handlers),
-      max_bytes_(options.max_bytes) {
-  group->members.push_back(this);
-}
+      max_bytes_(options.max_bytes) {}
 
-rpc_server::~rpc_server() {
-  // All at once, and before any of them has gone.
-  for (rpc_thread& each : threads) each.stop();
-  for (rpc_thread& each : threads) each.join();
-}
+rpc_server::~rpc_server() = default;
 
-bool rpc_server::is_inside_handler() const noexcept {
+bool rpc_server::is_session(const void* root) const noexcept {
   for (const rpc_session* each = sessions.first(); each != nullptr; each = sessions.after(*each)) {
-    if (each->has_call(core_of(owner).running())) return true;
+    if (each->root() == root) return true;
   }
   return false;
 }

@@ -7,7 +7,6 @@
 #include <map>
 #include <string>
 
-#include "rpc/method_counters.hpp"
 #include "rpc/rpc_wire.hpp"
 #include "rpc/server_group.hpp"
 
@@ -18,10 +17,8 @@ namespace rdmio::detail {
 class rpc_server {
  public:
   struct served_method {
-    explicit served_method(rpc::handler given) noexcept : answer(std::move(given)) {}
-
     rpc::handler answer;
-    method_counters counters;
+    method_counters& counters;
   };
   using method_table = std::map<std::string, served_method, std::less<>>;
   using method = method_table::value_type;
@@ -56,8 +53,8 @@ class rpc_server {
   /// For a session that has a call to start.
   void join_line(rpc_session& waiting) noexcept;
 
-  /// Whether the code that is running belongs to one of its handlers.
-  bool is_inside_handler() const noexcept;
+  /// Whether that spawned task is one of its sessions, with its handlers and hooks.
+  bool is_session(const void* root) const noexcept;
 
   loop& owner;
   const std::shared_ptr<server_group> group;

@@ -101,12 +101,4 @@ void rpc_session::call_ended() noexcept {
     watchers_.front().complete(scheduler_);
 }
 
-bool rpc_session::has_call(const lineage& code) const noexcept {
-  for (const served_call* each = calls_.first(); each != nullptr && code.root == root_;
-       each = calls_.after(*each)) {
-    if (each->request() == code.request) return true;
-  }
-  return false;
-}
-
 }  // namespace rdmio::detail

@@ -23,7 +23,6 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   // For the server.
   bool wants_place() const noexcept { return !queued_.empty() && !clogged() && !ending_; }
   void use_place() noexcept { queued_.pop_front().take_place(); }
-  bool has_call(const lineage& code) const noexcept;
 
   // For its calls.
   rpc_server& server() const noexcept { return *server_; }
@@ -34,6 +33,7 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   bool ending() const noexcept { return ending_; }
   /// Whether the client has been told of a drain.
   bool leaving() const noexcept { return leaving_; }
+  void note_answer() noexcept { owes_answers_ = leaving_; }
   /// The exception that is being handled, from the program's code for `what`.
   error thrown_by(std::string_view what) noexcept;
   /// True if the call has a place and may run now.
@@ -90,7 +90,7 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   bool greeted_ = false;
   bool leaving_ = false;
   bool has_last_call_ = false;
-  /// Whether the drain found calls, whose answers the client may be slow to take.
+  /// Whether answers have left during the drain, which the client may be slow to take.
   bool owes_answers_ = false;
   bool ending_ = false;
 

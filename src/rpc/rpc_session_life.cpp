@@ -36,7 +36,7 @@ task<result<>> rpc_session::serve() {
   server_group& group = *server_->group;
   busy_.emplace(group);
   // Made now, so that a lack of memory cannot keep it from running.
-  auto farewell = run_hook(server_->on_disconnect, "on_disconnect");
+  auto disconnect_hook = run_hook(server_->on_disconnect, "on_disconnect");
   auto [first, left, read, overdue] =
       co_await when_any(leave_on_drain(), greet_and_read(), group.overdue.wait());
   result<> outcome = first == 0 ? *left : first == 1 ? *read : *overdue;
@@ -47,15 +47,18 @@ task<result<>> rpc_session::serve() {
   if (!outcome && peer().is_open() && outcome.error() == errc::protocol) warn(outcome.error());
   if (!outcome) peer().abort();
 
+  if (first == 2 && group.overdue.is_set() && (!calls_.empty() || owes_answers_))
+    group.dropped_answers = true;
   ending_ = true;
   for (served_call* call = calls_.first(); call != nullptr;)
     std::exchange(call, calls_.after(*call))->cancel(errc::cancelled);
   while (!calls_.empty()) static_cast<void>(co_await shield(call_end(*this)));
-  const bool in_haste = leaving_ && (client_has_left || !owes_answers_);
-  static_cast<void>(co_await when_any(
-      peer().close().timeout(in_haste ? short_goodbye : duration::max()), group.overdue.wait()));
+  const bool owes = owes_answers_ && !client_has_left;
+  const duration limit = leaving_ && !owes ? short_goodbye : duration::max();
+  const auto closing = co_await when_any(peer().close().timeout(limit), group.overdue.wait());
+  if (owes && std::get<0>(closing) == 1) group.dropped_answers = true;
   if (admitted_) {
-    const auto done = co_await shield(std::move(farewell));
+    const auto done = co_await shield(std::move(disconnect_hook));
     if (!done) warn(in_context("on_disconnect failed", done.error()));
   }
   co_return outcome;
@@ -65,7 +68,10 @@ task<result<>> rpc_session::greet_and_read() {
   const auto hello = co_await peer().receive();
   if (!hello) co_return failure(hello.error());
   if (auto understood = decode_rpc_hello(hello->bytes()); !understood) co_return understood;
-  const auto admitted = co_await run_hook(server_->on_connect, "on_connect");
+  const auto [first, hooked, closed] =
+      co_await when_any(run_hook(server_->on_connect, "on_connect"), peer().closed());
+  if (!hooked) co_return failure(*closed ? errc::peer_closed : closed->error());
+  const result<>& admitted = *hooked;
   if (!admitted) {
     const rpc_header header{0, rpc_type::failure,
                             static_cast<std::uint8_t>(admitted.error().kind())};
@@ -97,9 +103,9 @@ task<result<>> rpc_session::leave_on_drain() {
   if (!going) co_return going;
   if (!greeted_) co_return failure(server_is_draining());
   leaving_ = true;
-  owes_answers_ = !calls_.empty();
+  owes_answers_ = unsent_answers_ > 0;
   notify(rpc_type::going_away);
-  while (!queued_.empty()) queued_.pop_front().refuse();
+  while (!queued_.empty()) queued_.pop_front().decline();
   while (going && !calls_.empty()) going = co_await call_end(*this);
   if (!going) co_return going;
   // It passes no answer, so the client knows that a call without one has not run.

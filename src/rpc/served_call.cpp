@@ -35,7 +35,7 @@ served_call::~served_call() {
 
 void served_call::begin(const rpc_call_head& head) noexcept {
   if (session_.leaving()) [[unlikely]]
-    return refuse();
+    return decline();
   rpc_server& server = session_.server();
   rpc_server::method* const found = server.find(head.method);
   if (found == nullptr) [[unlikely]]
@@ -51,7 +51,7 @@ void served_call::begin(const rpc_call_head& head) noexcept {
     run();
 }
 
-void served_call::refuse() noexcept {
+void served_call::decline() noexcept {
   method_ = nullptr;
   answer(failure(server_is_draining()));
 }
@@ -144,7 +144,7 @@ void served_call::answer(result<rpc::reply>&& outcome) noexcept {
     return destroy();
   if (released_) [[unlikely]] {
     drop_body();
-    part_from_handler();
+    become_new_request();
     return send({id_, rpc_type::released}, {});
   }
   if (!outcome) [[unlikely]]
@@ -159,7 +159,7 @@ void served_call::answer(result<rpc::reply>&& outcome) noexcept {
 }
 
 /// So that no write of the handler's takes the next answer along.
-void served_call::part_from_handler() noexcept {
+void served_call::become_new_request() noexcept {
   context_.from.request = session_.home().new_request();
 }
 
@@ -182,6 +182,7 @@ void served_call::answer_failure(const error& cause) noexcept {
 
 void served_call::send(rpc_header header, rpc::reply&& content) noexcept {
   connection& peer = request_.peer;
+  if (has_run_ && !released_) session_.note_answer();
   const byte_view head = view_of(content.head_);
   const byte_view body = bytes_of(content.body_);
   std::size_t size = rpc_header_size + head.size() + body.size();
@@ -236,7 +237,7 @@ void served_call::sent() noexcept {
   } else if (!released_) {
     session_.answer_left(size_);
     stage_ = stage::waiting;
-    part_from_handler();
+    become_new_request();
     return answer_failure(in_context("the reply was not sent", left.error()));
   }
   destroy();

@@ -22,8 +22,7 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void release(errc why) noexcept;
   void cancel(errc why) noexcept;
   /// For one that has no place, in a drain.
-  void refuse() noexcept;
-  request_id request() const noexcept { return context_.from.request; }
+  void decline() noexcept;
 
   /// If its answer to `id` has yet to leave, nothing is to be sent in that one's place.
   void release_if_answering(std::uint32_t id) noexcept { released_ |= id == id_; }
@@ -41,7 +40,7 @@ class served_call final : public list_hook<served_call>, public operation_node, 
   void answer(result<rpc::reply>&& outcome) noexcept;
   /// For an answer that cannot refer to the request. It may wait long, and the id is free already.
   void drop_body() noexcept;
-  void part_from_handler() noexcept;
+  void become_new_request() noexcept;
   void answer_failure(const error& cause) noexcept;
   void send(rpc_header header, rpc::reply&& content) noexcept;
   void sent() noexcept;

@@ -19,7 +19,7 @@ task<result<>> at_home(const detail::server_core& core, task<result<>> work) {
 
 void check_unsealed(const detail::rpc_server& core) {
   if (core.sealed)
-    throw std::logic_error("rdmio: a server with several loops is given all in its setup");
+    throw std::logic_error("rdmio: add a server's methods and hooks in its setup function");
 }
 
 }  // namespace
@@ -47,7 +47,16 @@ server::server(loop& owner, std::size_t loops, const setup& prepare, const serve
   while (core_->threads.size() + 1 < loops) core_->threads.emplace_back(*core_, options, prepare);
 }
 
-server::~server() = default;
+server::~server() {
+  // A forked child has no such threads, and must not join them.
+  if (core_->group->made.inherited() && !core_->threads.empty()) {
+    static_cast<void>(new detail::server_core(std::move(core_)));
+    return;
+  }
+  // Their handlers must not outlive what the program has made before the server.
+  for (const detail::rpc_thread& each : core_->threads) each.stop();
+  for (detail::rpc_thread& each : core_->threads) each.join();
+}
 
 void server::add(std::string_view method, handler answer) {
   check_unsealed(*core_);
@@ -55,8 +64,10 @@ void server::add(std::string_view method, handler answer) {
   if (method.empty() || method.size() > max_method_size)
     throw std::invalid_argument(name + " needs a name of 1 to 255 bytes");
   if (!answer) throw std::invalid_argument(name + " needs a handler");
-  if (!core_->methods.try_emplace(std::string(method), std::move(answer)).second)
+  if (core_->methods.contains(method))
     throw std::invalid_argument(name + " has been added already");
+  core_->methods.try_emplace(std::string(method), std::move(answer),
+                             core_->group->add_counters(method));
 }
 
 void server::set_hook(bool connecting, detail::rpc_hook hook) {
@@ -72,7 +83,7 @@ task<result<>> server::serve(listener& source) {
 }
 
 task<result<>> server::serve(connection peer) {
-  return at_home(core_, detail::serve_client(core_, std::move(peer)));
+  return at_home(core_, detail::serve_one(core_, std::move(peer)));
 }
 
 task<result<>> server::drain(detail::any_duration limit) {
@@ -81,14 +92,6 @@ task<result<>> server::drain(detail::any_duration limit) {
 
 std::size_t server::clients() const noexcept { return core_->group->clients; }
 
-std::vector<method_stats> server::stats() const {
-  std::map<std::string_view, method_stats> totals;
-  for (const detail::rpc_server* const each : core_->group->members) {
-    for (const auto& [name, method] : each->methods) method.counters.add_to(totals[name]);
-  }
-  std::vector<method_stats> all;
-  for (auto& [name, total] : totals) all.emplace_back(std::move(total)).name = name;
-  return all;
-}
+std::vector<method_stats> server::stats() const { return core_->group->stats(); }
 
 }  // namespace rdmio::rpc

@@ -18,7 +18,7 @@ hidden { next }
 
 page != "" && /^  [a-z]/ && !/operator/ {
   member = $0
-  sub(/( = |;|, +\/\/).*/, "", member)
+  sub(/( = |;|[{]|, +\/\/).*/, "", member)
   sub(/.* /, "", member)
   print page, member
 }

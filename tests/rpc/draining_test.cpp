@@ -121,6 +121,66 @@ TEST_P(rpc_draining, can_be_spawned_by_a_handler_but_not_awaited) {
   EXPECT_TRUE(eventually([&] { return serving_->size() == 0; }));
 }
 
+TEST_P(rpc_draining, cannot_be_awaited_by_a_hook_but_by_whoever_serves_a_connection) {
+  open();
+  rpc::server service(*loop_);
+  service.on_disconnect([&](rpc::session& /*client*/) -> task<> {
+    EXPECT_FAILS(co_await service.drain(), errc::invalid_argument, "spawn");
+  });
+  caller_.emplace(*loop_, std::move(client_));
+  const auto connect_and_drain = [&]() -> task<result<>> {
+    EXPECT_OK(co_await caller_->connect());
+    co_return co_await service.drain();
+  };
+  const auto [served, drained] =
+      run(when_all(service.serve(std::move(server_)), connect_and_drain()));
+  EXPECT_OK(served);
+  EXPECT_OK(drained);
+}
+
+TEST_P(rpc_draining, does_not_wait_for_a_client_that_has_given_up_and_stands_still) {
+  start_server();
+  const std::unique_ptr<loop> other = environment_->make_loop({});
+  rpc::client slow(*other, listener_.address());
+  pending called(*other, slow.call("hold"));
+  ASSERT_TRUE(eventually([&] { return other->poll(), holding_ == 1; }));
+  called.cancel();
+  EXPECT_FAILS(called.wait(), errc::cancelled);
+  (void)other->run(other->sleep(5ms));
+  EXPECT_OK(run(service_->drain(1h)));
+}
+
+TEST_P(rpc_draining, that_stalls_holds_later_calls_back_only_for_a_moment) {
+  serve();
+  start_spare();
+  auto unanswered = call("hold", "first");
+  server_ = run(listener_.accept()).value();
+  next_text(server_);
+  start(server_.send("rdmioSRV\2\0\0\0\x40\0\0\0\0\0\0\1\0\0\0\0"sv));
+  next_text(server_);
+  start(server_.send("\0\0\0\0\x08\0\0\0"sv));
+  next_text(server_);
+  EXPECT_EQ(text_of(call("hold", "second")), "spare");
+  start(server_.send("\0\0\0\0\x0b\0\0\0"sv));
+  EXPECT_FALSE(rpc::may_have_run(unanswered.wait().error()));
+  EXPECT_EQ(moved_, texts{"second"});
+}
+
+TEST_P(rpc_draining, fails_a_call_that_relies_on_its_connection) {
+  start_server({.max_handlers = 1});
+  start_spare();
+  call("hold", "started");
+  ASSERT_TRUE(holds(1));
+  const std::uint64_t first = caller_->connection_number();
+  auto queued = start(caller_->call("hold", "queued").only_on(first));
+  start(service_->drain());
+  EXPECT_FAILS(queued.wait(), errc::peer_closed, "has not run");
+  EXPECT_EQ(text_of(call("hold", "free")), "spare");
+  EXPECT_FAILS(run(caller_->call("hold", "late").only_on(first)), errc::peer_closed);
+  EXPECT_OK(run(caller_->call("hold", "anew").only_on(caller_->connection_number())));
+  EXPECT_EQ(moved_, (texts{"free", "anew"}));
+}
+
 TEST_P(rpc_draining, ends_a_client_that_was_given_its_connection) {
   start_server();
   caller_.emplace(*loop_, dial().value());

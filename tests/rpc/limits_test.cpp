@@ -109,20 +109,19 @@ TEST_P(rpc_reconnecting, fails_calls_at_once_and_none_after_the_server_is_back) 
 
 TEST_P(rpc_reconnecting, keeps_no_call_waiting_for_a_server_that_was_slow_to_fail) {
   serve();
-  caller_.emplace(
-      *loop_, listener_.address(),
-      rpc::client_options{.connect = {.timeout = scaled(300ms, 1500ms)}, .longest_pause = 1h});
+  caller_.emplace(*loop_, listener_.address(),
+                  rpc::client_options{.connect = {.timeout = scaled(1s, 3s)}, .longest_pause = 1h});
   EXPECT_FAILS(call("echo").wait(), errc::timed_out, "handshake");
-  idle(30ms);
+  EXPECT_FAILS(call("echo").wait(), errc::timed_out, "handshake");
   for (int count = 0; count < 3; ++count) {
     auto refused = call("echo");
     loop_->poll();
     ASSERT_TRUE(refused.done());
     EXPECT_FAILS(refused.wait(), errc::timed_out, "handshake");
   }
-  // It is tried again meanwhile.
+  // The attempt goes on meanwhile.
   serving_.emplace(*loop_).spawn(service_.emplace(*loop_).serve(listener_));
-  EXPECT_TRUE(eventually([&] { return caller_->underlying().is_open(); }));
+  EXPECT_OK(run(caller_->connect()));
 }
 
 TEST_P(rpc_reconnecting, pauses_between_attempts_while_calls_wait) {

@@ -64,6 +64,18 @@ TEST_P(rpc_services, tell_a_client_why_their_hook_has_turned_it_down) {
   EXPECT_OK(run(service_->drain()));
 }
 
+TEST_P(rpc_services, cancel_on_connect_when_the_client_goes) {
+  start_both();
+  service_->on_connect([&](rpc::session& /*client*/) {
+    ++holding_;
+    return loop_->sleep(1h);
+  });
+  call("echo");
+  ASSERT_TRUE(holds(1));
+  caller_.reset();
+  EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
+}
+
 TEST_P(rpc_services, send_borrowed_parts_before_their_guard_goes) {
   start_both();
   int guards = 0;
@@ -80,7 +92,9 @@ TEST_P(rpc_services, send_borrowed_parts_before_their_guard_goes) {
       --guards;
     }));
     parts.append(*plain, guard_that([plain] { plain->assign("spoilt"); }));
-    parts.append(std::string("tail"));
+    auto last = std::make_unique<std::string>("ta");
+    parts.append(*last, std::move(last));
+    parts.append(std::string("il"));
     co_return parts;
   });
   for (const std::size_t size : {std::size_t{10}, 5 * kib, 200 * kib}) {

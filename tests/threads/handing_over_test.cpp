@@ -87,6 +87,20 @@ TEST(offloading, keeps_the_frame_of_a_task_that_is_destroyed) {
   }
 }
 
+TEST(offloading, a_function_that_waits_for_its_loop_is_let_go_when_that_ends) {
+  std::optional<loop> home(std::in_place);
+  const event begun;
+  home->spawn(home->offload([&, handle = home->handle()] {
+    const auto for_ever = [&] {
+      begun.set();
+      return event().wait();
+    };
+    EXPECT_FAILS(handle.run(for_ever), errc::closed);
+  }));
+  EXPECT_OK(home->run(begun.wait().timeout(patience)));
+  home.reset();
+}
+
 TEST(a_plain_thread, runs_work_on_a_loop_and_gets_its_outcome) {
   running_loop other;
   loop& home = other.owner();
@@ -94,6 +108,7 @@ TEST(a_plain_thread, runs_work_on_a_loop_and_gets_its_outcome) {
   const auto where = []() -> task<std::thread::id> { co_return std::this_thread::get_id(); };
   EXPECT_NE(handle.run(where()).value(), std::this_thread::get_id());
   EXPECT_FAILS(handle.run([&] { return home.sleep(1h).timeout(1ms); }), errc::timed_out);
+  EXPECT_OK(handle.run(channel<int>(1).send(1)));
   const auto nested = [&]() -> task<> { co_return (void) handle.run(where); };
   EXPECT_THROW((void)handle.run(nested), std::logic_error);
 }

@@ -49,15 +49,9 @@ class rpc_loops : public conformance_case {
   event let_go_;
   std::optional<rpc::server> service_;
   std::optional<pending<result<>>> serving_;
+
   std::vector<rpc::client> callers_;
   std::vector<pending<result<rpc::payload>>> calls_;
-
- public:
-  // The threads use this object.
-  ~rpc_loops() override {
-    loop_.reset();
-    service_.reset();
-  }
 };
 
 INSTANTIATE_TEST_SUITE_P(, rpc_loops, testing::ValuesIn(subjects()), subject_name);
@@ -82,10 +76,12 @@ TEST_P(rpc_loops, all_end_their_handlers_before_a_cancelled_serve_returns) {
   EXPECT_EQ(gone_, callers_.size());
 }
 
-TEST_P(rpc_loops, go_with_the_first_loop_in_the_middle_of_their_calls) {
+TEST_P(rpc_loops, end_their_threads_with_the_server_while_the_first_loop_stands_still) {
   service_.reset();
-  loop_.reset();
-  EXPECT_EQ(gone_, 0U);
+  const std::size_t before = holding_;
+  let_go_.set();
+  std::this_thread::sleep_for(20ms);
+  EXPECT_EQ(holding_, before);
 }
 
 TEST(rpc_loops_setup, that_is_wrong_throws) {

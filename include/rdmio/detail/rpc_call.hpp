@@ -13,7 +13,7 @@
 
 namespace rdmio::detail {
 
-class rpc_channel;
+class rpc_connection;
 class rpc_client;
 
 /// Whether a part is in a dma-buf, and so cannot be a payload.
@@ -72,7 +72,7 @@ struct rpc_call : waiting_node<rpc::payload> {
   /// Null once the outcome is known. The call may then still wait for `sending` to end.
   rpc_client* client;
   /// The connection that it has been sent on, until that has answered or handed it back.
-  rpc_channel* channel = nullptr;
+  rpc_connection* sent_on = nullptr;
   method_name method;
   /// Null if this only waits for a connection.
   sender send;
@@ -82,10 +82,10 @@ struct rpc_call : waiting_node<rpc::payload> {
   bool is_independent = false;
   /// Whether its send has failed without any of it arriving.
   bool undelivered = false;
-  /// Whether it may announce a write, and so means nothing on another connection.
-  bool follows_write = false;
   /// How often it has been handed back.
   std::uint8_t moves = 0;
+  /// The number of the only connection that it may use, or 0.
+  std::uint64_t pinned_to = 0;
   scheduler* started_on = nullptr;
   duration limit = duration::max();
   time_point deadline = time_point::max();
@@ -112,6 +112,13 @@ class callable : public awaitable<Derived, rpc_call> {
   /// It need not wait for earlier calls or writes, so its handler may start before theirs.
   [[nodiscard]] Derived independent() && {
     this->is_independent = true;
+    return std::move(static_cast<Derived&>(*this));
+  }
+
+  /// It runs only on the connection with this `client::connection_number()`, and else fails without
+  /// having run. It is for a call that relies on a window, a write or the server's state.
+  [[nodiscard]] Derived only_on(std::uint64_t connection_number) && {
+    this->pinned_to = connection_number != 0 ? connection_number : ~std::uint64_t{0};
     return std::move(static_cast<Derived&>(*this));
   }
 

@@ -150,6 +150,10 @@ class scheduler {
   void give_way() noexcept { budget_ = -1; }
 
   void adopt(std::unique_ptr<detached> work) noexcept { detached_.push_back(*work.release()); }
+  /// For work that the loop's end must destroy before the rest.
+  void adopt_first(std::unique_ptr<detached> work) noexcept {
+    detached_.push_front(*work.release());
+  }
   /// Has `run` or `poll` throw this.
   void report(std::exception_ptr thrown) noexcept;
 

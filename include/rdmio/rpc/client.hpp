@@ -14,9 +14,10 @@ namespace rdmio::rpc {
 struct client_options {
   /// For each attempt to connect. The client copies the text that it points to.
   connect_options connect = {};
-  /// Whether calls wait on while the server is down, rather than fail at once.
+  /// Whether calls wait on while the server is down, rather than fail with an attempt that is made
+  /// at once.
   bool wait_for_server = false;
-  /// For a server that calls wait for, or that is slow to fail: the pause before connecting again
+  /// With `wait_for_server`, the pause before connecting again
   /// doubles from the first to the longest, and starts over once
   /// a call has been answered. Each is shortened at random, by up to half.
   duration first_pause = std::chrono::milliseconds(20);
@@ -62,7 +63,7 @@ class client {
   }
 
   /// The same for a list of views, buffers or strings. The list is copied, and its bytes are
-  /// borrowed. It allocates.
+  /// borrowed or kept alive as a view's are. It allocates.
   template <detail::view_list List>
   detail::list_call_operation call(std::string_view method, List&& parts) noexcept {
     return {core_.get(), method, std::forward<List>(parts)};
@@ -77,6 +78,8 @@ class client {
   /// The latest connection, for its addresses, counters, buffers and one-sided operations. Do not
   /// send or receive on it.
   connection& underlying() noexcept;
+  /// Counts its connections from 1, for a call's `only_on`. It is 0 before the first.
+  std::uint64_t connection_number() const noexcept;
 
  private:
   // The only owner. Tasks that have not started yet watch it.

@@ -10,7 +10,7 @@
 #include <utility>
 
 namespace rdmio::detail {
-class rpc_channel;
+class rpc_connection;
 class rpc_session;
 
 /// Parts whose bytes outlast the expression that names the list.
@@ -48,7 +48,7 @@ class payload {
   void view() const&& = delete;
 
  private:
-  friend detail::rpc_channel;
+  friend detail::rpc_connection;
   friend detail::rpc_session;
   payload(message&& frame, std::size_t offset) noexcept
       : frame_(std::move(frame)), offset_(offset) {}

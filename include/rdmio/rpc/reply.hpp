@@ -42,12 +42,12 @@ class reply {
   /// lock or a `shared_ptr`, until nothing reads them any more, and then destroys it on the loop's
   /// thread.
   template <class Guard>
-  void append(memory_view part, Guard guard) {
-    append(std::span(&part, 1), std::move(guard));
+  void append(memory_view part, Guard&& guard) {
+    append(std::span(&part, 1), std::forward<Guard>(guard));
   }
   template <detail::view_list Parts, class Guard>
-  void append(Parts&& parts, Guard guard) {
-    tail().guards.emplace_back([kept = std::move(guard)] {});
+  void append(Parts&& parts, Guard&& guard) {
+    tail().guards.emplace_back([kept = std::forward<Guard>(guard)] {});
     for (auto&& part : parts) tail_->parts.emplace_back(detail::held_view(memory_view(part)));
   }
 

@@ -84,7 +84,8 @@ class server {
   explicit server(loop& owner, const server_options& options = {});
   /// Serves on `loops` loops, 1 to 1,024: `owner`, and others with its options on threads of their
   /// own. Each has its own handlers and limits. This calls `prepare` for one after the other, on
-  /// that loop's thread, and rethrows what it throws. Nothing can be added afterwards.
+  /// that loop's thread, and rethrows what it throws. Nothing can be added afterwards. Destroying
+  /// the server destroys the other loops.
   server(loop& owner, std::size_t loops, const setup& prepare, const server_options& options = {});
   server(const server&) = delete;
   server& operator=(const server&) = delete;
@@ -96,7 +97,8 @@ class server {
   /// Each of these two takes one callable of a `session&`, which may be a coroutine, and returns
   /// nothing or a `result<>`. A second one throws `std::logic_error`.
   ///
-  /// This one runs before a client's first call. If it fails, the client gets its error.
+  /// This one runs before a client's first call. If it fails, the client gets its error. It is
+  /// cancelled if the client goes away.
   template <std::invocable<session&> Hook>
   void on_connect(Hook hook) {
     set_hook(true, detail::as_hook(std::move(hook)));
@@ -120,10 +122,10 @@ class server {
   /// elsewhere, and finishes the calls that have started. No other call runs.
   ///
   /// After `limit`, or if it is cancelled, it drops the clients and cancels their handlers. It
-  /// fails once those have ended. A handler must spawn it, and not wait for it.
+  /// fails once those have ended. A handler or a hook must spawn it, and not wait for it.
   task<result<>> drain(detail::any_duration limit = std::chrono::seconds(30));
 
-  // These two are for all its loops, and any thread may call them once the methods have been added.
+  // These two are for all its loops, and any thread may call them.
   /// How many clients it is serving, such as for a listener's filter to limit.
   std::size_t clients() const noexcept;
   /// In the order of the names.

@@ -98,7 +98,8 @@ result<bool> requester::issue_directly(transfer_job& job) noexcept {
 }
 
 bool requester::must_wait_for_writes(transfer_job& job) noexcept {
-  if (job.of_offer || job.id == test_window_id || job.framed) return false;
+  if (job.of_offer || job.id == test_window_id || job.framed || (job.direct && job.started))
+    return false;
   const lane& own = lane_of(job);
   // The card would pass a write that the peer's loop has yet to carry out.
   if (job.direct && own.framed_writes + abandoned_writes_ > 0) return true;

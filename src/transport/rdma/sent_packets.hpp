@@ -11,8 +11,8 @@ namespace rdmio::detail {
 
 /// The frames that a link has sent, until they are known to have arrived. No I/O.
 ///
-/// They stay in their packet's buffer while the card may read that. Those that went inline, and
-/// those whose completion does not prove their arrival, are copied.
+/// They stay in their packet's buffer until a completion. They are copied if that does not prove
+/// their arrival, or if they went inline and the buffer is needed sooner.
 class sent_packets {
  public:
   /// No packet should be sent while so many bytes are `copied`.

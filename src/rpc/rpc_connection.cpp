@@ -1,4 +1,4 @@
-#include "rpc/rpc_channel.hpp"
+#include "rpc/rpc_connection.hpp"
 
 #include <bit>
 
@@ -8,6 +8,9 @@
 
 namespace rdmio::detail {
 namespace {
+
+/// Later calls wait for a draining server's refusals, but that server may have stopped.
+constexpr duration wait_for_refusals = std::chrono::seconds(1);
 
 task<result<>> send_call(rpc_call& call, connection& to, rpc_call_head head) {
   std::array<std::byte, rpc_call_head::largest> room;
@@ -21,22 +24,24 @@ task<result<>> send_call(rpc_call& call, connection& to, rpc_call_head head) {
 
 }  // namespace
 
-rpc_channel::rpc_channel(rpc_client& client, connection& peer, const rpc_limits& limits) noexcept
+rpc_connection::rpc_connection(rpc_client& client, connection& peer,
+                               const rpc_limits& limits) noexcept
     : client_(client),
       scheduler_(*client.home()),
       peer_(&peer),
       limits_(limits),
-      largest_message_(peer.max_message_size()) {
+      largest_message_(peer.max_message_size()),
+      number_(client.connection_number()) {
   if (read_next()) scheduler_.make_ready(*reading_);
 }
 
-void rpc_channel::take_connection() noexcept {
+void rpc_connection::take_connection() noexcept {
   if (peer_ != &taken_) taken_ = std::move(*std::exchange(peer_, &taken_));
 }
 
 // Sending
 
-bool rpc_channel::transmit(rpc_call& call, duration time_left) noexcept {
+bool rpc_connection::transmit(rpc_call& call, duration time_left) noexcept {
   rpc_call_head head{call.method.text(), {}};
   if (time_left != duration::max()) head.time_left = time_left;
   const std::size_t size = head.size() + call.size;
@@ -54,7 +59,7 @@ bool rpc_channel::transmit(rpc_call& call, duration time_left) noexcept {
   }
   call.unlink();
   calls_.push_back(call);
-  call.channel = this;
+  call.sent_on = this;
   call.id = free_ids_.back();
   free_ids_.pop_back();
   slots_[call.id] = {&call, size, slot_state::called};
@@ -70,7 +75,7 @@ bool rpc_channel::transmit(rpc_call& call, duration time_left) noexcept {
   return true;
 }
 
-bool rpc_channel::add_slot() noexcept {
+bool rpc_connection::add_slot() noexcept {
   return had_memory([this] {
     free_ids_.reserve(std::bit_ceil(slots_.size() + 1));
     slots_.emplace_back();
@@ -78,13 +83,15 @@ bool rpc_channel::add_slot() noexcept {
   });
 }
 
-inline void rpc_channel::free_slot(std::uint32_t id) noexcept {
+inline void rpc_connection::free_slot(std::uint32_t id) noexcept {
   bytes_in_flight_ -= std::exchange(slots_[id], {}).size;
   free_ids_.push_back(id);
 }
 
-void rpc_channel::send_in_parts(rpc_call& call, const rpc_call_head& head) noexcept {
-  call.follows_write |= !call.is_independent && scheduler_.has_waiting_write(call.tie.request);
+void rpc_connection::send_in_parts(rpc_call& call, const rpc_call_head& head) noexcept {
+  // It may announce that write.
+  if (!call.is_independent && scheduler_.has_waiting_write(call.tie.request))
+    call.pinned_to = number_;
   if (!had_memory([&] { call.sending.emplace(send_call(call, *peer_, head)); })) {
     free_slot(call.id);
     return call.settle(as_not_run(out_of_memory()));
@@ -95,12 +102,12 @@ void rpc_channel::send_in_parts(rpc_call& call, const rpc_call_head& head) noexc
     scheduler_.make_ready(sending);
 }
 
-void rpc_channel::on_send_failed(rpc_call& call, const error& cause) noexcept {
+void rpc_connection::on_send_failed(rpc_call& call, const error& cause) noexcept {
   // If the connection has ended, the reader finds out what has become of the call.
   if (peer_->is_open()) withdraw(call, cause);
 }
 
-void rpc_channel::withdraw(rpc_call& call, const error& cause) noexcept {
+void rpc_connection::withdraw(rpc_call& call, const error& cause) noexcept {
   const std::uint32_t id = call.id;
   call.settle(id == rpc_call::not_sent || call.undelivered ? as_not_run(cause) : cause);
   if (id == rpc_call::not_sent) return;
@@ -111,7 +118,7 @@ void rpc_channel::withdraw(rpc_call& call, const error& cause) noexcept {
   send_notice({id, rpc_type::cancel, static_cast<std::uint8_t>(why)});
 }
 
-void rpc_channel::send_notice(const rpc_header& header) noexcept {
+void rpc_connection::send_notice(const rpc_header& header) noexcept {
   // No cancelled write may take it along, since we wait for its answer.
   const lineage_scope alone(scheduler_, {.request = scheduler_.new_request()});
   // If the connection has ended, the reader learns that.
@@ -122,22 +129,22 @@ void rpc_channel::send_notice(const rpc_header& header) noexcept {
 
 // Receiving
 
-bool rpc_channel::read_next() noexcept {
+bool rpc_connection::read_next() noexcept {
   receive_operation& reading = reading_.emplace(peer_->receive());
-  reading.next = continuation::to<&rpc_channel::on_received>(this);
+  reading.next = continuation::to<&rpc_connection::on_received>(this);
   return reading.start({});
 }
 
-void rpc_channel::resume_reading() noexcept {
+void rpc_connection::resume_reading() noexcept {
   if (read_next()) on_received();
 }
 
-void rpc_channel::read_next_turn() noexcept {
-  reading_->next = continuation::to<&rpc_channel::resume_reading>(this);
+void rpc_connection::read_next_turn() noexcept {
+  reading_->next = continuation::to<&rpc_connection::resume_reading>(this);
   scheduler_.make_ready(*reading_);
 }
 
-void rpc_channel::on_received() {
+void rpc_connection::on_received() {
   do {
     reading_->leave_for_good();
     rpc_call* const finished = take_frame(reading_->outcome);
@@ -154,7 +161,7 @@ void rpc_channel::on_received() {
   client_.transmit_waiting();
 }
 
-inline rpc_call* rpc_channel::take_frame(result<message>& frame) noexcept {
+inline rpc_call* rpc_connection::take_frame(result<message>& frame) noexcept {
   if (!frame) [[unlikely]] {
     lose(as_loss(frame.error()));
     return nullptr;
@@ -186,7 +193,7 @@ inline rpc_call* rpc_channel::take_frame(result<message>& frame) noexcept {
   return nullptr;
 }
 
-void rpc_channel::take_other_frame(const rpc_header& header) noexcept {
+void rpc_connection::take_other_frame(const rpc_header& header) noexcept {
   const slot found = header.id < slots_.size() ? slots_[header.id] : slot{};
   switch (header.type) {
     case rpc_type::reply:
@@ -196,7 +203,7 @@ void rpc_channel::take_other_frame(const rpc_header& header) noexcept {
       if (found.state == slot_state::free) break;
       // It is a refusal, which may have passed the notice of the drain.
       leave();
-      take_back(*found.call);
+      mark_unstarted(*found.call);
       if (stage_ == stage::finishing) hand_back();
       return;
     case rpc_type::released:
@@ -204,12 +211,12 @@ void rpc_channel::take_other_frame(const rpc_header& header) noexcept {
       return free_slot(header.id);
     case rpc_type::going_away: return leave();
     case rpc_type::all_refused:
-      if (stage_ != stage::told_to_leave) break;
+      if (stage_ == stage::open) break;
       return hand_back();
     case rpc_type::drained:
       leave();
       for (const slot& used : slots_) {
-        if (used.call != nullptr) take_back(*used.call);
+        if (used.call != nullptr) mark_unstarted(*used.call);
       }
       bytes_in_flight_ = 0;
       return;
@@ -220,54 +227,64 @@ void rpc_channel::take_other_frame(const rpc_header& header) noexcept {
 
 // Leaving
 
-void rpc_channel::leave() noexcept {
+void rpc_connection::leave() noexcept {
   if (stage_ != stage::open) return;
   stage_ = stage::told_to_leave;
   if (bytes_in_flight_ > 0) send_notice({0, rpc_type::last_call});
+  refusals_due_.start(scheduler_, wait_for_refusals,
+                      continuation::to<&rpc_connection::stop_waiting_for_refusals>(this));
   client_.retire(server_is_draining());
 }
 
 /// For a call that has not run here and never will.
-void rpc_channel::take_back(rpc_call& call) noexcept {
+void rpc_connection::mark_unstarted(rpc_call& call) noexcept {
   free_slot(std::exchange(call.id, rpc_call::not_sent));
   call.undelivered = false;
   if (call.sending) call.sending->cancel(errc::cancelled);
 }
 
-void rpc_channel::hand_back() noexcept {
+void rpc_connection::hand_back() noexcept {
   stage_ = stage::finishing;
+  refusals_due_.stop();
   call_list unstarted;
   for (rpc_call* next = calls_.first(); next != nullptr;) {
     rpc_call& call = *std::exchange(next, calls_.after(*next));
     if (call.id != rpc_call::not_sent) continue;
-    call.channel = nullptr;
+    call.sent_on = nullptr;
     unstarted.steal(call);
   }
-  client_.take_back(unstarted);
+  client_.requeue(unstarted);
 }
 
-void rpc_channel::lose(const error& cause) noexcept {
+void rpc_connection::stop_waiting_for_refusals() noexcept {
+  hand_back();
+  // One that came back now would start after later calls.
+  for (rpc_call* each = calls_.first(); each != nullptr; each = calls_.after(*each))
+    each->pinned_to = number_;
+}
+
+void rpc_connection::lose(const error& cause) noexcept {
   peer_->abort();
   if (std::exchange(stage_, stage::told_to_leave) == stage::open) client_.retire(cause);
   const error unknown = in_context("the call may or may not have run", cause);
   for (const slot& used : slots_) {
     if (used.call != nullptr)
-      used.call->undelivered ? take_back(*used.call) : used.call->settle(unknown);
+      used.call->undelivered ? mark_unstarted(*used.call) : used.call->settle(unknown);
   }
   bytes_in_flight_ = 0;
 }
 
-void rpc_channel::close() noexcept {
+void rpc_connection::close() noexcept {
   reading_.reset();
   hand_back();
   control_operation& closing = closing_.emplace(peer_->close());
-  closing.next = continuation::to<&rpc_channel::closed>(this);
+  closing.next = continuation::to<&rpc_connection::closed>(this);
   if (closing.start({})) closed();
 }
 
-void rpc_channel::closed() noexcept { const std::unique_ptr<rpc_channel> self(this); }
+void rpc_connection::closed() noexcept { const std::unique_ptr<rpc_connection> self(this); }
 
-void rpc_channel::fail(const error& cause) noexcept {
+void rpc_connection::fail(const error& cause) noexcept {
   reading_.reset();
   while (!calls_.empty()) {
     rpc_call& call = calls_.front();

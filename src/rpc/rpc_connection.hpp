@@ -24,11 +24,11 @@ inline error as_loss(const error& cause) noexcept {
 /// A client's calls on one connection: sends them as the server's limits allow, and matches answers
 /// to them. Once the server drains, it hands back those that were not started and finishes the
 /// rest. The client's list owns it, and it deletes itself once its connection has ended.
-class rpc_channel : public list_hook<rpc_channel> {
+class rpc_connection : public list_hook<rpc_connection> {
  public:
   /// It starts to read. `peer` must stay until `take_connection`.
-  rpc_channel(rpc_client& client, connection& peer, const rpc_limits& limits) noexcept;
-  rpc_channel(const rpc_channel&) = delete;
+  rpc_connection(rpc_client& client, connection& peer, const rpc_limits& limits) noexcept;
+  rpc_connection(const rpc_connection&) = delete;
 
   /// False if the server's limits hold the call back.
   bool transmit(rpc_call& call, duration time_left) noexcept;
@@ -36,7 +36,7 @@ class rpc_channel : public list_hook<rpc_channel> {
   void on_send_failed(rpc_call& call, const error& cause) noexcept;
   /// Fails its calls, and stops reading.
   void fail(const error& cause) noexcept;
-  /// The client needs that place for another connection.
+  /// Moves the connection here, so that the client can put its next one in that place.
   void take_connection() noexcept;
   /// Whether calls may yet come back from a draining server, which later ones must not pass.
   bool may_hand_back() const noexcept { return stage_ == stage::told_to_leave; }
@@ -67,8 +67,9 @@ class rpc_channel : public list_hook<rpc_channel> {
   void take_other_frame(const rpc_header& header) noexcept;
 
   void leave() noexcept;
-  void take_back(rpc_call& call) noexcept;
+  void mark_unstarted(rpc_call& call) noexcept;
   void hand_back() noexcept;
+  void stop_waiting_for_refusals() noexcept;
   void lose(const error& cause) noexcept;
   void close() noexcept;
   void closed() noexcept;
@@ -84,6 +85,8 @@ class rpc_channel : public list_hook<rpc_channel> {
   std::vector<std::uint32_t> free_ids_;
   /// In the order of their sending, with those that have no id any more and will be handed back.
   call_list calls_;
+  std::uint64_t number_;
+  timer refusals_due_;
   connection taken_;
   std::optional<receive_operation> reading_;
   std::optional<control_operation> closing_;
