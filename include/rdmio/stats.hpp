@@ -97,7 +97,8 @@ struct method_stats {
   std::uint64_t calls = 0;
   /// Those that failed or were cancelled.
   std::uint64_t errors = 0;
-  /// From a call's arrival until its answer has left: how many took how long, and the sum.
+  /// From a call's arrival until its answer has left: how many took how long, and the sum. The
+  /// arrival is the loop's last reading of its clock, which may be some microseconds early.
   std::array<std::uint64_t, bounds.size() + 1> latencies{};
   std::chrono::nanoseconds total_latency{};
 };

@@ -98,6 +98,7 @@ class promise : public promise_base {
   }
 
   bool gives_back() const noexcept { return left_.gives_back; }
+  T* value() noexcept { return value_ ? &*value_ : nullptr; }
 
   T take() {
     if (value_) [[likely]]
@@ -159,6 +160,8 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
   bool start(const detail::start_context& context) { return promise_->start(context, *this); }
   void cancel(errc why) noexcept { promise_->request_stop(why); }
   T finish() { return promise_->take(); }
+  /// What `finish` would move out, or null if it has more to do.
+  T* value_in_place() noexcept { return promise_->value(); }
 
  private:
   friend promise_type;

@@ -5,6 +5,7 @@
 #include <rdmio/loop_options.hpp>
 #include <rdmio/task.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <list>
@@ -46,6 +47,10 @@ class loop_core final : public scheduler {
   time_point now() const {
     return options_.clock != nullptr ? options_.clock->now() : std::chrono::steady_clock::now();
   }
+  /// When the loop last read its clock: as it woke, or some microseconds of spinning ago.
+  time_point recent_time() const noexcept { return std::max({last_look_, last_check_, last_noted_}); }
+  /// The same as `now`, and `recent_time` goes by it.
+  time_point note_time() { return last_noted_ = now(); }
   // As those of `loop`.
   sleep_operation sleep(duration delay) noexcept { return {*this, delay}; }
   sleep_operation yield() noexcept { return sleep(duration::zero()); }
@@ -149,6 +154,7 @@ class loop_core final : public scheduler {
   bool worked_since_look_ = false;
   unsigned fruitless_spins_ = 0;
   time_point last_look_;
+  time_point last_noted_;
   time_point last_work_;
   time_point last_event_;
   time_point last_check_;

@@ -83,7 +83,7 @@ bool rpc_connection::add_slot() noexcept {
   });
 }
 
-inline void rpc_connection::free_slot(std::uint32_t id) noexcept {
+[[gnu::always_inline]] inline void rpc_connection::free_slot(std::uint32_t id) noexcept {
   bytes_in_flight_ -= std::exchange(slots_[id], {}).size;
   free_ids_.push_back(id);
 }
@@ -161,7 +161,7 @@ void rpc_connection::on_received() {
   client_.transmit_waiting();
 }
 
-inline rpc_call* rpc_connection::take_frame(result<message>& frame) noexcept {
+[[gnu::always_inline]] inline rpc_call* rpc_connection::take_frame(result<message>& frame) noexcept {
   if (!frame) [[unlikely]] {
     lose(as_loss(frame.error()));
     return nullptr;

@@ -24,7 +24,7 @@ served_call::~served_call() {
   running_.reset();
   sending_.reset();
   if (method_ != nullptr) [[likely]]
-    method_->counters.count(core_of(session_.home()).now() - arrival_,
+    method_->counters.count(core_of(session_.home()).note_time() - arrival_,
                             failed_ || stop_ != errc{} || session_.ending());
   list_hook<served_call>::unlink();
   operation_node::unlink();
@@ -42,9 +42,10 @@ void served_call::begin(const rpc_call_head& head) noexcept {
     return answer(failure(errc::unsupported, "there is no such method"));
   request_.method = found->first;
   method_ = &found->second;
-  arrival_ = core_of(session_.home()).now();
+  // Reading the clock here would add a tenth to the quickest calls.
+  arrival_ = core_of(session_.home()).recent_time();
   if (head.time_left) {
-    request_.deadline = later(arrival_, *head.time_left);
+    request_.deadline = later(server.owner.now(), *head.time_left);
     alarm_.start(session_.home(), request_.deadline, continuation::to<&served_call::expire>(this));
   }
   if (session_.place_or_queue(*this)) [[likely]]
@@ -104,7 +105,7 @@ error served_call::thrown_by_handler() noexcept {
   return session_.thrown_by(name);
 }
 
-inline result<rpc::reply> served_call::take_outcome() noexcept {
+[[gnu::cold]] result<rpc::reply> served_call::take_outcome() noexcept {
   try {
     return running_->finish();
   } catch (...) {
@@ -112,7 +113,11 @@ inline result<rpc::reply> served_call::take_outcome() noexcept {
   }
 }
 
-void served_call::handler_finished() noexcept { answer(take_outcome()); }
+void served_call::handler_finished() noexcept {
+  if (result<rpc::reply>* const outcome = running_->value_in_place()) [[likely]]
+    return answer(std::move(*outcome));
+  answer(take_outcome());
+}
 
 inline byte_view served_call::bytes_of(const rpc::reply::body_type& part) noexcept {
   return std::visit([](const auto& body) { return view_of(body); }, part);

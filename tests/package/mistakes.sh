@@ -51,3 +51,7 @@ for mistake in touch touch_after_reuse touch_message touch_one_of_many send rece
   grep -qE 'AddressSanitizer: (use-after-poison|heap-use-after-free)' said ||
     fail "$mistake has failed without the sanitizer's report"
 done
+
+# And nothing to a program without one. The build's own flags turn some warnings off.
+"$compiler" -std=c++23 -O2 -Wall -Wextra -Werror "$include" -c -o /dev/null \
+  "$here/../../examples/replicated_store.cpp" 2>said || fail "a user's program gets warnings"

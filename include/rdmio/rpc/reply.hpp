@@ -59,6 +59,8 @@ class reply {
 
   /// Apart, so that a plain reply is cheap to move.
   struct appended {
+    [[gnu::cold]] ~appended() = default;
+
     std::vector<std::move_only_function<void()>> guards;
     std::vector<body_type> parts;
   };
