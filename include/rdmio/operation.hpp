@@ -114,6 +114,11 @@ template <class Derived, class Node = operation_node>
 class awaitable : public Node {
  public:
   using Node::Node;
+  awaitable() = default;
+  awaitable(awaitable&&) = default;  // NOLINT(performance-noexcept-move-constructor): as `Node`'s
+  /// Inlined, it comes to nothing after an await. A call would cost a quarter of a send.
+  RDMIO_INLINE ~awaitable() = default;
+
   /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
   /// it, such as a message that a task has received.
   static constexpr bool holds_value = false;
@@ -220,6 +225,9 @@ struct waiting_node : operation_node {
   waiting_node() = default;
   template <class Seed>
   explicit waiting_node(Seed seed) noexcept : outcome(std::in_place, seed) {}
+
+  waiting_node(waiting_node&&) noexcept = default;
+  RDMIO_INLINE ~waiting_node() = default;
 
   result<T> finish() noexcept { return std::move(outcome); }
 

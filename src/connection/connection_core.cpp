@@ -128,14 +128,14 @@ void connection_core::start_closing() noexcept {
   receiver_.discard();
   // A peer that is closing too must know to stay for our last messages.
   if (receiver_.peer_ended()) confirm();
-  if (transfers_ && !transfers_->requests.idle()) sender_.hold_behind(awaiting_transfers_);
+  if (transfers_ && !transfers_->requests.idle()) sender_.hold_behind(transfers_->closing_barrier);
   sender_.end();
   continue_closing();
 }
 
 void connection_core::continue_closing() noexcept {
-  if (awaiting_transfers_.linked() && transfers_->requests.idle())
-    sender_.lift(awaiting_transfers_);
+  if (transfers_ && transfers_->closing_barrier.linked() && transfers_->requests.idle())
+    sender_.lift(transfers_->closing_barrier);
   if (!is_open() || !closing_ || !sender_.end_confirmed() ||
       (peer_closing_ && !receiver_.peer_ended()))
     return;
@@ -195,7 +195,6 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   if (how == ending::failed) ++stats_.errors;
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
-  stop_timer_.stop();
   // Or the peer might take the end of the link for a fault, and dial.
   if (failover_ && !orderly && carrier().reserve(number_frame_size)) {
     write_number_frame(carrier(), frame_type::abort, 0);

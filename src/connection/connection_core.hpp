@@ -127,10 +127,6 @@ class connection_core final : public path_events,
   bool peer_closing_ = false;
   bool leaving_ = false;
   timer close_timer_;
-  /// Runs while the path is about to be stopped.
-  timer stop_timer_;
-  /// Holds the `end` frame back, on which the peer is likely to close its windows.
-  request awaiting_transfers_{nullptr, request::kind::barrier};
   request_queue awaiting_close_;
 
   std::string greeting_;

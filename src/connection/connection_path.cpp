@@ -9,14 +9,14 @@ namespace rdmio::detail {
 /// An atomic that the card has when it is stopped cannot be repeated, and may be another request's.
 void connection_core::on_grace_ended() noexcept {
   if (!path_is_up_ || !transfers_ || transfers_->requests.finish_atomics()) return stop_transfers();
-  if (stop_timer_.running()) return;
-  stop_timer_.start(*loop_, wait_for_atomics(),
-                    continuation::to<&connection_core::stop_transfers>(this));
+  if (transfers_->stop_timer.running()) return;
+  transfers_->stop_timer.start(*loop_, wait_for_atomics(),
+                               continuation::to<&connection_core::stop_transfers>(this));
 }
 
 void connection_core::on_atomics_done() noexcept {
-  stop_timer_.start(*loop_, duration::zero(),
-                    continuation::to<&connection_core::stop_transfers>(this));
+  transfers_->stop_timer.start(*loop_, duration::zero(),
+                               continuation::to<&connection_core::stop_transfers>(this));
 }
 
 void connection_core::stop_transfers() noexcept {
@@ -42,7 +42,6 @@ void connection_core::lose_path(const error& cause) noexcept {
   const duration patience = path_.patience_left();
   path_is_up_ = false;
   path_.suspend();
-  stop_timer_.stop();
   if (is_open() && transfers_) transfers_->on_path_lost();
   if (is_open()) sender_.on_path_lost();
   if (is_open()) check_input(receiver_.on_path_lost());

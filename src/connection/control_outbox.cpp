@@ -1,6 +1,8 @@
 #include "connection/control_outbox.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <cassert>
 
 namespace rdmio::detail {
 
@@ -10,19 +12,20 @@ void write_number_frame(link& out, frame_type type, std::uint64_t number,
 }
 
 void control_outbox::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
-  const auto index = static_cast<unsigned>(type);
-  entries_[index] = {number, flags};
-  due_ |= 1U << index;
+  const auto index = static_cast<std::size_t>(std::ranges::find(types, type) - types.begin());
+  assert(index < types.size());
+  numbers_[index] = number;
+  flags_[index] = flags;
+  due_ |= static_cast<std::uint16_t>(1U << index);
   drain();
 }
 
 bool control_outbox::drain() noexcept {
   if (empty()) return true;
   link& out = path_.carrier();
-  for (; !empty() && out.reserve(number_frame_size); due_ &= due_ - 1) {
+  for (; !empty() && out.reserve(number_frame_size); due_ &= static_cast<std::uint16_t>(due_ - 1)) {
     const int index = std::countr_zero(due_);
-    write_number_frame(out, static_cast<frame_type>(index), entries_[index].number,
-                       entries_[index].flags);
+    write_number_frame(out, types[index], numbers_[index], flags_[index]);
     out.append(number_frame_size);
   }
   // The peer may be stalled on these, and the turn may be long.

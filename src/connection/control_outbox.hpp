@@ -26,15 +26,16 @@ class control_outbox {
   bool empty() const noexcept { return due_ == 0; }
 
  private:
-  struct entry {
-    std::uint64_t number;
-    std::uint8_t flags;
-  };
+  static constexpr std::array types{frame_type::grant,   frame_type::withdraw, frame_type::window,
+                                    frame_type::confirm, frame_type::goodbye,  frame_type::fetched,
+                                    frame_type::resend,  frame_type::narrowed, frame_type::widen,
+                                    frame_type::widened};
 
   const path& path_;
-  /// One bit for each frame type.
-  unsigned due_ = 0;
-  std::array<entry, static_cast<std::size_t>(frame_type::widened) + 1> entries_{};
+  std::array<std::uint64_t, types.size()> numbers_{};
+  std::array<std::uint8_t, types.size()> flags_{};
+  /// One bit for each of `types`.
+  std::uint16_t due_ = 0;
 };
 
 }  // namespace rdmio::detail

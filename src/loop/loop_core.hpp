@@ -48,7 +48,9 @@ class loop_core final : public scheduler {
     return options_.clock != nullptr ? options_.clock->now() : std::chrono::steady_clock::now();
   }
   /// When the loop last read its clock: as it woke, or some microseconds of spinning ago.
-  time_point recent_time() const noexcept { return std::max({last_look_, last_check_, last_noted_}); }
+  time_point recent_time() const noexcept {
+    return std::max({last_look_, last_check_, last_noted_});
+  }
   /// The same as `now`, and `recent_time` goes by it.
   time_point note_time() { return last_noted_ = now(); }
   // As those of `loop`.

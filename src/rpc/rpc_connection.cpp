@@ -161,7 +161,8 @@ void rpc_connection::on_received() {
   client_.transmit_waiting();
 }
 
-[[gnu::always_inline]] inline rpc_call* rpc_connection::take_frame(result<message>& frame) noexcept {
+[[gnu::always_inline]] inline rpc_call* rpc_connection::take_frame(
+    result<message>& frame) noexcept {
   if (!frame) [[unlikely]] {
     lose(as_loss(frame.error()));
     return nullptr;

@@ -103,6 +103,8 @@ template <class Derived>
 class sendable : public awaitable<Derived, request> {
  public:
   using awaitable<Derived, request>::awaitable;
+  sendable(sendable&&) noexcept = default;
+  RDMIO_INLINE ~sendable() = default;
 
   /// The message need not wait for what was started before it. It passes writes, and if it is small
   /// also larger messages.

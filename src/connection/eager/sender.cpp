@@ -101,20 +101,23 @@ result<void> sender::send_copy(byte_view bytes) noexcept {
   if (auto cause = refusal(probe)) return failure(std::move(*cause));
   if (!takes_copy_from(probe.starter) || !window_open()) return failure(errc::would_block);
 
-  copy_.bytes = bytes;
-  copy_.parts = {&copy_.bytes, 1};
-  copy_.number = bytes.size();
-  copy_.starter = probe.starter;
+  if (!copy_ && !had_memory([this] { copy_ = std::make_unique<copied_message>(); }))
+    return failure(out_of_memory());
+  copied_message& copy = *copy_;
+  copy.bytes = bytes;
+  copy.parts = {&copy.bytes, 1};
+  copy.number = bytes.size();
+  copy.starter = probe.starter;
   // Taken first, so that a lack of memory is known before any of the message has left.
-  copy_.storage = heap_pool::of(loop_).take(bytes.size());
-  if (!copy_.storage) return failure(out_of_memory());
-  (held_.empty() ? queue_ : held_).push_back(copy_);
+  copy.storage = heap_pool::of(loop_).take(bytes.size());
+  if (!copy.storage) return failure(out_of_memory());
+  (held_.empty() ? queue_ : held_).push_back(copy);
   queued_bytes_ += bytes.size();
   pump();
-  if (copy_.linked()) {
-    const std::size_t sent = queue_.first() == &copy_ ? front_.sent : 0;
-    copy_bytes(copy_.storage->data + sent, bytes.subspan(sent));
-    copy_.bytes = {copy_.storage->data, bytes.size()};
+  if (copy.linked()) {
+    const std::size_t sent = queue_.first() == &copy ? front_.sent : 0;
+    copy_bytes(copy.storage->data + sent, bytes.subspan(sent));
+    copy.bytes = {copy.storage->data, bytes.size()};
   }
   return {};
 }
@@ -176,7 +179,7 @@ void sender::stop(const error& cause, bool orderly) noexcept {
   }
   rendezvous_.stop(cause);
   review_timer_.stop();
-  copy_.storage.reset();
+  copy_.reset();
   kept_.reset();
   if (orderly && all_delivered()) {
     while (!awaiting_end_.empty()) awaiting_end_.front().complete(loop_);

@@ -183,8 +183,9 @@ class sender final : public send_lane {
   std::uint64_t widened_ = 0;
   std::uint64_t spent_at_review_ = 0;
   timer review_timer_;
-  /// Of `try_send`, and of a cancelled send that the peer may have already.
-  copied_message copy_;
+  /// Of `try_send`, and of a cancelled send that the peer may have already. Most connections
+  /// never need them.
+  std::unique_ptr<copied_message> copy_;
   std::unique_ptr<copied_message> kept_;
   /// The place of the `end` frame among the barriers.
   request end_mark_{nullptr, request::kind::shutdown};

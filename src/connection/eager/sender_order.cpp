@@ -31,7 +31,7 @@ void sender::lift(request& barrier) noexcept {
 
 /// Not behind a write of its own: if that failed, a message that counts as sent would be dropped.
 bool sender::takes_copy_from(request_id starter) const noexcept {
-  if (!queue_.empty() || queued_bytes_ > 0 || copy_.linked()) return false;
+  if (!queue_.empty() || queued_bytes_ > 0 || (copy_ && copy_->linked())) return false;
   for (const request* each = held_.first(); each != nullptr; each = held_.after(*each)) {
     if (each->what == request::kind::barrier && each->starter == starter) return false;
   }

@@ -59,12 +59,14 @@ result<void> one_sided::pump() noexcept {
 }
 
 void one_sided::on_path_lost() noexcept {
+  stop_timer.stop();
   theirs.forget_keys();
   ours.on_path_lost();
   requests.on_path_lost();
 }
 
 void one_sided::stop(const error& cause) noexcept {
+  stop_timer.stop();
   answers.stop();
   requests.stop(cause);
   ours.stop(cause);

@@ -25,6 +25,11 @@ struct one_sided {
   peer_windows theirs;
   requester requests;
   responder answers;
+  /// Holds the `end` frame of a closing connection back, on which the peer is likely to close its
+  /// windows.
+  request closing_barrier{nullptr, request::kind::barrier};
+  /// Runs while the path is about to be stopped.
+  timer stop_timer;
 
  private:
   bool answers_first_ = false;
