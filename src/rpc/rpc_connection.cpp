@@ -57,20 +57,21 @@ bool rpc_connection::transmit(rpc_call& call, duration time_left) noexcept {
       return true;
     }
   }
-  call.unlink();
-  calls_.push_back(call);
-  call.sent_on = this;
   call.id = free_ids_.back();
-  free_ids_.pop_back();
-  slots_[call.id] = {&call, size, slot_state::called};
-  bytes_in_flight_ += size;
-
   const auto fill = [&](std::byte* to) {
     head.encode(call.id, to);
     to += head.size();
     for (const byte_view part : call.parts) copy_bytes(std::exchange(to, to + part.size()), part);
   };
-  if (!send_small_frame(*peer_, size, call.is_independent, fill)) [[unlikely]]
+  // First, so that the rest is done while the server works.
+  const bool sent = send_small_frame(*peer_, size, call.is_independent, fill);
+  call.unlink();
+  calls_.push_back(call);
+  call.sent_on = this;
+  free_ids_.pop_back();
+  slots_[call.id] = {&call, size, slot_state::called};
+  bytes_in_flight_ += size;
+  if (!sent) [[unlikely]]
     send_in_parts(call, head);
   return true;
 }

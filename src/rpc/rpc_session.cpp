@@ -69,14 +69,6 @@ inline served_call& rpc_session::add_call(std::uint32_t id, std::size_t size, rp
   return call;
 }
 
-bool rpc_session::place_or_queue(served_call& call) noexcept {
-  if (queued_.empty() && placed_calls == 0 && !clogged() && server_->take_place()) [[likely]]
-    return true;
-  queued_.push_back(call);
-  server_->join_line(*this);
-  return false;
-}
-
 void rpc_session::free_id(std::uint32_t id, std::size_t size) noexcept {
   by_id_[id] = nullptr;
   bytes_in_flight_ -= size;

@@ -37,7 +37,13 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   /// The exception that is being handled, from the program's code for `what`.
   error thrown_by(std::string_view what) noexcept;
   /// True if the call has a place and may run now.
-  bool place_or_queue(served_call& call) noexcept;
+  bool place_or_queue(served_call& call) noexcept {
+    if (queued_.empty() && placed_calls == 0 && !clogged() && server_->take_place()) [[likely]]
+      return true;
+    queued_.push_back(call);
+    server_->join_line(*this);
+    return false;
+  }
   void free_id(std::uint32_t id, std::size_t size) noexcept;
   void answer_queued(std::size_t size) noexcept;
   void answer_left(std::size_t size) noexcept;
