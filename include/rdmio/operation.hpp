@@ -117,7 +117,7 @@ class awaitable : public Node {
   awaitable() = default;
   awaitable(awaitable&&) = default;  // NOLINT(performance-noexcept-move-constructor): as `Node`'s
   /// Inlined, it comes to nothing after an await. A call would cost a quarter of a send.
-  RDMIO_INLINE ~awaitable() = default;
+  RDMIO_INLINE ~awaitable() = default;  // NOLINT(modernize-use-override): for some nodes only
 
   /// Whether it finishes with a value that would be lost if its waiter were destroyed before taking
   /// it, such as a message that a task has received.

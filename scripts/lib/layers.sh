@@ -22,6 +22,7 @@ rpc         rpc rpc/ detail/rpc_call
 asio        asio detail/asio_driver detail/asio_jobs detail/asio_operation
 cli'
 
+# shellcheck disable=SC2016 # the dollars are awk's
 find src include -name '*.[ch]pp' -print0 | LAYERS=$layers xargs -0 awk '
   function layer_of(file,    name) {
     name = file

@@ -2,7 +2,9 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <new>
+#include <span>
 
 #include "base/bytes.hpp"
 #include "base/sanitizer.hpp"
@@ -65,6 +67,14 @@ block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
   prefer_huge_pages({made.data, capacity_of(size_class)});
   trim_later();
   return hand_out(made);
+}
+
+block_ptr heap_pool::take_from_batch(std::size_t size, std::size_t batch) noexcept {
+  if (free_[size_class_for(size)] == nullptr && small_room_ > 0) {
+    std::array<block_ptr, 128> made;
+    for (block_ptr& each : std::span(made).first(std::min(batch, made.size()))) each = take(size);
+  }
+  return take(size);
 }
 
 void heap_pool::recycle(block& returned) noexcept {

@@ -23,6 +23,9 @@ class heap_pool final : public block_pool {
     return hand_out(pop(free_, size_class));
   }
 
+  /// The same, but if none is at hand it makes `batch`, for a user whose need comes and goes.
+  block_ptr take_from_batch(std::size_t size, std::size_t batch) noexcept;
+
   /// The same for 1 to `capacity_of(0)` bytes, or null if none is at hand.
   block* take_smallest() noexcept {
     return free_[0] != nullptr ? hand_out(pop(free_, 0)).release() : nullptr;

@@ -50,7 +50,7 @@ server::server(loop& owner, std::size_t loops, const setup& prepare, const serve
 server::~server() {
   // A forked child has no such threads, and must not join them.
   if (core_->group->made.inherited() && !core_->threads.empty()) {
-    static_cast<void>(new detail::server_core(std::move(core_)));
+    static_cast<void>(new (std::nothrow) detail::server_core(std::move(core_)));
     return;
   }
   // Their handlers must not outlive what the program has made before the server.

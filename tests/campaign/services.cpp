@@ -131,7 +131,7 @@ class services {
     std::memcpy(&number, asked.body.bytes().data(), sizeof number);
     scene_.trace("call #%zu runs", number);
     call_record& call = calls_.at(number);
-    visit& from = asked.session.state<visit>();
+    auto& from = asked.session.state<visit>();
     ++call.runs;
     if (!call.independent && std::exchange(from.latest, number) > number)
       fail(number, "has started after a later one");

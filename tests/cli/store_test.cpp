@@ -77,6 +77,9 @@ class load {
 };
 
 class replicated_store : public on_endpoint {
+ public:
+  ~replicated_store() override { std::filesystem::remove_all(folder_); }
+
  protected:
   replicated_store() {
     std::filesystem::create_directory(folder_);
@@ -89,7 +92,6 @@ class replicated_store : public on_endpoint {
     }
     for (const std::size_t number : {0, 1, 2}) start(number);
   }
-  ~replicated_store() override { std::filesystem::remove_all(folder_); }
 
   words command(words all) const {
     all.insert(all.begin(), RDMIO_EXAMPLES "/replicated_store");

@@ -102,8 +102,12 @@ TEST_P(flow, a_message_past_the_window_moves_only_once_a_receive_is_pending) {
 }
 
 TEST_P(flow, a_full_transport_is_counted_apart_from_a_full_window) {
-  open(narrow(64 * mib));
-  ASSERT_TRUE(transfers(client_, server_, series(32, bulk_size() / 32)));
+  open(narrow(32 * mib));
+  // The loop stands still meanwhile, or the receiver might keep up.
+  const std::string content = pattern(8 * kib);
+  const std::size_t count = bulk_size() / 4 * 3 / content.size();
+  for (std::size_t left = count; left > 0; --left) start(client_.send(content));
+  ASSERT_TRUE(eventually([&] { return server_.stats().messages_received == count; }));
   EXPECT_GT(client_.stats().credit_stalls, 0U);
   EXPECT_EQ(client_.stats().window_stalls, 0U);
 }

@@ -45,6 +45,7 @@ struct table {
 };
 extern table store;
 extern std::string key;
+extern rdmio::rpc::client client;
 }  // namespace rpc_md
 
 namespace testing_md {

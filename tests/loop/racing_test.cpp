@@ -24,6 +24,7 @@ class racing : public manual_loop {
   /// One a second.
   auto votes(const std::vector<int>& values) {
     std::vector<task<result<int>>> all;
+    all.reserve(values.size());
     for (const int value : values) all.push_back(vote(1s * (all.size() + 1), value));
     return all;
   }

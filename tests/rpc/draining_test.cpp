@@ -64,7 +64,7 @@ TEST_P(rpc_draining, moves_the_others_in_their_order_while_the_started_go_on) {
   for (int number = 0; number < 12; ++number) {
     if (number == 2) draining = start(service_->drain());
     sent.push_back("number " + std::string(1, static_cast<char>('a' + number)));
-    others.push_back(call("hold", sent.back() + pattern(number % 3 * 100 * kib)));
+    others.push_back(call("hold", sent.back() + pattern(100 * kib * (number % 3))));
     loop_->poll();
   }
   for (pending_call& each : others) EXPECT_EQ(text_of(each), "spare");

@@ -20,7 +20,6 @@ using namespace std::chrono_literals;
 /// A loop that runs on a thread of its own.
 class running_loop {
  public:
-  running_loop() : thread_([this] { (void)loop_.run(stopping_.wait()); }) {}
   ~running_loop() { stopping_.set(); }
 
   loop& owner() { return loop_; }
@@ -28,7 +27,7 @@ class running_loop {
  private:
   loop loop_;
   event stopping_;
-  std::jthread thread_;
+  std::jthread thread_{[this] { EXPECT_OK(loop_.run(stopping_.wait())); }};
 };
 
 TEST(offloading, yields_values_errors_and_exceptions_from_another_thread) {

@@ -29,8 +29,11 @@ void sent_packets::add_copy(std::uint32_t number, byte_view frames) noexcept {
 }
 
 void sent_packets::copy(entry& kept) noexcept {
-  // Small ones are all alike, so that steady traffic finds its blocks in the pool.
-  kept.holder = copies_->take(std::max<std::size_t>(kept.size, 2048));
+  // Small ones are all alike, and as many are made as can be out, so that steady traffic finds its
+  // blocks in the pool.
+  constexpr std::size_t small = 2048;
+  kept.holder =
+      kept.size <= small ? copies_->take_from_batch(small, ring_.size()) : copies_->take(kept.size);
   if (!kept.holder) return;
   copy_bytes(kept.holder->data, {kept.frames, kept.size});
   kept.frames = kept.holder->data;
