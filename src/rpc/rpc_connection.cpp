@@ -145,9 +145,18 @@ void rpc_connection::read_next_turn() noexcept {
   scheduler_.make_ready(*reading_);
 }
 
+/// Each is about to tell whether its call can have arrived, and so whether that may move.
+bool rpc_connection::awaits_failing_sends() const noexcept {
+  return !peer_->is_open() && std::ranges::any_of(slots_, [](const slot& used) {
+    return used.call != nullptr && used.call->sending;
+  });
+}
+
 void rpc_connection::on_received() {
   do {
     reading_->leave_for_good();
+    if (!reading_->outcome && awaits_failing_sends()) [[unlikely]]
+      return read_next_turn();
     rpc_call* const finished = take_frame(reading_->outcome);
     if (finished != nullptr && bytes_in_flight_ == 0 && stage_ == stage::open &&
         !client_.has_waiting()) [[likely]] {

@@ -61,6 +61,7 @@ class rpc_connection : public list_hook<rpc_connection> {
   bool read_next() noexcept;
   void read_next_turn() noexcept;
   void resume_reading() noexcept;
+  bool awaits_failing_sends() const noexcept;
   void on_received();
   /// Gives the call that the frame has finished, which is on no queue, or null.
   rpc_call* take_frame(result<message>& frame) noexcept;

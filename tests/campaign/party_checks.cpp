@@ -179,7 +179,10 @@ void party::check_progress() {
   }
 
   for (offer& mine : offers_) mine.known |= mine.name.has_value();
-  bool needs_window = false;
+  // An independent send may have passed what was started before it.
+  bool needs_window = std::ranges::any_of(history_, [](const record& entry) {
+    return !entry.done && entry.what == job::send && entry.independent;
+  });
   for (const record& entry : history_) {
     if (entry.done || entry.what == job::closed || entry.with_message) continue;
     if (uses_window(entry.what)) return fail(label(entry) + " is stuck");

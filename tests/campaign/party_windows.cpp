@@ -158,10 +158,14 @@ void party::judge_window_work(record& entry) {
 
 void party::check_windows_on(std::string_view received) {
   if (offers_.empty() && peer_.offers_.empty()) return;
-  const auto sent = std::ranges::find_if(peer_.history_, [&](const record& entry) {
+  const auto is_it = [&](const record& entry) {
     return entry.what == job::send && entry.content == received;
-  });
-  if (as_stream_ || received.size() < telling_size || sent == peer_.history_.end()) return;
+  };
+  // Now and then two messages are the same.
+  if (as_stream_ || received.size() < telling_size ||
+      std::ranges::count_if(peer_.history_, is_it) != 1)
+    return;
+  const auto sent = std::ranges::find_if(peer_.history_, is_it);
   for (offer& mine : offers_) {
     if (!sent->independent && mine.check_written(sent->number))
       fail("got send #" + std::to_string(sent->number) + " before the data of an earlier write");

@@ -83,9 +83,9 @@ class exposed_windows {
   void pump() noexcept;
   /// Gives their keys to those that could not have one while there was no path.
   result<void> give_keys() noexcept;
-  /// Whether no window of the user's is left, and the card is working on none.
+  /// Whether no window of the user's is left at either end, and the card is working on none.
   bool settled() const noexcept {
-    return windows_.size() == windows_.count(test_window_id) &&
+    return windows_.size() == windows_.count(test_window_id) && unreleased_ == windows_.size() &&
            !(test_window_ && test_window_->card_is_busy());
   }
   void stop(const error& cause) noexcept;
