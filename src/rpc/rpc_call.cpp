@@ -43,8 +43,11 @@ void rpc_call::sent() noexcept {
   sending.reset();
   undelivered = id != not_sent && !left && had_no_effect(left.error());
   if (client == nullptr) {
-    if (undelivered && !outcome)
-      refuse(as_not_run(left.error() == errc::cancelled ? outcome.error() : left.error()));
+    if (undelivered && !outcome) {
+      const bool withdrawn = left.error() == errc::cancelled || outcome.error() == errc::cancelled ||
+                             outcome.error() == errc::timed_out;
+      refuse(as_not_run(withdrawn ? outcome.error() : left.error()));
+    }
     complete(*started_on);
   } else if (id == not_sent) {
     client->transmit_soon();
