@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdmio/clock.hpp>
+#include <rdmio/sim/profile.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -14,52 +15,6 @@
 /// Simulated RDMA cards. Linking `rdmio::sim` replaces libibverbs and librdmacm in a program.
 /// docs/simulator.md describes the profiles, rules, quirks and faults.
 namespace rdmio::sim {
-
-enum class link_type { roce, infiniband, iwarp };
-
-/// What a card does with a request that is posted to a failed queue pair.
-enum class late_post { flushed, refused, lost };
-
-/// The limits and habits of one kind of card. The defaults are those of `connectx()`.
-struct profile {
-  /// iWARP also means: no retry for a missing receive, the connecting side sends first, a send
-  /// completes before it arrives, and a READ takes one remotely writable buffer and no fence.
-  link_type link = link_type::roce;
-  std::uint32_t mtu = 1024;  ///< 256, 512, 1024, 2048 or 4096
-  std::uint32_t max_message_size = 1U << 30;
-  std::uint32_t max_queue_depth = 32768;       ///< as advertised
-  std::uint32_t attainable_send_depth = 8192;  ///< a deeper send queue cannot be created
-  std::uint32_t max_completions = (1U << 22) - 1;
-  std::uint32_t max_sge = 30;
-  std::uint32_t max_inline = 828;
-  std::uint8_t max_reads = 16;  ///< outstanding READs and atomics, in each direction
-
-  bool immediates = true;
-  bool atomics = true;
-  bool memory_windows = true;
-  /// If not, a window's key opens all of its region, as on Soft-RoCE, and the card names no vendor.
-  bool enforces_window_bounds = true;
-  bool shared_receive_queues = true;
-  bool dma_buf = true;
-  bool empty_requests = true;  ///< takes a request with no scatter-gather entry
-
-  late_post after_error = late_post::flushed;
-  bool purges_on_destroy = true;     ///< destroying a queue pair removes its unpolled completions
-  bool reports_last_receive = true;  ///< raises IBV_EVENT_QP_LAST_WQE_REACHED
-  /// Whether a failed queue pair completes the shared receive that it was filling.
-  bool flushes_half_filled_receive = true;
-  bool big_endian_atomics = false;
-  /// Posts return a negative errno, or zero with `bad_wr` set if part of the chain was taken.
-  bool irregular_post_errors = false;
-  /// On iWARP, an unsignalled payload of 4 KiB or more is still read after later completions.
-  bool holds_unsignalled_buffers = false;
-  /// Its atomics are atomic with the processor's too, and it says so.
-  bool global_atomics = false;
-
-  static profile connectx();
-  static profile iwarp();
-  static profile minimal();
-};
 
 /// A card with one port. Its address, IPv4 or IPv6, exists only inside the simulator.
 struct device {

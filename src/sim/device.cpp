@@ -44,10 +44,11 @@ device_context* open_context(world& w, card& home) {
   return &opened;
 }
 
-ibv_device_attr attributes_of(const card& home) {
+ibv_device_attr attributes_of(const world& w, const card& home) {
   const profile& limits = home.profile;
   ibv_device_attr attributes{};
-  std::ranges::copy(std::string_view("simulated"), attributes.fw_ver);
+  // So that nobody takes what they have learnt of one fabric's card for true of the next one's.
+  std::ranges::copy("simulated " + std::to_string(w.serial), attributes.fw_ver);
   attributes.node_guid = attributes.sys_image_guid = guid_of(home);
   attributes.max_mr_size = ~std::uint64_t{0};
   attributes.page_size_cap = page_size();
@@ -58,8 +59,6 @@ ibv_device_attr attributes_of(const card& home) {
   attributes.max_cqe = static_cast<int>(limits.max_completions);
   attributes.max_qp_rd_atom = attributes.max_qp_init_rd_atom = limits.max_reads;
   attributes.max_res_rd_atom = object_limit * limits.max_reads;
-  constexpr std::uint32_t mellanox = 0x02c9;
-  if (limits.memory_windows && limits.enforces_window_bounds) attributes.vendor_id = mellanox;
   attributes.atomic_cap = !limits.atomics         ? IBV_ATOMIC_NONE
                           : limits.global_atomics ? IBV_ATOMIC_GLOB
                                                   : IBV_ATOMIC_HCA;
@@ -79,6 +78,13 @@ ibv_device_attr attributes_of(const card& home) {
   return attributes;
 }
 
+/// The width and the speed of a lane, in the codes of `ibv_port_attr`.
+std::pair<std::uint8_t, std::uint8_t> lanes_for(std::uint32_t gigabits) {
+  const bool one_lane = gigabits == 10 || gigabits == 25 || gigabits == 50;
+  const std::uint32_t lane = one_lane ? gigabits : gigabits / 4;
+  return {one_lane ? 1 : 2, lane == 10 ? 4 : lane == 25 ? 32 : lane == 50 ? 64 : 128};
+}
+
 ibv_port_attr port_of(const card& home) {
   constexpr std::uint8_t disabled = 3;
   constexpr std::uint8_t link_up = 5;
@@ -93,8 +99,7 @@ ibv_port_attr port_of(const card& home) {
   port.pkey_tbl_len = 1;
   port.lid = home.lid();
   port.sm_lid = infiniband ? 1 : 0;
-  port.active_width = 2;   // four lanes
-  port.active_speed = 32;  // of 25 Gb/s
+  std::tie(port.active_width, port.active_speed) = lanes_for(home.profile.gigabits_per_second);
   port.link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
   if (home.profile.link == link_type::roce) port.flags = IBV_QPF_GRH_REQUIRED;
   return port;
@@ -268,10 +273,11 @@ int ibv_close_device(ibv_context* context) {
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
-  return command<device_context>("ibv_query_device", context, [&](world&, device_context& opened) {
-    *device_attr = attributes_of(*opened.home);
-    return 0;
-  });
+  return command<device_context>("ibv_query_device", context,
+                                 [&](world& w, device_context& opened) {
+                                   *device_attr = attributes_of(w, *opened.home);
+                                   return 0;
+                                 });
 }
 
 int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port_attr* port_attr) {

@@ -179,7 +179,10 @@ ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type) {
   ibv_mw* created = nullptr;
   const int error =
       command<protection_domain>("ibv_alloc_mw", pd, [&](world& w, protection_domain& domain) {
-        if (!domain.home->profile.memory_windows || type != IBV_MW_TYPE_2) return EOPNOTSUPP;
+        const profile& limits = domain.home->profile;
+        if (!limits.memory_windows || limits.window_defect == window_defect::absent ||
+            type != IBV_MW_TYPE_2)
+          return EOPNOTSUPP;
         auto& window = w.create<memory_window>(domain.home);
         window.context = domain.context;
         window.pd = pd;

@@ -4,6 +4,50 @@ namespace rdmio::sim {
 
 profile profile::connectx() { return {}; }
 
+profile profile::connectx_vf() { return {.window_defect = window_defect::bind_fails}; }
+
+profile profile::broadcom() {
+  return {.max_completions = (1U << 20) - 1,
+          .max_sge = 6,
+          .max_inline = 96,
+          .max_reads = 126,
+          .empty_requests = false,
+          .after_error = late_post::refused,
+          .window_defect = window_defect::absent};
+}
+
+profile profile::e810_roce() {
+  return {.max_queue_depth = 4063,
+          .attainable_send_depth = 4063,
+          .max_completions = (1U << 20) - 1,
+          .max_sge = 6,
+          .max_inline = 101,
+          .max_reads = 8,
+          .atomics = false,
+          .memory_windows = false,
+          .shared_receive_queues = false,
+          .after_error = late_post::lost};
+}
+
+profile profile::e810_iwarp() {
+  profile card = e810_roce();
+  card.link = link_type::iwarp;
+  card.immediates = card.reports_last_receive = false;
+  return card;
+}
+
+profile profile::mana() {
+  return {.max_queue_depth = 4096,
+          .attainable_send_depth = 4096,
+          .max_completions = (1U << 20) - 1,
+          .max_sge = 4,
+          .atomics = false,
+          .memory_windows = false,
+          .shared_receive_queues = false,
+          .dma_buf = false,
+          .ignores_inline = true};
+}
+
 profile profile::iwarp() {
   return {.link = link_type::iwarp,
           .max_queue_depth = 4096,

@@ -121,6 +121,8 @@ void fail_queue_pair(world& w, queue_pair& qp);
 void schedule_flush(world& w, queue_pair& qp);
 
 // queue_pair_state.cpp
+/// Why the packets of `from` cannot reach `to`, or null.
+const char* path_fault(const queue_pair& from, const queue_pair& to);
 int modify_queue_pair(world& w, queue_pair& qp, const ibv_qp_attr& wanted, int mask);
 /// The same without the checks, for the connection manager's part in the kernel.
 void apply_attributes(world& w, queue_pair& qp, const ibv_qp_attr& wanted, int mask);

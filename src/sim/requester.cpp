@@ -57,22 +57,6 @@ ibv_wc_opcode completion_opcode(const send_request& request) {
   }
 }
 
-const char* path_fault(const queue_pair& from, const queue_pair& to) {
-  if (to.attributes.dest_qp_num != from.number || to.destination != from.home) {
-    return "its peer is connected to something else";
-  }
-  if (to.attributes.rq_psn != from.attributes.sq_psn) {
-    return "its starting sequence number is not the one that its peer expects";
-  }
-  const auto version = [](const queue_pair& qp) {
-    return gid_at(*qp.home, qp.attributes.ah_attr.grh.sgid_index)->gid_type;
-  };
-  const bool roce =
-      from.home->profile.link == link_type::roce && to.home->profile.link == link_type::roce;
-  return roce && version(from) != version(to) ? "the two ends use different RoCE versions"
-                                              : nullptr;
-}
-
 bool link_is_up(const queue_pair& qp) {
   return qp.home->online() && qp.destination != nullptr && qp.destination->online();
 }

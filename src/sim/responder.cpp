@@ -87,6 +87,12 @@ ibv_wc_status admit_read(world& w, const queue_pair& from, queue_pair& to,
   return IBV_WC_SUCCESS;
 }
 
+void corrupt(const card& server, defect kind, const piece& placed, std::uint32_t length) {
+  constexpr std::uint32_t least = 4096;
+  if (server.profile.defect == kind && std::min(length, placed.length) >= least)
+    placed.data[least - 1] ^= std::byte{1};
+}
+
 /// Moves the last `count` bytes of a SEND or WRITE. Keys are checked each time, since memory can
 /// be deregistered between two packets.
 ibv_wc_status place(world& w, queue_pair& from, queue_pair& to, send_request& request,
@@ -110,6 +116,8 @@ ibv_wc_status place(world& w, queue_pair& from, queue_pair& to, send_request& re
     return reject_receive(w, to, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_OP_ERR);
   }
   copy_pieces(target, source, request.length - count, count);
+  corrupt(*to.home, request.is_write() ? defect::corrupts_writes : defect::corrupts_sends,
+          target.front(), count);
   return IBV_WC_SUCCESS;
 }
 
@@ -193,6 +201,7 @@ ibv_wc_status serve_request(world& w, queue_pair& from, queue_pair& to, send_req
   }
   if (!request.buffer.reachable(w, from)) return IBV_WC_LOC_PROT_ERR;
   copy_pieces(request.buffer.pieces(), {&source, 1}, 0, request.length);
+  corrupt(*to.home, defect::corrupts_reads, request.buffer.pieces().front(), request.length);
   return IBV_WC_SUCCESS;
 }
 

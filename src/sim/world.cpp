@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +14,7 @@ namespace rdmio::sim {
 namespace {
 
 constinit std::mutex the_mutex;
+constinit std::atomic<std::uint64_t> worlds_made = 0;
 constinit world* the_world = nullptr;
 constinit thread_local bool holds_the_mutex = false;
 
@@ -44,7 +46,10 @@ world* world_lock::get() const { return the_world; }
 void world_lock::set(world* current) { the_world = current; }
 
 world::world(const fabric_options& options)
-    : seed_(options.seed), random_state_(options.seed), locked_limit_(options.locked_memory_limit) {
+    : serial(++worlds_made),
+      seed_(options.seed),
+      random_state_(options.seed),
+      locked_limit_(options.locked_memory_limit) {
   // Whether the program outruns the card or the card outruns the program differs by seed.
   constexpr std::array<duration, 3> paces = {100ns, 600ns, 4us};
   longest_tick_ = paces[below(paces.size())];

@@ -87,6 +87,8 @@ class world final : public rdmio::clock {
   /// As an index of a call, stands for all of them.
   static constexpr std::size_t any_call = call_names.size();
 
+  /// Which of the process's fabrics this is.
+  const std::uint64_t serial;
   std::vector<card> cards;
   card* preferred_source = nullptr;
   std::unordered_multimap<std::uint16_t, connection_id*> bound_ports;

@@ -15,6 +15,8 @@ namespace rdmio::detail {
 /// Checked options that own their text. The inherited `device` is empty.
 struct link_settings : connection_options {
   std::string device_name;
+  /// For a dial on RDMA: the link is to carry bulk data beside a connection's path.
+  bool for_bulk = false;
 
   bool operator==(const link_settings&) const = default;
 };

@@ -32,6 +32,8 @@ struct rdma_offer {
   /// A byte that the peer may read to see that this end's card is there.
   std::uint64_t probe_address = 0;
   std::uint32_t probe_key = 0;
+  /// Whether the queue pair is for bulk data, and not for frames.
+  bool for_bulk = false;
 
   bool operator==(const rdma_offer&) const = default;
 };

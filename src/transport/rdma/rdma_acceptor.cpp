@@ -3,7 +3,8 @@
 #include "base/failure.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/cm_steps.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/device_context.hpp"
+#include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::detail {
@@ -47,8 +48,8 @@ class rdma_arrival final : public arrival {
       reject_request(line_.cm.id, home.error());
       return failure(home.error());
     }
-    link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
-    auto& link = static_cast<rdma_link&>(*owned);
+    link_ptr owned = offering_link::make(**home, settings, events, client_.for_bulk);
+    auto& link = static_cast<offering_link&>(*owned);
     auto step = link.prepare(line_, settings);
     const bool prepared = step.has_value();
     if (step) step = check_mtu(client_, link.offer());

@@ -4,7 +4,8 @@
 #include "loop/workers.hpp"
 #include "transport/rdma/cm_failures.hpp"
 #include "transport/rdma/cm_steps.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/device_context.hpp"
+#include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::detail {
@@ -96,8 +97,8 @@ task<result<link_ptr>> dial_once(loop_core& owner, const ip_address& server,
   auto cm = co_await find_route(owner, server, settings, path);
   const auto home = cm ? device_context::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
-  link_ptr owned(std::make_unique<rdma_link>(**home, settings, events).release());
-  auto& link = static_cast<rdma_link&>(*owned);
+  link_ptr owned = offering_link::make(**home, settings, events, settings.for_bulk);
+  auto& link = static_cast<offering_link&>(*owned);
   control_channel line(std::move(*cm));
   if (const auto prepared = link.prepare(line, settings); !prepared)
     co_return failure(prepared.error());

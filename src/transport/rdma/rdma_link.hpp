@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "transport/rdma/card_path.hpp"
-#include "transport/rdma/pair_link.hpp"
+#include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/receive_queue.hpp"
 #include "transport/rdma/send_queue.hpp"
 
@@ -12,23 +12,17 @@ namespace rdmio::detail {
 /// Frames in the SENDs of a reliable-connected queue pair, for `rdma://` and `verbs://`.
 ///
 /// rdma_link.cpp has the data path; rdma_link_lifetime.cpp has set-up, liveness and teardown.
-class rdma_link final : public pair_link, private card_host {
+class rdma_link final : public offering_link, private card_host {
  public:
   rdma_link(device_context& home, const link_settings& settings, link_events& events)
-      : pair_link(home, settings, events), card_(*this, home, stats_, settings.shared_keys) {
+      : offering_link(home, settings, events), card_(*this, home, stats_, settings.shared_keys) {
     direct_ = &card_;
     capabilities_.replay = true;
   }
   ~rdma_link() override { release_hardware(); }
 
-  /// Makes the queue pair and posts the first receives. It takes `line` unless it fails before
-  /// that.
-  result<void> prepare(control_channel& line, const link_settings& settings);
-  const rdma_offer& offer() const noexcept { return offer_; }
-
-  /// The connecting end may send at once. The accepting end waits for the first packet, as iWARP
-  /// requires.
-  void start(const rdma_offer& peer, bool connected);
+  result<void> prepare(control_channel& line, const link_settings& settings) override;
+  void start(const rdma_offer& peer, bool connected) override;
 
   connection_stats stats() const noexcept override;
 
@@ -160,7 +154,6 @@ class rdma_link final : public pair_link, private card_host {
   bool heard_ = false;
 
   card_path card_;
-  rdma_offer offer_;
   /// Where the cursor was when the link failed.
   std::byte* last_cursor_ = nullptr;
   std::uint64_t written_in_all_ = 0;

@@ -26,43 +26,17 @@ int ticks_per_fifth(duration peer_timeout) noexcept {
   return static_cast<int>((peer_timeout / 5 + longest_tick - 1ns) / longest_tick);
 }
 
-std::uint8_t roce_mtu(const verbs::cm_id& id, const ibv_port_attr& port) noexcept {
-  if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return 0;
-  const auto path = id ? id.path() : std::nullopt;
-  const auto own = static_cast<std::uint8_t>(port.active_mtu);
-  return path ? std::min(path->mtu, own) : own;
-}
-
 }  // namespace
 
 result<void> rdma_link::prepare(control_channel& line, const link_settings& settings) {
-  card& device = context_.device();
-  const ibv_device_attr& limits = device.limits();
-  const auto port = device.device().query_port(line.port);
-  if (!port) return failure(port.error());
-  const auto most_requests =
-      static_cast<std::uint32_t>(std::min(limits.max_qp_wr, limits.max_cqe / 2));
-  if (most_requests < least_receives || port->max_msg_sz < capacity_of(small_class) ||
-      limits.max_qp_rd_atom < 1 || limits.max_qp_init_rd_atom < 1) {
-    return failure(errc::unsupported,
-                   description_.transport.device +
-                       " lacks RDMA READ, or its queues or messages are too small");
-  }
-
-  const std::uint32_t receive_depth = std::min(settings.queue_depth, most_requests);
-  offer_ = {.mtu = device.traits().has_path_mtu ? roce_mtu(line.cm.id, *port) : std::uint8_t{0},
-            .large_class = size_class_for(
-                std::bit_ceil(std::min<std::size_t>(settings.packet_size, port->max_msg_sz))),
-            .receive_depth = static_cast<std::uint16_t>(receive_depth),
-            .max_packet = port->max_msg_sz,
-            .probe_address = device.probe_target().address,
-            .probe_key = device.probe_target().key};
-
+  const auto most_requests = make_offer(line, settings.queue_depth, settings.packet_size);
+  if (!most_requests) return failure(most_requests.error());
+  const std::uint32_t receive_depth = offer_.receive_depth;
   auto shared = settings.shared_receives ? context_.find_shared_receives() : nullptr;
   if (!shared) return failure(shared.error());
   auto made = create_pair(
       line,
-      {.send_depth = std::min(std::max(settings.queue_depth, least_send_depth), most_requests),
+      {.send_depth = std::min(std::max(settings.queue_depth, least_send_depth), *most_requests),
        .least_send_depth = least_send_depth,
        .receive_depth = *shared ? 0 : receive_depth,
        .shared = shared->get()});

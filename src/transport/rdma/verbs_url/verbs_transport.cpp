@@ -9,7 +9,8 @@
 #include "base/failure.hpp"
 #include "loop/workers.hpp"
 #include "transport/ip_socket.hpp"
-#include "transport/rdma/rdma_link.hpp"
+#include "transport/rdma/device_context.hpp"
+#include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 #include "transport/rdma/verbs_url/port_choice.hpp"
 #include "transport/socket_acceptor.hpp"
@@ -99,13 +100,13 @@ class pair_set_up {
   int socket() const noexcept { return socket_; }
 
   result<void> prepare(loop_core& owner, link_events& events,
-                       const std::optional<port_address>& peer) {
+                       const std::optional<port_address>& peer, bool for_bulk) {
     auto port = pick_port(owner, settings_, ip_address::local_end(socket_), peer);
     const auto home = port ? device_context::of(owner, port->device) : failure(port.error());
     if (!home) return failure(home.error());
     port_ = std::move(*port);
     line_.port = port_.number;
-    owned_.reset(std::make_unique<rdma_link>(**home, settings_, events).release());
+    owned_ = offering_link::make(**home, settings_, events, for_bulk);
     return link().prepare(line_, settings_);
   }
 
@@ -155,7 +156,7 @@ class pair_set_up {
   }
 
  private:
-  rdma_link& link() const noexcept { return static_cast<rdma_link&>(*owned_); }
+  offering_link& link() const noexcept { return static_cast<offering_link&>(*owned_); }
 
   std::optional<verbs::global_route> route_to(const port_address& peer) const {
     if (!port_.address.routed && !peer.routed) return std::nullopt;
@@ -205,7 +206,7 @@ class verbs_arrival final : public arrival {
     pair_set_up own(std::move(socket_), settings);
     const auto client = co_await read_offer(owner, own.socket());
     if (!client) co_return failure(client.error());
-    auto step = own.prepare(owner, events, client->port);
+    auto step = own.prepare(owner, events, client->port, client->link.for_bulk);
     // Before the answer, since the client's first packet may overtake its `ready`.
     if (step) step = co_await own.connect(*client, false);
     if (!step) write_refusal(own.socket(), step.error());
@@ -242,7 +243,7 @@ task<result<link_ptr>> dial_verbs(loop_core& owner, ip_address server,
   if (!socket) co_return failure(socket.error());
 
   pair_set_up own(std::move(*socket), settings);
-  step = own.prepare(owner, events, std::nullopt);
+  step = own.prepare(owner, events, std::nullopt, settings.for_bulk);
   if (step) step = own.send_offer();
   if (!step) co_return failure(step.error());
   const auto answer = co_await read_offer(owner, own.socket());
