@@ -112,7 +112,7 @@ int arm_completions(ibv_cq* cq, int solicited_only) {
   using enum completion_queue::arming;
   return enter<completion_queue>("ibv_req_notify_cq", cq, [&](world& w, completion_queue& queue) {
     // Often the card gets well ahead just before the arming takes hold.
-    if (w.one_in(3)) w.run_for(w.up_to(10us));
+    if (!queue.home->profile.timing && w.one_in(3)) w.run_for(w.up_to(10us));
     queue.armed = solicited_only != 0 && queue.armed != any ? solicited_events : any;
     return 0;
   });

@@ -1,8 +1,13 @@
 #include "sim/memory.hpp"
 
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <sstream>
 #include <utility>
 
 #include "sim/device.hpp"
@@ -24,13 +29,46 @@ void* page_of(const void* address) {
   return reinterpret_cast<void*>(value - page_offset(value));
 }
 
+/// Far quicker than reading the list of mappings. The page must be present.
+bool is_private_page(std::uintptr_t address) {
+  constexpr std::uint64_t file_or_shared = std::uint64_t{1} << 61;
+  const int pages = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (pages < 0) return false;
+  std::uint64_t entry = 0;
+  const auto size =
+      pread(pages, &entry, sizeof entry, static_cast<off_t>(address / page_size() * sizeof entry));
+  close(pages);
+  return size == sizeof entry && (entry & file_or_shared) == 0;
+}
+
+/// The kernel refuses to pin those for writing, since it could not track their dirty pages.
+bool is_shared_page_of_disk_file(const std::byte* data) {
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  if (is_private_page(address)) return false;
+  std::ifstream mappings("/proc/self/maps");
+  for (std::string line; std::getline(mappings, line);) {
+    std::uintptr_t start = 0;
+    std::uintptr_t end = 0;
+    char dash = 0;
+    std::string rights;
+    std::istringstream(line) >> std::hex >> start >> dash >> end >> rights;
+    if (address < start || address >= end) continue;
+    struct statfs system{};
+    return rights.ends_with('s') && line.contains('/') &&
+           statfs(line.substr(line.find('/')).c_str(), &system) == 0 &&
+           system.f_type != TMPFS_MAGIC && system.f_type != HUGETLBFS_MAGIC;
+  }
+  return false;
+}
+
 // Tries the first and the last page only: faulting in whole pools would dominate short runs.
 bool can_pin(const std::byte* data, std::size_t length, bool writable) {
   static const bool can_probe = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   return is_mapped(data, length) &&
          (!can_probe || (madvise(page_of(data), 1, advice) == 0 &&
-                         madvise(page_of(data + length - 1), 1, advice) == 0));
+                         madvise(page_of(data + length - 1), 1, advice) == 0)) &&
+         !(writable && is_shared_page_of_disk_file(data));
 }
 
 int check_registration(std::uint64_t address, std::size_t length, unsigned access) {
@@ -113,6 +151,11 @@ void memory_region::unmap() {
   if (!mapping.empty()) munmap(mapping.data(), mapping.size());
 }
 
+const memory_region* region_behind(world& w, std::uint32_t key) {
+  const memory_window* const window = bound_window(w, key);
+  return window != nullptr ? window->region : w.find<memory_region>(number_in(key));
+}
+
 bool is_mapped(const void* address, std::size_t length) {
   const std::size_t offset = page_offset(reinterpret_cast<std::uintptr_t>(address));
   return msync(page_of(address), offset + length, MS_ASYNC) == 0;
@@ -154,6 +197,7 @@ bool bind_window(world& w, const queue_pair& qp, std::uint32_t key, const window
     w.violate(rule::bad_window, qp, "cannot bind " + about_key(key, binding.length, fault));
     return false;
   }
+  if (qp.home->profile.window_defect == window_defect::bind_fails) return false;
   ++region->users;
   window->region = region;
   window->bound_key = key;
@@ -240,6 +284,8 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
         }
         ++domain.users;
         created = &region;
+        if (const auto& costs = domain.home->profile.timing)
+          w.run_for(costs->registration + costs->registration_per_page * (length / page_size()));
         return 0;
       });
   return null_on(error, created);

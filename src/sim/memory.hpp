@@ -56,6 +56,8 @@ std::byte* remote_bytes(world& w, const queue_pair& responder, std::uint32_t key
 bool bind_window(world& w, const queue_pair& qp, std::uint32_t key, const window_binding& binding);
 bool invalidate_window(world& w, const queue_pair& qp, std::uint32_t key);
 
+/// For a local or a remote key, also a window's. Null if there is none.
+const memory_region* region_behind(world& w, std::uint32_t key);
 bool is_mapped(const void* address, std::size_t length);
 
 ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type);

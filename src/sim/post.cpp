@@ -1,4 +1,5 @@
 // Posting: what a provider checks before the card sees a request.
+#include "base/shared_bytes_mark.hpp"
 #include "sim/entry.hpp"
 #include "sim/queue_pair.hpp"
 
@@ -6,6 +7,10 @@ namespace rdmio::sim {
 namespace {
 
 using watch = posted_buffer::watch;
+
+watch watch_for(std::uint64_t id, watch usual) {
+  return id >> 32 == detail::shared_bytes_mark ? watch::nothing : usual;
+}
 
 int refuse(world& w, rule broken, const object& subject, const std::string& detail, int error) {
   w.violate(broken, subject, detail);
@@ -92,6 +97,11 @@ int copy_inline(world& w, const queue_pair& qp, const ibv_send_wr& wr, std::uint
                   ENOMEM);
   }
   for (const ibv_sge& entry : entries_of(wr)) {
+    if (const auto most = qp.home->profile.inline_per_entry; most != 0 && entry.length > most) {
+      return refuse(w, rule::bad_request, qp,
+                    "this card takes " + std::to_string(most) + " inline bytes in one entry",
+                    EINVAL);
+    }
     const auto* region = w.find<memory_region>(number_in(entry.lkey));
     if (region != nullptr && !region->dma_buf_mapping.empty()) {
       return refuse(w, rule::bad_request, qp, "device memory cannot be sent inline", EINVAL);
@@ -132,7 +142,7 @@ int take_payload(world& w, const queue_pair& qp, const ibv_send_wr& wr, send_req
   if ((request.flags & IBV_SEND_INLINE) != 0) {
     if (const int error = copy_inline(w, qp, wr, length, request)) return error;
   } else if (request.carries_data()) {
-    request.buffer = {w, qp, qp.pd, entries_of(wr), 0, watch::contents};
+    request.buffer = {w, qp, qp.pd, entries_of(wr), 0, watch_for(wr.wr_id, watch::contents)};
   } else {
     const unsigned sink = IBV_ACCESS_LOCAL_WRITE | (qp.home->iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
     request.buffer = {w, qp, qp.pd, entries_of(wr), sink, watch::nothing};
@@ -158,6 +168,7 @@ int post_one_send(world& w, queue_pair& qp, const ibv_send_wr& wr) {
   request.wr_id = wr.wr_id;
   request.opcode = wr.opcode;
   request.flags = wr.send_flags | (qp.signal_all ? IBV_SEND_SIGNALED : 0);
+  if (qp.home->profile.ignores_inline) request.flags &= ~unsigned{IBV_SEND_INLINE};
   if (const char* fault = opcode_fault(*qp.home, request, wr.num_sge)) {
     return refuse(w, rule::bad_request, qp, fault, EINVAL);
   }
@@ -187,7 +198,8 @@ int post_one_receive(world& w, const object& owner, const ibv_pd* pd, receive_qu
   }
   if (const int error = check_entries(w, owner, wr.num_sge, queue.max_sge)) return error;
   queue.waiting.push_back(
-      {wr.wr_id, {w, owner, pd, entries_of(wr), IBV_ACCESS_LOCAL_WRITE, watch::ends}});
+      {wr.wr_id,
+       {w, owner, pd, entries_of(wr), IBV_ACCESS_LOCAL_WRITE, watch_for(wr.wr_id, watch::ends)}});
   ++queue.slots_used;
   ++w.work.receives;
   return 0;

@@ -15,7 +15,7 @@ int check_capacity(const profile& limits, const ibv_qp_cap& cap) {
   // The receive sizes are checked even with a shared queue, as mlx5 does.
   if (cap.max_send_wr > limits.max_queue_depth || cap.max_recv_wr > limits.max_queue_depth ||
       cap.max_send_sge > limits.max_sge || cap.max_recv_sge > limits.max_sge ||
-      cap.max_inline_data > limits.max_inline) {
+      (cap.max_inline_data > limits.max_inline && !limits.ignores_inline)) {
     return EINVAL;
   }
   return cap.max_send_wr > limits.attainable_send_depth ? ENOMEM : 0;

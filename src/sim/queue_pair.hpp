@@ -46,6 +46,10 @@ struct send_request {
   std::uint8_t rnr_retries = 0;
   bool begun = false;  ///< the responder has taken its first packet
   bool completed = false;
+  /// With `profile::timing`: when its last byte reaches the peer, and when the answer is back.
+  std::optional<duration> arrives;
+  std::optional<duration> answered;
+  std::uint32_t bytes_on_wire = 0;
 
   bool is_send() const {
     return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
@@ -78,6 +82,8 @@ struct send_pipeline {
   stage fetch;
   stage deliver;
   stage answer;
+  bool sending = false;  ///< with `profile::timing`, whether a packet is on its way out
+  bool responding = false;
   bool fetch_halted = false;  ///< nothing moves past a request that has failed
   bool deliver_halted = false;
   std::uint32_t reads_in_flight = 0;
@@ -104,6 +110,8 @@ struct queue_pair : object, ibv_qp {
   std::uint32_t reads_served = 0;
 
   ibv_qp_state true_state() const { return attributes.qp_state; }
+  /// Such a pair is a program's trial of the card, and may be meant to fail.
+  bool is_loopback() const { return destination == home && attributes.dest_qp_num == number; }
   shared_queue* shared() const { return static_cast<shared_queue*>(srq); }
 };
 
@@ -138,6 +146,13 @@ void resume_sending(world& w, queue_pair& qp);
 /// Delivers at once what iWARP has handed to TCP, as an orderly close does.
 void drain_socket(world& w, queue_pair& qp);
 void complete_send(world& w, queue_pair& qp, send_request& request, ibv_wc_status status);
+
+// timed_wire.cpp
+/// Puts what has been fetched, and the answers to what has been delivered, on the wire.
+void keep_wire_busy(world& w, queue_pair& qp);
+duration wire_time(const card& from, const card* to, std::uint64_t bytes);
+/// Whether the host takes the bytes for the region with this key at half the wire's speed.
+bool is_slow_to_write(world& w, std::uint32_t key);
 
 // responder.cpp. Each returns the status that the requester is to see.
 /// The first packet arrives. IBV_WC_RNR_RETRY_EXC_ERR means that no receive was waiting.

@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::uint64_t socket_buffer_bytes = 256 * 1024;
 constexpr std::uint32_t zero_copy_bytes = 4096;
-constexpr std::uint32_t bytes_per_nanosecond = 12;  // about 100 Gb/s
 constexpr std::uint8_t endless = 7;
 
 using stage_function = void(world&, queue_pair&);
@@ -34,8 +33,14 @@ bool is_working(const queue_pair& qp) {
   return !qp.home->removed && (state == IBV_QPS_RTS || state == IBV_QPS_SQD);
 }
 
-duration transfer_time(const send_request& request) {
-  return duration(request.length / bytes_per_nanosecond);
+bool is_timed(const queue_pair& qp) { return qp.home->profile.timing.has_value(); }
+
+duration transfer_time(const queue_pair& qp, const send_request& request) {
+  return wire_time(*qp.home, qp.destination, request.length);
+}
+
+bool has_come(const world& w, const std::optional<duration>& due) {
+  return due && *due <= w.elapsed();
 }
 
 /// The steps alternate between 1.5 and 1.33 times the one before, from 10 us. Code 0 is the
@@ -58,7 +63,8 @@ ibv_wc_opcode completion_opcode(const send_request& request) {
 }
 
 bool link_is_up(const queue_pair& qp) {
-  return qp.home->online() && qp.destination != nullptr && qp.destination->online();
+  return qp.is_loopback() ||
+         (qp.home->online() && qp.destination != nullptr && qp.destination->online());
 }
 
 /// The queue pair that takes this request's packets, or null if they vanish.
@@ -96,7 +102,7 @@ bool can_fetch(const queue_pair& qp) {
   if (request.status != IBV_WC_SUCCESS) return true;
   if ((request.flags & IBV_SEND_FENCE) != 0 && sends.reads_in_flight > 0) return false;
   if (request.fetches_data()) return sends.reads_in_flight < qp.attributes.max_rd_atomic;
-  return sends.bytes_in_socket < socket_buffer_bytes;
+  return is_timed(qp) || sends.bytes_in_socket < socket_buffer_bytes;
 }
 
 /// On iWARP a SEND or WRITE is complete once TCP has it, even ahead of an earlier READ.
@@ -133,9 +139,23 @@ void fetch(world& w, queue_pair& qp) {
     send_request& request = qp.sends.requests[qp.sends.fetch.next++];
     if (request.status == IBV_WC_SUCCESS) start(w, qp, request);
     if (request.status != IBV_WC_SUCCESS) qp.sends.fetch_halted = true;
-    if (w.one_in(4)) break;
+    if (!is_timed(qp) && w.one_in(4)) break;
   }
   resume_sending(w, qp);
+}
+
+/// How long the rest of a SEND or WRITE takes after its first packet, unless it is there already.
+std::optional<duration> time_for_the_rest(world& w, const queue_pair& qp, const queue_pair& peer,
+                                          const send_request& request) {
+  if (!is_timed(qp)) {
+    if (request.length <= qp.home->profile.mtu && !w.one_in(4)) return std::nullopt;
+    return w.card_delay() + transfer_time(qp, request);
+  }
+  if (request.length == 0 || (request.is_send() && !peer.filling->buffer.valid()) ||
+      !is_slow_to_write(
+          w, request.is_write() ? request.key : peer.filling->buffer.pieces().front().key))
+    return std::nullopt;
+  return 2 * transfer_time(qp, request);
 }
 
 /// Returns true if the request is to be sent again.
@@ -165,8 +185,8 @@ bool transmit(world& w, queue_pair& qp, send_request& request, bool at_once) {
     }
     if (request.status != IBV_WC_SUCCESS || !request.carries_data()) return true;
     request.begun = true;
-    if (!at_once && (request.length > qp.home->profile.mtu || w.one_in(4))) {
-      schedule_deliver(w, qp, w.card_delay() + transfer_time(request));
+    if (const auto delay = at_once ? std::nullopt : time_for_the_rest(w, qp, *peer, request)) {
+      schedule_deliver(w, qp, *delay);
       return false;
     }
   }
@@ -217,9 +237,24 @@ void answer(world& w, queue_pair& qp) {
     --sends.fetch.next;
     --sends.deliver.next;
     if (status != IBV_WC_SUCCESS) return fail_queue_pair(w, qp);
-    if (sends.deliver.next == 0 || sends.requests.front().fetches_data() || w.one_in(4)) break;
+    if (sends.deliver.next == 0) break;
+    const send_request& next = sends.requests.front();
+    if (is_timed(qp) ? !has_come(w, next.answered) : next.fetches_data() || w.one_in(4)) break;
   }
   resume_sending(w, qp);
+}
+
+void resume_on_time(world& w, queue_pair& qp) {
+  keep_wire_busy(w, qp);
+  const send_pipeline& sends = qp.sends;
+  const auto until = [&w](duration due) { return std::max(due - w.elapsed(), duration::zero()); };
+  if (!sends.deliver.scheduled && !sends.deliver_halted && sends.deliver.next < sends.fetch.next) {
+    if (const auto due = sends.requests[sends.deliver.next].arrives)
+      schedule_deliver(w, qp, until(*due));
+  }
+  if (!sends.answer.scheduled && sends.deliver.next > 0) {
+    if (const auto due = sends.requests.front().answered) schedule_answer(w, qp, until(*due));
+  }
 }
 
 }  // namespace
@@ -228,13 +263,14 @@ void resume_sending(world& w, queue_pair& qp) {
   if (!is_working(qp)) return;
   const send_pipeline& sends = qp.sends;
   if (!sends.fetch.scheduled && can_fetch(qp)) schedule_fetch(w, qp, w.card_delay());
+  if (is_timed(qp)) return resume_on_time(w, qp);
   if (!sends.deliver.scheduled && !sends.deliver_halted && sends.deliver.next < sends.fetch.next) {
     schedule_deliver(w, qp, w.card_delay());
   }
   if (!sends.answer.scheduled && sends.deliver.next > 0) {
     const send_request& oldest = sends.requests.front();
     duration delay = w.card_delay();
-    if (oldest.fetches_data()) delay += transfer_time(oldest);
+    if (oldest.fetches_data()) delay += transfer_time(qp, oldest);
     // A slow answer lets the peer's reply complete first, and a WRITE overtake a READ.
     if (w.one_in(4)) delay += w.up_to(15us);
     schedule_answer(w, qp, delay);

@@ -140,6 +140,27 @@ void complete_receive(world& w, queue_pair& to, const send_request& request) {
   add_receive_completion(w, to, wc, solicited);
 }
 
+/// Under relaxed ordering, either of two WRITEs that are in flight may land last.
+void check_write_order(world& w, const queue_pair& from, const send_request& request) {
+  const memory_region* const target = region_behind(w, request.key);
+  if (target == nullptr || (target->access & IBV_ACCESS_RELAXED_ORDERING) == 0) return;
+  for (const send_request& earlier : from.sends.requests) {
+    if (&earlier == &request) return;
+    if (earlier.is_write() && earlier.remote_address < request.remote_address + request.length &&
+        request.remote_address < earlier.remote_address + earlier.length)
+      return w.violate(rule::bad_attributes, from, "its WRITEs overlap under relaxed ordering");
+  }
+}
+
+/// mlx5 delivers a short message with a `memcpy`, which crashes on a device's memory.
+void check_short_receive(world& w, const queue_pair& to, const send_request& request) {
+  constexpr std::uint32_t longest_copied = 64;
+  if (request.length == 0 || request.length > longest_copied) return;
+  const memory_region* const target = region_behind(w, to.filling->buffer.pieces().front().key);
+  if (target != nullptr && !target->dma_buf_mapping.empty())
+    w.violate(rule::bad_request, to, "a short message has arrived in device memory");
+}
+
 /// Only a card with global atomics keeps the processor from coming between its load and its store.
 std::uint64_t apply_atomic(const send_request& request, std::byte* word, bool global) {
   const std::atomic_ref shared(*reinterpret_cast<std::uint64_t*>(word));
@@ -169,6 +190,11 @@ ibv_wc_status begin_request(world& w, queue_pair& from, queue_pair& to, send_req
               std::to_string(request.length) + " bytes arrived for a receive of " +
                   std::to_string(to.filling->buffer.length()));
     return reject_receive(w, to, IBV_WC_LOC_LEN_ERR, IBV_WC_REM_INV_REQ_ERR);
+  }
+  if (request.is_write()) {
+    check_write_order(w, from, request);
+  } else if (to.filling->buffer.valid()) {
+    check_short_receive(w, to, request);
   }
   return place(w, from, to, request, std::min(request.length, early_bytes));
 }

@@ -10,6 +10,8 @@
 #include <map>
 #include <utility>
 
+#include "sim/queue_pair.hpp"
+
 namespace rdmio::sim {
 namespace {
 
@@ -53,6 +55,7 @@ world::world(const fabric_options& options)
   // Whether the program outruns the card or the card outruns the program differs by seed.
   constexpr std::array<duration, 3> paces = {100ns, 600ns, 4us};
   longest_tick_ = paces[below(paces.size())];
+  for (const device& each : options.devices) timing_ = timing_ ? timing_ : each.profile.timing;
   last_number_ = 16 + static_cast<std::uint32_t>(below(1000));
 }
 
@@ -64,7 +67,7 @@ std::uint64_t world::random() {
   return mixed ^ (mixed >> 31);
 }
 
-duration world::card_delay() { return 100ns + up_to(one_in(16) ? 20us : 1us); }
+duration world::card_delay() { return timing_ ? 300ns : 100ns + up_to(one_in(16) ? 20us : 1us); }
 
 time_point world::now() {
   const world_lock lock;
@@ -115,7 +118,7 @@ bool world::cancelled(const timer& planned) const {
 void world::tick() {
   // Calls take longer while nothing happens, so that polling gets through a timeout of seconds.
   const duration impatience = std::min<duration>(duration(quiet_calls_++), 50us);
-  run_for(1ns + up_to(longest_tick_) + impatience);
+  run_for((timing_ ? timing_->call : 1ns + up_to(longest_tick_)) + impatience);
 }
 
 void world::run_for(duration span) {
@@ -210,6 +213,11 @@ void world::violate(rule broken, const std::string& detail) {
 }
 
 void world::violate(rule broken, const object& subject, std::string_view detail) {
+  const bool is_trial = subject.kind == object_kind::queue_pair &&
+                        static_cast<const queue_pair&>(subject).is_loopback();
+  if (is_trial && (broken == rule::bad_local_key || broken == rule::bad_remote_key ||
+                   broken == rule::bad_request))
+    return;
   violate(broken, describe(subject).append(": ").append(detail));
 }
 

@@ -92,6 +92,7 @@ class world final : public rdmio::clock {
   std::vector<card> cards;
   card* preferred_source = nullptr;
   std::unordered_multimap<std::uint16_t, connection_id*> bound_ports;
+  std::unordered_map<const card*, duration> wire_free_at;
   work_counts work;
   std::bitset<static_cast<std::size_t>(rule::leak) + 1> allowed;
   std::function<void(const violation&)> violation_handler;
@@ -124,6 +125,8 @@ class world final : public rdmio::clock {
   std::uint64_t seed_;
   std::uint64_t random_state_;
   duration longest_tick_;
+  /// Of the first card that has one.
+  std::optional<timing> timing_;
   duration elapsed_ = {};
   std::uint64_t quiet_calls_ = 0;
   bool announced_ = false;
