@@ -67,6 +67,10 @@ inline error dropped_with_write(errc why) noexcept {
           "it was dropped with a cancelled write before it, or with one that failed"};
 }
 
+inline error trespass() noexcept {
+  return {errc::access_denied, "the peer reached for bytes that are not offered to it"};
+}
+
 inline error peer_disconnected() noexcept {
   return {errc::peer_lost, "the peer disconnected without a goodbye: it has died or aborted"};
 }
@@ -82,6 +86,14 @@ inline error in_context(std::string_view context, const error& cause) noexcept {
 inline error in_context(std::string_view context, std::string_view subject, error cause) noexcept {
   had_memory([&] { cause = cause.with_context(std::string(context).append(subject)); });
   return cause;
+}
+
+/// Keeps the value, if there is one.
+template <class T>
+result<void> assign(T& to, result<T> made) {
+  if (!made) return failure(made.error());
+  to = std::move(*made);
+  return {};
 }
 
 }  // namespace rdmio::detail

@@ -40,7 +40,10 @@ struct device_report {
   std::string guid;
   std::string firmware;
   bool atomics = false;
+  /// These three are what trials have found.
   bool memory_windows = false;
+  std::string_view window_trial;
+  std::uint32_t inline_size = 0;
   std::vector<device_limit> limits;
   std::vector<port_report> ports;
 };

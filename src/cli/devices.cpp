@@ -13,6 +13,7 @@
 #include "cli/console.hpp"
 #include "cli/device_report.hpp"
 #include "cli/json.hpp"
+#include "transport/rdma/card_trial.hpp"
 
 namespace rdmio::cli {
 namespace {
@@ -78,14 +79,17 @@ result<void> inspect(const verbs::device_list& list, device_report& report) {
   report.guid = guid_text(be64toh(attributes->node_guid));
   report.firmware = attributes->fw_ver;
   report.atomics = attributes->atomic_cap != IBV_ATOMIC_NONE;
-  report.memory_windows = (attributes->device_cap_flags &
-                           (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   report.limits = limits_of(*attributes);
   for (unsigned number = 1; number <= attributes->phys_port_cnt; ++number) {
     auto port = inspect_port(*device, static_cast<std::uint8_t>(number));
     if (!port) return failure(port.error());
     report.ports.push_back(std::move(*port));
   }
+  const auto found = try_card(*device);
+  if (!found) return failure(in_context("cannot try the card", found.error()));
+  report.memory_windows = found->windows >= window_support::loose;
+  report.window_trial = to_string(found->windows);
+  report.inline_size = found->inline_size;
   return {};
 }
 
@@ -107,6 +111,10 @@ void print_for_people(const device_report& device) {
   for (const port_report& port : device.ports) print_for_people(port);
   say("  atomics: {}, memory windows: {}", device.atomics ? "yes" : "no",
       device.memory_windows ? "yes" : "no");
+  if (!device.window_trial.empty()) {
+    say("  found by trial:\n    {:<24}{}\n    {:<24}{}", "memory windows", device.window_trial,
+        "inline bytes", device.inline_size);
+  }
   say("  limits:");
   for (const device_limit& limit : device.limits) {
     std::string label(limit.name);

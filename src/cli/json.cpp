@@ -38,6 +38,7 @@ json value_of(const device_report& device) {
   value["firmware"] = device.firmware;
   value["atomics"] = device.atomics;
   value["memory_windows"] = device.memory_windows;
+  value["trials"] = {{"memory_windows", device.window_trial}, {"inline_size", device.inline_size}};
   for (const device_limit& limit : device.limits) {
     value["limits"][std::string(limit.name)] = limit.value;
   }

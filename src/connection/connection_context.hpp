@@ -11,6 +11,7 @@
 
 namespace rdmio::detail {
 
+class bulk_channel;
 class requester;
 
 /// The options that matter after the handshake.
@@ -46,10 +47,20 @@ class connection_context {
 
   /// It is made on first use, which can throw.
   virtual requester& requests() = 0;
+  /// Only after that.
+  virtual bulk_channel& bulk() noexcept = 0;
+  /// Starts the dial, which ends in `bulk_channel::on_dialled`. False at the server, which never
+  /// dials.
+  virtual result<bool> dial_for_bulk() noexcept = 0;
+  /// Has everything go on that was told "not now".
+  virtual void pump() noexcept = 0;
+  virtual void pump_soon() noexcept = 0;
   /// Memory that a card or the peer may be using is needed back now. Gives up the path for that,
   /// or the connection if its path cannot be replaced. Never call it inside a link's event.
   virtual void stop_transfers() noexcept = 0;
-  /// Has that happen unless the timer is stopped within `grace_period` and within `most`.
+  /// The same for a path that has failed.
+  virtual void replace_path(const error& cause) noexcept = 0;
+  /// Calls `stop_transfers` unless the timer is stopped within `grace_period` and within `most`.
   void start_grace(timer& limit, duration most = duration::max()) noexcept;
   virtual void on_atomics_done() noexcept = 0;
   /// Tells the peer how many of its messages have arrived.

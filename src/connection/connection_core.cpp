@@ -46,6 +46,13 @@ one_sided& connection_core::transfers() {
 
 requester& connection_core::requests() { return transfers().requests; }
 
+bulk_channel& connection_core::bulk() noexcept { return transfers_->bulk; }
+
+void connection_core::pump_soon() noexcept {
+  transfers_->pump_later.next = continuation::to<&connection_core::pump>(this);
+  if (!transfers_->pump_later.linked()) loop_->make_ready(transfers_->pump_later);
+}
+
 result<buffer> connection_core::allocate(std::size_t size, contents initial) noexcept {
   if (loop_ == nullptr) return failure(errc::closed);
   if (buffer_pool* const own = is_open() && direct() != nullptr ? direct()->own_pool() : nullptr) {
@@ -202,6 +209,7 @@ void connection_core::finish(const error& cause, ending how) noexcept {
     carrier().push();
   }
   // Now, since what follows gives users their buffers back.
+  if (transfers_) transfers_->bulk.cut();
   path_.cut(orderly);
   sender_.stop(cause, orderly);
   if (transfers_) transfers_->stop(cause);

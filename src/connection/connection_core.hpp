@@ -86,6 +86,13 @@ class connection_core final : public path_events,
   void loop_ending() noexcept override;
 
   requester& requests() override;
+  bulk_channel& bulk() noexcept override;
+  result<bool> dial_for_bulk() noexcept override;
+  void pump() noexcept override {
+    if (is_open()) on_room();
+  }
+  void pump_soon() noexcept override;
+  void replace_path(const error& cause) noexcept override;
   void on_grace_ended() noexcept override;
   void on_atomics_done() noexcept override;
   void confirm() noexcept override;
@@ -95,6 +102,8 @@ class connection_core final : public path_events,
   void lose_path(const error& cause) noexcept override;
   void resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
               bool dialled) noexcept override;
+  void on_bulk_dialled(result<link_ptr> opened) noexcept override;
+  void on_bulk_join(handshake& talk, const join_record& answer) noexcept override;
   void on_peer_lost(const error& cause) noexcept override;
 
   std::size_t take_frames(byte_view bytes, block* holder) noexcept;

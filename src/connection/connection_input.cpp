@@ -59,7 +59,8 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
   const bool skipped = header.type >= frame_type::nothing;
   const bool number = (header.type > frame_type::message && header.type <= frame_type::fetched) ||
                       (header.type >= frame_type::resend && header.type <= frame_type::abort);
-  const bool transfer = header.type >= frame_type::offer && header.type <= frame_type::answer;
+  const bool transfer = (header.type >= frame_type::offer && header.type <= frame_type::answer) ||
+                        (header.type >= frame_type::bulk && header.type <= frame_type::landed);
   const bool flagged = header.type == frame_type::message && header.flags != 0;
   check_claim(skipped || transfer || flagged ? header.length <= max_frame_payload
                                              : number && header.length == sizeof(std::uint64_t),

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
+#include "connection/opening/handshake.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -26,6 +27,27 @@ void connection_core::stop_transfers() noexcept {
   fail({errc::closed, "it was aborted, because a cancelled transfer could not be ended alone"});
 }
 
+void connection_core::replace_path(const error& cause) noexcept {
+  failover_ ? lose_path(cause) : fail(cause);
+}
+
+result<bool> connection_core::dial_for_bulk() noexcept {
+  if (!failover_) return failure(errc::unsupported, "the peer takes no further queue pairs");
+  return failover_->dial_for_bulk();
+}
+
+void connection_core::on_bulk_dialled(result<link_ptr> opened) noexcept {
+  bulk().on_dialled(std::move(opened));
+}
+
+void connection_core::on_bulk_join(handshake& talk, const join_record& answer) noexcept {
+  had_memory([&] {
+    if (!transfers().bulk.may_join()) return;
+    talk.send(frame_type::joined, encode(answer));
+    if (!talk.broken()) bulk().on_joined(talk.take_link());
+  });
+}
+
 void connection_core::on_lost(error cause) noexcept {
   const bool may_pass = cause != errc::protocol && cause != errc::no_device;
   if (!failover_ || !may_pass || path_.peer_has_gone()) return on_peer_lost(cause);
@@ -41,6 +63,7 @@ void connection_core::lose_path(const error& cause) noexcept {
   if (!is_open() || path_.suspended()) return;
   const duration patience = path_.patience_left();
   path_is_up_ = false;
+  if (transfers_) transfers_->bulk.cut();
   path_.suspend();
   if (is_open() && transfers_) transfers_->on_path_lost();
   if (is_open()) sender_.on_path_lost();

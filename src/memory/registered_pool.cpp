@@ -108,7 +108,9 @@ result<void> registered_pool::add_chunk(std::uint8_t size_class, std::size_t siz
   if (!share) return failure(locked_share::refusal(size));
   auto memory = pages::allocate(size, node_);
   if (!memory) return failure(memory.error());
-  auto region = verbs::memory_region::create(domain_, memory->bytes(), IBV_ACCESS_LOCAL_WRITE);
+  // Only completions announce what lands here.
+  auto region = verbs::memory_region::create(domain_, memory->bytes(),
+                                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
   if (!region) return failure(region.error());
 
   const std::size_t capacity = capacity_of(size_class);

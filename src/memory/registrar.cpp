@@ -1,145 +1,110 @@
 #include "memory/registrar.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "base/bytes.hpp"
-#include "base/failure.hpp"
-#include "base/fork.hpp"
 #include "memory/pages.hpp"
 
 namespace rdmio::detail {
 namespace {
 
-constexpr std::size_t most_bases = 128;
-
-struct registration_totals {
-  std::atomic<std::size_t> count = 0;
-  std::atomic<std::size_t> bytes_outside_pools = 0;
-};
-
-registration_totals& totals() noexcept { return process_wide<registration_totals>(); }
-
-/// The kernel pins whole pages, and none of a dma-buf.
-std::size_t pinned_by(const memory_part& bytes) noexcept {
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data) % page_size();
-  return bytes.on_device ? 0 : round_up(lead + bytes.size, page_size());
-}
-
-unsigned local_access(const memory_part& bytes) noexcept {
-  return bytes.writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
-}
-
-/// As the packet pools' spare blocks do, it leaves the last quarter to new connections.
-std::optional<locked_share> spare_share(std::size_t size) noexcept {
-  return locked_share::take(round_up(size, page_size()), locked_share::budget() / 4 * 3);
+result<registration_ptr> once_made(registration_ptr begun) noexcept {
+  if (const auto status = begun->status(); !status) return failure(status.error());
+  return begun;
 }
 
 }  // namespace
 
-std::size_t registration::count() noexcept { return totals().count; }
-std::size_t registration::bytes_outside_pools() noexcept { return totals().bytes_outside_pools; }
-
-registration::registration(const memory_part& bytes, std::optional<locked_share> taken,
-                           verbs::memory_region made) noexcept
-    : share(std::move(taken)),
-      memory(std::move(made)),
-      outside_pools_(share ? 0 : pinned_by(bytes)) {
-  ++totals().count;
-  totals().bytes_outside_pools += outside_pools_;
-}
-
-registration::~registration() {
-  --totals().count;
-  totals().bytes_outside_pools -= outside_pools_;
-}
-
-result<registration_ptr> registrar::make(const memory_part& bytes, unsigned access,
-                                         std::optional<locked_share> share) {
-  const auto attempt = [&] {
-    if (!bytes.on_device)
-      return verbs::memory_region::create(domain_, {bytes.data, bytes.size}, access);
-    return verbs::memory_region::create_from_dmabuf(
-        domain_, bytes.home->file(), bytes.home->file_offset_of(bytes.data), bytes.size,
-        reinterpret_cast<std::uintptr_t>(bytes.data), access);
-  };
-  auto made = attempt();
-  if (!made && made.error() == errc::no_resources && drop_bases()) made = attempt();
-  if (!made) return failure(made.error());
-  return std::make_shared<registration>(bytes, std::move(share), std::move(*made));
-}
-
-result<registration_ptr> registrar::whole(region& home) noexcept try {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto known = wholes_.find(&home); known != wholes_.end()) return known->second;
-  }
+result<registration_ptr> registrar::start_whole(loop_core& loop, region& home, unsigned access) {
   const memory_part bytes = home.whole();
-  auto share = home.kind().pooled ? spare_share(bytes.size) : std::nullopt;
-  if (home.kind().pooled && !share) {
-    // So that there is room the next time.
-    drop_bases();
-    return failure(locked_share::refusal(bytes.size));
+  // As the packet pools' spare blocks do, it leaves the last quarter to new connections.
+  auto share = home.kind().pooled ? locked_share::take(round_up(bytes.size, page_size()),
+                                                       locked_share::budget() / 4 * 3)
+                                  : std::nullopt;
+  if (home.kind().pooled && !share) return failure(locked_share::refusal(bytes.size));
+  return registration::start(loop, shared_domain(), bytes, access, std::move(share));
+}
+
+result<registration_ptr> registrar::whole(loop_core& loop, region& home, ordering least) noexcept
+    try {
+  std::unique_lock lock(mutex_);
+  if (!regions_.contains(&home)) {
+    lock.unlock();
+    home.note(shared_from_this());
+    lock.lock();
   }
-  home.note(shared_from_this());
-  // Without the lock, since pinning gigabytes takes long and other loops use this device too.
-  auto made = make(bytes, local_access(bytes) | (may_bind(home) ? unsigned{IBV_ACCESS_MW_BIND} : 0),
-                   std::move(share));
-  if (!made) return made;
-  const std::scoped_lock lock(mutex_);
-  return wholes_.try_emplace(&home, *made).first->second;
+  known_region& known = regions_[&home];
+  for (;;) {
+    const bool is_relaxed =
+        known.whole && (known.whole->access() & IBV_ACCESS_RELAXED_ORDERING) != 0;
+    if (!known.whole || (is_relaxed && least == ordering::strict)) {
+      unsigned access = least == ordering::relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0;
+      if (home.kind().writable && !known.read_only) access |= IBV_ACCESS_LOCAL_WRITE;
+      // The kernel pins memory for writing if windows may be bound to it, and binds none to a
+      // dma-buf.
+      if (has_windows_ && (access & IBV_ACCESS_LOCAL_WRITE) != 0 && !home.on_device())
+        access |= IBV_ACCESS_MW_BIND;
+      // First, so that the two need not fit the locked-memory limit together.
+      known.whole.reset();
+      if (auto begun = assign(known.whole, start_whole(loop, home, access)); !begun)
+        return failure(begun.error());
+    }
+    auto made = once_made(known.whole);
+    if (made || made.error() == errc::would_block) return made;
+    const bool was_writable =
+        (std::exchange(known.whole, nullptr)->access() & IBV_ACCESS_LOCAL_WRITE) != 0;
+    if (made.error() != errc::unsupported || !was_writable || home.on_device()) return made;
+    known.read_only = true;
+  }
 } catch (const std::bad_alloc&) {
   return failure(out_of_memory());
 }
 
-result<registration_ptr> registrar::exactly(const memory_part& bytes, unsigned access) noexcept {
-  return or_out_of_memory([&] { return make(bytes, access, std::nullopt); });
+result<registration_ptr> registrar::exactly(loop_core& loop, const memory_part& bytes,
+                                            unsigned access, registration_tries& tries) noexcept
+    try {
+  for (const registration_ptr& begun : tries) {
+    if (begun->is_for(domain_, bytes, access)) return once_made(begun);
+  }
+  auto begun = registration::start(loop, shared_domain(), bytes, access, std::nullopt);
+  if (bytes.size > registration::largest_on_loop) tries.push_back(begun);
+  return once_made(std::move(begun));
+} catch (const std::bad_alloc&) {
+  return failure(out_of_memory());
 }
 
-result<registration_ptr> registrar::window_base(const memory_part& bytes) noexcept try {
-  const unsigned access = local_access(bytes) | IBV_ACCESS_MW_BIND;
-  if (bytes.home == nullptr) return exactly(bytes, access);
-  if (may_bind(*bytes.home)) {
-    if (auto all = whole(*bytes.home)) return all;
-  }
-  {
-    const std::scoped_lock lock(mutex_);
-    const auto known = std::ranges::find_if(bases_, [&](const base& kept) {
-      return kept.bytes.home == bytes.home && kept.bytes.data == bytes.data &&
-             kept.bytes.size == bytes.size && kept.bytes.writable == bytes.writable;
-    });
-    if (known != bases_.end()) {
-      known->used_lately = true;
-      bases_.splice(bases_.begin(), bases_, known);
-      return known->made;
-    }
-  }
+result<registration_ptr> registrar::window_base(loop_core& loop, const memory_part& bytes,
+                                                registration_tries& tries) noexcept try {
+  const unsigned access = IBV_ACCESS_MW_BIND | (bytes.writable ? IBV_ACCESS_LOCAL_WRITE : 0);
+  if (bytes.home == nullptr) return exactly(loop, bytes, access, tries);
   bytes.home->note(shared_from_this());
-  auto made = make(bytes, access, spare_share(bytes.size));
-  if (!made || !(*made)->share) return made;
   const std::scoped_lock lock(mutex_);
-  bases_.push_front({bytes, *made});
-  if (bases_.size() > most_bases) bases_.pop_back();
+  auto& bases = regions_[bytes.home].bases;
+  std::erase_if(bases, [](const auto& base) { return base.expired(); });
+  for (const auto& base : bases) {
+    if (auto alive = base.lock(); alive && alive->is_for(domain_, bytes, access)) return alive;
+  }
+  auto made = exactly(loop, bytes, access, tries);
+  if (made) bases.emplace_back(*made);
   return made;
 } catch (const std::bad_alloc&) {
   return failure(out_of_memory());
 }
 
-bool registrar::drop_bases() noexcept {
+bool registrar::can_afford(const memory_part& bytes) noexcept {
   const std::scoped_lock lock(mutex_);
-  return !std::exchange(bases_, {}).empty();
-}
-
-void registrar::trim() noexcept {
-  const std::scoped_lock lock(mutex_);
-  bases_.remove_if([](base& kept) { return !std::exchange(kept.used_lately, false); });
+  const auto known = regions_.find(bytes.home);
+  if (known != regions_.end() && known->second.whole) return true;
+  const memory_part pinned = bytes.home != nullptr ? bytes.home->whole() : bytes;
+  return (bytes.home != nullptr && bytes.home->kind().pooled) ||
+         registration::bytes_outside_pools() + pinned.size <= locked_share::budget();
 }
 
 void registrar::forget(const region& gone) noexcept {
   registration_ptr released_after_the_lock;
   const std::scoped_lock lock(mutex_);
-  if (auto known = wholes_.extract(&gone)) released_after_the_lock = std::move(known.mapped());
-  bases_.remove_if([&](const base& kept) { return kept.bytes.home == &gone; });
+  if (auto known = regions_.extract(&gone))
+    released_after_the_lock = std::move(known.mapped().whole);
 }
 
 }  // namespace rdmio::detail

@@ -1,81 +1,64 @@
 #pragma once
 
-#include <rdmio/verbs/memory_region.hpp>
-#include <rdmio/verbs/protection_domain.hpp>
-
-#include <list>
-#include <memory>
 #include <mutex>
-#include <optional>
 #include <unordered_map>
+#include <vector>
 
-#include "memory/locked_budget.hpp"
 #include "memory/region.hpp"
+#include "memory/registration.hpp"
 
 namespace rdmio::detail {
 
-struct registration {
-  /// How many the process has.
-  static std::size_t count() noexcept;
-  /// What those pin that hold no `locked_share`.
-  static std::size_t bytes_outside_pools() noexcept;
-
-  registration(const memory_part& bytes, std::optional<locked_share> taken,
-               verbs::memory_region made) noexcept;
-  registration(const registration&) = delete;
-  ~registration();
-
-  std::optional<locked_share> share;
-  verbs::memory_region memory;
-
- private:
-  std::size_t outside_pools_;
-};
-
-/// Shared, because a transfer on one thread may use what another thread evicts.
-using registration_ptr = std::shared_ptr<const registration>;
+/// What a caller keeps between its tries, so that each finds the large registrations that the ones
+/// before have started. Nobody else may find those: the bytes can be freed when the caller gives
+/// up.
+using registration_tries = std::vector<registration_ptr>;
 
 /// Registers users' memory with one device. No registration that it keeps has remote rights.
-/// Thread-safe.
+/// While a large one is being made, a call fails with `errc::would_block`. Thread-safe.
 class registrar : public std::enable_shared_from_this<registrar> {
  public:
-  /// `domain` must outlive every call but `forget`. `bindable` says whether memory windows may be
-  /// bound to whole regions.
-  registrar(const verbs::protection_domain& domain, bool bindable) noexcept
-      : domain_(domain), bindable_(bindable) {}
+  /// Strict is for bytes that a peer writes, since their owner may watch them without a completion,
+  /// and the later of two writes must win.
+  enum class ordering { relaxed, strict };
 
-  /// All of a region, kept for as long as it lasts.
-  result<registration_ptr> whole(region& home) noexcept;
+  registrar(verbs::protection_domain domain, bool has_windows) noexcept
+      : domain_(std::move(domain)), has_windows_(has_windows) {}
+
+  const verbs::protection_domain& domain() const noexcept { return domain_; }
+
+  /// All of a region, kept for as long as it lasts. A strict one takes the place of a relaxed one.
+  /// Its `access` tells whether the card can write to it, and bind memory windows to it.
+  result<registration_ptr> whole(loop_core& loop, region& home, ordering least) noexcept;
   /// Just these bytes, for as long as the caller holds it.
-  result<registration_ptr> exactly(const memory_part& bytes, unsigned access) noexcept;
-  /// Just these bytes, to bind memory windows to. The latest few of regions are kept.
-  result<registration_ptr> window_base(const memory_part& bytes) noexcept;
+  result<registration_ptr> exactly(loop_core& loop, const memory_part& bytes, unsigned access,
+                                   registration_tries& tries) noexcept;
+  /// Just these bytes, to bind memory windows to. All windows on the same bytes of a region share
+  /// it.
+  result<registration_ptr> window_base(loop_core& loop, const memory_part& bytes,
+                                       registration_tries& tries) noexcept;
+  /// Whether `whole` would keep the process's pins within half of the locked-memory limit.
+  bool can_afford(const memory_part& bytes) noexcept;
 
-  /// Drops the window bases that have not been used since the last call.
-  void trim() noexcept;
   void forget(const region& gone) noexcept;
 
  private:
-  struct base {
-    memory_part bytes;
-    registration_ptr made;
-    bool used_lately = true;
+  struct known_region {
+    registration_ptr whole;
+    /// The kernel does not pin it for writing.
+    bool read_only = false;
+    std::vector<std::weak_ptr<const registration>> bases;
   };
 
-  result<registration_ptr> make(const memory_part& bytes, unsigned access,
-                                std::optional<locked_share> share);
-  bool drop_bases() noexcept;
-  /// The kernel pins memory for writing if windows may be bound to it, and binds none to a dma-buf.
-  bool may_bind(const region& home) const noexcept {
-    return bindable_ && home.kind().writable && !home.on_device();
+  result<registration_ptr> start_whole(loop_core& loop, region& home, unsigned access);
+  std::shared_ptr<const verbs::protection_domain> shared_domain() {
+    return {shared_from_this(), &domain_};
   }
 
-  const verbs::protection_domain& domain_;
-  bool bindable_;
+  verbs::protection_domain domain_;
+  bool has_windows_;
   std::mutex mutex_;
-  std::unordered_map<const region*, registration_ptr> wholes_;
-  /// The latest used first.
-  std::list<base> bases_;
+  std::unordered_map<const region*, known_region> regions_;
 };
 
 }  // namespace rdmio::detail

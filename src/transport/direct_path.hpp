@@ -5,26 +5,39 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
+#include "memory/registrar.hpp"
 #include "wire/transfer_codec.hpp"
 
 namespace rdmio::detail {
 
-/// Bytes that the peer can reach without this end's loop. Destroying it cuts access at once; that
-/// must not happen while it is `busy`, except after `direct_path::cut`.
+/// Bytes that the peer can reach without a copy at this end. Destroying it cuts access at once;
+/// that must not happen while it is `busy`, except after `direct_path::cut`.
 class exposure {
  public:
   virtual ~exposure() = default;
 
-  /// Whether the card is still opening or closing it. A frame may name it meanwhile.
-  virtual bool busy() const noexcept { return false; }
+  /// Whether the card is still opening or closing it, or moving its bytes as bulk data. A frame may
+  /// name it meanwhile.
+  bool busy() const noexcept { return requests > 0; }
   /// Begins to cut access, in a way that is cheaper than destruction. It is cut once not `busy`.
   virtual void close() noexcept {}
 
   remote_place place;
+  /// Set in place of that if the peer gets no key, and must ask for the bytes as bulk data.
+  std::optional<std::uint32_t> local_key;
+  /// Those of the card, from being wanted until they complete.
+  int requests = 0;
   /// Called when it stops being busy. It may destroy this.
   continuation settled;
+};
+
+/// What a peer's request names. `data` is null if that is not offered to it.
+struct exposed_bytes {
+  std::byte* data = nullptr;
+  exposure* on_card = nullptr;
 };
 
 /// A one-sided operation as a path carries it out.
@@ -76,8 +89,12 @@ struct direct_job {
   bool issued = false;
   std::size_t in_flight = 0;
 
+  /// Whether it travels as bulk data, for which the path only finds the local key.
+  bool bulk = false;
+
   // For the path.
-  std::shared_ptr<const void> registration;
+  registration_ptr registration;
+  registration_tries tries;
   std::uint32_t local_key = 0;
   /// Whether it is registered a run of bytes at a time, and which of `local` the key is for then.
   bool piecewise = false;
@@ -90,7 +107,8 @@ struct direct_job {
 
 /// A link's way to the peer's memory that needs no frames: a card, or a mapping.
 ///
-/// When a call says "not now", `link_events::on_room` or `on_lost` follows.
+/// When a call says "not now", or fails with `errc::would_block` while memory is being registered,
+/// `link_events::on_room` or `on_lost` follows.
 class direct_path {
  public:
   /// Whether it serves windows, and not only large messages.
@@ -107,10 +125,14 @@ class direct_path {
   virtual std::size_t most_exposures() const noexcept = 0;
   /// Whether that many `expose` calls may follow, or "not now".
   virtual bool may_expose(std::size_t count) noexcept = 0;
-  /// First the part that can be refused, which leaves nothing to undo. It is
-  /// `errc::unsupported` if other peers could reach the bytes too.
-  virtual result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
-                                                    rights allowed) noexcept = 0;
+  /// First the part that can be refused, which leaves nothing to undo: for a message, or a window.
+  virtual result<std::unique_ptr<exposure>> prepare_message(const memory_part& bytes) noexcept = 0;
+  /// It is `errc::unsupported` if the loop must serve the window with copies.
+  virtual result<std::unique_ptr<exposure>> prepare_window(const memory_part& /*bytes*/,
+                                                           rights /*allowed*/,
+                                                           registration_tries& /*tries*/) noexcept {
+    return failure(errc::unsupported);
+  }
   virtual void expose(exposure& /*prepared*/) noexcept {}
 
   /// Whether `recall` works, whatever the peer is doing.

@@ -19,6 +19,7 @@
 
 namespace rdmio::detail {
 
+class bulk_path;
 class direct_path;
 
 /// What a link tells its owner. It is called from the loop, never from inside a call to the link.
@@ -134,6 +135,8 @@ class link : private flusher, public link_cursor {
 
   /// Null if everything must travel as frames.
   direct_path* direct() const noexcept { return direct_; }
+  /// Null unless it has been opened for bulk data.
+  virtual bulk_path* bulk() noexcept { return nullptr; }
 
   /// Stops all events and ends the connection. What has been written still reaches the peer if the
   /// transport can manage that without the owner's help.

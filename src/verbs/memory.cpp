@@ -5,6 +5,7 @@
 #include <rdmio/verbs/queue_pair.hpp>
 
 #include <cerrno>
+#include <fstream>
 
 #include "base/text.hpp"
 #include "verbs/failures.hpp"
@@ -26,6 +27,21 @@ result<> check_registration(const protection_domain& domain, std::size_t size) {
   if (!domain) return empty_parent(doing, "protection domain");
   if (size == 0) return explained(errc::invalid_argument, doing, "a region needs at least 1 byte");
   return {};
+}
+
+/// Whether the processor may read all of the bytes, or write them.
+bool is_mapped(std::span<const std::byte> bytes, bool for_writing) {
+  auto reached = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::uintptr_t wanted_end = reached + bytes.size();
+  std::ifstream mappings("/proc/self/maps");
+  std::uintptr_t start = 0;
+  std::uintptr_t end = 0;
+  char dash = 0;
+  for (std::string rest; std::getline(mappings >> std::hex >> start >> dash >> end, rest);) {
+    if (start <= reached && reached < end && rest.starts_with(for_writing ? " rw" : " r"))
+      reached = end;
+  }
+  return reached >= wanted_end;
 }
 
 result<> post_alone(ibv_qp* pair, ibv_send_wr& request) {
@@ -62,6 +78,13 @@ result<memory_region> memory_region::create(const protection_domain& domain,
   const int number = errno;
   const std::string doing = "cannot register " + format_size(bytes.size());
   if (number != EFAULT) return pinning_failure(number, doing, bytes.size());
+  constexpr unsigned pins_for_writing = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+  if (is_mapped(bytes, (full_access & pins_for_writing) != 0)) {
+    return explained(errc::unsupported, doing,
+                     "the kernel does not pin such pages for a card (a shared mapping of a disk "
+                     "file can be pinned only for reading)",
+                     number);
+  }
   return explained(errc::invalid_argument, doing,
                    "the memory is not mapped, or is read-only and write access was asked for",
                    number);

@@ -38,6 +38,10 @@ enum class frame_type : std::uint8_t {
   widen = 23,
   widened = 24,
   abort = 25,
+  bulk = 26,
+  pull = 27,
+  push = 28,
+  landed = 29,
 
   hello = 0x40,
   welcome = 0x41,

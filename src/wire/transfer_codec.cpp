@@ -23,7 +23,8 @@ void window_record::encode(std::byte* to) const noexcept {
   store(to + 16, place.address);
   store(to + 24, place.key);
   store<std::uint32_t>(to + 28, static_cast<std::uint8_t>(allowed) | (card_atomics ? 1U << 8 : 0) |
-                                    (card_only ? 2U << 8 : 0) | (keyless ? 4U << 8 : 0));
+                                    (card_only ? 2U << 8 : 0) | (keyless ? 4U << 8 : 0) |
+                                    (takes_bulk ? 8U << 8 : 0));
 }
 
 std::optional<window_record> window_record::decode(byte_view payload) noexcept {
@@ -34,10 +35,11 @@ std::optional<window_record> window_record::decode(byte_view payload) noexcept {
                              static_cast<rights>(fields[28]),
                              (load<std::uint8_t>(&fields[29]) & 1) != 0,
                              (load<std::uint8_t>(&fields[29]) & 2) != 0,
-                             (load<std::uint8_t>(&fields[29]) & 4) != 0};
+                             (load<std::uint8_t>(&fields[29]) & 4) != 0,
+                             (load<std::uint8_t>(&fields[29]) & 8) != 0};
   const bool sound = payload.size() == wire_size && notice.size > 0 &&
                      !(notice.keyless && (notice.card_only || notice.card_atomics)) &&
-                     grants(all_rights, notice.allowed) &&
+                     (notice.keyless || !notice.takes_bulk) && grants(all_rights, notice.allowed) &&
                      fits_within(notice.place.address, notice.size, UINT64_MAX);
   return sound ? std::optional(notice) : std::nullopt;
 }

@@ -41,19 +41,27 @@ struct window_record {
   bool card_only = false;
   /// Whether the owner's card cannot, so that its loop serves everything.
   bool keyless = false;
+  /// Whether that loop can move its bytes as bulk data.
+  bool takes_bulk = false;
 
   void encode(std::byte* to) const noexcept;
   static std::optional<window_record> decode(byte_view payload) noexcept;
 };
 
-/// A `read`, `fetch_add` or `compare_swap` frame. The start of a `write` frame has the first two.
+/// The number in a `bulk` frame.
+enum class bulk_word : std::uint8_t { wanted = 1, ready = 2, failed = 3 };
+
+/// A `read`, `pull`, `push`, `fetch_add` or `compare_swap` frame. The start of a `write` frame has
+/// the first two.
 struct served_request {
   static constexpr std::size_t wire_size = 32;
   static constexpr std::size_t write_header_size = 16;
   /// The flag of a `write` that asks for an answer.
   static constexpr std::uint8_t last_of_write = 1;
-  /// The flag of a `read` whose id is a piece of an offered message.
+  /// The flag of a `read` or a `pull` whose id is a piece of an offered message.
   static constexpr std::uint8_t of_offer = 1;
+  /// The flag of a `pull` for the oldest `push` that has had none.
+  static constexpr std::uint8_t of_push = 2;
   /// The flag of an `answer` that says that the window has been cut.
   static constexpr std::uint8_t refused = 1;
   /// Of a request and its answer: they keep their order only with others that have it.
@@ -83,6 +91,7 @@ struct message_offer {
     /// How many of the enclosed bytes lie between the previous piece and this one.
     std::uint32_t gap = 0;
     std::uint32_t size = 0;
+    /// On a card, the address 0 means that it must be pulled as bulk data.
     remote_place place;
   };
 

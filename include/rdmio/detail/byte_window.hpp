@@ -11,7 +11,8 @@
 //
 // A message may start while any of the window is left, even if it overdraws it. So a sender never
 // waits for a share of the window that the receiver thinks too small to report, and the unread
-// bytes stay below twice the window.
+// bytes stay within twice the window. An offer may also start when exactly none is left, so that
+// two messages of the window's size can overlap.
 
 namespace rdmio::detail {
 
@@ -30,6 +31,7 @@ class send_window {
 
   std::size_t size() const noexcept { return size_; }
   bool open() const noexcept { return left_ > 0; }
+  bool takes_offer() const noexcept { return left_ >= 0; }
   void spend(std::size_t charge) noexcept { left_ -= static_cast<std::int64_t>(charge); }
 
   void resize(std::size_t size) noexcept {
@@ -71,8 +73,8 @@ class receive_window {
   }
 
   /// False if the peer had no right to start a message.
-  bool admit(std::size_t charge) noexcept {
-    if (left_ <= 0) return false;
+  bool admit(std::size_t charge, bool is_offer = false) noexcept {
+    if (left_ < (is_offer ? 0 : 1)) return false;
     left_ -= static_cast<std::int64_t>(charge);
     return true;
   }

@@ -21,7 +21,8 @@ class memory_region : public owner<ibv_mr> {
 
   /// Pins at least one byte. `access` holds IBV_ACCESS_* bits; remote writes and atomics imply
   /// local writes. Read-only memory takes none of those three. Passing the locked-memory limit
-  /// gives `errc::no_resources`.
+  /// gives `errc::no_resources`, and writing to a shared mapping of a disk file
+  /// `errc::unsupported`.
   [[nodiscard]] static result<memory_region> create(const protection_domain& domain,
                                                     std::span<const std::byte> bytes,
                                                     unsigned access);

@@ -277,18 +277,19 @@ bool receiver::queue_run(byte_view& input, block& holder) noexcept {
   return count > 0;
 }
 
-bool receiver::may_start(std::uint64_t size) noexcept {
+bool receiver::may_start(std::uint64_t size, bool is_offer) noexcept {
   const bool invited = incoming_.reached == stage::granted && incoming_.size == size;
   if (!invited && incoming_.reached != stage::none)
     return violation("started a message inside another");
-  return admit(size, invited);
+  return admit(size, invited, is_offer);
 }
 
-bool receiver::admit(std::uint64_t size, bool announced) noexcept {
+bool receiver::admit(std::uint64_t size, bool announced, bool is_offer) noexcept {
   if (peer_ended_) return violation("sent a message after its end");
   if (size > max_message_size_) return violation("sent a message past max_message_size");
   if (!announced && size > window_.size()) return violation("sent a large message unasked");
-  return window_.admit(message_charge(size, announced)) || violation("overran the window");
+  return window_.admit(message_charge(size, announced), is_offer) ||
+         violation("overran the window");
 }
 
 bool receiver::on_passing(byte_view bytes) noexcept {

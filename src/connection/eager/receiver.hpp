@@ -146,6 +146,8 @@ class receiver final : public receive_lane, private rendezvous_events {
     bool announced = false;
     /// Whether its sender waits for a `confirm`.
     bool provisional = false;
+    /// Whether it has been granted before its turn, while the message before it was being fetched.
+    bool early = false;
     /// Its sender has been asked to start again. All of it is dropped, until its `withdraw`.
     bool recalled = false;
     std::size_t size = 0;
@@ -163,7 +165,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool expects_destination() const noexcept override { return receives_into_; }
   void on_no_destination() noexcept override { receives_into_ = false; }
   void on_fetched(std::uint64_t total) noexcept override;
-  void on_offers_taken() noexcept override { update_fast_path(); }
+  void on_offers_taken() noexcept override;
   void on_no_memory(std::size_t size) noexcept override;
 
   /// The least charge has been passed already.
@@ -173,8 +175,8 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool take_whole(block_ptr storage, std::size_t size, bool announced,
                   receive_request* borrower) noexcept override;
   bool hold_back(block_ptr storage, std::size_t size, bool announced) noexcept;
-  bool may_start(std::uint64_t size) noexcept;
-  bool admit(std::uint64_t size, bool announced) noexcept;
+  bool may_start(std::uint64_t size, bool is_offer = false) noexcept;
+  bool admit(std::uint64_t size, bool announced, bool is_offer = false) noexcept;
   void serve_pending() noexcept;
   void complete(receive_request& asking) noexcept;
   bool satisfy(receive_request& asking) noexcept;
@@ -186,6 +188,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   void drop_front() noexcept;
   void forget_served() noexcept;
   void prepare_for(receive_request& asking) noexcept;
+  void grant_early() noexcept;
   void grant() noexcept;
   void recall() noexcept;
   bool assemble_in_own_memory() noexcept;

@@ -11,17 +11,18 @@ bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   const auto offer = message_offer::decode(payload);
   if (!offer || context_.carrier().direct() == nullptr || (offers_ && offers_->full()))
     return violation("offered a message that it may not");
-  if (!may_start(offer->message_size())) return false;
-  const bool announced = std::exchange(incoming_, {}).announced;
-  // It stays until the message has been fetched, which no longer depends on the sender.
-  if (announced && claim_.held()) claim_.seize(offer->message_size());
+  if (!may_start(offer->message_size(), true)) return false;
+  const rendezvous_receiver::terms terms{incoming_.announced, incoming_.early, claim_.held(),
+                                         keys_work};
+  incoming_ = {};
   serve();
   const bool added = had_memory([&] {
     if (!offers_)
-      offers_ = std::make_unique<rendezvous_receiver>(
-          context_, static_cast<rendezvous_events&>(*this), claim_);
-    offers_->add(*offer, payload.last(offer->enclosed), announced, keys_work);
+      offers_ =
+          std::make_unique<rendezvous_receiver>(context_, static_cast<rendezvous_events&>(*this));
+    offers_->add(*offer, payload.last(offer->enclosed), terms);
   });
+  claim_.drop();
   if (!added) return lack_memory(offer->message_size());
   update_fast_path();
   // A receive that is too small fails first.
@@ -33,6 +34,11 @@ bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
 void receiver::on_fetched(std::uint64_t total) noexcept {
   control_.post(frame_type::fetched, total);
   serve();
+}
+
+void receiver::on_offers_taken() noexcept {
+  update_fast_path();
+  if (fetching()) grant_early();
 }
 
 void receiver::on_no_memory(std::size_t size) noexcept {
@@ -67,7 +73,10 @@ bool receiver::on_announce(std::uint64_t size) noexcept {
 }
 
 void receiver::prepare_for(receive_request& asking) noexcept {
-  if (fetching()) return offers_->plan();
+  if (fetching()) {
+    offers_->plan();
+    return grant_early();
+  }
   if (incoming_.recalled) return;
   const bool has_memory = asking.what == receive_request::kind::message_into;
   if (incoming_.reached == stage::announced) {
@@ -84,6 +93,16 @@ void receiver::prepare_for(receive_request& asking) noexcept {
     incoming_.borrower = &asking;
     incoming_.storage.reset();
   }
+}
+
+/// Keeps the wire full behind messages that are being fetched. This one is at most one ahead of the
+/// program's receives, and takes only memory that nobody else waits for.
+void receiver::grant_early() noexcept {
+  if (incoming_.reached != stage::announced || incoming_.recalled || !offers_->all_are_awaited())
+    return;
+  claim_.try_to_make_firm(incoming_.size);
+  incoming_.early = claim_.firm();
+  if (incoming_.early) grant();
 }
 
 void receiver::grant() noexcept {
@@ -186,7 +205,7 @@ bool receiver::on_withdraw() noexcept {
 
 void receiver::forget_incoming() noexcept {
   incoming_ = {};
-  if (!fetching()) claim_.drop();
+  claim_.drop();
   update_fast_path();
 }
 

@@ -274,9 +274,10 @@ bool sender::advance_message(request& front) noexcept {
   const std::size_t size = front.number;
   if (front_.reached >= stage::written) return front_.reached == stage::confirmed;
   if (front_.reached != stage::begun) {
-    if (!may_start(size)) return false;
-    if (!front.homes.empty() && !front_.must_copy && !offer(front)) return false;
+    const bool as_offer = !front.homes.empty() && !front_.must_copy;
+    if (!may_start(size, as_offer) || (as_offer && !offer(front))) return false;
     if (front_.reached == stage::offered) return true;
+    if (!window_.open()) return false;
     const bool copied = size < out().direct_threshold();
     const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
     if (!out().reserve(std::max(wanted, number_frame_size))) return false;

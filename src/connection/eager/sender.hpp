@@ -136,7 +136,7 @@ class sender final : public send_lane {
   void pump_soon() noexcept;
   void next_turn() noexcept;
   bool advance_stream(const request& front) noexcept;
-  bool may_start(std::size_t size) noexcept;
+  bool may_start(std::size_t size, bool as_offer) noexcept;
   void start_over() noexcept;
   result<void> keep_copy_of(request& written) noexcept;
   void ask_for_window(std::size_t least) noexcept;

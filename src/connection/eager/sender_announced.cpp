@@ -7,13 +7,13 @@
 namespace rdmio::detail {
 
 /// Whether the message at the front may start now. If it has to be, it is announced.
-bool sender::may_start(std::size_t size) noexcept {
+bool sender::may_start(std::size_t size, bool as_offer) noexcept {
   if (front_.reached == stage::announced && size <= window_.size()) {
     // The window has been widened since, so it need not wait for a receive.
     start_over();
     if (!control_.empty()) return false;
   }
-  if (!window_open()) return false;
+  if (!window_open() && !(as_offer && window_.takes_offer())) return false;
   if (front_.reached != stage::waiting) return front_.reached == stage::granted;
   if (size <= window_.size()) return true;
   if (size <= widest_window_) ask_for_window(size);

@@ -17,6 +17,9 @@ class failover_events {
   virtual void resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
                       bool dialled) noexcept = 0;
   virtual void on_peer_lost(const error& cause) noexcept = 0;
+  virtual void on_bulk_dialled(result<link_ptr> opened) noexcept = 0;
+  /// At the server, which may send `answer` and take the link.
+  virtual void on_bulk_join(handshake& talk, const join_record& answer) noexcept = 0;
 
  protected:
   ~failover_events() = default;
@@ -26,6 +29,7 @@ class failover_events {
 ///
 /// Both ends dial the other's `join_listener`. The client's link becomes the path. The server's
 /// only tells the client of the failure, and shows whether the client is still there.
+/// The client dials the same way for a queue pair that carries bulk data.
 class failover final : private join_target {
  public:
   failover(connection_context& owner, failover_events& events, join_ticket ticket,
@@ -35,10 +39,16 @@ class failover final : private join_target {
   /// The path has been suspended. The connection fails with `cause` unless the peer gives a sign of
   /// life within `patience`.
   void search(const error& cause, duration patience) noexcept;
+  /// As `connection_context::dial_for_bulk`. The dial ends with the path.
+  result<bool> dial_for_bulk() noexcept;
   /// The connection has ended.
   void stop() noexcept;
 
  private:
+  struct bulk_dial;
+
+  result<ip_address> peer_listener() const;
+  void bulk_dialled() noexcept;
   void on_join(handshake& talk, const join_record& said) noexcept override;
   void on_listener_lost(const error& cause) noexcept override;
   void leave_listener() noexcept { ticket_.reset(); }
@@ -58,6 +68,7 @@ class failover final : private join_target {
   /// The number of the attempt that made the newest path.
   std::uint64_t attempt_ = 0;
   std::unique_ptr<path_search> search_;
+  std::unique_ptr<bulk_dial> bulk_dial_;
   operation_node leave_later_;
 };
 

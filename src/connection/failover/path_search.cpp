@@ -26,6 +26,22 @@ bool nobody_listens_there(const error& cause) noexcept {
 
 }  // namespace
 
+task<result<join_record>> dial_and_join(loop_core& loop, const scheme_transport& transport,
+                                        ip_address peer, const link_settings& settings,
+                                        handshake& talk, std::function<join_record()> own) {
+  const endpoint there{peer};
+  auto dialling = transport.dial(loop, there, settings, talk);
+  auto opened = co_await dialling;
+  if (const auto attached = talk.attach(std::move(opened)); !attached)
+    co_return failure(attached.error());
+  talk.send(frame_type::join, encode(own()));
+  const auto reply = co_await talk.next();
+  if (!reply) co_return failure(reply.error());
+  if (reply->header.type == frame_type::rejection) co_return failure(errc::rejected);
+  if (reply->header.type != frame_type::joined) co_return failure(not_rdmio());
+  co_return decode_join(reply->payload);
+}
+
 path_search::path_search(loop_core& loop, const join_listener& own, order given, continuation ended)
     : loop_(loop),
       transport_(transport_of(own.scheme())),
@@ -94,18 +110,11 @@ task<result<join_record>> path_search::keep_dialling() {
 
 task<result<join_record>> path_search::dial_once() {
   talk_ = std::make_unique<handshake>(loop_, settings_);
-  const endpoint peer{order_.peer};
-  auto dialling = transport_.dial(loop_, peer, settings_, *talk_);
-  auto opened = co_await dialling;
-  if (const auto attached = talk_->attach(std::move(opened)); !attached)
-    co_return failure(attached.error());
-  if (order_.is_client) ++order_.record.attempt;
-  talk_->send(frame_type::join, encode(order_.record));
-  const auto reply = co_await talk_->next();
-  if (!reply) co_return failure(reply.error());
-  if (reply->header.type == frame_type::rejection) co_return failure(errc::rejected);
-  auto answer =
-      reply->header.type == frame_type::joined ? decode_join(reply->payload) : failure(not_rdmio());
+  auto joining = dial_and_join(loop_, transport_, order_.peer, settings_, *talk_, [this] {
+    if (order_.is_client) ++order_.record.attempt;
+    return order_.record;
+  });
+  auto answer = co_await joining;
   if (answer) answer->attempt = order_.record.attempt;
   co_return answer;
 }

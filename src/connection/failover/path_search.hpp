@@ -1,10 +1,18 @@
 #pragma once
 
+#include <functional>
+
 #include "connection/failover/join_listener.hpp"
 #include "connection/opening/handshake.hpp"
 #include "loop/background_task.hpp"
 
 namespace rdmio::detail {
+
+/// Opens a link for `talk` to the peer's `join_listener`, says what `own` gives then, and yields
+/// the answer.
+task<result<join_record>> dial_and_join(loop_core& loop, const scheme_transport& transport,
+                                        ip_address peer, const link_settings& settings,
+                                        handshake& talk, std::function<join_record()> own);
 
 /// Dials the peer of a connection that has no path, for as long as the peer seems to live.
 ///

@@ -44,6 +44,7 @@ class handshake final : public link_events {
   const link_capabilities& can() const noexcept { return link_->can(); }
   /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
   std::optional<hello> implied_hello() const;
+  bool is_for_bulk() const noexcept { return link_->bulk() != nullptr; }
   bool has_link() const noexcept { return link_ != nullptr; }
   /// Its events must be handed on at once.
   link_ptr take_link() noexcept { return std::move(link_); }

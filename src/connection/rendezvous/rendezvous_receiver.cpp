@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rma/bulk_channel.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rdmio::detail {
@@ -18,11 +19,9 @@ bool brings_memory(const receive_request* asking) noexcept {
 
 }  // namespace
 
-rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_events& input,
-                                         reassembly_claim& claim)
+rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_events& input)
     : context_(owner),
       input_(input),
-      claim_(claim),
       pool_(heap_pool::of(*owner.loop())),
       requester_(owner.requests()),
       behind_(behind_ends_, pool_) {
@@ -30,15 +29,16 @@ rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_e
                          this};
 }
 
-void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, bool announced,
-                              bool keys_work) {
-  auto made = std::make_unique<rendezvous_request>();
-  made->home = this;
+rendezvous_receiver::rendezvous_request::rendezvous_request(rendezvous_receiver& owner,
+                                                            const terms& how)
+    : terms(how), home(&owner), claim(*owner.context_.loop(), {}, {}) {}
+
+void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, const terms& how) {
+  auto made = std::make_unique<rendezvous_request>(*this, how);
   made->number = offers_++;
   made->size = offer.message_size();
   made->offer = offer;
-  made->announced = announced;
-  made->keys_work = keys_work;
+  if (how.announced && how.claimed) made->claim.seize(made->size);
   made->jobs = std::vector<piece_job>(offer.count);
   made->enclosed.assign(enclosed.begin(), enclosed.end());
   requests_.push_back(*made.release());
@@ -76,7 +76,18 @@ bool rendezvous_receiver::should_wait(const receive_request* asking,
   return asking == nullptr && input_.expects_destination();
 }
 
+bool rendezvous_receiver::all_are_awaited() const noexcept {
+  receive_request* asking = input_.waiting_receives().first();
+  for (const rendezvous_request* each = requests_.first(); each != nullptr;
+       each = requests_.after(*each)) {
+    if (asking == nullptr) return false;
+    asking = skip(asking, *each);
+  }
+  return true;
+}
+
 void rendezvous_receiver::plan() noexcept {
+  if (may_hand_on() && !hand_on_later_.linked()) context_.loop()->make_ready(hand_on_later_);
   receive_request* asking = input_.waiting_receives().first();
   for (rendezvous_request* each = requests_.first(); each != nullptr;
        each = requests_.after(*each)) {
@@ -114,7 +125,7 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
     return true;
   }
-  if (offered.announced) claim_.seize(offered.size);
+  if (offered.announced) offered.claim.seize(offered.size);
   if (by_card) {
     had_memory([&] {
       offered.storage = buffer_pool::for_messages(loop).take(offered.size).value_or(nullptr);
@@ -143,8 +154,7 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
     job.of_offer = true;
     job.offer = offered.number;
     job.set_range({0, 0, piece.size});
-    static_cast<void>(job.aim());
-    job.aimed = true;
+    job.aimed = job.aim().value_or(false);
     requester_.add(job);
     filled += piece.gap + piece.size;
   }
@@ -153,12 +163,14 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
 
 result<bool> rendezvous_receiver::piece_job::aim() noexcept {
   connection_context& context = owner->home->context_;
-  direct = owner->keys_work && context.direct() != nullptr;
-  if (const auto ready = direct ? context.direct()->prepare(*this) : result<void>(); !ready) {
-    direct = false;
-    context.note_fallback(ready.error());
-  }
-  return true;
+  direct = bulk = false;
+  if (!owner->keys_work || context.direct() == nullptr) return true;
+  const bool keyless = context.has_card() && remote.address == 0;
+  if (keyless && local.home == nullptr) return true;
+  bulk = keyless;
+  const auto ready = prepare_path(context);
+  if (!ready) context.note_fallback(ready.error());
+  return ready.value_or(true);
 }
 
 void rendezvous_receiver::piece_job::on_done() noexcept {
@@ -172,8 +184,14 @@ void rendezvous_receiver::piece_job::on_recalled() noexcept {
   owner->home->requester_.repeat_with_frames(*this);
 }
 
+bool rendezvous_receiver::may_hand_on() const noexcept {
+  const rendezvous_request* const first = requests_.first();
+  return first != nullptr && first->started && first->unfinished == 0 &&
+         (!first->early || input_.is_discarding() || !input_.waiting_receives().empty());
+}
+
 void rendezvous_receiver::hand_on() noexcept {
-  while (!empty() && requests_.front().started && requests_.front().unfinished == 0) {
+  while (may_hand_on()) {
     const std::unique_ptr<rendezvous_request> whole(&requests_.pop_front());
     --count_;
     if (!hand_on(*whole)) return input_.on_no_memory(whole->size);
@@ -187,7 +205,7 @@ void rendezvous_receiver::hand_on() noexcept {
 }
 
 bool rendezvous_receiver::hand_on(rendezvous_request& whole) noexcept {
-  if (whole.announced) claim_.drop();
+  whole.claim.drop();
   if (!take_from_borrower(whole)) return false;
   if (!whole.copied && (whole.storage || whole.borrower != nullptr))
     ++context_.counters().zero_copy_receives;
@@ -238,11 +256,11 @@ bool rendezvous_receiver::cancel(receive_request& asking, errc why) noexcept {
         return job.direct || job.card_has_touched;
       });
   if (!by_card && move_to_own_memory(*borrowed)) {
-    if (borrowed->announced) claim_.seize(borrowed->size);
+    if (borrowed->announced) borrowed->claim.seize(borrowed->size);
     return false;
   }
   borrowed->cancelled = why;
-  context_.start_grace(grace_);
+  start_grace(*borrowed);
   return true;
 }
 
@@ -265,7 +283,12 @@ void rendezvous_receiver::end_grace_if_served() noexcept {
   while (each != nullptr && each->cancelled == errc{}) each = requests_.after(*each);
   grace_.stop();
   // The card is making progress, so the next has its whole time.
-  if (each != nullptr) context_.start_grace(grace_);
+  if (each != nullptr) start_grace(*each);
+}
+
+void rendezvous_receiver::start_grace(const rendezvous_request& cancelled) noexcept {
+  const bool needs_peer = std::ranges::any_of(cancelled.jobs, &piece_job::bulk);
+  context_.start_grace(grace_, needs_peer ? bulk_channel::wait_for_peer : duration::max());
 }
 
 void rendezvous_receiver::stop() noexcept {

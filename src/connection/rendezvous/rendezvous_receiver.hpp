@@ -14,8 +14,18 @@ namespace rdmio::detail {
 /// that is. Otherwise it fetches into a pooled block, since a send must not depend on a receive.
 class rendezvous_receiver {
  public:
+  /// How an offer has come.
+  struct terms {
+    bool announced = false;
+    /// It was granted with no receive waiting for it, so it is handed on only to one.
+    bool early = false;
+    /// It has had a share of the reassembly budget.
+    bool claimed = false;
+    bool keys_work = false;
+  };
+
   /// It has what it needs from the start, so that nothing later can run out of memory half way.
-  rendezvous_receiver(connection_context& owner, rendezvous_events& input, reassembly_claim& claim);
+  rendezvous_receiver(connection_context& owner, rendezvous_events& input);
   rendezvous_receiver(const rendezvous_receiver&) = delete;
   ~rendezvous_receiver() { stop(); }
 
@@ -23,10 +33,12 @@ class rendezvous_receiver {
   bool full() const noexcept { return count_ == message_offer::most_open; }
   std::size_t next_size() const noexcept { return requests_.front().size; }
 
-  void add(const message_offer& offer, byte_view enclosed, bool announced, bool keys_work);
+  void add(const message_offer& offer, byte_view enclosed, const terms& how);
   /// Takes a message that must wait for the offered ones. False if there is no memory.
   bool add_behind(const queued_message& whole) noexcept;
 
+  /// Whether it is known that a receive waits for each message here.
+  bool all_are_awaited() const noexcept;
   /// Starts the fetches that should start now.
   void plan() noexcept;
   /// Whether a fetch is writing to this receive's memory.
@@ -52,15 +64,17 @@ class rendezvous_receiver {
     rendezvous_request* owner = nullptr;
   };
 
-  struct rendezvous_request : list_hook<rendezvous_request>, recycled {
-    rendezvous_receiver* home = nullptr;
+  struct rendezvous_request : list_hook<rendezvous_request>, recycled, terms {
+    rendezvous_request(rendezvous_receiver& owner, const terms& how);
+
+    rendezvous_receiver* home;
     std::uint64_t number = 0;
     std::size_t size = 0;
     message_offer offer;
     std::vector<std::byte> enclosed;
 
-    bool announced = false;
-    bool keys_work = false;
+    /// Held for good, since a fetch no longer depends on the sender's program.
+    reassembly_claim claim;
     bool started = false;
     bool copied = false;
     std::size_t unfinished = 0;
@@ -81,7 +95,9 @@ class rendezvous_receiver {
   bool start(rendezvous_request& offered, receive_request* asking) noexcept;
   void fetch(rendezvous_request& offered, const memory_part& into) noexcept;
   void stop_waiting() noexcept;
+  void start_grace(const rendezvous_request& cancelled) noexcept;
   void end_grace_if_served() noexcept;
+  bool may_hand_on() const noexcept;
   void hand_on() noexcept;
   bool hand_on(rendezvous_request& whole) noexcept;
   bool take_from_borrower(rendezvous_request& whole) noexcept;
@@ -90,7 +106,6 @@ class rendezvous_receiver {
 
   connection_context& context_;
   rendezvous_events& input_;
-  reassembly_claim& claim_;
   heap_pool& pool_;
   requester& requester_;
   /// Owned, oldest first.

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rma/bulk_channel.hpp"
 #include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
@@ -30,12 +31,18 @@ bool rendezvous_sender::is_piece(const request& send, std::size_t index) const n
          context_.direct()->can_lend(part_at(send, index));
 }
 
+result<bool> rendezvous_sender::open_bulk() noexcept {
+  if (!had_memory([this] { context_.requests(); })) return failure(out_of_memory());
+  return context_.bulk().open();
+}
+
 rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   link& out = context_.carrier();
   if (!context_.path_is_up()) return outcome::not_now;
   direct_path* const path = context_.direct();
   if (path == nullptr) return outcome::must_copy;
   const auto fall_back = [this](const error& cause) {
+    if (cause == errc::would_block) return outcome::not_now;
     context_.note_fallback(cause);
     return outcome::must_copy;
   };
@@ -63,8 +70,10 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     if (!is_piece(send, i)) continue;
     check_usable(send.parts[i].data(), send.parts[i].size());
-    auto prepared = path->prepare(part_at(send, i), rights::read);
+    auto prepared = path->prepare_message(part_at(send, i));
     if (!prepared) return fall_back(prepared.error());
+    if (const auto open = (*prepared)->local_key ? open_bulk() : true; !open.value_or(false))
+      return fall_back(open ? error(errc::would_block) : open.error());
     (*prepared)->settled = continuation::to<&rendezvous_sender::complete_settled>(this);
     made->pieces[made->count] = part_at(send, i);
     made->exposures[made->count++] = std::move(*prepared);
@@ -176,15 +185,16 @@ void rendezvous_sender::complete_settled() noexcept {
   context_.continue_closing();
 }
 
-const std::byte* rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset,
-                                          std::uint64_t size) const noexcept {
+exposed_bytes rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset,
+                                       std::uint64_t size) const noexcept {
   const std::uint64_t number = piece / message_offer::most_pieces;
   for (const open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
     if (each->number != number || number < fetched_) continue;
-    const memory_part& bytes = each->pieces[piece % message_offer::most_pieces];
-    return fits_within(offset, size, bytes.size) ? bytes.data + offset : nullptr;
+    const std::size_t index = piece % message_offer::most_pieces;
+    if (!fits_within(offset, size, each->pieces[index].size)) break;
+    return {each->pieces[index].data + offset, each->exposures[index].get()};
   }
-  return nullptr;
+  return {};
 }
 
 void rendezvous_sender::stop(const error& cause) noexcept {

@@ -26,9 +26,8 @@ class rendezvous_sender {
   void on_path_lost() noexcept;
   /// False if the peer cannot have fetched that many.
   bool on_fetched(std::uint64_t total) noexcept;
-  /// For a peer that cannot fetch by itself: bytes of a piece, or null if they are not offered.
-  const std::byte* reach(std::uint64_t piece, std::uint64_t offset,
-                         std::uint64_t size) const noexcept;
+  /// For a peer that cannot fetch by itself: bytes of a piece.
+  exposed_bytes reach(std::uint64_t piece, std::uint64_t offset, std::uint64_t size) const noexcept;
 
   bool all_fetched() const noexcept { return fetched_ == offered_; }
   bool idle() const noexcept { return offers_.empty(); }
@@ -52,6 +51,7 @@ class rendezvous_sender {
   };
 
   bool is_piece(const request& send, std::size_t index) const noexcept;
+  result<bool> open_bulk() noexcept;
   bool write_offer(const open_offer& made, message_offer& table) noexcept;
   bool replace_with_copy(open_offer& open) noexcept;
   void complete_settled() noexcept;

@@ -66,7 +66,8 @@ result<void> exposed_windows::prepare_key(window_state& added) {
   const rights by_card =
       added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
   if (context_.card() == nullptr || by_card == rights::none) return {};
-  auto prepared = context_.card()->prepare(added.bytes, by_card);
+  auto prepared = context_.card()->prepare_window(added.bytes, by_card, added.tries);
+  if (prepared || prepared.error() != errc::would_block) added.tries.clear();
   if (!prepared) return failure(prepared.error());
   added.on_card = std::move(*prepared);
   added.on_card->settled = {[](void* state) {
@@ -83,22 +84,27 @@ result<void> exposed_windows::give_key(window_state& added) {
   if (!step) return step;
   if (added.card_serves_atomics && !test_window_) step = add_test_window();
   if (step) step = prepare_key(added);
-  if (step || step.error() != errc::unsupported || added.bytes.on_device ||
-      added.id == test_window_id)
+  if (step ? added.has_remote_key() || !added.card_serves_atomics
+           : step.error() != errc::unsupported || added.bytes.on_device ||
+                 added.id == test_window_id)
     return step;
   return claim_atomics(added, false);
 }
 
 result<void> exposed_windows::give_keys() noexcept {
-  while (!unkeyed_.empty() && context_.path_is_up()) {
-    window_state& next = unkeyed_.pop_front();
+  for (window_state* after = unkeyed_.first(); after != nullptr && context_.path_is_up();) {
+    window_state& next = *std::exchange(after, unkeyed_.after(*after));
     const bool is_new = next.reached == window_stage::queued && next.id != test_window_id;
     auto keyed = or_out_of_memory([&] { return is_new ? give_key(next) : prepare_key(next); });
+    if (!keyed && keyed.error() == errc::would_block) continue;
+    next.list_hook<window_state>::unlink();
     if (!keyed && is_new) {
       next.creator->fail(loop(), in_context("cannot expose", keyed.error()));
       continue;
     }
     // Frames can serve any other window that has got no key.
+    if (keyed && next.card_serves_atomics && !next.has_remote_key())
+      keyed = failure(errc::unsupported);
     if (!keyed && (next.card_serves_atomics || next.bytes.on_device)) {
       return failure(worded(errc::no_resources, [&] {
         return "a window cannot get a key for the new queue pair: " + keyed.error().message();
@@ -110,13 +116,14 @@ result<void> exposed_windows::give_keys() noexcept {
 }
 
 result<void> exposed_windows::enqueue(window_state& added) {
-  if (auto keyed = context_.path_is_up() ? give_key(added) : result<void>(); !keyed) return keyed;
+  auto keyed = context_.path_is_up() ? give_key(added) : failure(errc::would_block);
+  if (!keyed && keyed.error() != errc::would_block) return keyed;
   revocations_.reserve(std::bit_ceil(unreleased_ + 1));
   windows_.emplace(added.id, &added);
   added.table = this;
   added.home = context_.loop();
   context_.loop()->attach(added);
-  (context_.path_is_up() ? queued_ : unkeyed_).push_back(added);
+  (keyed ? queued_ : unkeyed_).push_back(added);
   ++unreleased_;
   return {};
 }
@@ -193,7 +200,8 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.allowed,
                 queued.card_serves_atomics,
                 queued.bytes.on_device,
-                context_.has_card() && !queued.on_card}
+                context_.has_card() && !queued.has_remote_key(),
+                queued.on_card && queued.on_card->local_key}
       .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
   return true;
@@ -274,24 +282,25 @@ void exposed_windows::forget(window_state& offered) noexcept {
   offered.list_hook<window_state>::unlink();
   offered.deadline.stop();
   offered.on_card.reset();
+  offered.tries.clear();
   offered.atomics = {};
   offered.share = {};
   windows_.erase(offered.id);
   while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
 }
 
-std::byte* exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
-                                  rights wanted) const noexcept {
+exposed_bytes exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                                     rights wanted) const noexcept {
   const auto known = windows_.find(id);
-  if (known == windows_.end()) return nullptr;
+  if (known == windows_.end()) return {};
   const window_state& offered = *known->second;
   const bool allowed = offered.reached != window_stage::queued &&
                        offered.reached != window_stage::closing && !offered.bytes.on_device &&
                        grants(offered.allowed, wanted) &&
                        fits_within(offset, size, offered.bytes.size);
-  if (!allowed) return nullptr;
+  if (!allowed) return {};
   if (wanted == rights::atomic) check_usable(offered.bytes.data + offset, size);
-  return offered.bytes.data + offset;
+  return {offered.bytes.data + offset, offered.on_card.get()};
 }
 
 void exposed_windows::stop(const error& cause) noexcept {

@@ -25,6 +25,7 @@ struct window_state final : list_hook<window_state>, dependent {
   virtual ~window_state();
 
   void loop_ending() noexcept override { home = nullptr; }
+  bool has_remote_key() const noexcept { return on_card && !on_card->local_key; }
   bool card_is_busy() const noexcept { return on_card && on_card->busy(); }
 
   /// Kept after its connection has ended, for the callback of a late `revoke`.
@@ -38,6 +39,7 @@ struct window_state final : list_hook<window_state>, dependent {
   block_share share;
   rights allowed = rights::none;
   std::unique_ptr<exposure> on_card;
+  registration_tries tries;
   atomic_claim atomics;
   bool card_serves_atomics = false;
   /// Until it is open.
@@ -68,9 +70,9 @@ class exposed_windows {
   /// Cuts access now. Never call it inside a link's event.
   void cut(window_state& offered) noexcept;
 
-  /// The bytes behind a request that the loop serves, or null if the peer has no right to them.
-  std::byte* reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
-                   rights wanted) const noexcept;
+  /// The bytes behind a request that the loop serves.
+  exposed_bytes reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,
+                      rights wanted) const noexcept;
   /// Whether it may be one that has been cut, which the peer can still take for open.
   bool may_have_cut(std::uint64_t id) const noexcept {
     return !windows_.contains(id) && unreleased_ > windows_.size() - closing_;
@@ -81,7 +83,7 @@ class exposed_windows {
   /// The keys are gone. Open windows get new ones on the next path.
   void on_path_lost() noexcept;
   void pump() noexcept;
-  /// Gives their keys to those that could not have one while there was no path.
+  /// Gives their keys to those that have had to wait for one.
   result<void> give_keys() noexcept;
   /// Whether no window of the user's is left at either end, and the card is working on none.
   bool settled() const noexcept {
@@ -107,7 +109,7 @@ class exposed_windows {
   connection_context& context_;
   std::map<std::uint64_t, window_state*> windows_;
   list<window_state> queued_;
-  /// Those that wait for a path, to get a key for it.
+  /// Those that wait for a path or a registration, to get a key.
   list<window_state> unkeyed_;
   /// Ids whose `revoke` frame waits for room. It has the capacity for every window.
   std::vector<std::uint64_t> revocations_;

@@ -19,7 +19,8 @@ one_sided::one_sided(connection_context& owner, sender& messages)
       ours(owner),
       theirs(owner.route()),
       requests(owner, *this),
-      answers(owner, *this) {}
+      answers(owner, *this),
+      bulk(owner, *this) {}
 
 result<void> one_sided::on_frame(frame_header header, byte_view payload, bool keys_work) {
   const bool has_id = payload.size() == sizeof(std::uint64_t);
@@ -42,11 +43,16 @@ result<void> one_sided::on_frame(frame_header header, byte_view payload, bool ke
                      "released a window that was not revoked");
     case frame_type::answer:
       return require(requests.on_answer(header.flags, payload), "answered what it was not asked");
+    case frame_type::bulk:
+    case frame_type::pull:
+    case frame_type::push:
+    case frame_type::landed: return keys_work ? bulk.on_frame(header, payload) : result<void>();
     default: return answers.on_request(header, payload);
   }
 }
 
 result<void> one_sided::pump() noexcept {
+  bulk.pump();
   theirs.pump();
   if (auto keyed = ours.give_keys(); !keyed) return keyed;
   ours.pump();
@@ -60,6 +66,7 @@ result<void> one_sided::pump() noexcept {
 
 void one_sided::on_path_lost() noexcept {
   stop_timer.stop();
+  bulk.on_path_lost();
   theirs.forget_keys();
   ours.on_path_lost();
   requests.on_path_lost();
@@ -67,6 +74,7 @@ void one_sided::on_path_lost() noexcept {
 
 void one_sided::stop(const error& cause) noexcept {
   stop_timer.stop();
+  pump_later.unlink();
   answers.stop();
   requests.stop(cause);
   ours.stop(cause);

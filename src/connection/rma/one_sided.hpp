@@ -1,5 +1,6 @@
 #pragma once
 
+#include "connection/rma/bulk_channel.hpp"
 #include "connection/rma/exposed_windows.hpp"
 #include "connection/rma/requester.hpp"
 #include "connection/rma/responder.hpp"
@@ -10,7 +11,7 @@ namespace rdmio::detail {
 struct one_sided {
   one_sided(connection_context& owner, sender& messages);
 
-  /// For the frame types from `expose` to `answer`.
+  /// For the frame types from `expose` to `answer`, and from `bulk` to `landed`.
   result<void> on_frame(frame_header header, byte_view payload, bool keys_work);
   /// It may end the connection.
   void on_path_lost() noexcept;
@@ -25,11 +26,13 @@ struct one_sided {
   peer_windows theirs;
   requester requests;
   responder answers;
+  bulk_channel bulk;
   /// Holds the `end` frame of a closing connection back, on which the peer is likely to close its
   /// windows.
   request closing_barrier{nullptr, request::kind::barrier};
   /// Runs while the path is about to be stopped.
   timer stop_timer;
+  operation_node pump_later;
 
  private:
   bool answers_first_ = false;

@@ -17,6 +17,7 @@ bool peer_windows::on_renewed(const window_record& said, bool key_works) noexcep
     return false;
   known->place = said.place;
   known->keyless = said.keyless;
+  known->takes_bulk = said.takes_bulk;
   known->key_works = key_works;
   return true;
 }

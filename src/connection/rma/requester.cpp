@@ -9,6 +9,18 @@ namespace rdmio::detail {
 
 using open_write = transfer_job::open_write;
 
+result<bool> transfer_job::prepare_path(connection_context& context) noexcept {
+  auto ready = bulk ? context.bulk().open() : true;
+  if (ready && *ready) {
+    if (const auto keyed = context.direct()->prepare(*this); !keyed)
+      ready =
+          keyed.error() == errc::would_block ? result<bool>(false) : detail::failure(keyed.error());
+  }
+  direct = ready.value_or(false);
+  bulk = bulk && direct;
+  return ready;
+}
+
 void requester::add(transfer_job& job) noexcept {
   if (job.is_ordered_write()) {
     parts_.output.hold_behind(job.barrier);
@@ -91,9 +103,9 @@ result<bool> requester::issue_directly(transfer_job& job) noexcept {
     if (auto tested = atomics_->passed(); !tested || !*tested) return tested;
   }
   if (must_wait_for_writes(job)) return false;
-  auto all = context_.direct()->issue(job);
+  auto all = job.bulk ? parts_.bulk.issue(job) : context_.direct()->issue(job);
   job.card_has_touched = job.started;
-  if (job.started) count_write(job, open_write::by_card);
+  if (job.started) count_write(job, job.bulk ? open_write::as_bulk : open_write::by_card);
   return all;
 }
 
@@ -104,7 +116,9 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
   // The card would pass a write that the peer's loop has yet to carry out.
   if (job.direct && own.framed_writes + abandoned_writes_ > 0) return true;
   // A write that the card has may have to be repeated, and neither frames nor an atomic can be.
-  if ((!job.direct || job.is_atomic()) && own.card_writes > 0) return true;
+  if ((!job.direct || job.bulk || job.is_atomic()) && own.card_writes > 0) return true;
+  // Bulk data has a queue pair of its own, and on that only writes keep their order.
+  if (own.bulk_writes > 0 && !(job.bulk && job.what == transfer_kind::write)) return true;
   if (job.direct || job.independent || !job.follows_own_write) return false;
   // It must not take effect if a write of its own request is refused. The peer can see to that if
   // that write was the last.
@@ -121,6 +135,7 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
 std::size_t& requester::open_writes(const transfer_job& job) noexcept {
   if (job.counted == open_write::abandoned) return abandoned_writes_;
   lane& own = lane_of(job);
+  if (job.counted == open_write::as_bulk) return own.bulk_writes;
   return job.counted == open_write::by_card ? own.card_writes : own.framed_writes;
 }
 
@@ -137,13 +152,13 @@ void requester::count_write(transfer_job& job, open_write way) noexcept {
 void requester::mark_issued(transfer_job& job) noexcept {
   job.issued = true;
   issued_.steal(job);
-  if (job.what != transfer_kind::write || job.failure) return;
+  if (job.what != transfer_kind::write || job.failure || job.bulk) return;
   if (job.direct) job.issued_at = context_.route().written();
   send_notice(job);
 }
 
 void requester::send_notice(transfer_job& write) noexcept {
-  if (!write.issued || !write.barrier.linked() || write.notice) return;
+  if (!write.issued || !write.barrier.linked() || write.notice || write.bulk) return;
   write.notice = parts_.output.send_notice(write.barrier, write.direct ? 0 : message_follows_write);
 }
 

@@ -65,6 +65,7 @@ class requester {
     std::deque<expected_answer> expected;
     /// Its unfinished writes.
     std::size_t card_writes = 0;
+    std::size_t bulk_writes = 0;
     std::size_t framed_writes = 0;
   };
 

@@ -104,7 +104,7 @@ void requester::on_path_lost() noexcept {
 
 void requester::take_back(transfer_job& job) noexcept {
   if (job.framed) return;
-  job.aimed = job.direct = false;
+  job.aimed = job.direct = job.bulk = false;
   job.registration.reset();
   job.piecewise = false;
   job.keyed_end = SIZE_MAX;

@@ -9,10 +9,6 @@
 namespace rdmio::detail {
 namespace {
 
-std::unexpected<error> trespass() noexcept {
-  return failure(errc::access_denied, "the peer reached for bytes that are not offered to it");
-}
-
 std::unexpected<error> malformed_request() {
   return failure(protocol_violation("sent a malformed one-sided request"));
 }
@@ -41,8 +37,8 @@ bool responder::follows_refusal(frame_header header) const noexcept {
 result<std::byte*> responder::target_of(const answer& due, std::size_t size,
                                         rights wanted) const noexcept {
   const exposed_windows& ours = parts_.ours;
-  std::byte* const target = ours.reach(due.asked.id, due.asked.offset, size, wanted);
-  if (target == nullptr && !ours.may_have_cut(due.asked.id)) return trespass();
+  std::byte* const target = ours.reach(due.asked.id, due.asked.offset, size, wanted).data;
+  if (target == nullptr && !ours.may_have_cut(due.asked.id)) return failure(trespass());
   return due.refused ? nullptr : target;
 }
 
@@ -63,7 +59,7 @@ result<void> responder::write(frame_header header, byte_view payload) {
 
 result<void> responder::apply_atomic(answer& due) const {
   served_request& asked = due.asked;
-  if (asked.offset % sizeof asked.operand != 0) return trespass();
+  if (asked.offset % sizeof asked.operand != 0) return failure(trespass());
   const auto target = target_of(due, sizeof asked.operand, rights::atomic);
   if (!target) return failure(target.error());
   due.refused = *target == nullptr;
@@ -84,8 +80,8 @@ result<const std::byte*> responder::source_of(const answer& read) const noexcept
   if ((read.flags & served_request::of_offer) == 0)
     return target_of(read, asked.operand, rights::read);
   const std::byte* const source =
-      parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand);
-  if (source == nullptr) return trespass();
+      parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand).data;
+  if (source == nullptr) return failure(trespass());
   return source;
 }
 

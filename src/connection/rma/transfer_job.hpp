@@ -13,13 +13,13 @@ struct one_sided;
 struct transfer_job : direct_job, list_hook<transfer_job> {
   /// How the pieces of an unfinished write have gone. An abandoned one went by frames, and has
   /// failed since.
-  enum class open_write : std::uint8_t { none, by_card, by_frames, abandoned };
+  enum class open_write : std::uint8_t { none, by_card, as_bulk, by_frames, abandoned };
 
   transfer_job() = default;
   transfer_job(const transfer_job&) = delete;
   virtual ~transfer_job() = default;
 
-  /// Sets `direct`, and prepares that path. False while it must wait for a key.
+  /// Sets `direct`, and prepares that path. False while it must wait.
   virtual result<bool> aim() noexcept = 0;
   /// It has got its `failure`, and frames will not touch its memory any more.
   virtual void on_cut_short() noexcept {}
@@ -39,6 +39,9 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
     offset = in_flight = 0;
     started = issued = card_has_touched = false;
   }
+
+  /// Readies the direct path that `direct` and `bulk` name. False while it must wait for that.
+  result<bool> prepare_path(connection_context& context) noexcept;
 
   bool is_ordered_write() const noexcept { return what == transfer_kind::write && !independent; }
   bool has_ended() const noexcept { return issued && in_flight == 0; }

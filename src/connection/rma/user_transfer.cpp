@@ -11,6 +11,8 @@ namespace {
 
 /// A job that only a card can do may be what fails each path.
 constexpr int most_interruptions = 8;
+/// Each range of bulk data takes a frame and two requests, which cost more than a smaller copy.
+constexpr std::size_t least_bulk_range = std::size_t{4} << 10;
 
 /// The local bytes that the ranges name.
 struct extent {
@@ -136,22 +138,29 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
 
 result<bool> user_transfer::aim() noexcept {
   card_only = card_only && context_.has_card();
-  direct = context_.has_card() && !target_.keyless && (card_only || !is_atomic());
+  bulk = !card_only && is_worth_bulk();
+  direct = context_.has_card() && (bulk || !target_.keyless) && (card_only || !is_atomic());
   // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
-  if (!card_only && (!target_.key_works || interruptions > 0)) direct = false;
+  if (!card_only && (!target_.key_works || interruptions > 0)) direct = bulk = false;
   if (card_only && !target_.key_works && !target_.revoked) return false;
   if (card_only && (!direct || !target_.key_works))
     return detail::failure(errc::access_denied, "the window has lost its key with a queue pair");
   if (!direct) return true;
 
   remote = {target_.place.address + base, target_.place.key};
-  auto ready = is_atomic() ? parts_.requests.test_atomics(target_) : result<void>();
-  if (ready) ready = context_.card()->prepare(*this);
-  if (ready) return true;
-  if (card_only) return detail::failure(ready.error());
+  const auto tested = is_atomic() ? parts_.requests.test_atomics(target_) : result<void>();
+  auto ready = tested ? prepare_path(context_) : detail::failure(tested.error());
+  if (ready || card_only) return ready;
   direct = false;
   if (ready.error() != errc::unsupported) context_.note_fallback(ready.error());
   return true;
+}
+
+/// Registering ordinary memory for one transfer costs more than the copy that it would save.
+bool user_transfer::is_worth_bulk() const noexcept {
+  return context_.has_card() && target_.takes_bulk && !is_atomic() && local.home != nullptr &&
+         bytes_ >= context_.tuning().zero_copy_threshold &&
+         bytes_ / all_ranges.size() >= least_bulk_range;
 }
 
 bool user_transfer::card_has_memory() const noexcept {
@@ -164,7 +173,7 @@ void user_transfer::withdraw(errc why) noexcept {
   if (has_ended()) return on_done();
   if (request_ == nullptr) return;
   cancelled_ = why;
-  context_.start_grace(grace_);
+  context_.start_grace(grace_, bulk ? bulk_channel::wait_for_peer : duration::max());
 }
 
 void user_transfer::on_cut_short() noexcept {

@@ -22,6 +22,7 @@ class user_transfer final : public transfer_job, public recycled {
   result<bool> aim() noexcept override;
   void on_cut_short() noexcept override;
   std::optional<error> on_interrupted() noexcept override;
+  bool is_worth_bulk() const noexcept;
   bool card_has_memory() const noexcept;
   void count() const noexcept;
 

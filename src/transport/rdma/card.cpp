@@ -15,20 +15,6 @@ struct card_registry {
   std::map<Key, std::weak_ptr<card>> cards;
 };
 
-template <class T>
-result<void> assign(T& to, result<T> made) {
-  if (!made) return failure(made.error());
-  to = std::move(*made);
-  return {};
-}
-
-/// Soft-RoCE lets a peer reach all of the region behind a window. NVIDIA's cards make a window a
-/// key with bounds of its own, like any region's. Of the others we do not know.
-bool enforces_window_bounds(const ibv_device_attr& limits) noexcept {
-  constexpr std::uint32_t mellanox = 0x02c9;
-  return limits.vendor_id == mellanox;
-}
-
 int numa_node_of(const verbs::device& opened) {
   const std::string folder = opened.native()->device->ibdev_path;
   int node = no_node;
@@ -63,18 +49,17 @@ result<void> card::open(result<verbs::device> opened) {
   const auto register_byte = [this](verbs::memory_region& region, std::size_t offset,
                                     unsigned access) {
     return assign(region, verbs::memory_region::create(
-                              domain_, probe_page_.bytes().subspan(offset, 1), access));
+                              domain(), probe_page_.bytes().subspan(offset, 1), access));
   };
   auto step = assign(device_, std::move(opened));
   if (step) step = assign(limits_, device_.query());
-  if (step) step = assign(domain_, verbs::protection_domain::create(device_));
-  if (step) {
-    if (device_.is_iwarp()) traits_ = card_traits::iwarp();
-    numa_node_ = numa_node_of(device_);
-    registrar_ =
-        std::make_shared<registrar>(domain_, has_windows() && enforces_window_bounds(limits_));
-  }
-  if (step) step = assign(probe_page_, pages::allocate(page_size()));
+  if (step) step = assign(findings_, try_card(device_));
+  auto own = step ? verbs::protection_domain::create(device_) : failure(step.error());
+  if (!own) return failure(own.error());
+  if (device_.is_iwarp()) traits_ = card_traits::iwarp();
+  numa_node_ = numa_node_of(device_);
+  registrar_ = std::make_shared<registrar>(std::move(*own), has_windows());
+  step = assign(probe_page_, pages::allocate(page_size()));
   if (step) step = register_byte(probe_target_, 0, IBV_ACCESS_REMOTE_READ);
   if (step) step = register_byte(probe_sink_, 64, traits_.read_sink_access);
   return step;

@@ -5,6 +5,7 @@
 #include <rdmio/verbs/device.hpp>
 #include <rdmio/verbs/memory_region.hpp>
 #include <rdmio/verbs/protection_domain.hpp>
+#include <rdmio/verbs/queue_pair.hpp>
 
 #include <atomic>
 #include <memory>
@@ -15,6 +16,7 @@
 #include "memory/pages.hpp"
 #include "memory/registrar.hpp"
 #include "transport/rdma/card_traits.hpp"
+#include "transport/rdma/card_trial.hpp"
 
 namespace rdmio::detail {
 
@@ -40,14 +42,15 @@ class card {
   static result<std::shared_ptr<card>> of(const std::string& device_name);
 
   const verbs::device& device() const noexcept { return device_; }
-  const verbs::protection_domain& domain() const noexcept { return domain_; }
+  const verbs::protection_domain& domain() const noexcept { return registrar_->domain(); }
   const ibv_device_attr& limits() const noexcept { return limits_; }
   const card_traits& traits() const noexcept { return traits_; }
 
   registrar& registrations() const noexcept { return *registrar_; }
-  bool has_windows() const noexcept {
-    return (limits_.device_cap_flags &
-            (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  bool has_windows() const noexcept { return findings_.windows >= window_support::loose; }
+  bool windows_are_bounded() const noexcept { return findings_.windows == window_support::bounded; }
+  std::uint32_t inline_size_of(const verbs::queue_pair& pair) const noexcept {
+    return std::min(findings_.inline_size, pair.capacity().max_inline_data);
   }
   bool has_atomics() const noexcept {
     return limits_.atomic_cap != IBV_ATOMIC_NONE && traits_.has_atomics;
@@ -82,9 +85,9 @@ class card {
   void tell_all(const verbs::async_event& event) noexcept;
 
   verbs::device device_;
-  verbs::protection_domain domain_;
   ibv_device_attr limits_{};
   card_traits traits_;
+  card_findings findings_;
   int numa_node_ = no_node;
   // Shared so that a region on another thread can tell it that it goes.
   std::shared_ptr<registrar> registrar_;

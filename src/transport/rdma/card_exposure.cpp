@@ -30,7 +30,7 @@ card_exposure::~card_exposure() {
 
 void card_exposure::close() noexcept {
   if (bound) return path.invalidate(*this);
-  base.reset();
+  if (!local_key) base.reset();
 }
 
 void card_path::keep(verbs::memory_window unbound) noexcept {
@@ -38,23 +38,41 @@ void card_path::keep(verbs::memory_window unbound) noexcept {
     had_memory([&] { spare_windows_.push_back(std::move(unbound)); });
 }
 
-bool card_path::can_lend(const memory_part& /*bytes*/) const noexcept {
-  return shared_keys_ || context_.device().has_windows();
+/// Whether a memory window can be bound over the registration of the region that the bytes lie in.
+bool card_path::binds_over_whole(const memory_part& bytes) const noexcept {
+  const card& device = context_.device();
+  return device.has_windows() && bytes.home != nullptr && bytes.home->kind().writable &&
+         !bytes.on_device && bytes.size <= largest_memory_window &&
+         (device.windows_are_bounded() || bytes.size == bytes.home->whole().size);
+}
+
+result<registration_ptr> card_path::register_whole(const card_exposure& offered) noexcept {
+  const bool written = (offered.access & ~unsigned{IBV_ACCESS_REMOTE_READ}) != 0;
+  return registrations().whole(
+      context_.home(), *offered.bytes.home,
+      written ? registrar::ordering::strict : registrar::ordering::relaxed);
 }
 
 /// Gives it a memory window, whose key works on this queue pair alone.
-result<void> card_path::confine(card_exposure& offered) noexcept {
-  const card& device = context_.device();
+result<void> card_path::confine(card_exposure& offered, registration_tries& tries) noexcept {
   const auto impossible = [](std::string_view why) {
     return failure(worded(errc::unsupported, [why] {
       return std::string(why) +
              ", so other peers could use the key (set shared_keys to allow that)";
     }));
   };
-  if (!device.has_windows()) return impossible("the card has no memory windows");
+  if (!context_.device().has_windows()) return impossible("the card has no memory windows");
   if (offered.bytes.on_device) return impossible("no memory window fits a dma-buf");
   if (offered.bytes.size > largest_memory_window)
     return impossible("no memory window is that large");
+  auto base = binds_over_whole(offered.bytes) ? register_whole(offered) : nullptr;
+  // A slice may fit the locked-memory limit where its region does not.
+  if (base ? !*base : base.error() == errc::no_resources)
+    base = registrations().window_base(context_.home(), offered.bytes, tries);
+  if (base ? ((*base)->access() & IBV_ACCESS_MW_BIND) == 0
+           : offered.access == IBV_ACCESS_REMOTE_READ && base.error() == errc::invalid_argument)
+    return impossible("no memory window fits pages that the card cannot write");
+  if (!base) return failure(base.error());
   if (spare_windows_.empty()) {
     auto made = or_out_of_memory([this] { return verbs::memory_window::create(*queues_.pair); });
     if (!made) return impossible("the card gives no further memory window");
@@ -63,33 +81,74 @@ result<void> card_path::confine(card_exposure& offered) noexcept {
     offered.window = std::move(spare_windows_.back());
     spare_windows_.pop_back();
   }
-  auto base = device.registrations().window_base(offered.bytes);
-  if (base) {
-    offered.base = std::move(*base);
-    return {};
-  }
-  keep(std::exchange(offered.window, {}));
-  if (offered.access == IBV_ACCESS_REMOTE_READ && base.error() == errc::invalid_argument)
-    return impossible("no memory window fits read-only pages");
-  return failure(base.error());
+  offered.base = std::move(*base);
+  exposures_.push_back(offered);
+  return {};
 }
 
-result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes,
-                                                     rights allowed) noexcept {
+result<void> card_path::share_key(card_exposure& offered, registration_tries& tries) noexcept {
+  auto exact = registrations().exactly(context_.home(), offered.bytes, offered.access, tries);
+  if (!exact) return failure(exact.error());
+  offered.base = std::move(*exact);
+  offered.place = {offered.base->memory().address(), offered.base->memory().remote_key()};
+  exposures_.push_back(offered);
+  return {};
+}
+
+result<void> card_path::keep_key(card_exposure& offered, registration_tries& tries) noexcept {
+  const unsigned access =
+      (offered.access & IBV_ACCESS_REMOTE_WRITE) != 0 ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
+  auto base = offered.bytes.home != nullptr
+                  ? register_whole(offered)
+                  : registrations().exactly(context_.home(), offered.bytes, access, tries);
+  if (!base) return failure(base.error());
+  if (((*base)->access() & access) != access) return failure(unwritable_pages());
+  offered.base = std::move(*base);
+  offered.local_key = offered.base->memory().local_key();
+  return {};
+}
+
+template <class Open>
+result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes, rights allowed,
+                                                     Open open) noexcept {
   std::unique_ptr<card_exposure> made;
   if (!make_tables() || !had_memory([&] {
         made = std::make_unique<card_exposure>(*this, bytes, access_for(allowed));
       }))
     return failure(out_of_memory());
-  if (const auto confined = confine(*made); !confined) {
-    auto exact = shared_keys_ ? context_.device().registrations().exactly(bytes, made->access)
-                              : failure(confined.error());
-    if (!exact) return failure(exact.error());
-    made->base = std::move(*exact);
-    made->place = {made->base->memory.address(), made->base->memory.remote_key()};
-  }
-  exposures_.push_back(*made);
+  if (const auto opened = wake_if_waiting(open(*made)); !opened) return failure(opened.error());
   return made;
+}
+
+result<std::unique_ptr<exposure>> card_path::prepare_message(const memory_part& bytes) noexcept {
+  return prepare(bytes, rights::read, [this](card_exposure& offered) -> result<void> {
+    registration_tries none;
+    if (!binds_over_whole(offered.bytes)) return keep_key(offered, none);
+    // Only a small slice is worth registering for one message.
+    if (const auto all = register_whole(offered);
+        !all && offered.bytes.size > registration::largest_on_loop)
+      return failure(all.error());
+    const auto confined = confine(offered, none);
+    return confined || confined.error() != errc::unsupported ? confined : keep_key(offered, none);
+  });
+}
+
+result<std::unique_ptr<exposure>> card_path::prepare_window(const memory_part& bytes,
+                                                            rights allowed,
+                                                            registration_tries& tries) noexcept {
+  return prepare(bytes, allowed, [&](card_exposure& offered) -> result<void> {
+    const auto is_impossible = [](const result<void>& step) {
+      return !step && step.error() == errc::unsupported;
+    };
+    auto keyed = confine(offered, tries);
+    if (is_impossible(keyed) && shared_keys_) keyed = share_key(offered, tries);
+    // The loop can do without a registration, so that must not take what connections need.
+    if (!is_impossible(keyed) || bytes.on_device || bytes.size < zero_copy_threshold_ ||
+        allowed == rights::atomic || !registrations().can_afford(bytes))
+      return keyed;
+    const auto kept = keep_key(offered, tries);
+    return !kept && kept.error() == errc::no_resources ? keyed : kept;
+  });
 }
 
 bool card_path::may_expose(std::size_t count) noexcept {
@@ -108,7 +167,7 @@ void card_path::expose(exposure& prepared) noexcept {
   if (!opened.window) return;
   opened.bound = true;
   ++opened.requests;
-  const verbs::memory_region& base = opened.base->memory;
+  const verbs::memory_region& base = opened.base->memory();
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(opened.bytes.data) - base.address();
   ++stats_.doorbells;
   host_.check_post(or_out_of_memory([&] {

@@ -9,14 +9,13 @@ namespace rdmio::detail {
 
 class card_path;
 
-/// A memory window bound to the bytes; or, with `shared_keys` where none can be had, a registration
-/// of just them.
+/// A memory window bound to the bytes. Where none can be had, it is a registration of just them
+/// with `shared_keys`, and else one without remote rights.
 struct card_exposure final : exposure, list_hook<card_exposure> {
   card_exposure(card_path& owner, const memory_part& offered, unsigned granted) noexcept
       : path(owner), bytes(offered), access(granted) {}
   ~card_exposure() override;
 
-  bool busy() const noexcept override { return requests > 0; }
   void close() noexcept override;
 
   card_path& path;
@@ -25,8 +24,6 @@ struct card_exposure final : exposure, list_hook<card_exposure> {
   /// Before the window, which must go first.
   registration_ptr base;
   verbs::memory_window window;
-  /// Its bind and its invalidation, from being wanted until they complete.
-  int requests = 0;
   bool bound = false;
   bool closing = false;
 };

@@ -13,8 +13,28 @@ constexpr std::uint32_t longest_transfer_chain = 64;
 /// Messages and probes wait behind what has been posted, so that is kept to what fills any link.
 constexpr std::size_t most_bytes_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_piece = std::size_t{1} << 20;
+/// Little beside a registration that is worth a thread. Any number of loops can wait this way.
+constexpr duration registration_poll = std::chrono::microseconds(250);
 
 }  // namespace
+
+error card_path::unwritable_pages() noexcept {
+  return {errc::unsupported, "the kernel does not let a card write to a mapping of a disk file"};
+}
+
+registrar& card_path::registrations() const noexcept { return context_.device().registrations(); }
+
+result<void> card_path::wake_if_waiting(result<void> step) noexcept {
+  if (!step && step.error() == errc::would_block && !registering_.running()) {
+    registering_.start(context_.home(), registration_poll,
+                       continuation::to<&card_path::report_room>(this));
+  }
+  return step;
+}
+
+void card_path::report_room() noexcept {
+  if (host_.may_post()) host_.report_room();
+}
 
 bool card_path::has_atomics() const noexcept { return context_.device().has_atomics(); }
 
@@ -33,6 +53,13 @@ bool card_path::is_inline(const direct_job& job, std::size_t size) const noexcep
 }
 
 result<void> card_path::prepare(direct_job& job) noexcept {
+  auto keyed = wake_if_waiting(find_key(job));
+  if (keyed || keyed.error() != errc::would_block) job.tries.clear();
+  return keyed;
+}
+
+result<void> card_path::find_key(direct_job& job) noexcept {
+  if (job.bulk) return use_whole_region(job);
   if (!make_tables()) return failure(out_of_memory());
   if (job.is_atomic()) {
     if (results_) return {};
@@ -56,30 +83,40 @@ result<void> card_path::prepare(direct_job& job) noexcept {
     // Now, so that a driver without dma-bufs refuses the operation and not the connection.
     if (auto usable = use_whole_region(job); !usable) return usable;
   }
-  job.piecewise = exposed || !(job.local.home != nullptr ? use_whole_region(job)
-                                                         : register_exactly(job, job.touched));
+  const auto keyed = exposed                     ? failure(errc::no_resources)
+                     : job.local.home != nullptr ? use_whole_region(job)
+                                                 : register_exactly(job, job.touched);
+  if (!keyed && (keyed.error() == errc::would_block || keyed.error() == errc::unsupported))
+    return keyed;
+  job.piecewise = !keyed;
   if (job.piecewise) job.keyed_end = 0;
   return {};
 }
 
 result<void> card_path::use_whole_region(direct_job& job) {
   region& home = *job.local.home;
-  if (home.serial() != known_region_) {
-    const auto all = context_.device().registrations().whole(home);
-    if (!all) return failure(all.error());
+  registration_ptr all = home.serial() == known_region_ ? known_whole_.lock() : nullptr;
+  if (!all) {
+    auto found =
+        assign(all, registrations().whole(context_.home(), home, registrar::ordering::relaxed));
+    if (!found) return found;
     known_region_ = home.serial();
-    known_key_ = (*all)->memory.local_key();
+    known_whole_ = all;
   }
-  job.local_key = known_key_;
+  if (job.what == transfer_kind::read && (all->access() & IBV_ACCESS_LOCAL_WRITE) == 0)
+    return failure(unwritable_pages());
+  job.local_key = all->memory().local_key();
+  job.registration = std::move(all);
   return {};
 }
 
 result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
-  const card& device = context_.device();
-  const unsigned access = job.what == transfer_kind::read ? device.traits().read_sink_access : 0;
-  auto exact = device.registrations().exactly(bytes, access);
+  const unsigned access =
+      job.what == transfer_kind::read ? context_.device().traits().read_sink_access : 0;
+  auto exact = registrations().exactly(context_.home(), bytes, access | IBV_ACCESS_RELAXED_ORDERING,
+                                       job.tries);
   if (!exact) return failure(exact.error());
-  job.local_key = (*exact)->memory.local_key();
+  job.local_key = (*exact)->memory().local_key();
   job.registration = std::move(*exact);
   return {};
 }
@@ -257,6 +294,7 @@ void card_path::release_windows() noexcept {
 
 void card_path::forget_work() noexcept {
   cut_ = true;
+  registering_.stop();
   while (!exposures_.empty()) exposures_.pop_front().base.reset();
   ring_.clear();
   results_.reset();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rdmio/options.hpp>
 #include <rdmio/stats.hpp>
 #include <rdmio/verbs/memory_window.hpp>
 #include <rdmio/verbs/queue_pair.hpp>
@@ -45,8 +46,12 @@ class card_path final : public direct_path {
   };
 
   card_path(card_host& host, device_context& home, connection_stats& stats,
-            bool shared_keys) noexcept
-      : host_(host), context_(home), stats_(stats), shared_keys_(shared_keys) {}
+            const connection_options& options) noexcept
+      : host_(host),
+        context_(home),
+        stats_(stats),
+        shared_keys_(options.shared_keys),
+        zero_copy_threshold_(options.zero_copy_threshold) {}
   virtual ~card_path() = default;
 
   void start(const connected_pair& queues) noexcept { queues_ = queues; }
@@ -57,11 +62,12 @@ class card_path final : public direct_path {
   bool is_card() const noexcept override { return true; }
   bool has_atomics() const noexcept override;
   bool has_global_atomics() const noexcept override;
-  bool can_lend(const memory_part& bytes) const noexcept override;
+  bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
   std::size_t most_exposures() const noexcept override;
   bool may_expose(std::size_t count) noexcept override;
-  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
-                                            rights allowed) noexcept override;
+  result<std::unique_ptr<exposure>> prepare_message(const memory_part& bytes) noexcept override;
+  result<std::unique_ptr<exposure>> prepare_window(const memory_part& bytes, rights allowed,
+                                                   registration_tries& tries) noexcept override;
   void expose(exposure& prepared) noexcept override;
   result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
@@ -86,14 +92,26 @@ class card_path final : public direct_path {
     card_exposure* window = nullptr;
     std::uint32_t bytes = 0;
     bool done = false;
-    std::shared_ptr<const void> registration = nullptr;
+    registration_ptr registration = nullptr;
   };
 
+  static error unwritable_pages() noexcept;
+  registrar& registrations() const noexcept;
+  result<void> wake_if_waiting(result<void> step) noexcept;
+  void report_room() noexcept;
+  result<void> find_key(direct_job& job) noexcept;
   result<void> use_whole_region(direct_job& job);
   result<void> register_exactly(direct_job& job, const memory_part& bytes);
   result<void> register_next_run(direct_job& job);
   bool make_tables() noexcept;
-  result<void> confine(card_exposure& offered) noexcept;
+  template <class Open>
+  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes, rights allowed,
+                                            Open open) noexcept;
+  bool binds_over_whole(const memory_part& bytes) const noexcept;
+  result<registration_ptr> register_whole(const card_exposure& offered) noexcept;
+  result<void> confine(card_exposure& offered, registration_tries& tries) noexcept;
+  result<void> share_key(card_exposure& offered, registration_tries& tries) noexcept;
+  result<void> keep_key(card_exposure& offered, registration_tries& tries) noexcept;
   bool is_inline(const direct_job& job, std::size_t size) const noexcept;
   std::uint32_t in_flight() const noexcept { return next_ - oldest_; }
   std::uint32_t free_slots() const noexcept;
@@ -111,6 +129,7 @@ class card_path final : public direct_path {
   connected_pair queues_{};
   /// Whether keys that work on every connection of the card may be handed out.
   bool shared_keys_;
+  std::size_t zero_copy_threshold_;
   bool waits_ = false;
   bool cut_ = false;
   /// By number. It is made on first use.
@@ -120,10 +139,13 @@ class card_path final : public direct_path {
   std::size_t bytes_in_flight_ = 0;
   /// The region that was used last, which saves the registrar's lock.
   std::uint64_t known_region_ = 0;
-  std::uint32_t known_key_ = 0;
+  std::weak_ptr<const registration> known_whole_;
+  /// Runs while a worker thread is registering memory that somebody waits for.
+  timer registering_;
   /// Where the card puts what atomics find.
   block_ptr results_;
 
+  /// Those that have a remote key.
   list<card_exposure> exposures_;
   list<card_exposure> awaiting_invalidation_;
   std::vector<verbs::memory_window> spare_windows_;

@@ -214,7 +214,6 @@ void device_context::fail_all(const error& cause) noexcept {
 
 bool device_context::tidy() noexcept {
   pool_->trim();
-  card_->registrations().trim();
   pollers_.remove_if([](const completion_poller& known) { return known.unused(); });
   if (std::exchange(used_lately_, false) || !pollers_.empty() || !orphans_.empty()) return false;
   pool_->deregister();

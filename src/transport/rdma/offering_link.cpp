@@ -1,6 +1,7 @@
 #include "transport/rdma/offering_link.hpp"
 
 #include "base/failure.hpp"
+#include "transport/rdma/bulk_link.hpp"
 #include "transport/rdma/rdma_link.hpp"
 
 namespace rdmio::detail {
@@ -16,7 +17,8 @@ std::uint8_t roce_mtu(const verbs::cm_id& id, const ibv_port_attr& port) noexcep
 }  // namespace
 
 link_ptr offering_link::make(device_context& home, const link_settings& settings,
-                             link_events& events, bool /*for_bulk*/) {
+                             link_events& events, bool for_bulk) {
+  if (for_bulk) return link_ptr(std::make_unique<bulk_link>(home, settings, events).release());
   return link_ptr(std::make_unique<rdma_link>(home, settings, events).release());
 }
 

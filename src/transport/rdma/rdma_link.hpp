@@ -15,7 +15,7 @@ namespace rdmio::detail {
 class rdma_link final : public offering_link, private card_host {
  public:
   rdma_link(device_context& home, const link_settings& settings, link_events& events)
-      : offering_link(home, settings, events), card_(*this, home, stats_, settings.shared_keys) {
+      : offering_link(home, settings, events), card_(*this, home, stats_, settings) {
     direct_ = &card_;
     capabilities_.replay = true;
   }

@@ -24,7 +24,7 @@ result<void> send_queue::start(device_context& home, const verbs::queue_pair& pa
   cq_slot_ = cq_slot;
   lone_.request = verbs::send_request(work_id{cq_slot, work_kind::send}.encode(), {&lone_.part, 1},
                                       IBV_SEND_INLINE);
-  inline_size_ = pair.capacity().max_inline_data;
+  inline_size_ = home.device().inline_size_of(pair);
   // Soft-iWARP hands the pages of an unsignalled SEND to TCP, which may hold them past a later
   // completion.
   signal_every_buffer_ = !home.device().traits().completes_in_order;

@@ -45,8 +45,7 @@ buffer_pool* shm_path::own_pool() noexcept {
   return pool_.get();
 }
 
-result<std::unique_ptr<exposure>> shm_path::prepare(const memory_part& bytes,
-                                                    rights /*allowed*/) noexcept {
+result<std::unique_ptr<exposure>> shm_path::prepare_message(const memory_part& bytes) noexcept {
   if (arena_file_ && !link_.pass_to_peer(arena_file_))
     return system_failure("cannot pass the connection's buffers to the peer");
   arena_file_.reset();

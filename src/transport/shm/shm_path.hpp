@@ -36,8 +36,7 @@ class shm_path final : public direct_path {
   }
   std::size_t most_exposures() const noexcept override { return SIZE_MAX; }
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
-  result<std::unique_ptr<exposure>> prepare(const memory_part& bytes,
-                                            rights allowed) noexcept override;
+  result<std::unique_ptr<exposure>> prepare_message(const memory_part& bytes) noexcept override;
   bool can_recall() const noexcept override { return true; }
   void recall(std::uint64_t offer) noexcept override;
   result<void> prepare(direct_job& job) noexcept override;

@@ -60,7 +60,7 @@ result<void> qpid_link::prepare(control_channel& line, const qpid_terms& terms) 
                    .one_sided = false,
                    .passing = false,
                    .agreed = {{.max_message_size = terms.message_size, .window = send_window}}};
-  return queues_->start(context_.pool(), cq_slot_);
+  return queues_->start(context_, cq_slot_);
 }
 
 result<void> qpid_link::start(const qpid_terms& granted) {

@@ -5,12 +5,13 @@
 
 namespace rdmio::detail {
 
-result<void> qpid_queues::start(registered_pool& pool, std::uint32_t cq_slot) {
-  pool_ = &pool;
+result<void> qpid_queues::start(device_context& home, std::uint32_t cq_slot) {
+  pool_ = &home.pool();
+  inline_size_ = home.device().inline_size_of(pair);
   cq_slot_ = cq_slot;
   own_class_ = size_class_for(frame_size(terms_.message_size + qpid_trailer_size));
   const auto fill = [&](block_ptr& place) -> result<void> {
-    auto buffer = pool.take(own_class_);
+    auto buffer = pool_->take(own_class_);
     if (!buffer) return failure(buffer.error());
     place = std::move(*buffer);
     return {};

@@ -20,7 +20,7 @@ class qpid_queues : public pair_link::pair_parts {
   ~qpid_queues() { pair = {}; }
 
   /// Takes the buffers, and posts every receive.
-  result<void> start(registered_pool& pool, std::uint32_t cq_slot);
+  result<void> start(device_context& home, std::uint32_t cq_slot);
 
   /// A SEND lands behind room for a frame's header, with room for its padding.
   std::byte* frame_at(std::uint32_t receive) const noexcept { return receives_[receive]->data; }
@@ -41,7 +41,7 @@ class qpid_queues : public pair_link::pair_parts {
   };
 
   bool fits_inline(std::size_t payload) const noexcept {
-    return payload + qpid_trailer_size <= pair.capacity().max_inline_data;
+    return payload + qpid_trailer_size <= inline_size_;
   }
 
   void take_back(block_ptr buffer) noexcept;
@@ -50,6 +50,7 @@ class qpid_queues : public pair_link::pair_parts {
   std::uint32_t send_depth_;
   registered_pool* pool_ = nullptr;
   std::uint32_t cq_slot_ = 0;
+  std::uint32_t inline_size_ = 0;
   std::array<block_ptr, qpid_receives> receives_;
 
   std::array<posted_send, deepest_send_queue> sends_;

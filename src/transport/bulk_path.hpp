@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace rdmio::detail {
+
+/// Registered bytes, for one SEND or one receive.
+struct bulk_piece {
+  std::byte* data = nullptr;
+  std::uint32_t size = 0;
+  std::uint32_t local_key = 0;
+};
+
+/// Each tells of the oldest of its kind that has been posted.
+class bulk_events {
+ public:
+  virtual void on_sent() noexcept = 0;
+  virtual void on_received(std::uint32_t size) noexcept = 0;
+
+ protected:
+  ~bulk_events() = default;
+};
+
+/// A queue pair whose SENDs go from users' memory to users' memory, so that no key leaves a host.
+/// Its link carries one set-up frame in each direction, and reports its loss.
+class bulk_path {
+ public:
+  /// How many SENDs, and how many receives, each end may have posted.
+  virtual std::uint32_t depth() const noexcept = 0;
+  virtual std::uint32_t largest_piece() const noexcept = 0;
+
+  virtual void report_to(bulk_events& events) noexcept = 0;
+  virtual void post_receive(const bulk_piece& into) noexcept = 0;
+  /// The peer must have posted its receive.
+  virtual void post_send(const bulk_piece& from) noexcept = 0;
+  /// Closes the link. After this nothing touches the posted bytes.
+  virtual void cut() noexcept = 0;
+
+ protected:
+  ~bulk_path() = default;
+};
+
+}  // namespace rdmio::detail
