@@ -1,6 +1,11 @@
 # Programs for scripts/compare, which builds them when it needs them.
 add_executable(bare_ring EXCLUDE_FROM_ALL bare_ring.cpp)
 
+# Its time is simulated, so its figures repeat exactly and a test can hold them.
+add_executable(line_rate line_rate.cpp)
+target_link_libraries(line_rate PRIVATE rdmio::sim rdmio::rdmio)
+add_test(NAME line_rate COMMAND line_rate 256 4096 5120)
+
 # The header comes with valgrind.
 find_path(RDMIO_CALLGRIND_HEADERS valgrind/callgrind.h)
 if(RDMIO_CALLGRIND_HEADERS)

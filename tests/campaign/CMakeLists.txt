@@ -15,7 +15,8 @@ else()
 endif()
 
 add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
-  SOURCES data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp
+  SOURCES bulk_test.cpp cards_test.cpp slow_registration_test.cpp
+          data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp
           fairness_test.cpp handshakes_test.cpp pools_test.cpp races_test.cpp rig.cpp shared_receives_test.cpp
           transfers_test.cpp verbs_url_test.cpp)
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -17,7 +17,8 @@ void with_a_stopped_peer_and_no_path(Test test) {
       SCOPED_TRACE(std::string(name) + " " + url);
       rig ends(card, 1, 2);
       ends.url = url;
-      ASSERT_OK(ends.open({.shared_keys = true}));
+      ASSERT_OK(ends.open());
+      ASSERT_OK(ends.open_for_bulk());
       ends.scene.pause_second_loop(10min);
       buffer large = ends.scene.loop_at(0).allocate(256 * kib).value();
       const duration before = ends.scene.now();

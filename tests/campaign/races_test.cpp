@@ -122,5 +122,21 @@ TEST(races, a_failed_completion_queue_is_not_replaced_by_a_larger_one) {
   EXPECT_LE(ends.locked_bytes(), first + 32 * kib);
 }
 
+TEST(closing, is_orderly_though_the_peer_still_writes_to_a_window_that_was_destroyed) {
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    rig ends(sim::profile::connectx(), seed);
+    ends.fabric().allow(sim::rule::bad_remote_key);
+    ASSERT_OK(ends.open());
+    std::string owned(64, '.');
+    window offered = ends.offer(owned, rights::write);
+    const remote_window there = offered.remote();
+    ends.server.close().then([](const result<>& closed) { EXPECT_OK(closed); });
+    ends.scene.run_for(seed % 25 * 1us);
+    ends.client.write(payload(64, 1), there).then([](const result<>&) {});
+    offered = {};
+    EXPECT_OK(ends.finish(ends.client.closed())) << seed;
+  }
+}
+
 }  // namespace
 }  // namespace rdmio::campaign

@@ -10,6 +10,16 @@ std::vector<named_profile> all_profiles() {
           {"minimal", sim::profile::minimal()}};
 }
 
+std::vector<named_profile> real_profiles() {
+  return {{"connectx", sim::profile::connectx()},     {"connectx_vf", sim::profile::connectx_vf()},
+          {"broadcom", sim::profile::broadcom()},     {"e810_roce", sim::profile::e810_roce()},
+          {"e810_iwarp", sim::profile::e810_iwarp()}, {"mana", sim::profile::mana()}};
+}
+
+bool holds(memory_view bytes, std::string_view content) {
+  return std::ranges::equal(bytes.bytes(), std::as_bytes(std::span(content)));
+}
+
 rig::rig(const sim::fabric_options& cards, const loop_options& loops, std::size_t loop_count)
     : scene(cards, loops, loop_count, false) {
   set_locked_limit(std::min(cards.locked_memory_limit, usual_locked_limit));
@@ -48,6 +58,25 @@ result<> rig::transfer(connection& from, connection& to, std::size_t size, std::
       return std::unexpected(error(errc::protocol, "a message has changed on its way"));
   }
   return {};
+}
+
+result<> rig::open_for_bulk() {
+  const std::string_view content = payload(128 * kib, 0);
+  auto sent = finish(client.send(scene.loop_at(0).pin(content).value()));
+  if (sent) finish(server.receive()).value();
+  return sent;
+}
+
+window rig::offer(memory_view bytes, rights allowed) {
+  window made = finish(server.expose(bytes, allowed)).value();
+  transfer(server, client, 16).value();
+  return made;
+}
+
+buffer rig::buffer_of(std::string_view content) {
+  buffer made = scene.loop_at(0).allocate(content.size()).value();
+  std::ranges::copy(std::as_bytes(std::span(content)), made.data());
+  return made;
 }
 
 result<> rig::exchange() {

@@ -19,6 +19,10 @@ struct named_profile {
 
 /// connectx, iwarp and minimal.
 std::vector<named_profile> all_profiles();
+/// Those that are named after a card.
+std::vector<named_profile> real_profiles();
+
+bool holds(memory_view bytes, std::string_view content);
 
 /// A listener and both ends of a connection on simulated cards. The server is on the last loop.
 /// It fails the test if a rule of the simulator is broken, or anything outlives the loops.
@@ -34,6 +38,13 @@ class rig {
   result<> open(const connection_options& options = {});
   /// Sends `count` messages at once, then receives and compares them.
   result<> transfer(connection& from, connection& to, std::size_t size, std::size_t count = 1);
+  /// Has the client send from read-only memory, for which every card opens a queue pair for bulk
+  /// data.
+  result<> open_for_bulk();
+  /// The server exposes `bytes`, and the client hears of it.
+  window offer(memory_view bytes, rights allowed);
+  /// On the client's loop.
+  buffer buffer_of(std::string_view content);
   /// A small message each way.
   result<> exchange();
   /// Runs the loops until it has completed, or for a minute.

@@ -89,10 +89,6 @@ class services {
   }
 
  private:
-  static sim::profile card_for(std::uint64_t seed) {
-    return std::array{&sim::profile::connectx, &sim::profile::iwarp,
-                      &sim::profile::minimal}[seed % 3]();
-  }
   static std::string url_of(std::size_t number) {
     return "rdma://192.0.2.1:" + std::to_string(7471 + number);
   }

@@ -13,7 +13,7 @@ class simulated_card final : public environment {
       : fabric_(kind),
         scheme_(std::move(scheme)),
         sharing_(sharing),
-        has_windows_(kind.memory_windows) {
+        has_windows_(kind.memory_windows && kind.window_defect == sim::window_defect::none) {
     fabric_.on_violation([](const sim::violation& found) { ADD_FAILURE() << found.message; });
     // Both ends on one device, as in the lab.
     fabric_.connect_from("sim0");
@@ -62,6 +62,11 @@ std::vector<subject> subjects() {
   sim::profile loose = sim::profile::connectx();
   loose.enforces_window_bounds = false;
   return {card("connectx", sim::profile::connectx()),
+          card("connectx_vf", sim::profile::connectx_vf()),
+          card("broadcom", sim::profile::broadcom()),
+          card("e810_roce", sim::profile::e810_roce()),
+          card("e810_iwarp", sim::profile::e810_iwarp()),
+          card("mana", sim::profile::mana()),
           card("iwarp", sim::profile::iwarp()),
           card("minimal", sim::profile::minimal()),
           card("loose_windows", loose),

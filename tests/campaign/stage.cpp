@@ -9,6 +9,16 @@
 
 namespace rdmio::campaign {
 
+sim::profile card_for(std::uint64_t seed) {
+  using sim::profile;
+  // Their number is prime, so that each meets whatever else goes by the seed.
+  static constexpr std::array profiles{
+      &profile::connectx, &profile::iwarp,      &profile::minimal, &profile::connectx_vf,
+      &profile::connectx, &profile::broadcom,   &profile::iwarp,   &profile::e810_roce,
+      &profile::connectx, &profile::e810_iwarp, &profile::mana};
+  return profiles[seed % profiles.size()]();
+}
+
 stage::stage(const sim::fabric_options& cards, loop_options options, std::size_t loop_count,
              bool tracing)
     : tracing_(tracing), fabric_(cards) {

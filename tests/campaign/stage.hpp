@@ -12,6 +12,9 @@ namespace rdmio::campaign {
 
 using namespace std::chrono_literals;
 
+/// Every profile has its turn.
+sim::profile card_for(std::uint64_t seed);
+
 /// A fabric and one or two loops, which take turns on one thread so that a run repeats.
 /// It also keeps the first thing that went wrong.
 class stage {

@@ -9,23 +9,6 @@
 namespace rdmio::campaign {
 namespace {
 
-buffer buffer_of(rig& ends, std::string_view content) {
-  buffer made = ends.scene.loop_at(0).allocate(content.size()).value();
-  std::ranges::copy(std::as_bytes(std::span(content)), made.data());
-  return made;
-}
-
-bool holds(memory_view bytes, std::string_view content) {
-  return std::ranges::equal(bytes.bytes(), std::as_bytes(std::span(content)));
-}
-
-/// The server exposes `bytes`, and the client hears of it.
-window offered_by(rig& ends, memory_view bytes, rights allowed) {
-  window made = ends.finish(ends.server.expose(bytes, allowed)).value();
-  ends.transfer(ends.server, ends.client, 16).value();
-  return made;
-}
-
 void expect_success(const result<>& outcome) { EXPECT_OK(outcome); }
 
 /// A memfd stands in for a GPU's memory.
@@ -54,8 +37,8 @@ TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
   const device_memory near(ends.scene.loop_at(0));
   const device_memory far(ends.scene.loop_at(0));
   std::string host(payload(device_memory::size, 1));
-  const window on_host = offered_by(ends, host, rights::read);
-  window on_device = offered_by(ends, far.pinned.view(100), rights::read_write);
+  const window on_host = ends.offer(host, rights::read);
+  window on_device = ends.offer(far.pinned.view(100), rights::read_write);
   const std::string beside(device_memory::offset, '\0');
 
   ASSERT_OK(ends.finish(ends.client.read(near.pinned, on_host.remote())));
@@ -82,9 +65,9 @@ TEST(a_dma_buf, is_read_into_again_behind_a_write_that_has_begun_as_frames) {
   const device_memory near(ends.scene.loop_at(0));
   std::string host(payload(device_memory::size, 1));
   std::string target(4 * mib, '.');
-  const window on_host = offered_by(ends, host, rights::read);
-  ends.fabric().fail_call("ibv_reg_mr", ENOMEM);
-  const window keyless = offered_by(ends, target, rights::write);
+  const window on_host = ends.offer(host, rights::read);
+  for (const int nth : {1, 2}) ends.fabric().fail_call("ibv_reg_mr", EOPNOTSUPP, nth);
+  const window keyless = ends.offer(target, rights::write);
   const std::string source(target.size(), 'w');
 
   ends.client.read(near.pinned, on_host.remote()).then(expect_success);
@@ -105,7 +88,7 @@ TEST(a_dma_buf, is_not_exposed_under_a_key_that_other_peers_could_use) {
 
   // This end's own transfers give no key away.
   const std::string host(payload(device_memory::size, 1));
-  const window on_host = offered_by(ends, host, rights::read);
+  const window on_host = ends.offer(host, rights::read);
   ASSERT_OK(ends.finish(ends.client.read(near.pinned, on_host.remote())));
   EXPECT_TRUE(near.all().contains(host));
 }
@@ -119,10 +102,10 @@ TEST(transfers, are_split_at_the_smaller_of_both_cards_largest_messages) {
       rig ends(cards);
       ASSERT_OK(ends.open({.shared_keys = true}));
       const std::string_view content = payload(200'000, 1);
-      const buffer source = buffer_of(ends, content);
-      buffer owned = buffer_of(ends, payload(content.size(), 2));
-      buffer back = buffer_of(ends, payload(content.size(), 3));
-      const window offered = offered_by(ends, owned, rights::read_write);
+      const buffer source = ends.buffer_of(content);
+      buffer owned = ends.buffer_of(payload(content.size(), 2));
+      buffer back = ends.buffer_of(payload(content.size(), 3));
+      const window offered = ends.offer(owned, rights::read_write);
       ASSERT_OK(ends.finish(ends.client.write(source, offered.remote())));
       const std::uint64_t before = ends.client.stats().work_requests;
       ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
@@ -140,7 +123,10 @@ TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_orde
     for (const bool at_sender : {true, false}) {
       SCOPED_TRACE(std::string(name) + (at_sender ? ", at the sender" : ", at the receiver"));
       rig ends({.devices = sim::two_devices(card), .locked_memory_limit = usual_locked_limit});
-      ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib, .shared_keys = true}));
+      ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib}));
+      ASSERT_OK(ends.open_for_bulk());
+      // So that the server has no registered memory left for messages.
+      ends.scene.run_for(3s);
       std::optional<ballast> full;
       if (at_sender) full.emplace();
       const std::array contents{payload(16, 1), payload(100 * kib, 2), payload(4 * kib, 3),
@@ -155,7 +141,7 @@ TEST(fallbacks, copy_a_message_that_either_end_cannot_register_and_keep_the_orde
       ASSERT_OK(ends.run(ends.client.flush()));
       EXPECT_EQ(ends.client.stats().copy_fallbacks, at_sender ? 2U : 0U);
       EXPECT_EQ(ends.server.stats().copy_fallbacks, at_sender ? 0U : 2U);
-      EXPECT_EQ(ends.server.stats().zero_copy_receives, 0U);
+      EXPECT_EQ(ends.server.stats().zero_copy_receives, 1U);
     }
   }
 }
@@ -167,7 +153,7 @@ TEST(fallbacks, carry_reads_and_writes_in_frames_and_keep_the_order) {
     ASSERT_OK(ends.open({.shared_keys = !card.memory_windows}));
     std::string owned(100 * kib, '.');
     std::string back = owned;
-    const window offered = offered_by(ends, owned, rights::read_write);
+    const window offered = ends.offer(owned, rights::read_write);
     const std::string_view first = payload(owned.size(), 1);
     const std::string_view second = payload(owned.size() / 2, 2);
     const std::string both = std::string(second).append(first.substr(second.size()));
@@ -195,7 +181,7 @@ TEST(fallbacks, are_not_needed_for_memory_that_can_be_registered_a_part_at_a_tim
     ASSERT_OK(ends.open({.queue_depth = 4, .packet_size = 2 * kib, .shared_keys = true}));
     std::string owned(400 * kib, '.');
     std::string back = owned;
-    const window offered = offered_by(ends, owned, rights::read_write);
+    const window offered = ends.offer(owned, rights::read_write);
     const std::string_view content = payload(owned.size(), 1);
     ASSERT_OK(ends.finish(ends.client.write(content, offered.remote())));
     ASSERT_OK(ends.finish(ends.client.read(back, offered.remote())));
@@ -212,7 +198,7 @@ TEST(transfers, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is
     loop& home = ends.scene.loop_at(0);
     buffer local = home.allocate(mib).value();
     buffer owned = home.allocate(mib).value();
-    const window offered = offered_by(ends, owned, rights::read_write);
+    const window offered = ends.offer(owned, rights::read_write);
     for (int round = 0; round < 4; ++round) {
       ASSERT_OK(ends.finish(ends.client.write(local, offered.remote())));
       ASSERT_OK(ends.finish(ends.client.read(local, offered.remote())));
@@ -236,7 +222,7 @@ TEST(atomics, give_the_hosts_byte_order_from_a_card_that_does_not) {
   rig ends(card);
   ASSERT_OK(ends.open({.card_atomics = true}));
   std::array<std::uint64_t, 1> word{0x0102'0304'0506'07ff};
-  const window offered = offered_by(ends, word, rights::atomic);
+  const window offered = ends.offer(word, rights::atomic);
   const std::uint64_t packets = ends.client.stats().packets_sent;
   EXPECT_EQ(ends.finish(ends.client.fetch_add(offered.remote(), 0, 2)).value(),
             0x0102'0304'0506'07ffU);
@@ -254,7 +240,7 @@ TEST(atomics, are_served_by_a_card_only_if_they_are_atomic_with_the_processors) 
     rig ends(card);
     ASSERT_OK(ends.open());
     std::array<std::uint64_t, 1> word{40};
-    const window offered = offered_by(ends, word, rights::atomic);
+    const window offered = ends.offer(word, rights::atomic);
     const std::uint64_t packets = ends.client.stats().packets_sent;
     EXPECT_EQ(ends.finish(ends.client.fetch_add(offered.remote(), 0, 2)).value(), 40U);
     EXPECT_EQ(word[0], 42U);

@@ -20,9 +20,7 @@ constexpr std::size_t third_completion_queue_charge = 512 * kib;
 /// The choices that hold for a whole run.
 struct setting {
   setting(std::uint64_t seed, chance& random) {
-    static constexpr std::array profiles = {&sim::profile::connectx, &sim::profile::iwarp,
-                                            &sim::profile::minimal};
-    cards = {.seed = seed, .devices = sim::two_devices(profiles[seed % profiles.size()]())};
+    cards = {.seed = seed, .devices = sim::two_devices(card_for(seed))};
     if (random.one_in(3)) vary(cards.devices[random.below(2)].profile, random);
     cards.locked_memory_limit =
         random.one_in(8) ? 64 * kib + 16 * kib * random.below(32) : usual_locked_limit;
@@ -114,10 +112,9 @@ class workload {
       for_each_party(&party::check_while_quiet);
       check_locked_memory();
     };
-    scene_.trace("profile %lu, %zu loops, %d devices, peer_timeout %ld ms, locked %zu, pool %zu",
-                 seed % 3, setting_.loop_count, setting_.one_device ? 1 : 2,
-                 setting_.peer_timeout / 1ms, setting_.cards.locked_memory_limit,
-                 setting_.loops.pool_limit);
+    scene_.trace("%zu loops, %d devices, peer_timeout %ld ms, locked %zu, pool %zu",
+                 setting_.loop_count, setting_.one_device ? 1 : 2, setting_.peer_timeout / 1ms,
+                 setting_.cards.locked_memory_limit, setting_.loops.pool_limit);
   }
 
   ~workload() { end_loops(); }

@@ -1,6 +1,8 @@
 // What connections cost the process: allocations, wake-ups and descriptors.
 
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "conformance/fixture.hpp"
 #include "support/usage.hpp"
@@ -111,6 +113,31 @@ TEST_P(costs, another_event_loop_can_drive_connections_and_sleeps_while_they_idl
   idle();
   const int sleeps = host_until_done(start(loop_->sleep(200ms)));
   EXPECT_LT(sleeps, 50);
+}
+
+TEST_P(costs, a_large_registration_is_no_work_for_the_loop) {
+  open();
+  // Pinning faults each of these pages in, on the thread that does it.
+  constexpr std::size_t size = 16 * mib;
+  void* const pages =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(pages, MAP_FAILED);
+  ::madvise(pages, size, MADV_NOHUGEPAGE);
+  const auto faults = [] {
+    rusage used{};
+    ::getrusage(RUSAGE_THREAD, &used);
+    return static_cast<std::size_t>(used.ru_minflt);
+  };
+  const std::size_t before = faults();
+  const std::size_t pinned_before = loop_->stats().process_pinned_bytes;
+  {
+    const auto offered =
+        run(server_.expose(std::span(static_cast<std::byte*>(pages), size), rights::read_write));
+    EXPECT_OK(offered);
+    EXPECT_EQ(loop_->stats().process_pinned_bytes >= pinned_before + size, on_rdma());
+    EXPECT_LT(faults() - before, size / static_cast<std::size_t>(::getpagesize()) / 2);
+  }
+  ::munmap(pages, size);
 }
 
 TEST_P(costs, connections_give_back_their_descriptors_however_they_end) {

@@ -101,7 +101,7 @@ class conformance_case : public testing::TestWithParam<subject> {
     return on_rdma() && (shares_keys_ || environment_->has_memory_windows());
   }
   /// Whether the peer fetches large messages for itself.
-  bool fetches() const { return has_keys() || environment_->kind() == transport_kind::shm; }
+  bool fetches() const { return environment_->kind() != transport_kind::tcp; }
 
   template <class T>
   T scaled(T usual, T when_slow) const {

@@ -69,7 +69,7 @@ TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {
   };
   const std::uint64_t before = transfers();
   EXPECT_OK(run(client_.write(source, shared.remote)));
-  EXPECT_EQ(transfers() > before, has_keys());
+  EXPECT_EQ(transfers() > before, on_rdma());
 }
 
 TEST_P(new_paths, keep_independent_writes_in_their_order) {

@@ -127,6 +127,29 @@ TEST_P(trespasses, beyond_its_rights_fail) {
   }
 }
 
+TEST_P(trespasses, with_large_transfers_between_buffers_fail) {
+  shares_keys_ = false;
+  constexpr std::size_t size = 128 * kib;
+  // Past the end, and against the rights.
+  for (const std::size_t excess : {8, 0}) {
+    for (const bool writes : {false, true}) {
+      open();
+      buffer owned = blank(2 * size);
+      const offer shared =
+          share(owned.view(0, size), writes == (excess > 0) ? rights::write : rights::read);
+      const remote_window forged = believe(notice_of(client_, shared.remote), 0, size + excess);
+      buffer local = filled(std::string(forged.size(), 'x'));
+      EXPECT_FALSE(
+          run(writes ? client_.write(local, forged) : client_.read(local, forged)).has_value());
+      client_.abort();
+      EXPECT_FALSE(run(server_.closed()).has_value());
+      const std::size_t reachable = excess > 0 ? size : 0;
+      EXPECT_FALSE(text_of(owned).substr(reachable).contains('x'));
+      EXPECT_FALSE(text_of(local).substr(reachable).contains('.'));
+    }
+  }
+}
+
 using dma_bufs = memory_case;
 INSTANTIATE_TEST_SUITE_P(, dma_bufs, testing::ValuesIn(subjects_but({"shared_"})), subject_name);
 
@@ -140,7 +163,9 @@ TEST_P(dma_bufs, are_never_sent_and_are_unsupported_without_a_driver_for_them) {
   EXPECT_FAILS(client_.try_send(pinned), errc::unsupported);
 
   const auto names = [](std::string_view part) { return GetParam().name.contains(part); };
-  if (!on_rdma() || std::ranges::any_of(std::array{"iwarp", "minimal", "rxe", "siw"}, names)) {
+  const bool lacks_them =
+      std::ranges::any_of(std::array{"iwarp", "mana", "minimal", "rxe", "siw"}, names);
+  if (!on_rdma() || (lacks_them && !names("e810"))) {
     buffer owned = blank(4096);
     const offer shared = share(owned, rights::read_write);
     EXPECT_FAILS(run(client_.expose(pinned, rights::read)), errc::unsupported);

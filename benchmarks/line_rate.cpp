@@ -1,0 +1,142 @@
+// A model's figure, not a card's: the share of a simulated 400 Gb/s, at a round trip of 5 µs, that
+// one connection with default options reaches with four operations in flight.
+
+#include <rdmio/rdmio.hpp>
+#include <rdmio/sim.hpp>
+
+#include <array>
+#include <cstdio>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+using namespace rdmio;
+
+constexpr std::uint32_t gigabits = 400;
+constexpr std::size_t in_flight = 4;
+constexpr double target = 0.95;
+
+enum class work { receive, receive_into, read, write };
+constexpr std::array work_names{"receive", "receive_into", "read", "write"};
+
+struct card {
+  const char* name;
+  sim::profile (*profile)();
+  /// Exposed memory never has relaxed ordering, so writes have no target on such a host.
+  bool needs_relaxed_ordering = false;
+};
+
+constexpr auto cards = std::to_array<card>({{"connectx", sim::profile::connectx},
+                                            {"connectx_vf", sim::profile::connectx_vf},
+                                            {"broadcom", sim::profile::broadcom},
+                                            {"e810_roce", sim::profile::e810_roce},
+                                            {"e810_iwarp", sim::profile::e810_iwarp},
+                                            {"mana", sim::profile::mana},
+                                            {"connectx_amd", sim::profile::connectx, true}});
+
+sim::profile timed(const card& chosen) {
+  sim::profile kind = chosen.profile();
+  kind.gigabits_per_second = gigabits;
+  kind.timing = sim::timing{.needs_relaxed_ordering = chosen.needs_relaxed_ordering};
+  return kind;
+}
+
+/// Both ends on one loop, so that their processor time adds up.
+class run {
+ public:
+  run(const card& kind, std::size_t size) : fabric_(timed(kind)), size_(size) {
+    listener door = listen(loop_, "rdma://192.0.2.1:0").value();
+    client_ = loop_.run(connect(loop_, door.address())).value();
+    server_ = loop_.run(door.accept()).value();
+    there_ = loop_.allocate_for_overwrite(in_flight * size).value();
+    here_ = loop_.allocate_for_overwrite(in_flight * size).value();
+  }
+
+  double share_of_line_rate(work what) {
+    if (what >= work::read) {
+      window_ = loop_.run(server_.expose(there_, rights::read_write)).value();
+      loop_.run(server_.send(window_.remote().encode())).value();
+      remote_ = remote_window::decode(loop_.run(client_.receive()).value().bytes()).value();
+    }
+    const std::size_t measured = std::max<std::size_t>(2, (std::size_t{32} << 20) / size_);
+    // The first rounds register memory, and may open a queue pair.
+    const std::size_t warm_up = measured;
+    rounds_ = warm_up + measured + 1;
+    std::vector<task<void>> all;
+    for (std::size_t lane = 0; lane < in_flight; ++lane) all.push_back(issue(what, lane));
+    if (what == work::receive) all.push_back(receive());
+    for (std::size_t lane = 0; what == work::receive_into && lane < in_flight; ++lane)
+      all.push_back(receive_into(lane));
+    loop_.run(when_all(std::move(all)));
+    const duration took =
+        done_at_[(warm_up + measured) * in_flight] - done_at_[warm_up * in_flight];
+    return static_cast<double>(measured * in_flight * size_ * 8) /
+           static_cast<double>(took.count() * gigabits);
+  }
+
+ private:
+  task<void> issue(work what, std::size_t lane) {
+    const memory_view own = here_.view(lane * size_, size_);
+    for (std::size_t round = 0; round < rounds_; ++round) {
+      if (what == work::read) {
+        (co_await client_.read(own, remote_, lane * size_)).value();
+      } else if (what == work::write) {
+        (co_await client_.write(own, remote_, lane * size_)).value();
+      } else {
+        (co_await client_.send(own)).value();
+      }
+      done_at_.push_back(fabric_.elapsed());
+    }
+  }
+
+  /// One at a time, as the simplest program would.
+  task<void> receive() {
+    for (std::size_t left = rounds_ * in_flight; left > 0; --left)
+      (co_await server_.receive()).value();
+  }
+
+  task<void> receive_into(std::size_t lane) {
+    for (std::size_t round = 0; round < rounds_; ++round)
+      (co_await server_.receive_into(there_.view(lane * size_, size_))).value();
+  }
+
+  sim::fabric fabric_;
+  loop loop_{{.clock = &fabric_.clock(), .worker_threads = 0}};
+  std::size_t size_;
+  connection client_;
+  connection server_;
+  buffer here_;
+  buffer there_;
+  window window_;
+  remote_window remote_;
+  std::size_t rounds_ = 0;
+  std::vector<duration> done_at_;
+};
+
+}  // namespace
+
+int main(int count, char** words) try {
+  std::vector<std::size_t> sizes;
+  for (int index = 1; index < count; ++index) sizes.push_back(std::stoul(words[index]) << 10);
+  if (sizes.empty()) sizes = {256 << 10, 1 << 20, 4 << 20, 5 << 20, 16 << 20, 64 << 20};
+  std::printf("Simulated: %% of %u Gb/s, by size in KiB\n%-25s", gigabits, "");
+  for (const std::size_t size : sizes) std::printf("%8zu", size >> 10);
+  double least = 1;
+  for (const card& each : cards) {
+    for (const work what : {work::receive, work::receive_into, work::read, work::write}) {
+      std::printf("\n%-12s %-12s", each.name, work_names[static_cast<std::size_t>(what)]);
+      for (const std::size_t size : sizes) {
+        const double share = run(each, size).share_of_line_rate(what);
+        if (!each.needs_relaxed_ordering || what != work::write) least = std::min(least, share);
+        std::printf("%8.1f", 100 * share);
+      }
+    }
+  }
+  std::printf("\nOf the rows with a target of %.0f%%, the least is %.1f%%.\n", 100 * target,
+              100 * least);
+  return least >= target ? 0 : 1;
+} catch (const std::exception& thrown) {
+  std::fprintf(stderr, "line_rate [KIB...]: %s\n", thrown.what());
+  return 2;
+}

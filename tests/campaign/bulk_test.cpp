@@ -1,0 +1,132 @@
+// The queue pair for bulk data, when it cannot be had or is cut off; and large messages that
+// overlap.
+
+#include "campaign/delivery.hpp"
+#include "campaign/rig.hpp"
+
+namespace rdmio::campaign {
+namespace {
+
+constexpr std::size_t bulk_size = 256 * kib;
+
+TEST(bulk_data, is_copied_while_its_queue_pair_cannot_be_had) {
+  // The first to make one is the client, and then the server.
+  for (const int refused_at : {1, 2}) {
+    for (const bool from_client : {true, false}) {
+      rig ends(sim::profile::broadcom());
+      ASSERT_OK(ends.open());
+      connection& from = from_client ? ends.client : ends.server;
+      connection& to = from_client ? ends.server : ends.client;
+      const buffer source = ends.buffer_of(payload(bulk_size, 1));
+      const auto arrives = [&] {
+        return ends.finish(from.send(source).timeout(100ms)) &&
+               ends.finish(to.receive()).value().text() == payload(bulk_size, 1);
+      };
+      const int tries_for_inline_size = 4;
+      ends.fabric().fail_call("rdma_create_qp", EIO, 1 + (refused_at - 1) * tries_for_inline_size);
+      EXPECT_TRUE(arrives());
+      EXPECT_EQ(from.stats().copy_fallbacks, 1U);
+      ends.scene.run_for(11s);
+      EXPECT_TRUE(arrives());
+      EXPECT_EQ(to.stats().zero_copy_receives, 1U);
+      EXPECT_EQ(from.stats().failovers, 0U);
+    }
+  }
+}
+
+TEST(bulk_data, is_copied_after_a_second_without_an_answer_to_the_dial) {
+  rig ends(sim::profile::e810_roce(), 1, 2);
+  ASSERT_OK(ends.open({.zero_copy_threshold = 4 * kib}));
+  // So that the server has the receives for a copy.
+  ASSERT_OK(ends.transfer(ends.client, ends.server, 4 * kib, 16));
+  ends.scene.pause_second_loop(5s);
+  const buffer source = ends.buffer_of(payload(4 * kib, 1));
+  ASSERT_OK(ends.finish(ends.client.send(source).timeout(1100ms)));
+  EXPECT_EQ(ends.finish(ends.server.receive()).value().text(), payload(4 * kib, 1));
+  ends.scene.run_for(100ms);
+  ASSERT_OK(ends.finish(ends.client.send(source)));
+  EXPECT_EQ(ends.server.stats().zero_copy_receives, 1U);
+}
+
+TEST(bulk_data, that_is_cancelled_gives_its_memory_back_though_the_peer_is_stopped) {
+  for (const sim::profile& card : {sim::profile::broadcom(), sim::profile::e810_iwarp()}) {
+    for (const bool writes : {false, true}) {
+      rig ends(card, 1, 2);
+      ASSERT_OK(ends.open());
+      ASSERT_OK(ends.open_for_bulk());
+      buffer owned = ends.buffer_of(std::string(bulk_size, 'o'));
+      buffer local = ends.buffer_of(std::string(bulk_size, 'l'));
+      const window offered = ends.offer(owned, rights::read_write);
+      ends.scene.pause_second_loop(20s);
+      const duration before = ends.scene.now();
+      EXPECT_FAILS(ends.finish((writes ? ends.client.write(local, offered.remote())
+                                       : ends.client.read(local, offered.remote()))
+                                   .timeout(1ms)),
+                   errc::timed_out);
+      EXPECT_LT(ends.scene.now() - before, 150ms);
+      std::ranges::fill(local.bytes(), std::byte{'x'});
+      EXPECT_OK(ends.exchange());
+      EXPECT_TRUE(holds(local, std::string(bulk_size, 'x')));
+      EXPECT_EQ(std::ranges::count(owned.bytes(), std::byte{'x'}), 0);
+    }
+  }
+}
+
+TEST(bulk_data, stops_landing_the_moment_that_its_window_is_destroyed) {
+  for (std::uint64_t seed = 1; seed <= 40; ++seed) {
+    rig ends(seed % 2 == 0 ? sim::profile::broadcom() : sim::profile::e810_iwarp(), seed);
+    ASSERT_OK(ends.open());
+    ASSERT_OK(ends.open_for_bulk());
+    std::string owned(bulk_size, 'o');
+    const buffer local = ends.buffer_of(std::string(bulk_size, 'l'));
+    window offered = ends.offer(owned, rights::write);
+    std::optional<result<>> written;
+    ends.client.write(local, offered.remote()).then([&](const result<>& got) { written = got; });
+    ends.scene.run_for(seed * 1us);
+    offered = {};
+    std::ranges::fill(owned, 'x');
+    ASSERT_TRUE(ends.scene.run_until([&] { return written.has_value(); }, 1s));
+    EXPECT_OK(ends.exchange());
+    EXPECT_TRUE(*written || written->error() == errc::access_denied) << written->error();
+    EXPECT_FALSE(owned.contains('l')) << seed;
+  }
+}
+
+TEST(messages_past_the_window, are_fetched_at_most_one_ahead_of_the_receives) {
+  for (const sim::profile& card : {sim::profile::connectx(), sim::profile::broadcom()}) {
+    rig ends(card);
+    ASSERT_OK(ends.open({.receive_window = 64 * kib}));
+    const buffer source = ends.buffer_of(payload(2 * bulk_size, 1));
+    std::size_t sent = 0;
+    for (int left = 8; left > 0; --left)
+      ends.client.send(source).then([&](const result<>& done) { sent += done ? 1 : 0; });
+    ASSERT_TRUE(ends.finish(ends.server.receive()).value().text() == payload(2 * bulk_size, 1));
+    ends.scene.run_for(100ms);
+    EXPECT_EQ(sent, 1U) << "a send must complete only when its message has been received";
+    // The second is there already, so it needs no link.
+    ends.fabric().cut_link("sim1");
+    ASSERT_TRUE(ends.finish(ends.server.receive().timeout(1ms)).value().text() ==
+                payload(2 * bulk_size, 1));
+    EXPECT_FAILS(ends.finish(ends.server.receive().timeout(1ms)), errc::timed_out);
+    ends.fabric().restore_link("sim1");
+    for (int left = 6; left > 0; --left) ASSERT_OK(ends.finish(ends.server.receive()));
+    ASSERT_OK(ends.run(ends.client.flush()));
+    EXPECT_EQ(sent, 8U);
+  }
+}
+
+TEST(messages_past_the_window, are_not_fetched_ahead_beyond_the_reassembly_budget) {
+  rig ends({}, {.reassembly_budget = 3 * bulk_size});
+  ASSERT_OK(ends.open({.receive_window = 64 * kib}));
+  const buffer source = ends.buffer_of(payload(bulk_size, 1));
+  for (int left = 2; left > 0; --left) ends.client.send(source).then([](const result<>&) {});
+  ASSERT_OK(ends.finish(ends.server.receive()));
+  ends.scene.run_for(100ms);
+  ends.fabric().cut_link("sim1");
+  EXPECT_FAILS(ends.finish(ends.server.receive().timeout(1ms)), errc::timed_out);
+  ends.fabric().restore_link("sim1");
+  EXPECT_OK(ends.finish(ends.server.receive()));
+}
+
+}  // namespace
+}  // namespace rdmio::campaign
