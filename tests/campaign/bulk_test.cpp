@@ -128,5 +128,27 @@ TEST(messages_past_the_window, are_not_fetched_ahead_beyond_the_reassembly_budge
   EXPECT_OK(ends.finish(ends.server.receive()));
 }
 
+TEST(messages_past_the_window, of_many_senders_are_fetched_within_the_reassembly_budget) {
+  sim::profile slow = sim::profile::connectx();
+  slow.gigabits_per_second = 10;
+  rig ends({.devices = sim::two_devices(slow)}, {.reassembly_budget = 2 * bulk_size});
+  ASSERT_OK(ends.open({.receive_window = 64 * kib}));
+  loop& home = ends.scene.loop_at(0);
+  const buffer source = ends.buffer_of(payload(bulk_size, 1));
+  std::array<connection, 8> senders;
+  std::array<connection, 8> receivers;
+  for (std::size_t number = 0; number < senders.size(); ++number) {
+    senders[number] = ends.finish(connect(home, ends.door.address())).value();
+    receivers[number] = ends.finish(ends.door.accept()).value();
+  }
+  const std::size_t before = home.stats().pool_bytes;
+  std::size_t received = 0;
+  for (connection& each : senders) each.send(source).then([](const result<>&) {});
+  for (connection& each : receivers)
+    each.receive().then([&](const result<message>& got) { received += got ? 1 : 0; });
+  ASSERT_TRUE(ends.scene.run_until([&] { return received == receivers.size(); }, 100ms));
+  EXPECT_LE(home.stats().pool_bytes - before, 5 * bulk_size);
+}
+
 }  // namespace
 }  // namespace rdmio::campaign

@@ -126,6 +126,14 @@ void reassembly_claim::seize(std::size_t size) noexcept {
   budget_.grant();
 }
 
+void reassembly_claim::take_over(reassembly_claim& other) noexcept {
+  if (!other.held()) return;
+  const state how = other.state_;
+  size_ = other.size_;
+  budget_.remove(other);
+  budget_.hold(*this, how);
+}
+
 void reassembly_claim::drop() noexcept {
   if (state_ == state::none) return;
   budget_.remove(*this);

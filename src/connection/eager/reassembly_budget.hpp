@@ -24,6 +24,8 @@ class reassembly_claim : public list_hook<reassembly_claim> {
   void try_to_make_firm(std::size_t size) noexcept;
   /// Makes sure that a claim is held for good, even if that overdraws the budget.
   void seize(std::size_t size) noexcept;
+  /// Holds what `other` has held, in its place. Calls nothing.
+  void take_over(reassembly_claim& other) noexcept;
   void drop() noexcept;
   void note_progress(std::size_t bytes) noexcept { progress_ += bytes; }
 

@@ -12,15 +12,14 @@ bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   if (!offer || context_.carrier().direct() == nullptr || (offers_ && offers_->full()))
     return violation("offered a message that it may not");
   if (!may_start(offer->message_size(), true)) return false;
-  const rendezvous_receiver::terms terms{incoming_.announced, incoming_.early, claim_.held(),
-                                         keys_work};
+  const rendezvous_receiver::terms terms{incoming_.announced, incoming_.early, keys_work};
   incoming_ = {};
   serve();
   const bool added = had_memory([&] {
     if (!offers_)
       offers_ =
           std::make_unique<rendezvous_receiver>(context_, static_cast<rendezvous_events&>(*this));
-    offers_->add(*offer, payload.last(offer->enclosed), terms);
+    offers_->add(*offer, payload.last(offer->enclosed), terms, claim_);
   });
   claim_.drop();
   if (!added) return lack_memory(offer->message_size());

@@ -31,14 +31,17 @@ rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_e
 
 rendezvous_receiver::rendezvous_request::rendezvous_request(rendezvous_receiver& owner,
                                                             const terms& how)
-    : terms(how), home(&owner), claim(*owner.context_.loop(), {}, {}) {}
+    : terms(how),
+      home(&owner),
+      claim(*owner.context_.loop(), {}, continuation::to<&rendezvous_request::keep_claim>(this)) {}
 
-void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, const terms& how) {
+void rendezvous_receiver::add(const message_offer& offer, byte_view enclosed, const terms& how,
+                              reassembly_claim& claim) {
   auto made = std::make_unique<rendezvous_request>(*this, how);
   made->number = offers_++;
   made->size = offer.message_size();
   made->offer = offer;
-  if (how.announced && how.claimed) made->claim.seize(made->size);
+  made->claim.take_over(claim);
   made->jobs = std::vector<piece_job>(offer.count);
   made->enclosed.assign(enclosed.begin(), enclosed.end());
   requests_.push_back(*made.release());
@@ -125,7 +128,7 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
     return true;
   }
-  if (offered.announced) offered.claim.seize(offered.size);
+  if (offered.announced && !offered.claim.held()) offered.keep_claim();
   if (by_card) {
     had_memory([&] {
       offered.storage = buffer_pool::for_messages(loop).take(offered.size).value_or(nullptr);
@@ -256,7 +259,7 @@ bool rendezvous_receiver::cancel(receive_request& asking, errc why) noexcept {
         return job.direct || job.card_has_touched;
       });
   if (!by_card && move_to_own_memory(*borrowed)) {
-    if (borrowed->announced) borrowed->claim.seize(borrowed->size);
+    if (borrowed->announced) borrowed->keep_claim();
     return false;
   }
   borrowed->cancelled = why;

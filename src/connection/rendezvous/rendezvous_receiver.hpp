@@ -19,8 +19,6 @@ class rendezvous_receiver {
     bool announced = false;
     /// It was granted with no receive waiting for it, so it is handed on only to one.
     bool early = false;
-    /// It has had a share of the reassembly budget.
-    bool claimed = false;
     bool keys_work = false;
   };
 
@@ -33,7 +31,9 @@ class rendezvous_receiver {
   bool full() const noexcept { return count_ == message_offer::most_open; }
   std::size_t next_size() const noexcept { return requests_.front().size; }
 
-  void add(const message_offer& offer, byte_view enclosed, const terms& how);
+  /// It takes over what `claim` holds.
+  void add(const message_offer& offer, byte_view enclosed, const terms& how,
+           reassembly_claim& claim);
   /// Takes a message that must wait for the offered ones. False if there is no memory.
   bool add_behind(const queued_message& whole) noexcept;
 
@@ -66,6 +66,8 @@ class rendezvous_receiver {
 
   struct rendezvous_request : list_hook<rendezvous_request>, recycled, terms {
     rendezvous_request(rendezvous_receiver& owner, const terms& how);
+    /// An offer cannot be sent again, so one that stalls overdraws the budget to let others go on.
+    void keep_claim() noexcept { claim.seize(size); }
 
     rendezvous_receiver* home;
     std::uint64_t number = 0;
@@ -73,7 +75,6 @@ class rendezvous_receiver {
     message_offer offer;
     std::vector<std::byte> enclosed;
 
-    /// Held for good, since a fetch no longer depends on the sender's program.
     reassembly_claim claim;
     bool started = false;
     bool copied = false;
