@@ -1,6 +1,8 @@
 // A model's figure, not a card's: the share of a simulated 400 Gb/s, at a round trip of 5 µs, that
 // one connection with default options reaches with four operations in flight.
 
+#include <sys/resource.h>
+
 #include <rdmio/rdmio.hpp>
 #include <rdmio/sim.hpp>
 
@@ -115,6 +117,14 @@ class run {
 };
 
 }  // namespace
+
+/// A simulated card pins nothing, so the host's locked-memory limit must not decide the result.
+extern "C" int getrlimit(__rlimit_resource_t resource, rlimit* rlimits) noexcept {
+  *rlimits = {RLIM_INFINITY, RLIM_INFINITY};
+  return resource == RLIMIT_MEMLOCK
+             ? 0
+             : ::prlimit(0, static_cast<__rlimit_resource>(resource), nullptr, rlimits);
+}
 
 int main(int count, char** words) try {
   std::vector<std::size_t> sizes;

@@ -47,7 +47,7 @@ class connection_context {
 
   /// It is made on first use, which can throw.
   virtual requester& requests() = 0;
-  /// Only after that.
+  /// Only after `requests` has been called.
   virtual bulk_channel& bulk() noexcept = 0;
   /// Starts the dial, which ends in `bulk_channel::on_dialled`. False at the server, which never
   /// dials.
@@ -58,7 +58,7 @@ class connection_context {
   /// Memory that a card or the peer may be using is needed back now. Gives up the path for that,
   /// or the connection if its path cannot be replaced. Never call it inside a link's event.
   virtual void stop_transfers() noexcept = 0;
-  /// The same for a path that has failed.
+  /// Gives up a path that has failed with `cause`. Never call it inside a link's event.
   virtual void replace_path(const error& cause) noexcept = 0;
   /// Calls `stop_transfers` unless the timer is stopped within `grace_period` and within `most`.
   void start_grace(timer& limit, duration most = duration::max()) noexcept;

@@ -103,7 +103,7 @@ class connection_core final : public path_events,
   void resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
               bool dialled) noexcept override;
   void on_bulk_dialled(result<link_ptr> opened) noexcept override;
-  void on_bulk_join(handshake& talk, const join_record& answer) noexcept override;
+  void on_bulk_join(link_ptr opened, const join_record& answer) noexcept override;
   void on_peer_lost(const error& cause) noexcept override;
 
   std::size_t take_frames(byte_view bytes, block* holder) noexcept;

@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
-#include "connection/opening/handshake.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -40,12 +39,8 @@ void connection_core::on_bulk_dialled(result<link_ptr> opened) noexcept {
   bulk().on_dialled(std::move(opened));
 }
 
-void connection_core::on_bulk_join(handshake& talk, const join_record& answer) noexcept {
-  had_memory([&] {
-    if (!transfers().bulk.may_join()) return;
-    talk.send(frame_type::joined, encode(answer));
-    if (!talk.broken()) bulk().on_joined(talk.take_link());
-  });
+void connection_core::on_bulk_join(link_ptr opened, const join_record& answer) noexcept {
+  had_memory([&] { transfers().bulk.on_joined(std::move(opened), encode(answer)); });
 }
 
 void connection_core::on_lost(error cause) noexcept {

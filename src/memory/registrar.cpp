@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
-#include "memory/pages.hpp"
+#include "base/text.hpp"
 
 namespace rdmio::detail {
 namespace {
+
+constexpr duration pause_after_failure = std::chrono::seconds(1);
 
 result<registration_ptr> once_made(registration_ptr begun) noexcept {
   if (const auto status = begun->status(); !status) return failure(status.error());
@@ -15,18 +16,20 @@ result<registration_ptr> once_made(registration_ptr begun) noexcept {
 
 }  // namespace
 
-result<registration_ptr> registrar::start_whole(loop_core& loop, region& home, unsigned access) {
-  const memory_part bytes = home.whole();
-  // As the packet pools' spare blocks do, it leaves the last quarter to new connections.
-  auto share = home.kind().pooled ? locked_share::take(round_up(bytes.size, page_size()),
-                                                       locked_share::budget() / 4 * 3)
-                                  : std::nullopt;
-  if (home.kind().pooled && !share) return failure(locked_share::refusal(bytes.size));
-  return registration::start(loop, shared_domain(), bytes, access, std::move(share));
+unsigned registrar::access_for(const memory_part& all, const known_region& known,
+                               ordering least) const noexcept {
+  if (!all.writable || known.read_only) return IBV_ACCESS_RELAXED_ORDERING;
+  unsigned access = IBV_ACCESS_LOCAL_WRITE;
+  // The kernel pins memory for writing if windows may be bound to it, and binds none to a dma-buf.
+  if (has_windows_ && !all.on_device) access |= IBV_ACCESS_MW_BIND;
+  // A strict one may have to fit the locked-memory limit beside it.
+  if (least == ordering::relaxed && all.size <= locked_share::budget() / 4)
+    access |= IBV_ACCESS_RELAXED_ORDERING;
+  return access;
 }
 
-result<registration_ptr> registrar::whole(loop_core& loop, region& home, ordering least) noexcept
-    try {
+registration_ptr registrar::find_or_start(loop_core& loop, region& home, ordering least) {
+  constexpr unsigned relaxed_writes = IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_LOCAL_WRITE;
   std::unique_lock lock(mutex_);
   if (!regions_.contains(&home)) {
     lock.unlock();
@@ -34,27 +37,44 @@ result<registration_ptr> registrar::whole(loop_core& loop, region& home, orderin
     lock.lock();
   }
   known_region& known = regions_[&home];
+  if (known.whole && !(known.failed_until && loop.now() >= *known.failed_until) &&
+      (least == ordering::relaxed || (known.whole->access() & relaxed_writes) != relaxed_writes))
+    return known.whole;
+  const auto made = std::make_shared<registration>(
+      domain_, home.whole(), access_for(home.whole(), known, least), home.kind().pooled);
+  registration_ptr replaced = std::exchange(known.whole, made);
+  known.failed_until.reset();
+  // These take long, and other loops use this device too.
+  lock.unlock();
+  replaced.reset();
+  made->start(loop, shared_from_this());
+  return made;
+}
+
+/// Records a failure. True if the region should be tried again, for reading only.
+bool registrar::give_up_writing(loop_core& loop, const region& home,
+                                const registration_ptr& failed) {
+  const bool unwritable = failed->status().error() == errc::unsupported && !home.on_device() &&
+                          (failed->access() & IBV_ACCESS_LOCAL_WRITE) != 0;
+  const std::scoped_lock lock(mutex_);
+  known_region& known = regions_[&home];
+  known.read_only |= unwritable;
+  if (known.whole != failed) return unwritable;
+  if (unwritable || !failed->is_large()) {
+    known.whole.reset();
+  } else if (!known.failed_until) {
+    known.failed_until = later(loop.now(), pause_after_failure);
+  }
+  return unwritable;
+}
+
+result<registration_ptr> registrar::whole(loop_core& loop, region& home, ordering least) noexcept
+    try {
   for (;;) {
-    const bool is_relaxed =
-        known.whole && (known.whole->access() & IBV_ACCESS_RELAXED_ORDERING) != 0;
-    if (!known.whole || (is_relaxed && least == ordering::strict)) {
-      unsigned access = least == ordering::relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0;
-      if (home.kind().writable && !known.read_only) access |= IBV_ACCESS_LOCAL_WRITE;
-      // The kernel pins memory for writing if windows may be bound to it, and binds none to a
-      // dma-buf.
-      if (has_windows_ && (access & IBV_ACCESS_LOCAL_WRITE) != 0 && !home.on_device())
-        access |= IBV_ACCESS_MW_BIND;
-      // First, so that the two need not fit the locked-memory limit together.
-      known.whole.reset();
-      if (auto begun = assign(known.whole, start_whole(loop, home, access)); !begun)
-        return failure(begun.error());
-    }
-    auto made = once_made(known.whole);
-    if (made || made.error() == errc::would_block) return made;
-    const bool was_writable =
-        (std::exchange(known.whole, nullptr)->access() & IBV_ACCESS_LOCAL_WRITE) != 0;
-    if (made.error() != errc::unsupported || !was_writable || home.on_device()) return made;
-    known.read_only = true;
+    const registration_ptr begun = find_or_start(loop, home, least);
+    auto made = once_made(begun);
+    if (made || made.error() == errc::would_block || !give_up_writing(loop, home, begun))
+      return made;
   }
 } catch (const std::bad_alloc&) {
   return failure(out_of_memory());
@@ -66,8 +86,9 @@ result<registration_ptr> registrar::exactly(loop_core& loop, const memory_part& 
   for (const registration_ptr& begun : tries) {
     if (begun->is_for(domain_, bytes, access)) return once_made(begun);
   }
-  auto begun = registration::start(loop, shared_domain(), bytes, access, std::nullopt);
-  if (bytes.size > registration::largest_on_loop) tries.push_back(begun);
+  auto begun = std::make_shared<registration>(domain_, bytes, access, false);
+  if (begun->is_large()) tries.push_back(begun);
+  begun->start(loop, shared_from_this());
   return once_made(std::move(begun));
 } catch (const std::bad_alloc&) {
   return failure(out_of_memory());
@@ -78,26 +99,34 @@ result<registration_ptr> registrar::window_base(loop_core& loop, const memory_pa
   const unsigned access = IBV_ACCESS_MW_BIND | (bytes.writable ? IBV_ACCESS_LOCAL_WRITE : 0);
   if (bytes.home == nullptr) return exactly(loop, bytes, access, tries);
   bytes.home->note(shared_from_this());
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   auto& bases = regions_[bytes.home].bases;
   std::erase_if(bases, [](const auto& base) { return base.expired(); });
   for (const auto& base : bases) {
     if (auto alive = base.lock(); alive && alive->is_for(domain_, bytes, access)) return alive;
   }
+  lock.unlock();
   auto made = exactly(loop, bytes, access, tries);
+  lock.lock();
   if (made) bases.emplace_back(*made);
   return made;
 } catch (const std::bad_alloc&) {
   return failure(out_of_memory());
 }
 
-bool registrar::can_afford(const memory_part& bytes) noexcept {
+result<void> registrar::check_affordable(const memory_part& bytes) noexcept {
   const std::scoped_lock lock(mutex_);
   const auto known = regions_.find(bytes.home);
-  if (known != regions_.end() && known->second.whole) return true;
-  const memory_part pinned = bytes.home != nullptr ? bytes.home->whole() : bytes;
-  return (bytes.home != nullptr && bytes.home->kind().pooled) ||
-         registration::bytes_outside_pools() + pinned.size <= locked_share::budget();
+  const std::size_t size = bytes.home != nullptr ? bytes.home->whole().size : bytes.size;
+  if ((known != regions_.end() && known->second.whole) ||
+      (bytes.home != nullptr && bytes.home->kind().pooled) ||
+      registration::bytes_outside_pools() + size <= locked_share::budget())
+    return {};
+  return failure(worded(errc::no_resources, [size] {
+    return "pinning " + format_size(size) +
+           " more would take over half of the locked-memory limit of " +
+           format_size(2 * locked_share::budget()) + " (raise `ulimit -l`)";
+  }));
 }
 
 void registrar::forget(const region& gone) noexcept {

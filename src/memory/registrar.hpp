@@ -18,7 +18,7 @@ using registration_tries = std::vector<registration_ptr>;
 /// While a large one is being made, a call fails with `errc::would_block`. Thread-safe.
 class registrar : public std::enable_shared_from_this<registrar> {
  public:
-  /// Strict is for bytes that a peer writes, since their owner may watch them without a completion,
+  /// Strict is for exposed bytes, since their owner may watch a peer's writes without a completion,
   /// and the later of two writes must win.
   enum class ordering { relaxed, strict };
 
@@ -37,23 +37,26 @@ class registrar : public std::enable_shared_from_this<registrar> {
   /// it.
   result<registration_ptr> window_base(loop_core& loop, const memory_part& bytes,
                                        registration_tries& tries) noexcept;
-  /// Whether `whole` would keep the process's pins within half of the locked-memory limit.
-  bool can_afford(const memory_part& bytes) noexcept;
+  /// For a registration that only saves a copy: fails if it would take the process's pins past half
+  /// of the locked-memory limit, which new connections need.
+  result<void> check_affordable(const memory_part& bytes) noexcept;
 
   void forget(const region& gone) noexcept;
 
  private:
   struct known_region {
     registration_ptr whole;
+    /// Until when a large one that has failed stays. All who waited for it must hear of that.
+    std::optional<time_point> failed_until;
     /// The kernel does not pin it for writing.
     bool read_only = false;
     std::vector<std::weak_ptr<const registration>> bases;
   };
 
-  result<registration_ptr> start_whole(loop_core& loop, region& home, unsigned access);
-  std::shared_ptr<const verbs::protection_domain> shared_domain() {
-    return {shared_from_this(), &domain_};
-  }
+  unsigned access_for(const memory_part& all, const known_region& known,
+                      ordering least) const noexcept;
+  registration_ptr find_or_start(loop_core& loop, region& home, ordering least);
+  bool give_up_writing(loop_core& loop, const region& home, const registration_ptr& failed);
 
   verbs::protection_domain domain_;
   bool has_windows_;

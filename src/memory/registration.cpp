@@ -1,7 +1,5 @@
 #include "memory/registration.hpp"
 
-#include <rdmio/verbs/process.hpp>
-
 #include "base/bytes.hpp"
 #include "base/fork.hpp"
 #include "memory/pages.hpp"
@@ -17,33 +15,30 @@ struct registration_totals {
 
 registration_totals& totals() noexcept { return process_wide<registration_totals>(); }
 
-/// A dma-buf has no pages to pin, and the kernel refuses at once what is past the limit.
-bool takes_long(const memory_part& bytes) noexcept {
-  return bytes.size > registration::largest_on_loop && !bytes.on_device &&
-         bytes.size <= verbs::locked_memory_limit().value_or(SIZE_MAX);
-}
-
 }  // namespace
 
 std::size_t registration::count() noexcept { return totals().count; }
 std::size_t registration::bytes_outside_pools() noexcept { return totals().bytes_outside_pools; }
 
-registration_ptr registration::start(loop_core& loop,
-                                     std::shared_ptr<const verbs::protection_domain> domain,
-                                     const memory_part& bytes, unsigned access,
-                                     std::optional<locked_share> share) {
-  auto made = std::make_shared<registration>(*domain, bytes, access, std::move(share));
-  if (takes_long(bytes)) {
-    auto begun = worker_call::start(loop, [wanted = std::weak_ptr(made), kept = std::move(domain)] {
+void registration::start(loop_core& loop, std::shared_ptr<const void> domain) noexcept {
+  if (pooled_) {
+    // As the packet pools' spare blocks do, it leaves the last quarter to new connections.
+    auto share =
+        locked_share::take(round_up(bytes_.size, page_size()), locked_share::budget() / 4 * 3);
+    if (!share) {
+      memory_ = failure(locked_share::refusal(bytes_.size));
+      return finished_.store(true, std::memory_order_release);
+    }
+    share_.emplace(std::move(*share));
+  }
+  if (!is_large()) return make();
+  auto begun = or_out_of_memory([&] {
+    return worker_call::start(loop, [wanted = weak_from_this(), kept = std::move(domain)] {
       if (const auto alive = wanted.lock()) alive->make();
     });
-    if (begun) {
-      made->worker_.emplace(std::move(*begun));
-      return made;
-    }
-  }
-  made->make();
-  return made;
+  });
+  if (!begun) return make();
+  worker_.emplace(std::move(*begun));
 }
 
 void registration::make() noexcept {

@@ -19,7 +19,7 @@ class registration;
 using registration_ptr = std::shared_ptr<const registration>;
 
 /// Some of users' memory, registered with one device or about to be. Thread-safe.
-class registration {
+class registration : public std::enable_shared_from_this<registration> {
  public:
   /// Pinning more would hold a loop up for about half a millisecond or longer.
   static constexpr std::size_t largest_on_loop = std::size_t{4} << 20;
@@ -29,25 +29,25 @@ class registration {
   /// What those pin that hold no `locked_share`.
   static std::size_t bytes_outside_pools() noexcept;
 
-  /// A large one is made on a worker thread of `loop`, which shares `domain` and touches no byte.
-  static registration_ptr start(loop_core& loop,
-                                std::shared_ptr<const verbs::protection_domain> domain,
-                                const memory_part& bytes, unsigned access,
-                                std::optional<locked_share> share);
-
+  /// With `pooled` it counts against the pools' half of the locked-memory limit.
   registration(const verbs::protection_domain& domain, const memory_part& bytes, unsigned access,
-               std::optional<locked_share> share) noexcept
-      : domain_(&domain), bytes_(bytes), access_(access), share_(std::move(share)) {}
+               bool pooled) noexcept
+      : domain_(&domain), bytes_(bytes), access_(access), pooled_(pooled) {}
   registration(const registration&) = delete;
   ~registration();
+
+  /// Call it once. A large one is made on a worker thread of `loop`, which shares `domain`.
+  void start(loop_core& loop, std::shared_ptr<const void> domain) noexcept;
 
   bool is_for(const verbs::protection_domain& domain, const memory_part& bytes,
               unsigned access) const noexcept {
     return domain_ == &domain && bytes_.data == bytes.data && bytes_.size == bytes.size &&
            access_ == access;
   }
+  /// A dma-buf has no pages to pin.
+  bool is_large() const noexcept { return bytes_.size > largest_on_loop && !bytes_.on_device; }
   unsigned access() const noexcept { return access_; }
-  /// It is `errc::would_block` while the worker runs.
+  /// It is `errc::would_block` until it has been made or has failed.
   result<void> status() const noexcept;
   /// Only once that is success.
   const verbs::memory_region& memory() const noexcept { return *memory_; }
@@ -59,6 +59,7 @@ class registration {
   const verbs::protection_domain* domain_;
   memory_part bytes_;
   unsigned access_;
+  bool pooled_;
   std::optional<locked_share> share_;
   result<verbs::memory_region> memory_;
   std::atomic<bool> finished_ = false;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/shared_bytes_mark.hpp"
 #include "sim/cm.hpp"
 #include "sim/completion.hpp"
 #include "sim/device.hpp"
@@ -152,12 +153,23 @@ void check_write_order(world& w, const queue_pair& from, const send_request& req
   }
 }
 
-/// mlx5 delivers a short message with a `memcpy`, which crashes on a device's memory.
-void check_short_receive(world& w, const queue_pair& to, const send_request& request) {
+/// mlx5 delivers a short message with a `memcpy` when its completion is polled. That crashes on a
+/// device's memory, and overwrites what has landed there since.
+void check_short_receive(world& w, const queue_pair& from, const queue_pair& to,
+                         send_request& request) {
   constexpr std::uint32_t longest_copied = 64;
-  if (request.length == 0 || request.length > longest_copied) return;
-  const memory_region* const target = region_behind(w, to.filling->buffer.pieces().front().key);
-  if (target != nullptr && !target->dma_buf_mapping.empty())
+  if (request.length == 0) return;
+  const piece& target = to.filling->buffer.pieces().front();
+  const bool is_shared = to.filling->wr_id >> 32 == detail::shared_bytes_mark;
+  for (auto earlier = from.sends.requests.begin(); is_shared && &*earlier != &request; ++earlier) {
+    if (earlier->landed_at >= target.data && earlier->landed_at < target.data + request.length)
+      w.violate(rule::buffer_changed, to,
+                "a message has landed on a short one that may be unpolled");
+  }
+  if (request.length > longest_copied) return;
+  if (is_shared) request.landed_at = target.data;
+  const memory_region* const region = region_behind(w, target.key);
+  if (region != nullptr && !region->dma_buf_mapping.empty())
     w.violate(rule::bad_request, to, "a short message has arrived in device memory");
 }
 
@@ -194,7 +206,7 @@ ibv_wc_status begin_request(world& w, queue_pair& from, queue_pair& to, send_req
   if (request.is_write()) {
     check_write_order(w, from, request);
   } else if (to.filling->buffer.valid()) {
-    check_short_receive(w, to, request);
+    check_short_receive(w, from, to, request);
   }
   return place(w, from, to, request, std::min(request.length, early_bytes));
 }

@@ -26,9 +26,9 @@ class exposure {
   virtual void close() noexcept {}
 
   remote_place place;
-  /// Set in place of that if the peer gets no key, and must ask for the bytes as bulk data.
+  /// Set in place of `place` if the peer gets no key, and must ask for the bytes as bulk data.
   std::optional<std::uint32_t> local_key;
-  /// Those of the card, from being wanted until they complete.
+  /// Binds, invalidations and pieces of bulk data that are queued or in flight.
   int requests = 0;
   /// Called when it stops being busy. It may destroy this.
   continuation settled;

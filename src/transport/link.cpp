@@ -50,6 +50,16 @@ void link::close() noexcept {
   flusher::unlink();
 }
 
+void write_set_up_frame(link& out, frame_type type, byte_view payload,
+                        std::uint8_t flags) noexcept {
+  const std::size_t size = frame_size(payload.size());
+  if (!out.reserve(size)) return;
+  copy_bytes(start_frame(out.cursor(), {static_cast<std::uint32_t>(payload.size()), type, flags}),
+             payload);
+  out.append(size);
+  out.push();
+}
+
 void link::dispose() noexcept {
   close();
   delete this;

@@ -220,6 +220,10 @@ inline bool reserve_piece(link& out, std::size_t wanted) noexcept {
   return out.room() >= std::min(whole, useful_room) || out.reserve(whole);
 }
 
+/// Sends it at once. It does nothing without room, which a fresh link has.
+void write_set_up_frame(link& out, frame_type type, byte_view payload,
+                        std::uint8_t flags = 0) noexcept;
+
 using link_ptr = std::unique_ptr<link, link::disposer>;
 
 }  // namespace rdmio::detail

@@ -105,6 +105,17 @@ TEST(a_card, moves_large_transfers_with_no_copy_and_no_registration_for_each) {
   }
 }
 
+TEST(relaxed_ordering, costs_no_second_pin_of_memory_that_fits_only_once) {
+  rig ends({.locked_memory_limit = usual_locked_limit});
+  ASSERT_OK(ends.open());
+  std::string bytes(5 * mib, '.');
+  const memory pinned = ends.scene.loop_at(0).pin(bytes).value();
+  ends.server.send(pinned.view(0, 128 * kib)).then([](const result<>&) {});
+  const auto readable = ends.finish(ends.server.expose(pinned, rights::read));
+  EXPECT_OK(readable);
+  EXPECT_OK(ends.finish(ends.server.expose(pinned, rights::write)));
+}
+
 TEST(relaxed_ordering, ends_for_memory_that_a_peer_may_write) {
   rig ends;
   ASSERT_OK(ends.open());

@@ -173,14 +173,8 @@ void party::check_progress() {
   const bool copy_waits = count_is_unsure_
                               ? link().queued_bytes() > 0
                               : !as_stream_ && left.messages_sent + 1 == sent_.messages;
-  // One past the window may be fetched ahead, and then waits for a receive with those behind it.
-  const bool may_be_held =
-      !peer_takes_all && std::ranges::any_of(history_, [&](const record& entry) {
-        return entry.what == job::send && entry.content.size() > peer_.options_.receive_window &&
-               entry.content.size() >= options_.zero_copy_threshold;
-      });
-  if (!may_be_held && (arrived.messages < left.messages_sent || (copy_waits && peer_takes_all) ||
-                       (!copy_waits && arrived.bytes < sent_.bytes))) {
+  if (arrived.messages < left.messages_sent || (copy_waits && peer_takes_all) ||
+      (!copy_waits && arrived.bytes < sent_.bytes)) {
     return fail("has completed sends that are stuck on their way");
   }
 

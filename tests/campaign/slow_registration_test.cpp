@@ -114,6 +114,16 @@ TEST_F(slow_registration, holds_up_a_read_and_a_receive_into_that_memory) {
   EXPECT_EQ(client_.stats().copy_fallbacks, 0U);
 }
 
+TEST_F(slow_registration, that_fails_is_not_begun_again_by_those_who_waited) {
+  const std::array<memory_view, 2> parts{pinned_.view(0, 256 * kib), pinned_.view(mib, 256 * kib)};
+  std::optional<result<>> sent;
+  start(client_.send(std::span<const memory_view>(parts)), sent);
+  fabric_.fail_call("ibv_reg_mr", ENOMEM);
+  await(sent);
+  EXPECT_OK(*sent);
+  EXPECT_LT(loop_.stats().process_pinned_bytes, size);
+}
+
 TEST_F(slow_registration, delays_no_deadline) {
   std::string small(16, 's');
   const window offered = loop_.run(server_.expose(small, rights::read_write)).value();

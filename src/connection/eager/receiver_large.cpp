@@ -72,6 +72,7 @@ bool receiver::on_announce(std::uint64_t size) noexcept {
 }
 
 void receiver::prepare_for(receive_request& asking) noexcept {
+  if (offers_) offers_->review_early_claim();
   if (fetching()) {
     offers_->plan();
     return grant_early();

@@ -112,7 +112,7 @@ void failover::search_ended() noexcept {
 void failover::on_join(handshake& talk, const join_record& said) noexcept {
   if (talk.is_for_bulk()) {
     if (!is_client_ && said.attempt == attempt_ && context_.is_open() && !search_ && !talk.broken())
-      events_.on_bulk_join(talk, record());
+      events_.on_bulk_join(talk.take_link(), record());
     return;
   }
   // What comes late is about a path that has been replaced already.

@@ -18,8 +18,8 @@ class failover_events {
                       bool dialled) noexcept = 0;
   virtual void on_peer_lost(const error& cause) noexcept = 0;
   virtual void on_bulk_dialled(result<link_ptr> opened) noexcept = 0;
-  /// At the server, which may send `answer` and take the link.
-  virtual void on_bulk_join(handshake& talk, const join_record& answer) noexcept = 0;
+  /// At the server, which sends `answer` if it keeps the link.
+  virtual void on_bulk_join(link_ptr opened, const join_record& answer) noexcept = 0;
 
  protected:
   ~failover_events() = default;

@@ -37,13 +37,7 @@ result<void> handshake::attach(result<link_ptr> opened) {
 }
 
 void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noexcept {
-  const std::size_t size = frame_size(payload.size());
-  if (failure_ || !link_->reserve(size)) return;
-  copy_bytes(
-      start_frame(link_->cursor(), {static_cast<std::uint32_t>(payload.size()), type, flags}),
-      payload);
-  link_->append(size);
-  link_->push();
+  if (!failure_) write_set_up_frame(*link_, type, payload, flags);
 }
 
 result<std::vector<std::byte>> handshake::our_hello(std::string greeting) {

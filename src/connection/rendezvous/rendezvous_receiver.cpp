@@ -12,6 +12,7 @@ namespace {
 /// How long an offer waits for a program that receives into its own memory, before it is fetched to
 /// where it will have to be copied from.
 constexpr duration wait_for_destination = std::chrono::milliseconds(1);
+constexpr duration early_review_interval = std::chrono::milliseconds(250);
 
 bool brings_memory(const receive_request* asking) noexcept {
   return asking != nullptr && asking->what == receive_request::kind::message_into;
@@ -24,7 +25,8 @@ rendezvous_receiver::rendezvous_receiver(connection_context& owner, rendezvous_e
       input_(input),
       pool_(heap_pool::of(*owner.loop())),
       requester_(owner.requests()),
-      behind_(behind_ends_, pool_) {
+      behind_(behind_ends_, pool_),
+      early_claim_(*owner.loop(), {}, {}) {
   hand_on_later_.next = {[](void* self) { static_cast<rendezvous_receiver*>(self)->hand_on(); },
                          this};
 }
@@ -90,7 +92,6 @@ bool rendezvous_receiver::all_are_awaited() const noexcept {
 }
 
 void rendezvous_receiver::plan() noexcept {
-  if (may_hand_on() && !hand_on_later_.linked()) context_.loop()->make_ready(hand_on_later_);
   receive_request* asking = input_.waiting_receives().first();
   for (rendezvous_request* each = requests_.first(); each != nullptr;
        each = requests_.after(*each)) {
@@ -187,20 +188,24 @@ void rendezvous_receiver::piece_job::on_recalled() noexcept {
   owner->home->requester_.repeat_with_frames(*this);
 }
 
-bool rendezvous_receiver::may_hand_on() const noexcept {
-  const rendezvous_request* const first = requests_.first();
-  return first != nullptr && first->started && first->unfinished == 0 &&
-         (!first->early || input_.is_discarding() || !input_.waiting_receives().empty());
+void rendezvous_receiver::review_early_claim() noexcept {
+  if (!input_.has_queued()) early_claim_.drop();
+  // Receiving a queued message is too quick a path to tell us.
+  if (early_claim_.held() && !early_review_.running()) {
+    early_review_.start(*context_.loop(), early_review_interval,
+                        continuation::to<&rendezvous_receiver::review_early_claim>(this));
+  }
 }
 
 void rendezvous_receiver::hand_on() noexcept {
-  while (may_hand_on()) {
+  while (!empty() && requests_.front().started && requests_.front().unfinished == 0) {
     const std::unique_ptr<rendezvous_request> whole(&requests_.pop_front());
     --count_;
     if (!hand_on(*whole)) return input_.on_no_memory(whole->size);
     // It serves receives, since the next one's borrower must be first in line when that is whole.
     input_.on_fetched(whole->number + 1);
   }
+  review_early_claim();
   input_.on_offers_taken();
   if (grace_.running()) end_grace_if_served();
   if (!empty()) plan();
@@ -208,6 +213,10 @@ void rendezvous_receiver::hand_on() noexcept {
 }
 
 bool rendezvous_receiver::hand_on(rendezvous_request& whole) noexcept {
+  if (whole.early) {
+    early_claim_.drop();
+    early_claim_.take_over(whole.claim);
+  }
   whole.claim.drop();
   if (!take_from_borrower(whole)) return false;
   if (!whole.copied && (whole.storage || whole.borrower != nullptr))
@@ -298,6 +307,8 @@ void rendezvous_receiver::stop() noexcept {
   while (!empty()) const std::unique_ptr<rendezvous_request> dropped(&requests_.pop_front());
   count_ = 0;
   behind_.clear();
+  early_claim_.drop();
+  early_review_.stop();
   patience_.stop();
   grace_.stop();
   hand_on_later_.unlink();

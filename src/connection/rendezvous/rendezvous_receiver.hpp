@@ -17,7 +17,7 @@ class rendezvous_receiver {
   /// How an offer has come.
   struct terms {
     bool announced = false;
-    /// It was granted with no receive waiting for it, so it is handed on only to one.
+    /// It was granted with no receive waiting for it, so it keeps its claim until it is received.
     bool early = false;
     bool keys_work = false;
   };
@@ -39,6 +39,8 @@ class rendezvous_receiver {
 
   /// Whether it is known that a receive waits for each message here.
   bool all_are_awaited() const noexcept;
+  /// Gives back the claim of an early message, if that has been received.
+  void review_early_claim() noexcept;
   /// Starts the fetches that should start now.
   void plan() noexcept;
   /// Whether a fetch is writing to this receive's memory.
@@ -98,7 +100,6 @@ class rendezvous_receiver {
   void stop_waiting() noexcept;
   void start_grace(const rendezvous_request& cancelled) noexcept;
   void end_grace_if_served() noexcept;
-  bool may_hand_on() const noexcept;
   void hand_on() noexcept;
   bool hand_on(rendezvous_request& whole) noexcept;
   bool take_from_borrower(rendezvous_request& whole) noexcept;
@@ -115,6 +116,8 @@ class rendezvous_receiver {
   std::uint64_t offers_ = 0;
   queue_ends behind_ends_;
   message_queue behind_;
+  reassembly_claim early_claim_;
+  timer early_review_;
   timer patience_;
   timer grace_;
   operation_node hand_on_later_;

@@ -9,7 +9,7 @@ namespace {
 /// A firewall may drop the dial. Transfers are copied from then on, until it gets through.
 constexpr duration longest_opening = std::chrono::seconds(1);
 constexpr duration pause_after_refusal = std::chrono::seconds(10);
-/// If the peer has closed or died, the path says that better.
+/// If the peer has closed or died, the path is about to say so, and need not be replaced.
 constexpr duration wait_for_verdict = std::chrono::milliseconds(1);
 
 }  // namespace
@@ -26,7 +26,8 @@ result<bool> bulk_channel::open() noexcept {
     }
   }
   if (stage_ == stage::broken) replace_path(*cause_);
-  if (stage_ == stage::refused) return failure(*cause_);
+  if (stage_ == stage::refused || (stage_ == stage::opening && has_been_refused_))
+    return failure(*cause_);
   return stage_ == stage::open;
 }
 
@@ -52,17 +53,21 @@ void bulk_channel::on_dialled(result<link_ptr> opened) noexcept {
 }
 
 /// It is open only once the client has said that it has taken the link too.
-void bulk_channel::on_joined(link_ptr opened) noexcept {
-  if (const auto attached = attach(std::move(opened)); !attached) refuse(attached.error());
+void bulk_channel::on_joined(link_ptr opened, byte_view answer) noexcept {
+  if (!may_join()) return;
+  if (const auto attached = attach(std::move(opened)); !attached) return refuse(attached.error());
+  write_set_up_frame(*link_, frame_type::joined, answer);
 }
 
 void bulk_channel::become_open() noexcept {
   stage_ = stage::open;
+  has_been_refused_ = false;
   timer_.stop();
 }
 
 void bulk_channel::refuse(const error& cause) noexcept {
   stage_ = stage::refused;
+  has_been_refused_ = true;
   cause_ = in_context("cannot open a queue pair for bulk data", cause);
   timer_.start(*context_.loop(), pause_after_refusal,
                continuation::to<&bulk_channel::forget_refusal>(this));
@@ -151,6 +156,7 @@ void bulk_channel::cut() noexcept {
 void bulk_channel::on_path_lost() noexcept {
   cut();
   stage_ = stage::closed;
+  has_been_refused_ = false;
 }
 
 }  // namespace rdmio::detail

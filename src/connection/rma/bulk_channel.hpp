@@ -29,9 +29,8 @@ class bulk_channel final : private link_events, private bulk_events {
   result<bool> open() noexcept;
   /// The outcome of the client's dial.
   void on_dialled(result<link_ptr> opened) noexcept;
-  /// The server takes the client's link, unless it is using one.
-  bool may_join() const noexcept { return stage_ != stage::open && stage_ != stage::broken; }
-  void on_joined(link_ptr opened) noexcept;
+  /// The server takes the client's link and answers its `join`, unless it is using one.
+  void on_joined(link_ptr opened, byte_view answer) noexcept;
 
   /// Issues what it can. True if that was all of it.
   bool issue(transfer_job& job) noexcept;
@@ -50,7 +49,7 @@ class bulk_channel final : private link_events, private bulk_events {
   /// this path.
   enum class stage { closed, opening, refused, open, broken };
 
-  /// It is for a job of ours, or for the peer on bytes that we have exposed.
+  /// One SEND or receive. Either `job` or `exposed` is set, and says whose bytes these are.
   struct piece {
     bulk_piece bytes;
     transfer_job* job = nullptr;
@@ -62,10 +61,10 @@ class bulk_channel final : private link_events, private bulk_events {
     explicit queues(std::size_t depth) : receives(depth), sends(2 * depth), pushes(depth) {}
 
     fixed_queue<piece> receives;
-    /// The last of those, which are for the peer's pushes, and whose `pull` waits for room.
+    /// So many at the end of `receives` are for pushes, and their `pull` waits for room.
     std::size_t unasked = 0;
     fixed_queue<piece> sends;
-    /// The first of those.
+    /// So many at the start of `sends` are with the card.
     std::size_t sends_posted = 0;
     /// Of our writes, until they have landed; and how many of those the peer has pulled.
     fixed_queue<piece> pushes;
@@ -78,6 +77,7 @@ class bulk_channel final : private link_events, private bulk_events {
     std::uint64_t unreported = 0;
   };
 
+  bool may_join() const noexcept { return stage_ != stage::open && stage_ != stage::broken; }
   result<void> attach(link_ptr opened) noexcept;
   void become_open() noexcept;
   void refuse(const error& cause) noexcept;
@@ -113,11 +113,13 @@ class bulk_channel final : private link_events, private bulk_events {
   stage stage_ = stage::closed;
   /// Why it is `refused` or `broken`.
   std::optional<error> cause_;
+  /// After a refusal, transfers do not wait for the next try.
+  bool has_been_refused_ = false;
   std::optional<bulk_word> untold_;
   timer timer_;
   /// It may have been cut from inside its own event, so it stays until the next takes its place.
   link_ptr link_;
-  /// While that works.
+  /// Null unless `link_` works.
   std::unique_ptr<queues> queues_;
 };
 

@@ -10,6 +10,8 @@ namespace {
 /// A cancelled job waits for what is in flight, so that is kept to what fills any link.
 constexpr std::size_t most_bulk_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_bulk_piece = std::size_t{1} << 20;
+/// mlx5 places a receive this short only when its completion is polled, and so over later ones.
+constexpr std::size_t longest_placed_late = 64;
 
 std::unexpected<error> impossible_request() noexcept {
   return failure(protocol_violation("asked for bulk data that it may not"));
@@ -50,6 +52,9 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
   queues& own = *queues_;
   const bool reads = job.what == transfer_kind::read;
   while (!job.exhausted()) {
+    if (!reads && !own.pushes.empty() &&
+        own.pushes[own.pushes.size() - 1].bytes.size <= longest_placed_late)
+      return false;
     if (untold_ || own.unasked > 0 || own.own_pieces == most_pieces() ||
         own.own_bytes >= most_bulk_in_flight ||
         !context_.carrier().reserve(frame_size(served_request::wire_size)))
@@ -93,7 +98,7 @@ result<bulk_channel::piece> bulk_channel::find_exposed(frame_header header,
 result<void> bulk_channel::on_request(frame_header header, const served_request& asked) noexcept {
   queues& own = *queues_;
   const bool pulls = header.type == frame_type::pull;
-  // As many again may have arrived there without having completed here.
+  // The peer may ask anew for each SEND that it has got, before we have seen that complete.
   if (pulls ? own.sends.size() == 2 * std::size_t{path().depth()}
             : own.peer_pushes == most_pieces())
     return impossible_request();

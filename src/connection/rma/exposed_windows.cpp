@@ -259,7 +259,8 @@ bool exposed_windows::on_released(std::uint64_t id) noexcept {
   if (offered.reached != window_stage::revoking) return false;
   --unreleased_;
   ++closing_;
-  offered.deadline.stop();
+  // A peer that leaves a receive for bulk data unused must still be cut off in time.
+  if (offered.has_remote_key()) offered.deadline.stop();
   offered.reached = window_stage::closing;
   if (offered.on_card) offered.on_card->close();
   settle(offered);

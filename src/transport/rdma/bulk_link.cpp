@@ -70,8 +70,14 @@ void bulk_link::on_completion(work_id id, const ibv_wc& done) noexcept {
   const bool received = id.kind == work_kind::receive;
   if (id.number == shared_bytes_mark)
     return received ? bulk_events_->on_received(done.byte_len) : bulk_events_->on_sent();
-  if (received && !started_) return on_violation("sent a packet before its set-up had ended");
-  if (received) events().on_input({hardware_->incoming->data, done.byte_len}, nullptr);
+  if (!received) return;
+  const byte_view frame(hardware_->incoming->data, done.byte_len);
+  const frame_type type = frame_header::decode(load_frame_header(frame.data())).type;
+  // A `hello` would make a connection of this link.
+  if (!started_ ||
+      (type != frame_type::join && type != frame_type::joined && type != frame_type::rejection))
+    return on_violation("opened a queue pair for bulk data in the wrong way");
+  events().on_input(frame, nullptr);
 }
 
 void bulk_link::cut() noexcept {

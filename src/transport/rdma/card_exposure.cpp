@@ -47,10 +47,7 @@ bool card_path::binds_over_whole(const memory_part& bytes) const noexcept {
 }
 
 result<registration_ptr> card_path::register_whole(const card_exposure& offered) noexcept {
-  const bool written = (offered.access & ~unsigned{IBV_ACCESS_REMOTE_READ}) != 0;
-  return registrations().whole(
-      context_.home(), *offered.bytes.home,
-      written ? registrar::ordering::strict : registrar::ordering::relaxed);
+  return registrations().whole(context_.home(), *offered.bytes.home, offered.order);
 }
 
 /// Gives it a memory window, whose key works on this queue pair alone.
@@ -96,6 +93,9 @@ result<void> card_path::share_key(card_exposure& offered, registration_tries& tr
 }
 
 result<void> card_path::keep_key(card_exposure& offered, registration_tries& tries) noexcept {
+  if (auto affordable = registrations().check_affordable(offered.bytes);
+      !affordable && tries.empty())
+    return affordable;
   const unsigned access =
       (offered.access & IBV_ACCESS_REMOTE_WRITE) != 0 ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
   auto base = offered.bytes.home != nullptr
@@ -140,11 +140,12 @@ result<std::unique_ptr<exposure>> card_path::prepare_window(const memory_part& b
     const auto is_impossible = [](const result<void>& step) {
       return !step && step.error() == errc::unsupported;
     };
+    // Even for reading, or this window would keep the relaxed registration beside a later one.
+    offered.order = registrar::ordering::strict;
     auto keyed = confine(offered, tries);
     if (is_impossible(keyed) && shared_keys_) keyed = share_key(offered, tries);
-    // The loop can do without a registration, so that must not take what connections need.
     if (!is_impossible(keyed) || bytes.on_device || bytes.size < zero_copy_threshold_ ||
-        allowed == rights::atomic || !registrations().can_afford(bytes))
+        allowed == rights::atomic)
       return keyed;
     const auto kept = keep_key(offered, tries);
     return !kept && kept.error() == errc::no_resources ? keyed : kept;

@@ -21,6 +21,7 @@ struct card_exposure final : exposure, list_hook<card_exposure> {
   card_path& path;
   memory_part bytes;
   unsigned access;
+  registrar::ordering order = registrar::ordering::relaxed;
   /// Before the window, which must go first.
   registration_ptr base;
   verbs::memory_window window;

@@ -13,7 +13,7 @@ constexpr std::uint32_t longest_transfer_chain = 64;
 /// Messages and probes wait behind what has been posted, so that is kept to what fills any link.
 constexpr std::size_t most_bytes_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_piece = std::size_t{1} << 20;
-/// Little beside a registration that is worth a thread. Any number of loops can wait this way.
+/// How often a loop looks whether a worker thread has registered what it waits for.
 constexpr duration registration_poll = std::chrono::microseconds(250);
 
 }  // namespace
@@ -97,8 +97,10 @@ result<void> card_path::use_whole_region(direct_job& job) {
   region& home = *job.local.home;
   registration_ptr all = home.serial() == known_region_ ? known_whole_.lock() : nullptr;
   if (!all) {
-    auto found =
-        assign(all, registrations().whole(context_.home(), home, registrar::ordering::relaxed));
+    auto found = job.bulk ? registrations().check_affordable(job.local) : result<void>();
+    if (found)
+      found =
+          assign(all, registrations().whole(context_.home(), home, registrar::ordering::relaxed));
     if (!found) return found;
     known_region_ = home.serial();
     known_whole_ = all;

@@ -21,7 +21,7 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::uint32_t largest_inline_size = 256;
-/// The card's own retries end sooner.
+/// For a card that never answers. One that loses its packets gives up in half a second.
 constexpr auto longest_wait = std::chrono::seconds(2);
 constexpr auto longest_spin = std::chrono::milliseconds(1);
 
@@ -107,8 +107,9 @@ class loopback {
     if (!made && may_pass(made.error())) return failure(made.error());
     if (!made) return window_support::absent;
     const auto read = [this](std::size_t offset) {
-      return succeeded(pair_.read(0, region_.slice(sink_at, 1),
-                                  {region_.address() + offset, window_.remote().key}));
+      const auto posted = pair_.read(0, region_.slice(sink_at, 1),
+                                     {region_.address() + offset, window_.remote().key});
+      return posted ? succeeded(posted) : failure(posted.error());
     };
     auto works =
         succeeded(window_.bind(0, region_, window_at, window_size, IBV_ACCESS_REMOTE_READ));
@@ -214,6 +215,8 @@ result<card_findings> try_card(const verbs::device& device) {
                        ? assign(found.inline_size, loopback().stated_inline_size(device))
                        : run_trials(device, **path, found);
   if (!ran && may_pass(ran.error())) return failure(ran.error());
+  // A busy host may have lost the packets.
+  if (!ran && ran.error() == errc::timed_out) return found;
   known.by_name.insert_or_assign(std::string(device.name()), known_cards::entry{identity, found});
   return found;
 }
