@@ -21,6 +21,13 @@ struct device {
   std::string name;
   std::string address;
   sim::profile profile = {};
+  /// The connection manager knows these too. They have no GIDs.
+  std::vector<std::string> more_addresses = {};
+  /// The port's partition table, which matters on InfiniBand.
+  std::vector<std::uint16_t> pkeys = {0xffff};
+  /// The real host has its addresses too, so on iWARP it can take ports from real TCP. Otherwise an
+  /// iWARP card gives Soft-iWARP's vendor id, so that a program claims no real ports for it.
+  bool on_host = false;
 };
 
 /// "sim0" at 192.0.2.1 and "sim1" at 192.0.2.2.
@@ -55,6 +62,7 @@ enum class rule {
   unacknowledged_events,
   use_after_destroy,
   blocks_for_ever,
+  tcp_port_taken,
   leak,
 };
 
@@ -163,6 +171,9 @@ class fabric {
   void remove(std::string_view device);
   /// Raises RDMA_CM_EVENT_ADDR_CHANGE and IBV_EVENT_GID_CHANGE, as a bond's failover does.
   void fail_over(std::string_view device);
+  /// The device rejects the next `count` connection requests as stale, as it does when a peer has
+  /// rebooted and uses its old queue-pair numbers again. iWARP has no such thing.
+  void reject_as_stale(std::string_view device, unsigned count = 1);
 
   object_counts live() const;
   work_counts work() const;

@@ -2,8 +2,12 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 namespace rdmio::sim {
 namespace {
@@ -15,6 +19,33 @@ ip_address mapped(in_addr v4) {
   address.bytes[10] = address.bytes[11] = 0xff;
   std::memcpy(&address.bytes[v4_offset], &v4, sizeof v4);
   return address;
+}
+
+bool is_bound(const endpoint& local) {
+  sockaddr_storage raw{};
+  local.store(raw);
+  const int probe = ::socket(raw.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (probe < 0) return false;
+  const bool taken = ::bind(probe, reinterpret_cast<const sockaddr*>(&raw), sizeof raw) != 0 &&
+                     errno == EADDRINUSE;
+  ::close(probe);
+  return taken;
+}
+
+/// After its heading, the kernel's table has a line for each socket.
+bool has_listener(const char* table, std::uint16_t port) {
+  std::ifstream lines(table);
+  std::string line;
+  for (std::getline(lines, line); std::getline(lines, line);) {
+    std::string number;
+    std::string local;
+    std::string remote;
+    std::string state;
+    std::istringstream(line) >> number >> local >> remote >> state;
+    if (state == "0A" && std::stoul(local.substr(local.find(':') + 1), nullptr, 16) == port)
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -66,6 +97,11 @@ void endpoint::store(sockaddr_storage& storage) const {
     std::memcpy(&v6.sin6_addr, address.bytes.data(), sizeof v6.sin6_addr);
     std::memcpy(&storage, &v6, sizeof v6);
   }
+}
+
+bool host_tcp_listens_at(const endpoint& local) {
+  return is_bound(local) && (has_listener("/proc/thread-self/net/tcp", local.port) ||
+                             has_listener("/proc/thread-self/net/tcp6", local.port));
 }
 
 }  // namespace rdmio::sim

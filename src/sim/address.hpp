@@ -28,4 +28,7 @@ struct endpoint {
   void store(sockaddr_storage& storage) const;
 };
 
+/// Whether a real socket has that address and port, and one listens on the port.
+bool host_tcp_listens_at(const endpoint& local);
+
 }  // namespace rdmio::sim

@@ -17,7 +17,7 @@ constexpr int largest_backlog = 1024;
 /// As in the kernel, a loopback address stands for the first device.
 card* card_with(world& w, const ip_address& address) {
   for (card& each : w.cards) {
-    if (!each.removed && (each.address == address || address.is_loopback())) return &each;
+    if (!each.removed && (each.has(address) || address.is_loopback())) return &each;
   }
   return nullptr;
 }
@@ -79,6 +79,14 @@ int bind_to(world& w, connection_id& id, endpoint wanted) {
   return 0;
 }
 
+/// An iWARP card does not ask the host's TCP, whose clients it would then get.
+void check_against_tcp(world& w, const connection_id& listener) {
+  const bool can_clash = listener.home != nullptr ? listener.home->beside_tcp
+                                                  : std::ranges::any_of(w.cards, &card::beside_tcp);
+  if (can_clash && host_tcp_listens_at(listener.local))
+    w.violate(rule::tcp_port_taken, listener, "the host's TCP listens on that port");
+}
+
 endpoint wildcard_like(const ip_address& address) {
   return {.address = *ip_address::parse(address.is_v4() ? "0.0.0.0" : "::")};
 }
@@ -91,7 +99,8 @@ int find_path(world& w, connection_id& id) {
   if (source.port_down || source.removed) return ENETUNREACH;
   if (const int error = attach(w, id, source)) return error;
   id.remote_card = destination;
-  id.local.address = id.remote.address.is_loopback() ? id.remote.address : source.address;
+  if (!source.has(id.local.address))
+    id.local.address = id.remote.address.is_loopback() ? id.remote.address : source.address;
   id.path_mtu = active_mtu(source);
   publish_addresses(id);
   return 0;
@@ -161,6 +170,7 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
           listener.state = cm_state::bound;
           return EADDRINUSE;
         }
+        check_against_tcp(w, listener);
         listener.backlog = backlog > 0 ? std::min(backlog, largest_backlog) : largest_backlog;
         return 0;
       }));

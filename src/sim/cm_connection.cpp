@@ -22,11 +22,17 @@ ibv_ah_attr path_of(const connection_id& id) {
   return path;
 }
 
+/// The addresses are taken to be in the first partition of which the card is a full member.
+std::uint16_t pkey_index_of_addresses(const card& home) {
+  const auto full = std::ranges::find_if(home.pkeys, [](auto pkey) { return pkey > full_member; });
+  return static_cast<std::uint16_t>(full != home.pkeys.end() ? full - home.pkeys.begin() : 0);
+}
+
 /// Fills in what it takes to reach `attr.qp_state`. Returns the mask, or zero if it is too early.
 int attributes_for(const connection_id& id, ibv_qp_attr& attr) {
   const bool agreed = id.state >= replied;
   attr.port_num = 1;
-  attr.pkey_index = 0;
+  attr.pkey_index = pkey_index_of_addresses(*id.home);
   attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   if (id.ours.responder_resources > 0) {
     attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;

@@ -17,6 +17,7 @@ constexpr int attempts = 16;
 constexpr duration patience = resend_interval * attempts;
 
 constexpr int no_listener_reason = 8;
+constexpr int stale_reason = 10;
 constexpr int consumer_reason = 28;
 
 void carry(world& w, const card& from, const card& to, int attempts_left,
@@ -129,10 +130,14 @@ void on_request(world& w, const request_message& message) {
   auto* active = w.find<connection_id>(message.sender);
   const bool awaited = active != nullptr && active->state == connecting;
   connection_id* listener = listener_at(w, *message.to, message.destination);
-  if (listener == nullptr || listener->waiting_requests >= listener->backlog ||
+  const bool stale = !message.to->iwarp() && message.to->stale_requests > 0;
+  if (stale) --message.to->stale_requests;
+  if (stale || listener == nullptr || listener->waiting_requests >= listener->backlog ||
       shared_context(w, *message.to) == nullptr) {
     if (!awaited) return;
-    const int reason = listener == nullptr ? no_listener_reason : consumer_reason;
+    const int reason = stale                 ? stale_reason
+                       : listener == nullptr ? no_listener_reason
+                                             : consumer_reason;
     w.after(cm_delay(w), *active, [&w, active, reason] { on_rejection(w, *active, reason); });
     return;
   }

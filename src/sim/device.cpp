@@ -18,6 +18,7 @@ namespace rdmio::sim {
 namespace {
 
 constexpr std::uint32_t gid_table_length = 8;
+constexpr std::uint32_t soft_iwarp_vendor = 0x626d74;
 constexpr int object_limit = 1 << 17;
 constexpr std::uint32_t first_interface_index = 1 << 30;  // beyond any interface of the host
 
@@ -62,8 +63,9 @@ ibv_device_attr attributes_of(const world& w, const card& home) {
   attributes.atomic_cap = !limits.atomics         ? IBV_ATOMIC_NONE
                           : limits.global_atomics ? IBV_ATOMIC_GLOB
                                                   : IBV_ATOMIC_HCA;
-  attributes.max_pkeys = 1;
+  attributes.max_pkeys = static_cast<std::uint16_t>(home.pkeys.size());
   attributes.phys_port_cnt = 1;
+  if (home.iwarp() && !home.beside_tcp) attributes.vendor_id = soft_iwarp_vendor;
   if (!home.iwarp()) attributes.device_cap_flags |= IBV_DEVICE_RC_RNR_NAK_GEN;
   if (limits.memory_windows) {
     attributes.device_cap_flags |=
@@ -96,7 +98,7 @@ ibv_port_attr port_of(const card& home) {
   port.active_mtu = active_mtu(home);
   port.gid_tbl_len = gid_table_length;
   port.max_msg_sz = home.profile.max_message_size;
-  port.pkey_tbl_len = 1;
+  port.pkey_tbl_len = static_cast<std::uint16_t>(home.pkeys.size());
   port.lid = home.lid();
   port.sm_lid = infiniband ? 1 : 0;
   std::tie(port.active_width, port.active_speed) = lanes_for(home.profile.gigabits_per_second);
@@ -326,11 +328,13 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
-  return minus_one_on(command<device_context>("ibv_query_pkey", context, [&](world&, object&) {
-    if (port_num != 1 || index != 0) return EINVAL;
-    *pkey = 0xffff;
-    return 0;
-  }));
+  return minus_one_on(
+      command<device_context>("ibv_query_pkey", context, [&](world&, object& opened) {
+        const auto& table = opened.home->pkeys;
+        if (port_num != 1 || static_cast<std::size_t>(index) >= table.size()) return EINVAL;
+        *pkey = htobe16(table[index]);
+        return 0;
+      }));
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {

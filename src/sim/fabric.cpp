@@ -13,11 +13,19 @@ namespace {
   throw std::logic_error(std::string("rdmio::sim: ").append(problem).append(subject));
 }
 
-void add_card(world& w, const device& wanted) {
-  const auto address = ip_address::parse(wanted.address);
+ip_address unused_address(const world& w, const std::string& text) {
+  const auto address = ip_address::parse(text);
   if (!address || address->is_wildcard() || address->is_loopback()) {
-    misuse("not an IP address that a device can have: ", wanted.address);
+    misuse("not an IP address that a device can have: ", text);
   }
+  for (const card& other : w.cards) {
+    if (other.has(*address)) misuse("another device has the address ", text);
+  }
+  return *address;
+}
+
+void add_card(world& w, const device& wanted) {
+  const ip_address address = unused_address(w, wanted.address);
   if (wanted.name.empty() || wanted.name.size() >= IBV_SYSFS_NAME_MAX) {
     misuse("a device's name needs 1 to 63 characters: ", wanted.name);
   }
@@ -25,14 +33,17 @@ void add_card(world& w, const device& wanted) {
   if (!std::has_single_bit(mtu) || mtu < 256 || mtu > 4096) {
     misuse("the MTU must be 256, 512, 1024, 2048 or 4096 on ", wanted.name);
   }
+  if (wanted.pkeys.empty()) misuse("the partition table is empty on ", wanted.name);
   for (const card& other : w.cards) {
-    if (other.name == wanted.name || other.address == *address) {
-      misuse("another device has the name or address of ", wanted.name);
-    }
+    if (other.name == wanted.name) misuse("another device has the name ", wanted.name);
   }
   card& added = w.cards.emplace_back();
   added.profile = wanted.profile;
-  added.address = *address;
+  added.address = address;
+  for (const std::string& text : wanted.more_addresses)
+    added.more_addresses.push_back(unused_address(w, text));
+  if (wanted.profile.link == link_type::infiniband) added.pkeys = wanted.pkeys;
+  added.beside_tcp = wanted.on_host && added.iwarp();
   added.index = static_cast<std::uint16_t>(w.cards.size() - 1);
   added.node_type = added.iwarp() ? IBV_NODE_RNIC : IBV_NODE_CA;
   added.transport_type = added.iwarp() ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
@@ -81,6 +92,7 @@ std::string_view to_string(rule broken) {
                                                                  "unacknowledged_events",
                                                                  "use_after_destroy",
                                                                  "blocks_for_ever",
+                                                                 "tcp_port_taken",
                                                                  "leak"});
   static_assert(names.size() == static_cast<std::size_t>(rule::leak) + 1);
   return names.at(static_cast<std::size_t>(broken));
@@ -199,6 +211,11 @@ void fabric::remove(std::string_view device) {
 void fabric::fail_over(std::string_view device) {
   const world_lock lock;
   announce_failover(*world_, card_named(*world_, device));
+}
+
+void fabric::reject_as_stale(std::string_view device, unsigned count) {
+  const world_lock lock;
+  card_named(*world_, device).stale_requests = count;
 }
 
 object_counts fabric::live() const {

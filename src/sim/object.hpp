@@ -2,7 +2,9 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include <rdmio/sim.hpp>
 #include "sim/address.hpp"
@@ -11,15 +13,25 @@ namespace rdmio::sim {
 
 struct device_context;
 
+/// The bit of a partition key that a limited member lacks.
+inline constexpr std::uint16_t full_member = 0x8000;
+
 struct card : ibv_device {
   sim::profile profile;
   ip_address address;
+  std::vector<ip_address> more_addresses;
+  std::vector<std::uint16_t> pkeys = {0xffff};
   std::uint16_t index = 0;
+  unsigned stale_requests = 0;  ///< still to be rejected
+  bool beside_tcp = false;      ///< iWARP, on addresses that the real host has too
   bool cut = false;
   bool port_down = false;
   bool removed = false;
   device_context* shared_context = nullptr;  ///< the connection manager's, opened on first use
 
+  bool has(const ip_address& wanted) const {
+    return address == wanted || std::ranges::count(more_addresses, wanted) > 0;
+  }
   bool iwarp() const { return profile.link == link_type::iwarp; }
   bool online() const { return !cut && !port_down && !removed; }
   std::uint16_t lid() const { return profile.link == link_type::infiniband ? index + 1 : 0; }

@@ -50,7 +50,9 @@ std::string value_fault(const card& home, const ibv_qp_attr& wanted, int mask) {
   if ((has(IBV_QP_PORT) && wanted.port_num != 1) || (has(IBV_QP_AV) && path.port_num != 1)) {
     return "the only port is 1";
   }
-  if (has(IBV_QP_PKEY_INDEX) && wanted.pkey_index != 0) return "the only partition key is at 0";
+  if (has(IBV_QP_PKEY_INDEX) && wanted.pkey_index >= home.pkeys.size()) {
+    return "the partition index is beyond the table";
+  }
   if (has(IBV_QP_AV) && home.profile.link == link_type::roce && path.is_global == 0) {
     return "RoCE needs a global route";
   }
@@ -97,6 +99,13 @@ const char* path_fault(const queue_pair& from, const queue_pair& to) {
   if (to.attributes.rq_psn != from.attributes.sq_psn) {
     return "its starting sequence number is not the one that its peer expects";
   }
+  const unsigned ours = from.home->pkeys[from.attributes.pkey_index];
+  const unsigned theirs = to.home->pkeys[to.attributes.pkey_index];
+  if ((ours | full_member) != (theirs | full_member) || (ours | full_member) == full_member) {
+    return "the two ends share no partition";
+  }
+  if (((ours | theirs) & full_member) == 0)
+    return "both ends are limited members of their partition";
   const auto version = [](const queue_pair& qp) {
     return gid_at(*qp.home, qp.attributes.ah_attr.grh.sgid_index)->gid_type;
   };
@@ -112,6 +121,7 @@ void apply_attributes(world& w, queue_pair& qp, const ibv_qp_attr& wanted, int m
   };
   take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
   take(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  take(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index);
   take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
   take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
   take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
