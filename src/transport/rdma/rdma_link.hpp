@@ -122,6 +122,7 @@ class rdma_link final : public offering_link, private card_host {
   void retire_receives() noexcept;
   void forget_hardware() noexcept override;
 
+  void nudge() noexcept;
   void on_probe_answered() noexcept;
   void probe() noexcept;
   void limit_copies() noexcept;
@@ -159,6 +160,7 @@ class rdma_link final : public offering_link, private card_host {
   std::uint64_t written_in_all_ = 0;
   std::uint64_t received_at_tick_ = 0;
   verbs::remote_address probe_target_;
+  timer nudge_timer_;
   int silent_ticks_ = 0;
   bool probing_ = false;
   bool probe_answered_ = false;
