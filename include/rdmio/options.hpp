@@ -110,6 +110,11 @@ struct connection_options {
   /// served by the loop or copied, and a dma-buf cannot be exposed.
   bool shared_keys = false;
 
+  /// `verbs://`: the key of the InfiniBand partition to use, with or without its membership bit.
+  /// Without one, a client takes the first of which its port is a full member, and a server the
+  /// client's.
+  std::optional<unsigned> pkey = std::nullopt;
+
   bool operator==(const connection_options&) const = default;
 };
 

@@ -25,16 +25,18 @@ std::unexpected<error> reject(handshake& talk, rejection_kind why, std::string_v
                             decode_rejection(static_cast<std::uint8_t>(why), view_of(reason))));
 }
 
-/// The RDMA address that the client has just reached over TCP is the likeliest to work.
-routes routes_for(routes offered, const link_description& meeting) {
-  const auto here = parse_url(meeting.local_address);
-  // std::stable_partition of libstdc++ 12 draws a deprecation warning from clang 19.
-  auto next = offered.entries.begin();
-  for (auto entry = next; here && entry != offered.entries.end(); ++entry) {
-    const auto address = parse_url(entry->text);
-    if (address && address->host == here->host) std::rotate(next++, entry, entry + 1);
+/// Sends those that fit a frame, from number `first` on. Returns how many that makes in all.
+std::size_t send_routes(handshake& talk, const routes& offered, std::size_t first) {
+  const auto here = parse_url(talk.description().local_address);
+  const std::size_t end = std::min(first + max_routes, offered.entries.size());
+  routes part{offered.listener_id, {}};
+  for (std::size_t i = first; i < end; ++i) {
+    route& entry = part.entries.emplace_back(offered.entries[i]);
+    const auto address = parse_url(entry.text);
+    entry.dialled = here && address && address->host == here->host;
   }
-  return offered;
+  talk.send(frame_type::routes, encode(part), end < offered.entries.size() ? more_routes : 0);
+  return end;
 }
 
 verdict judge(const listen_settings& settings, const handshake& talk, const hello& client) {
@@ -205,8 +207,10 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   }
 
   auto frame = co_await talk.next();
-  if (frame && frame->header.type == frame_type::survey) {
-    talk.send(frame_type::routes, encode(routes_for(group_->offered, talk.description())));
+  for (std::size_t told = 0; frame && frame->header.type == frame_type::survey &&
+                             told < group_->offered.entries.size();) {
+    if (const auto ready = co_await talk.room(); !ready) co_return failure(ready.error());
+    told = send_routes(talk, group_->offered, told);
     frame = co_await talk.next();
     // An auto:// client hangs up on each path that it does not take.
     if (!frame && frame.error() == errc::refused) co_return {};

@@ -10,7 +10,9 @@
 #include <array>
 #include <cstring>
 #include <memory>
+#include <span>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 
@@ -23,6 +25,13 @@ static_assert(port_offset == offsetof(sockaddr_in6, sin6_port));
 
 socklen_t size_of(int family) noexcept {
   return family == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+}
+
+std::span<const std::byte> host_bytes(const ip_address& address) noexcept {
+  const auto* const raw = reinterpret_cast<const std::byte*>(address.get());
+  if (address.family() == AF_INET6)
+    return {raw + offsetof(sockaddr_in6, sin6_addr), sizeof(in6_addr)};
+  return {raw + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)};
 }
 
 std::optional<ip_address> if_internet(const sockaddr* address) {
@@ -54,7 +63,7 @@ result<std::vector<ip_address>> resolve(const std::string& host, std::uint16_t p
                                         ::gai_strerror(status != 0 ? status : EAI_NONAME));
 }
 
-/// Calls `visit` with each address of the interfaces that are up, and the interface's name.
+/// Calls `visit` with each address of the interfaces that are up, and its entry.
 template <class Visit>
 void for_each_own_address(Visit visit) {
   ifaddrs* first = nullptr;
@@ -62,7 +71,7 @@ void for_each_own_address(Visit visit) {
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const auto address = if_internet(entry->ifa_addr);
-    if (address && (entry->ifa_flags & IFF_UP) != 0) visit(*address, entry->ifa_name);
+    if (address && (entry->ifa_flags & IFF_UP) != 0) visit(*address, *entry);
   }
 }
 
@@ -101,16 +110,23 @@ result<std::vector<ip_address>> ip_address::look_up(const std::string& host, std
 
 std::vector<ip_address> ip_address::of_this_host() {
   std::vector<ip_address> found;
-  for_each_own_address([&](const ip_address& own, const char* /*name*/) { found.push_back(own); });
+  for_each_own_address(
+      [&](const ip_address& own, const ifaddrs& /*entry*/) { found.push_back(own); });
   return found;
 }
 
 std::uint32_t ip_address::interface_index() const {
   std::uint32_t index = 0;
-  for_each_own_address([&](const ip_address& own, const char* name) {
-    if (own.host() == host()) index = ::if_nametoindex(name);
+  for_each_own_address([&](const ip_address& own, const ifaddrs& entry) {
+    if (own.host() == host()) index = ::if_nametoindex(entry.ifa_name);
   });
   return index;
+}
+
+std::optional<ip_address> ip_address::routed_source() const noexcept {
+  const descriptor probe(::socket(family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::connect(probe.get(), get(), size()) != 0) return std::nullopt;
+  return local_end(probe.get()).with_port(0);
 }
 
 ip_address ip_address::local_end(int socket) noexcept {
@@ -146,6 +162,24 @@ ip_address ip_address::with_port(std::uint16_t port) const noexcept {
   const std::uint16_t field = htons(port);
   std::memcpy(reinterpret_cast<char*>(&changed.raw_) + port_offset, &field, sizeof field);
   return changed;
+}
+
+std::vector<interface_address> interface_address::all() {
+  std::vector<interface_address> found;
+  for_each_own_address([&](const ip_address& own, const ifaddrs& entry) {
+    found.push_back({own, if_internet(entry.ifa_netmask)});
+  });
+  return found;
+}
+
+bool interface_address::is_on_subnet_of(const ip_address& other) const noexcept {
+  if (!mask || other.family() != address.family()) return false;
+  const auto ours = host_bytes(address);
+  const auto theirs = host_bytes(other);
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    if (((ours[i] ^ theirs[i]) & host_bytes(*mask)[i]) != std::byte{}) return false;
+  }
+  return true;
 }
 
 result<void> check_zone(const std::string& host) {

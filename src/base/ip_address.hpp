@@ -40,6 +40,8 @@ class ip_address {
   ip_address with_port(std::uint16_t port) const noexcept;
   /// The interface of this host that has this address, or 0.
   std::uint32_t interface_index() const;
+  /// The address, with port 0, that routing would send to this one from. It sends nothing.
+  std::optional<ip_address> routed_source() const noexcept;
   bool is_wildcard() const noexcept { return *this == wildcard(family(), port()); }
   bool operator==(const ip_address& other) const noexcept;
   bool is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
@@ -48,6 +50,17 @@ class ip_address {
 
  private:
   sockaddr_storage raw_{};
+};
+
+/// An address of this host, with its subnet.
+struct interface_address {
+  /// As `ip_address::of_this_host`.
+  static std::vector<interface_address> all();
+
+  bool is_on_subnet_of(const ip_address& other) const noexcept;
+
+  ip_address address;
+  std::optional<ip_address> mask;
 };
 
 /// Fails if `host` is a link-local address without a zone, or has a zone that is no interface.

@@ -4,7 +4,8 @@ target_sources(rdmio PRIVATE
   eager/receive_account.cpp eager/receiver.cpp eager/receiver_large.cpp eager/sender.cpp
   eager/sender_announced.cpp eager/sender_order.cpp eager/sender_window.cpp eager/window_budget.cpp
   failover/failover.cpp failover/join_listener.cpp failover/path_search.cpp opening/handshake.cpp
-  opening/listening.cpp opening/path_choice.cpp opening/settings.cpp
+  opening/listening.cpp opening/path_choice.cpp opening/route_order.cpp opening/route_race.cpp
+  opening/settings.cpp
   rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp rma/atomic_claim.cpp
   rma/bulk_channel.cpp rma/bulk_transfers.cpp
   rma/atomics_test.cpp rma/exposed_windows.cpp rma/one_sided.cpp rma/peer_windows.cpp

@@ -1,6 +1,6 @@
 target_sources(rdmio PRIVATE
   ip_socket.cpp link.cpp socket_acceptor.cpp rdma/card.cpp rdma/card_exposure.cpp rdma/card_path.cpp
-  rdma/bulk_link.cpp rdma/card_trial.cpp rdma/offering_link.cpp
+  rdma/bulk_link.cpp rdma/card_trial.cpp rdma/offering_link.cpp rdma/partition.cpp rdma/tcp_port.cpp
   rdma/cm_failures.cpp rdma/completion_poller.cpp rdma/device_context.cpp rdma/pair_link.cpp
   rdma/rdma_acceptor.cpp rdma/rdma_addresses.cpp rdma/rdma_dial.cpp rdma/rdma_link.cpp
   rdma/rdma_link_lifetime.cpp rdma/receive_ledger.cpp rdma/receive_queue.cpp rdma/receive_ring.cpp

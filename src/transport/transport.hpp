@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "base/ip_address.hpp"
 #include "transport/link.hpp"
 
 // How links come to be. Each transport has a `dial` and a `listen` function in these terms.
@@ -17,6 +18,8 @@ struct link_settings : connection_options {
   std::string device_name;
   /// For a dial on RDMA: the link is to carry bulk data beside a connection's path.
   bool for_bulk = false;
+  /// For a dial through the connection manager: the address to start from, and so the card.
+  std::optional<ip_address> source = std::nullopt;
 
   bool operator==(const link_settings&) const = default;
 };

@@ -1,5 +1,6 @@
 #include <rdmio/verbs/device.hpp>
 
+#include <endian.h>
 #include <net/if.h>
 #include <rdmio/verbs/cm_channel.hpp>
 #include <rdmio/verbs/cm_id.hpp>
@@ -208,6 +209,13 @@ result<std::vector<gid_entry>> device::query_gids(std::uint8_t port) const {
                      .netdev = netdev_name(raw.ndev_ifindex)});
   }
   return table;
+}
+
+result<std::uint16_t> device::query_pkey(std::uint8_t port, std::uint16_t index) const {
+  __be16 key = 0;
+  if (ibv_query_pkey(native(), port, index, &key) == 0) return be16toh(key);
+  const int number = errno;
+  return device_failure(number, "cannot read the partition keys of " + std::string(name()));
 }
 
 result<std::optional<async_event>> device::next_event() const {

@@ -9,6 +9,8 @@ namespace {
 constexpr std::string_view magic = "RDMO";
 constexpr std::uint16_t hello_fields_size = 42;
 constexpr std::uint32_t card_atomics_feature = 1;
+constexpr std::uint8_t offered_flag = 1;
+constexpr std::uint8_t dialled_flag = 2;
 
 /// The wire's numbers for transports are their places here.
 constexpr std::array wire_kinds{transport_kind::shm, transport_kind::rdma, transport_kind::tcp};
@@ -114,7 +116,10 @@ std::vector<std::byte> encode(const routes& known) {
     fields
         .put(static_cast<std::uint8_t>(std::ranges::find(wire_kinds, entry.kind) -
                                        wire_kinds.begin()))
-        .put(static_cast<std::uint8_t>(entry.offered))
+        .put(static_cast<std::uint8_t>((entry.offered ? offered_flag : 0) |
+                                       (entry.dialled ? dialled_flag : 0)))
+        .put(entry.card)
+        .put(entry.gigabits)
         .put(static_cast<std::uint16_t>(text.size()))
         .put_text(text);
   }
@@ -129,12 +134,15 @@ result<routes> decode_routes(byte_view bytes) {
   for (std::uint64_t& half : known.listener_id) half = fields.get<std::uint64_t>();
   for (std::size_t i = 0; i < count && fields.good(); ++i) {
     const std::size_t kind = fields.get<std::uint8_t>();
-    const bool offered = fields.get<std::uint8_t>() != 0;
+    const auto flags = fields.get<std::uint8_t>();
+    const auto card = fields.get<std::uint8_t>();
+    const auto gigabits = fields.get<std::uint16_t>();
     const std::string_view text = fields.get_text(fields.get<std::uint16_t>());
     // A later server may offer transports that we do not know.
     if (kind < wire_kinds.size() && known.entries.size() < max_routes) {
-      known.entries.push_back(
-          {wire_kinds[kind], offered, std::string(text.substr(0, max_route_text))});
+      known.entries.push_back({wire_kinds[kind], (flags & offered_flag) != 0,
+                               std::string(text.substr(0, max_route_text)), card, gigabits,
+                               (flags & dialled_flag) != 0});
     }
   }
   if (!fields.good()) return failure(errc::protocol, "the server's list of routes is malformed");

@@ -67,12 +67,19 @@ struct route {
   bool offered = false;
   /// A URL if it is offered, else the reason. Cut to `max_route_text` on the wire.
   std::string text;
+  /// On RDMA: the server's number for the port that has the address, and that port's rate.
+  std::uint8_t card = 0;
+  std::uint16_t gigabits = 0;
+  /// Whether the survey came to this very address.
+  bool dialled = false;
 
   bool operator==(const route&) const = default;
 };
 
 inline constexpr std::size_t max_route_text = 240;
+/// In one frame. It has the flag `more_routes` if another survey would get more.
 inline constexpr std::size_t max_routes = 8;
+inline constexpr std::uint8_t more_routes = 1;
 
 /// A server's answer to `survey`.
 struct routes {

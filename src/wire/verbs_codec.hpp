@@ -28,6 +28,12 @@ struct port_address {
 /// Queue-pair numbers and sequence numbers have 24 bits.
 inline constexpr std::uint32_t largest_pair_number = 0xffffff;
 
+/// A partition key's top bit marks a full member. Two limited members cannot talk to each other.
+inline constexpr std::uint16_t full_member = 0x8000;
+inline constexpr std::uint16_t default_pkey = 0xffff;
+/// 0 for an unused key.
+constexpr unsigned partition_of(unsigned pkey) noexcept { return pkey & (full_member - 1U); }
+
 /// What each end says about its queue pair.
 struct verbs_offer {
   port_address port;
@@ -38,6 +44,7 @@ struct verbs_offer {
   std::uint8_t reads_started = 1;
   std::uint32_t pair_number = 0;
   std::uint32_t first_psn = 0;
+  std::uint16_t pkey = default_pkey;
   rdma_offer link;
 
   bool operator==(const verbs_offer&) const = default;

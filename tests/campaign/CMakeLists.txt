@@ -18,6 +18,14 @@ add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
   SOURCES bulk_test.cpp cards_test.cpp slow_registration_test.cpp
           data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp
           fairness_test.cpp handshakes_test.cpp pools_test.cpp races_test.cpp rig.cpp shared_receives_test.cpp
-          transfers_test.cpp verbs_url_test.cpp)
+          transfers_test.cpp verbs_url_test.cpp dialling_test.cpp)
 target_include_directories(campaign_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(campaign_tests PRIVATE ${unoptimised})
+
+# Network namespaces take root, which everyone is in the lab.
+add_executable(hosts_tests hosts_test.cpp rig.cpp)
+target_link_libraries(hosts_tests PRIVATE campaign test_support GTest::gtest_main)
+target_include_directories(hosts_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(hosts_tests PRIVATE ${unoptimised})
+add_test(NAME hosts_tests COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab $<TARGET_FILE:hosts_tests>)
+set_tests_properties(hosts_tests PROPERTIES LABELS lab-host)

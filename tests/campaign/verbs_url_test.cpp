@@ -194,6 +194,57 @@ TEST(verbs_urls, a_server_refuses_another_kind_of_fabric) {
                errc::unsupported, "the client is on RoCE v1");
 }
 
+sim::fabric_options partitioned(std::vector<std::uint16_t> servers,
+                                std::vector<std::uint16_t> clients) {
+  return {.devices = {{"sim0", "192.0.2.1", sim::profile::minimal(), {}, std::move(servers)},
+                      {"sim1", "192.0.2.2", sim::profile::minimal(), {}, std::move(clients)}}};
+}
+
+result<> meet(const sim::fabric_options& both, const std::string& servers_query = {},
+              const std::string& clients_query = {}) {
+  rig ends(both);
+  loop& owner = ends.scene.loop_at(0);
+  const listener door = listen(owner, verbs_url + ("?device=sim0" + servers_query)).value();
+  const auto made = ends.finish(connect(owner, door.address() + "?device=sim1" + clients_query));
+  if (!made) return std::unexpected(made.error());
+  return {};
+}
+
+TEST(partitions, a_client_takes_its_first_as_a_full_member_and_the_server_follows) {
+  EXPECT_OK(meet(partitioned({0x7fff, 0x8001}, {0x7fff, 0, 0x8000, 0x8001})));
+  EXPECT_OK(meet(partitioned({0x8002, 0x0001}, {0x8001, 0x8002})));
+  EXPECT_OK(meet(partitioned({0x7fff, 0xffff}, {0x7fff})));
+  EXPECT_FAILS(meet(partitioned({0x7fff}, {0x7fff})), errc::unsupported, "limited members");
+  EXPECT_FAILS(meet(partitioned({0xffff}, {0})), errc::no_device, "sim1 is not in any partition");
+}
+
+TEST(partitions, the_option_names_one) {
+  const auto both = partitioned({0x8002, 0x800a}, {0x8001, 0x000a});
+  EXPECT_FALSE(meet(both));
+  for (const char* query : {"&pkey=0x800a", "&pkey=0XA", "&pkey=10", "&pkey=32778"}) {
+    EXPECT_OK(meet(both, "", query));
+    EXPECT_OK(meet(both, query, query));
+  }
+  EXPECT_FAILS(meet(both, "&pkey=2", "&pkey=10"), errc::unsupported, "set the same pkey");
+  EXPECT_FAILS(meet(both, "", "&pkey=3"), errc::no_device, "sim1 is not in partition 0x3");
+  EXPECT_OK(meet({}, "", "&pkey=0xffff"));
+  EXPECT_FAILS(meet({}, "", "&pkey=1"), errc::no_device, "is not in partition 0x1");
+}
+
+TEST(partitions, a_bad_key_is_refused) {
+  for (const std::string key : {"0", "0x8000", "0x10001", "0x", "-1", "1k", "0x0x1", ""})
+    EXPECT_FAILS(meet({}, "", "&pkey=" + key), errc::invalid_argument, "bad option pkey");
+  rig ends;
+  EXPECT_FAILS(listen(ends.scene.loop_at(0), server_url + std::string("?pkey=1")),
+               errc::invalid_argument, "only verbs://");
+}
+
+TEST(partitions, the_connection_manager_finds_its_own) {
+  rig ends(partitioned({0x7fff, 0x8001}, {0x7fff, 0, 0x8001}));
+  ASSERT_OK(ends.open());
+  EXPECT_OK(ends.exchange());
+}
+
 TEST(verbs_urls, do_not_mix_with_tcp) {
   verbs_rig ends;
   const auto dial_as = [&](url_scheme scheme) {

@@ -125,5 +125,45 @@ TEST_F(path_choice, the_device_option_picks_or_refuses) {
   }
 }
 
+// A second RoCE card takes the iWARP link, with an address on the first one's subnet. Routing sends
+// everything through the first, where nobody answers for the second.
+TEST_F(path_choice, a_card_is_used_although_routing_picks_another_on_its_subnet) {
+  const fabric second{"rxe", "rxe1", iwarp_.link, roce_.address + "1", roce_.peer_address + "1"};
+  const auto replace = [&](const fabric& old, const fabric& fresh, const std::string& step) {
+    return "rdma link delete " + old.device + " && rdma link add " + fresh.device + " type " +
+           fresh.driver + " netdev " + second.link + " && chmod 666 /dev/infiniband/* && " + step;
+  };
+  // A process lets go of a device that is deleted only if something of its own hears of that.
+  listener notified = listen(loop_, "rdma://" + iwarp_.address + ":0").value();
+  const auto add_card = [&](guest where, const std::string& address) {
+    const std::string own = address + "/24 dev " + second.link;
+    const std::string arp = " >/proc/sys/net/ipv4/conf/all/arp_ignore";
+    change(where, replace(iwarp_, second, "echo 1" + arp + " && ip address add " + own),
+           replace(second, iwarp_, "echo 0" + arp + " && ip address del " + own));
+  };
+  add_card(guest::main, second.address);
+  add_card(guest::peer, second.peer_address);
+  ASSERT_TRUE(run_until([&] {
+    notified = listen(loop_, "rdma://" + second.address + ":0").value_or(listener());
+    return !notified.address().empty();
+  }));
+  const std::string port = new_port();
+  const std::string auto_port = new_port();
+  serve(guest::peer,
+        {"rdma://" + second.peer_address + port, "auto://*" + auto_port + "?device=rxe1"});
+
+  const std::string url = "rdma://" + second.peer_address + port + "?device=rxe1";
+  expect_path(url, transport_kind::rdma, "rxe1");
+  expect_path(roce_.peer_address + auto_port, transport_kind::rdma, "rxe1");
+  connection kept = open(url + "&retry_count=0");
+  shell(guest::main, "tc " + set_loss(second, "100%"));
+  pending exchanging(loop_, exchange(kept, {1000}));
+  run_for(1500ms);
+  shell(guest::main, "tc " + set_loss(second, "0%"));
+  EXPECT_OK(exchanging.wait());
+  EXPECT_GE(kept.stats().failovers, 1U);
+  undo_changes();
+}
+
 }  // namespace
 }  // namespace rdmio::test

@@ -135,14 +135,16 @@ TEST(wire, has_the_documented_bytes) {
             "0300000000000000"
             "0400000000000000"
             "0500000000000000");
-  EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x"}}})),
+  EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x", 3, 400, true}}})),
             "52444d4f"
             "0200"
             "0100"
             "0100000000000000"
             "0200000000000000"
             "02"
-            "01"
+            "03"
+            "03"
+            "9001"
             "0100"
             "78");
   EXPECT_EQ(hex(encode(rdma_offer{3, 10, 64, 1 << 30, 0x1000, 7})),
@@ -224,19 +226,21 @@ TEST(wire, the_records_of_verbs_urls_keep_their_bytes) {
                           .reads_started = 8,
                           .pair_number = 0x030405,
                           .first_psn = 0x060708,
+                          .pkey = 0x8001,
                           .link = {.max_packet = 4096}};
   EXPECT_EQ(hex(encode_record(record_kind::offer, encode(offer))),
-            "52444d5601003a00"
-            "2002010310080201"
+            "52444d5601003c00"
+            "2202010310080201"
             "0504030008070600"
-            "00000000000000000000ffffc0000201" +
+            "00000000000000000000ffffc0000201"
+            "0180" +
                 hex(encode(offer.link)));
   EXPECT_EQ(hex(encode_record(record_kind::ready)), "52444d5601010000");
   EXPECT_EQ(hex(encode(record_start{record_kind::refusal, 8})), "52444d5601020800");
 
   auto later = encode(offer);
   later[0] = std::byte{40};
-  later.insert(later.begin() + 32, 8, std::byte{0xee});
+  later.insert(later.begin() + 34, 6, std::byte{0xee});
   later.resize(100, std::byte{0xee});
   EXPECT_EQ(decode_verbs_offer(later).value(), offer);
 }

@@ -11,6 +11,7 @@ namespace rdmio::verbs {
 
 /// The usual values of a REJECTED event's status on InfiniBand and RoCE.
 inline constexpr int reject_no_listener = 8;
+inline constexpr int reject_stale_connection = 10;
 inline constexpr int reject_by_peer = 28;
 
 /// A connection-manager event, copied and already acknowledged.

@@ -48,6 +48,8 @@ class device : public owner<ibv_context> {
   [[nodiscard]] result<ibv_port_attr> query_port(std::uint8_t port) const;
   /// The used entries, by rising index. The table has holes, and changes with the addresses.
   [[nodiscard]] result<std::vector<gid_entry>> query_gids(std::uint8_t port) const;
+  /// An entry of the partition table, which has `pkey_tbl_len` of them. In host order.
+  [[nodiscard]] result<std::uint16_t> query_pkey(std::uint8_t port, std::uint16_t index) const;
 
   /// Readable when an asynchronous event is pending. Non-blocking and close-on-exec.
   int fd() const noexcept { return native()->async_fd; }

@@ -34,6 +34,7 @@ class join_listener final : public std::enable_shared_from_this<join_listener>,
   virtual ~join_listener();
 
   bool broken() const noexcept { return failure_.has_value(); }
+  const ip_address& local() const noexcept { return local_; }
   std::uint16_t port() const noexcept { return port_; }
   url_scheme scheme() const noexcept { return scheme_; }
   const link_settings& settings() const noexcept { return settings_; }

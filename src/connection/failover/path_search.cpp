@@ -48,7 +48,10 @@ path_search::path_search(loop_core& loop, const join_listener& own, order given,
       dials_beside_fabric_(own.scheme() == url_scheme::verbs),
       settings_(own.settings()),
       order_(std::move(given)),
-      ended_(ended) {}
+      ended_(ended) {
+  // Routing might pick another card.
+  settings_.source = own.local();
+}
 
 result<void> path_search::start() noexcept {
   if (start_dialling() && watching_.start(

@@ -6,6 +6,8 @@ namespace rdmio::detail {
 namespace {
 
 constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
+/// So that a server cannot make the list of routes endless.
+constexpr int most_surveys = 256;
 
 bool is_setup(frame_type type) noexcept {
   return type >= frame_type::hello && type <= frame_type::joined;
@@ -72,13 +74,21 @@ std::optional<hello> handshake::implied_hello() const {
   return implied;
 }
 
-task<result<routes>> handshake::survey() {
-  // As long as a frame can be here, so that an answer also proves that full packets get through.
-  send(frame_type::survey, std::vector<std::byte>(max_setup_payload));
-  const auto reply = co_await next();
-  if (!reply) co_return failure(reply.error());
-  if (reply->header.type != frame_type::routes) co_return failure(unexpected_answer(*reply));
-  co_return decode_routes(reply->payload);
+task<result<routes>> handshake::survey(bool all) {
+  routes known;
+  for (int asked = 1;; ++asked) {
+    // As long as a frame can be here, so that an answer also proves that full packets get through.
+    send(frame_type::survey, std::vector<std::byte>(max_setup_payload));
+    const auto reply = co_await next();
+    if (!reply) co_return failure(reply.error());
+    if (reply->header.type != frame_type::routes) co_return failure(unexpected_answer(*reply));
+    const auto part = decode_routes(reply->payload);
+    if (!part) co_return part;
+    known.listener_id = part->listener_id;
+    known.entries.insert(known.entries.end(), part->entries.begin(), part->entries.end());
+    if (!all || (reply->header.flags & more_routes) == 0 || asked == most_surveys) co_return known;
+    if (const auto ready = co_await room(); !ready) co_return failure(ready.error());
+  }
 }
 
 task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_this_path) {

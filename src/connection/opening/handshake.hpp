@@ -59,7 +59,8 @@ class handshake final : public link_events {
   next_operation room() noexcept { return {*this, true}; }
 
   // The client's steps.
-  task<result<routes>> survey();
+  /// Without `all`, it asks only for the first of the routes.
+  task<result<routes>> survey(bool all);
   task<result<core_ptr>> greet(std::string greeting, std::string why_this_path);
 
   /// The server's last step.

@@ -10,9 +10,6 @@
 namespace rdmio::detail {
 namespace {
 
-/// With shm and TCP, this many still fit a `routes` frame.
-constexpr std::size_t most_rdma_routes = max_routes - 2;
-
 result<std::vector<ip_address>> addresses_for(const url& address) {
   if (!address.host.empty()) {
     if (const auto zoned = check_zone(address.host); !zoned) return failure(zoned.error());
@@ -116,11 +113,21 @@ class builder {
     return started;
   }
 
-  result<void> add_rdma(const ip_address& address) {
+  /// Takes another port if that of `address` is in use, as on iWARP that of the meeting is.
+  result<void> add_rdma(const ip_address& address, std::uint8_t card = 0,
+                        std::uint16_t gigabits = 0) {
     endpoint at{address};
     auto started = listen_on(url_scheme::rdma, at);
-    if (started) offer(transport_kind::rdma, at.address.to_url(url_scheme::rdma));
-    return started;
+    for (int tries = most_tries_for_a_port;
+         tries > 0 && !started && started.error() == errc::address_in_use; --tries) {
+      at.address = address.with_port(0);
+      started = listen_on(url_scheme::rdma, at);
+    }
+    if (!started) return started;
+    offer(transport_kind::rdma, at.address.to_url(url_scheme::rdma));
+    made_.offered.entries.back().card = card;
+    made_.offered.entries.back().gigabits = gigabits;
+    return {};
   }
 
   result<void> add_beside(const std::vector<ip_address>& meetings) {
@@ -147,25 +154,29 @@ class builder {
     return {};
   }
 
-  /// A client may meet a wildcard listener on a network without RDMA, so it is told each card's
-  /// address.
   result<void> add_rdma_beside(const std::vector<ip_address>& meetings) {
     const ip_address& meeting = meetings.front();
-    auto candidates = meeting.is_wildcard() ? rdma_addresses(settings_.link.device_name) : meetings;
+    if (meeting.is_wildcard()) return add_cards(meeting);
+    const std::size_t before = made_.addresses.size();
+    result<void> outcome;
+    for (const ip_address& each : meetings) outcome = add_rdma(each);
+    if (made_.addresses.size() > before) return {};
+    // A card that is named serves also where clients meet on another, but loopback stays private.
+    if (settings_.link.device_name.empty() || meeting.is_loopback()) return outcome;
+    return add_cards(meeting);
+  }
+
+  /// A client may meet the listener on a network without RDMA, so it is told each card's addresses.
+  result<void> add_cards(const ip_address& meeting) {
+    const auto candidates = card_addresses(settings_.link.device_name);
     if (!candidates) return failure(candidates.error());
+    const std::size_t before = made_.addresses.size();
     result<void> outcome = failure(errc::no_device, "no RDMA device has an address of that family");
-    std::size_t added = 0;
-    for (const ip_address& candidate : *candidates) {
-      if (added == most_rdma_routes ||
-          (meeting.is_wildcard() && meeting.family() == AF_INET && candidate.family() != AF_INET))
-        continue;
-      outcome = add_rdma(candidate.with_port(meeting.port()));
-      // iWARP shares its ports with TCP.
-      if (!outcome && outcome.error() == errc::address_in_use)
-        outcome = add_rdma(candidate.with_port(0));
-      if (outcome) ++added;
+    for (const card_address& each : *candidates) {
+      if (meeting.family() == AF_INET && each.address.family() != AF_INET) continue;
+      outcome = add_rdma(each.address.with_port(meeting.port()), each.card, each.gigabits);
     }
-    return added > 0 ? result<void>() : outcome;
+    return made_.addresses.size() > before ? result<void>() : outcome;
   }
 
   loop_core& loop_;

@@ -4,6 +4,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/opening/route_race.hpp"
 #include "connection/opening/settings.hpp"
 
 namespace rdmio::detail {
@@ -11,11 +12,17 @@ namespace {
 
 /// The most time that one transport gets while there is another to fall back on.
 constexpr duration longest_try = std::chrono::seconds(4);
+/// How long the best route is tried alone. It is longer if the meeting was slow, so that the
+/// clients of a busy server do not add to its load.
+constexpr duration least_head_start = std::chrono::milliseconds(300);
 
 task<result<dialled_link>> open_with(url_scheme scheme, loop_core& owner, endpoint server,
-                                     const link_settings& settings) {
+                                     const link_settings& settings,
+                                     std::optional<ip_address> source = std::nullopt) {
   auto talk = std::make_unique<handshake>(owner, settings);
-  auto dialling = transport_of(scheme).dial(owner, server, settings, *talk);
+  link_settings for_dial = settings;
+  for_dial.source = source;
+  auto dialling = transport_of(scheme).dial(owner, server, for_dial, *talk);
   auto opened = co_await dialling;
   if (const auto attached = talk->attach(std::move(opened)); !attached)
     co_return failure(attached.error());
@@ -25,17 +32,17 @@ task<result<dialled_link>> open_with(url_scheme scheme, loop_core& owner, endpoi
 }
 
 /// Opens a route that the server offered, and checks that it leads to that very listener.
-task<result<dialled_link>> prove(loop_core& owner, const route& offer, const routes& known,
+task<result<dialled_link>> prove(loop_core& owner, const candidate& way, const routes& known,
                                  const link_settings& settings) {
+  const route& offer = *way.offer;
   const auto address = parse_url(offer.text);
   const bool is_shm = offer.kind == transport_kind::shm;
-  const auto server =
-      address && !is_shm ? ip_address::from_literal(address->host, address->port) : std::nullopt;
+  const auto server = is_shm ? std::nullopt : address_of(offer);
   if (!address || (is_shm ? address->scheme != url_scheme::shm : !server)) {
     co_return failure(errc::protocol, "the server offered a malformed address");
   }
   auto opening = open_with(is_shm ? url_scheme::shm : url_scheme::rdma, owner,
-                           {server.value_or(ip_address()), address->host}, settings);
+                           {server.value_or(ip_address()), address->host}, settings, way.source);
   auto found = co_await opening;
   if (!found && is_shm && found.error().system_errno() == ECONNREFUSED) {
     co_return failure(errc::unreachable,
@@ -43,7 +50,7 @@ task<result<dialled_link>> prove(loop_core& owner, const route& offer, const rou
                       "another network namespace");
   }
   if (!found) co_return found;
-  const auto answer = co_await found->talk->survey();
+  const auto answer = co_await found->talk->survey(false);
   if (!answer) co_return failure(answer.error());
   if (answer->listener_id != known.listener_id)
     co_return failure(errc::unreachable, to_string(*address) + " leads to another listener");
@@ -60,43 +67,26 @@ std::optional<std::string> obstacle(transport_kind kind, const routes& known,
   return std::nullopt;
 }
 
-error silence_of(const route& offer, duration time) {
-  return {errc::timed_out,
-          printable(offer.text) + " did not answer within " +
-              format_duration(std::chrono::ceil<std::chrono::milliseconds>(time)) +
-              (offer.kind == transport_kind::rdma ? " (are both cards on one fabric?)" : "")};
-}
-
 task<result<dialled_link>> try_transport(loop_core& owner, transport_kind kind, const routes& known,
-                                         const link_settings& settings, duration time) {
+                                         const link_settings& settings, duration head_start,
+                                         duration time) {
   if (const auto why = obstacle(kind, known, settings)) co_return failure(errc::unsupported, *why);
-  const time_point deadline = owner.now() + time;
-  auto offers_left = std::ranges::count(known.entries, kind, &route::kind);
-  std::optional<error> failures;
-  for (const route& offer : known.entries) {
-    if (offer.kind != kind) continue;
-    // An offer that fails at once leaves its time to the others.
-    const duration share = std::max(deadline - owner.now(), duration::zero()) / offers_left--;
-    auto found = co_await prove(owner, offer, known, settings).timeout(share);
-    if (found || found.error() == errc::cancelled) co_return found;
-    const error cause = found.error() != errc::timed_out ? found.error() : silence_of(offer, share);
-    // The first may be a card on another fabric, and the last the one that should have worked.
-    if (!failures) {
-      failures = cause;
-    } else if (!failures->message().contains(cause.message())) {
-      failures = error(failures->kind(), failures->message() + ", and " + cause.message());
-    }
-  }
-  co_return failure(*failures);
+  const auto best_first = order_routes(owner, known, kind, settings);
+  auto racing = race_routes(
+      owner, best_first, [&](const candidate& way) { return prove(owner, way, known, settings); },
+      std::min(head_start, time / 4), time);
+  co_return co_await racing;
 }
 
 task<result<dialled_link>> choose_path(loop_core& owner, endpoint server,
                                        const link_settings& settings, time_point deadline) {
+  const time_point began = owner.now();
   auto dialling = open_with(url_scheme::tcp, owner, server, settings);
   auto meeting = co_await dialling;
   if (!meeting) co_return meeting;
-  const auto known = co_await meeting->talk->survey();
+  const auto known = co_await meeting->talk->survey(true);
   if (!known) co_return failure(known.error());
+  const duration head_start = std::max(least_head_start, 4 * (owner.now() - began));
 
   const auto against_tcp = obstacle(transport_kind::tcp, *known, settings);
   std::string reasons;
@@ -108,7 +98,7 @@ task<result<dialled_link>> choose_path(loop_core& owner, endpoint server,
     const duration left = deadline - owner.now();
     const bool last_chance = kind == transport_kind::rdma && against_tcp;
     const duration time = last_chance ? left - left / 16 : std::min(left / 2, longest_try);
-    auto found = co_await try_transport(owner, kind, *known, settings, time);
+    auto found = co_await try_transport(owner, kind, *known, settings, head_start, time);
     if (found) found->reason = reasons;
     if (found) co_return found;
     // Fails if it was the caller who gave up.

@@ -1,12 +1,14 @@
 #include "connection/opening/settings.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "path/schemes.hpp"
 #include "transport/shm/shm_mapping.hpp"
+#include "wire/verbs_codec.hpp"
 
 namespace rdmio {
 
@@ -37,6 +39,17 @@ result<transport_set> parse_transports(std::string_view text) {
     (name == "shm" ? chosen.shm : name == "rdma" ? chosen.rdma : chosen.tcp) = true;
   }
   return chosen;
+}
+
+/// In decimal, or in hexadecimal after "0x".
+result<unsigned> parse_partition_key(const std::string& text) {
+  const bool hexadecimal = lower_case(text).starts_with("0x");
+  const char* const last = text.data() + text.size();
+  unsigned key = 0;
+  const auto [end, status] =
+      std::from_chars(text.data() + (hexadecimal ? 2 : 0), last, key, hexadecimal ? 16 : 10);
+  if (status == std::errc{} && end == last) return key;
+  return failure(errc::invalid_argument, quote(text) + " is not a key such as 0x8001 or 32769");
 }
 
 /// Each call names one option: it takes the query's value if there is one, and checks the range.
@@ -134,6 +147,9 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.read("shared_receives", link.shared_receives, parse_switch);
   reader.count("port", link.port, 0, 255);
   reader.count("gid", link.gid, 255);
+  reader.read("pkey", link.pkey, parse_partition_key);
+  if (link.pkey && (*link.pkey > UINT16_MAX || partition_of(*link.pkey) == 0))
+    reader.refuse("pkey", "a key is 1 to 0x7fff, with or without the membership bit 0x8000");
   reader.count("service_level", link.service_level, 0, 15);
   reader.count("traffic_class", link.traffic_class, 0, 255);
   reader.read("card_atomics", link.card_atomics, parse_switch);
@@ -167,7 +183,8 @@ void refuse_contradictions(option_reader& reader, const url& address, const link
       reader.refuse(name, "it names an RDMA device, and " +
                               (kind != transport_kind::rdma ? asked : "transports forbids rdma"));
     }
-    if ((name == "port" || name == "gid" || name == "service_level") && scheme != url_scheme::verbs)
+    if ((name == "port" || name == "gid" || name == "pkey" || name == "service_level") &&
+        scheme != url_scheme::verbs)
       reader.refuse(name, "only verbs:// can follow it, and " + asked);
     if (name == "qpid_version" && scheme != url_scheme::qpid)
       reader.refuse(name, "only qpid:// can follow it, and " + asked);

@@ -41,7 +41,8 @@ error rejection(const verbs::cm_event& event) {
     return turned_down(EAGAIN);
   if (event.status <= 0) return turned_down();
   return {errc::refused,
-          "connection refused: " + std::string(verbs::name_of_reject_reason(event.status))};
+          "connection refused: " + std::string(verbs::name_of_reject_reason(event.status)),
+          event.status == verbs::reject_stale_connection ? ESTALE : 0};
 }
 
 }  // namespace

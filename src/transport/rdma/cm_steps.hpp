@@ -19,6 +19,15 @@ task<result<cm_endpoint>> find_route(loop_core& owner, ip_address server,
 task<result<void>> request_connection(loop_core& owner, pair_link& link,
                                       std::vector<std::byte> private_data, verbs::cm_event& answer);
 
+using dial_function = task<result<link_ptr>> (*)(loop_core& owner, ip_address server,
+                                                 const link_settings& settings,
+                                                 link_events& events);
+
+/// Repeats `dial` a few times while it fails only for the numbers that it happened to get: a
+/// queue pair's that the server remembers from before a reboot, or a port that TCP has.
+task<result<link_ptr>> dial_afresh(dial_function dial, loop_core& owner, ip_address server,
+                                   const link_settings& settings, link_events& events);
+
 /// Makes a client of a connection request. A failure is sent to it as the reason for its refusal.
 using request_reader = std::function<result<std::unique_ptr<arrival>>(verbs::cm_event& request)>;
 

@@ -89,7 +89,8 @@ result<pair_link::new_pair> pair_link::create_pair(const control_channel& line, 
     pair = create();
   }
   if (!pair) return failure(pair.error());
-  const auto ready = id ? result<void>() : pair->to_init(line.port, remote_access(device.limits()));
+  const auto ready = id ? result<void>()
+                        : pair->to_init(line.port, remote_access(device.limits()), line.pkey_index);
   if (!ready) return failure(ready.error());
   return new_pair{std::move(*pair), *poller, shape};
 }
@@ -103,7 +104,7 @@ void pair_link::install(std::shared_ptr<pair_parts> parts, const new_pair& made,
 }
 
 result<void> pair_link::watch_control_channel(url_scheme scheme) {
-  const auto& [channel, id] = parts_->line.cm;
+  const verbs::cm_id& id = parts_->line.cm.id;
   const int socket = parts_->line.socket.get();
   const ip_address local = id ? ip_address(id.local_address()) : ip_address::local_end(socket);
   if (local.family() == AF_UNSPEC) return system_failure("cannot read the socket's address");
@@ -111,7 +112,7 @@ result<void> pair_link::watch_control_channel(url_scheme scheme) {
   description_.local_address = local.to_url(scheme);
   description_.peer_address =
       (id ? ip_address(id.peer_address()) : ip_address::peer_end(socket)).to_url(scheme);
-  return control_watch_.start(loop().io(), id ? channel.fd() : socket, EPOLLIN,
+  return control_watch_.start(loop().io(), id ? parts_->line.cm.channel.fd() : socket, EPOLLIN,
                               continuation::to<&pair_link::control_channel_ready>(this));
 }
 

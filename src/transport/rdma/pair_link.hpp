@@ -21,6 +21,8 @@ class shared_receives;
 struct cm_endpoint {
   verbs::cm_channel channel;
   verbs::cm_id id;
+  /// See `claim_tcp_port`.
+  descriptor tcp_port = {};
 };
 
 /// What a queue pair is set up through, and whose end tells that the peer has gone: an id of the
@@ -35,6 +37,8 @@ struct control_channel {
   descriptor socket;
   /// Of the device.
   std::uint8_t port;
+  /// In that port's partition table. The connection manager finds its own.
+  std::uint16_t pkey_index = 0;
 };
 
 /// A link on a reliable-connected queue pair: how the pair is made, how it fails and how it goes.

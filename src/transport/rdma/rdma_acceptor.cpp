@@ -6,6 +6,7 @@
 #include "transport/rdma/device_context.hpp"
 #include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
+#include "transport/rdma/tcp_port.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -186,12 +187,14 @@ result<std::unique_ptr<acceptor>> listen_for_requests(loop_core& loop, ip_addres
     return failure(errc::no_device, "no RDMA device has that address (see `rdmio devices`)");
   if (step) step = check_device(*id, device_name);
   if (step) step = set_traffic_class(*id, settings);
-  if (step) step = id->listen(kernel_backlog);
+  auto tcp_port = step ? claim_tcp_port(*id, one_family) : failure(step.error());
+  step = tcp_port ? id->listen(kernel_backlog) : failure(tcp_port.error());
   if (!step) return failure(step.error());
 
   const std::uint16_t port = ip_address(id->local_address()).port();
   auto made = std::make_unique<rdma_acceptor>(
-      loop, cm_endpoint{std::move(*channel), std::move(*id)}, device_name, events, std::move(read));
+      loop, cm_endpoint{std::move(*channel), std::move(*id), std::move(*tcp_port)}, device_name,
+      events, std::move(read));
   if (const auto started = made->start(); !started) return failure(started.error());
   address = address.with_port(port);
   return made;

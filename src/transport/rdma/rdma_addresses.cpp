@@ -2,6 +2,9 @@
 #include <rdmio/verbs/device_list.hpp>
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
@@ -9,6 +12,49 @@
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::detail {
+namespace {
+
+/// Calls `visit` with each of the addresses that the device serves and an id that is bound to it,
+/// for as long as it returns true. Fails if there is none.
+template <class Visit>
+result<void> visit_served(const std::vector<interface_address>& addresses,
+                          const std::string& device_name, Visit visit) {
+  const auto channel = verbs::cm_channel::create();
+  if (!channel) return failure(channel.error());
+  bool any = false;
+  for (const interface_address& each : addresses) {
+    // A link-local address is of no use to a peer, which names its interfaces differently.
+    if (each.address.is_loopback() || each.address.host().contains('%')) continue;
+    // Only binding tells which device the connection manager would take.
+    const auto id = verbs::cm_id::create(*channel);
+    if (!id) return failure(id.error());
+    if (!id->bind(each.address.get()) || id->device_context() == nullptr ||
+        !check_device(*id, device_name))
+      continue;
+    any = true;
+    if (!visit(each, *id)) break;
+  }
+  if (any) return {};
+  return failure(errc::no_device,
+                 (device_name.empty() ? "no RDMA device" : "no RDMA device " + quote(device_name)) +
+                     " has an IP address");
+}
+
+std::uint16_t gigabits_at(const verbs::cm_id& id) noexcept {
+  // Both fields have one bit set, whose place is the index here.
+  constexpr std::array lanes{1, 4, 8, 12, 2};
+  constexpr std::array lane_rates{2, 5, 10, 10, 14, 25, 50, 100};
+  ibv_port_attr port{};
+  if (ibv_query_port(id.device_context(), id.device_port(), &port) != 0 ||
+      port.state != IBV_PORT_ACTIVE)
+    return 0;
+  const auto width = static_cast<std::size_t>(std::countr_zero(port.active_width));
+  const auto speed = static_cast<std::size_t>(std::countr_zero(port.active_speed));
+  if (width >= lanes.size() || speed >= lane_rates.size()) return 1;
+  return static_cast<std::uint16_t>(lanes[width] * lane_rates[speed]);
+}
+
+}  // namespace
 
 result<void> check_device_exists(const std::string& device_name) {
   if (device_name.empty()) return {};
@@ -21,23 +67,50 @@ result<void> check_device_exists(const std::string& device_name) {
 }
 
 result<std::vector<ip_address>> rdma_addresses(const std::string& device_name) {
-  const auto channel = verbs::cm_channel::create();
-  if (!channel) return failure(channel.error());
   std::vector<ip_address> served;
-  for (const ip_address& address : ip_address::of_this_host()) {
-    // A link-local address is of no use to a peer, which names its interfaces differently.
-    if (address.is_loopback() || address.host().contains('%')) continue;
-    // Only binding tells which device the connection manager would take.
-    const auto id = verbs::cm_id::create(*channel);
-    if (!id) return failure(id.error());
-    if (id->bind(address.get()) && id->device_context() != nullptr &&
-        check_device(*id, device_name))
-      served.push_back(address);
+  const auto found = visit_served(interface_address::all(), device_name,
+                                  [&](const interface_address& each, const verbs::cm_id& /*id*/) {
+                                    served.push_back(each.address);
+                                    return true;
+                                  });
+  if (!found) return failure(found.error());
+  return served;
+}
+
+result<std::vector<card_address>> card_addresses(const std::string& device_name) {
+  std::vector<card_address> served;
+  std::map<std::pair<const ibv_context*, std::uint8_t>, card_address> ports;
+  const auto found = visit_served(
+      interface_address::all(), device_name,
+      [&](const interface_address& each, const verbs::cm_id& id) {
+        const auto [port, is_new] = ports.try_emplace({id.device_context(), id.device_port()});
+        if (is_new) port->second = {each, static_cast<std::uint8_t>(ports.size()), gigabits_at(id)};
+        served.push_back({each, port->second.card, port->second.gigabits});
+        return true;
+      });
+  if (!found) return failure(found.error());
+  return served;
+}
+
+result<ip_address> source_on(const std::string& device_name, const ip_address& server) {
+  const auto routed = server.routed_source();
+  const auto distance = [&](const interface_address& each) {
+    return each.address == routed ? 0 : each.is_on_subnet_of(server) ? 1 : 2;
+  };
+  std::vector<interface_address> nearest_first;
+  for (const interface_address& each : interface_address::all()) {
+    if (each.address.family() != server.family()) continue;
+    nearest_first.insert(std::ranges::upper_bound(nearest_first, distance(each), {}, distance),
+                         each);
   }
-  if (!served.empty()) return served;
-  return failure(errc::no_device,
-                 (device_name.empty() ? "no RDMA device" : "no RDMA device " + quote(device_name)) +
-                     " has an IP address");
+  ip_address source;
+  const auto found = visit_served(nearest_first, device_name,
+                                  [&](const interface_address& each, const verbs::cm_id& /*id*/) {
+                                    source = each.address;
+                                    return false;
+                                  });
+  if (!found) return failure(found.error());
+  return source;
 }
 
 }  // namespace rdmio::detail

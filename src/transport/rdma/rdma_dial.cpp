@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/back_off.hpp"
 #include "base/failure.hpp"
 #include "loop/workers.hpp"
 #include "transport/rdma/cm_failures.hpp"
@@ -7,12 +8,17 @@
 #include "transport/rdma/device_context.hpp"
 #include "transport/rdma/offering_link.hpp"
 #include "transport/rdma/rdma_transport.hpp"
+#include "transport/rdma/tcp_port.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 /// For the kernel's own look-ups. The caller's deadline may end the wait sooner.
 constexpr std::chrono::milliseconds resolve_timeout(10'000);
+/// Of `dial_afresh`. Its pauses add up to about half a second.
+constexpr int most_fresh_tries = 12;
+constexpr std::chrono::milliseconds first_fresh_pause(1);
+constexpr std::chrono::milliseconds longest_fresh_pause(128);
 
 /// Waits for the event that ends a step, given how the call that began it went. That event,
 /// good or bad, goes to `last`.
@@ -49,20 +55,31 @@ task<result<cm_endpoint>> resolve_address(loop_core& owner, const ip_address& se
   co_return cm;
 }
 
-/// Routing picks the device, unless that is not the one that was asked for.
+/// Routing picks the device only if the settings do not. It is not even asked otherwise, since its
+/// card may lead nowhere.
 task<result<cm_endpoint>> resolve_through(loop_core& owner, const ip_address& server,
-                                          const std::string& device_name) {
+                                          const link_settings& settings) {
+  const std::string& device_name = settings.device_name;
   if (const auto known = check_device_exists(device_name); !known) co_return failure(known.error());
-  auto cm = co_await resolve_address(owner, server, nullptr);
-  if (!cm || check_device(cm->id, device_name)) co_return cm;
-
-  const auto sources = rdma_addresses(device_name);
-  if (!sources) co_return failure(sources.error());
-  const auto source = std::ranges::find(*sources, server.family(), &ip_address::family);
-  if (source != sources->end()) cm = co_await resolve_address(owner, server, source->get());
-  if (!cm) co_return cm;
-  if (const auto right = check_device(cm->id, device_name); !right)
-    co_return failure(right.error());
+  if (settings.source) {
+    auto cm = co_await resolve_address(owner, server, settings.source->get());
+    // An interface can be without its address for a while.
+    if (!cm && (cm.error() == errc::no_device || cm.error().system_errno() == EADDRNOTAVAIL)) {
+      co_return failure(errc::unreachable,
+                        "no RDMA device leads there from " + settings.source->host());
+    }
+    co_return cm;
+  }
+  // A link-local address names its interface.
+  if (device_name.empty() || server.host().contains('%')) {
+    auto cm = co_await resolve_address(owner, server, nullptr);
+    const auto right = cm ? check_device(cm->id, device_name) : result<void>();
+    if (!right) co_return failure(right.error());
+    co_return cm;
+  }
+  const auto source = source_on(device_name, server);
+  auto cm = co_await resolve_address(owner, server, source ? source->get() : nullptr);
+  if (cm && !source && !check_device(cm->id, device_name)) co_return failure(source.error());
   co_return cm;
 }
 
@@ -120,16 +137,31 @@ task<result<link_ptr>> dial_once(loop_core& owner, const ip_address& server,
   co_return owned;
 }
 
+task<result<link_ptr>> dial_within_mtu(loop_core& owner, ip_address server,
+                                       const link_settings& settings, link_events& events) {
+  std::optional<ibv_sa_path_rec> narrow_path;
+  auto first = co_await dial_once(owner, server, settings, events, narrow_path);
+  if (first || !narrow_path) co_return first;
+  auto second = co_await dial_once(owner, server, settings, events, narrow_path);
+  // If the kernel does not take the path, the server's refusal says what to do instead.
+  if (!second && (second.error() == errc::invalid_argument || second.error() == errc::unsupported))
+    co_return first;
+  co_return second;
+}
+
 }  // namespace
 
 task<result<cm_endpoint>> find_route(loop_core& owner, ip_address server,
                                      const link_settings& settings, const ibv_sa_path_rec* path) {
   server = as_rdma_target(server, settings.device_name);
-  auto cm = co_await resolve_through(owner, server, settings.device_name);
+  auto cm = co_await resolve_through(owner, server, settings);
   if (!cm) co_return cm;
   // With nobody listening, an id that happens to get the server's port would dial itself.
   if (ip_address(cm->id.local_address()) == server)
     co_return failure(dial_failure(error(errc::refused, {}, ECONNREFUSED)));
+  auto tcp_port = claim_tcp_port(cm->id);
+  if (!tcp_port) co_return failure(tcp_port.error());
+  cm->tcp_port = std::move(*tcp_port);
   if (const auto set = set_traffic_class(cm->id, settings); !set) co_return failure(set.error());
   auto routing = await_step(
       owner, *cm, path != nullptr ? cm->id.set_path(*path) : cm->id.resolve_route(resolve_timeout),
@@ -153,16 +185,22 @@ task<result<void>> request_connection(loop_core& owner, pair_link& link,
   co_return established;
 }
 
+task<result<link_ptr>> dial_afresh(dial_function dial, loop_core& owner, ip_address server,
+                                   const link_settings& settings, link_events& events) {
+  back_off pauses(first_fresh_pause, longest_fresh_pause, owner.now());
+  for (int tries = 1;; ++tries) {
+    auto made = co_await dial(owner, server, settings, events);
+    if (made || tries == most_fresh_tries ||
+        (made.error().system_errno() != ESTALE && made.error() != errc::address_in_use))
+      co_return made;
+    const auto waited = co_await owner.sleep(pauses.next());
+    if (!waited) co_return failure(waited.error());
+  }
+}
+
 task<result<link_ptr>> dial_rdma(loop_core& owner, ip_address server, const link_settings& settings,
                                  link_events& events) {
-  std::optional<ibv_sa_path_rec> narrow_path;
-  auto first = co_await dial_once(owner, server, settings, events, narrow_path);
-  if (first || !narrow_path) co_return first;
-  auto second = co_await dial_once(owner, server, settings, events, narrow_path);
-  // If the kernel does not take the path, the server's refusal says what to do instead.
-  if (!second && (second.error() == errc::invalid_argument || second.error() == errc::unsupported))
-    co_return first;
-  co_return second;
+  return dial_afresh(dial_within_mtu, owner, server, settings, events);
 }
 
 }  // namespace rdmio::detail

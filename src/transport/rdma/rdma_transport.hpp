@@ -40,4 +40,18 @@ result<void> check_device_exists(const std::string& device_name);
 /// one.
 result<std::vector<ip_address>> rdma_addresses(const std::string& device_name);
 
+/// An address that a port of an RDMA device serves.
+struct card_address : interface_address {
+  /// The same for all addresses of one port.
+  std::uint8_t card = 0;
+  /// The port's rate. 0 if it is down.
+  std::uint16_t gigabits = 0;
+};
+
+/// As `rdma_addresses`, which asks the devices for less.
+result<std::vector<card_address>> card_addresses(const std::string& device_name);
+
+/// The address of the named device that is likeliest to reach `server`.
+result<ip_address> source_on(const std::string& device_name, const ip_address& server);
+
 }  // namespace rdmio::detail

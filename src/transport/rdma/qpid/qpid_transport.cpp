@@ -67,26 +67,8 @@ result<std::unique_ptr<arrival>> read_qpid_request(verbs::cm_event& request,
   return std::make_unique<qpid_arrival>(std::move(*cm), *terms, request.parameters);
 }
 
-}  // namespace
-
-result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings) {
-  if (!greeting.empty()) return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
-  const bool in_query = std::ranges::any_of(
-      address.query, [](const auto& item) { return item.first == "max_message_size"; });
-  if (!in_query && settings.max_message_size == connection_options().max_message_size)
-    settings.max_message_size = usual_qpid_message;
-  if (settings.max_message_size > largest_qpid_message) {
-    return failure(errc::invalid_argument,
-                   "bad option max_message_size: " + format_size(settings.max_message_size) +
-                       " is more than the most for qpid://, " + format_size(largest_qpid_message));
-  }
-  settings.receive_window =
-      std::max(settings.receive_window, qpid_link::least_window(settings.max_message_size));
-  return {};
-}
-
-task<result<link_ptr>> dial_qpid(loop_core& owner, ip_address server, const link_settings& settings,
-                                 link_events& events) {
+task<result<link_ptr>> dial_qpid_once(loop_core& owner, ip_address server,
+                                      const link_settings& settings, link_events& events) {
   auto cm = co_await find_route(owner, server, settings, nullptr);
   const auto home = cm ? device_context::of(owner, cm->id) : failure(cm.error());
   if (!home) co_return failure(home.error());
@@ -115,6 +97,29 @@ task<result<link_ptr>> dial_qpid(loop_core& owner, ip_address server, const link
   step = granted ? link.start(*granted) : failure(granted.error());
   if (!step) co_return failure(step.error());
   co_return owned;
+}
+
+}  // namespace
+
+result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings) {
+  if (!greeting.empty()) return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
+  const bool in_query = std::ranges::any_of(
+      address.query, [](const auto& item) { return item.first == "max_message_size"; });
+  if (!in_query && settings.max_message_size == connection_options().max_message_size)
+    settings.max_message_size = usual_qpid_message;
+  if (settings.max_message_size > largest_qpid_message) {
+    return failure(errc::invalid_argument,
+                   "bad option max_message_size: " + format_size(settings.max_message_size) +
+                       " is more than the most for qpid://, " + format_size(largest_qpid_message));
+  }
+  settings.receive_window =
+      std::max(settings.receive_window, qpid_link::least_window(settings.max_message_size));
+  return {};
+}
+
+task<result<link_ptr>> dial_qpid(loop_core& owner, ip_address server, const link_settings& settings,
+                                 link_events& events) {
+  return dial_afresh(dial_qpid_once, owner, server, settings, events);
 }
 
 result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& address, bool one_family,

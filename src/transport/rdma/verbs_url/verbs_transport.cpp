@@ -11,6 +11,7 @@
 #include "transport/ip_socket.hpp"
 #include "transport/rdma/device_context.hpp"
 #include "transport/rdma/offering_link.hpp"
+#include "transport/rdma/partition.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 #include "transport/rdma/verbs_url/port_choice.hpp"
 #include "transport/socket_acceptor.hpp"
@@ -99,13 +100,21 @@ class pair_set_up {
 
   int socket() const noexcept { return socket_; }
 
-  result<void> prepare(loop_core& owner, link_events& events,
-                       const std::optional<port_address>& peer, bool for_bulk) {
-    auto port = pick_port(owner, settings_, ip_address::local_end(socket_), peer);
+  /// A server has its `client`'s offer by then.
+  result<void> prepare(loop_core& owner, link_events& events, const verbs_offer* client) {
+    auto port = pick_port(owner, settings_, ip_address::local_end(socket_),
+                          client != nullptr ? std::optional(client->port) : std::nullopt);
     const auto home = port ? device_context::of(owner, port->device) : failure(port.error());
     if (!home) return failure(home.error());
     port_ = std::move(*port);
+    const auto entry = choose_partition(
+        (*home)->device().device(), port_.number,
+        client != nullptr ? settings_.pkey.value_or(client->pkey) : settings_.pkey);
+    if (!entry) return failure(entry.error());
+    pkey_ = entry->pkey;
     line_.port = port_.number;
+    line_.pkey_index = entry->index;
+    const bool for_bulk = client != nullptr ? client->link.for_bulk : settings_.for_bulk;
     owned_ = offering_link::make(**home, settings_, events, for_bulk);
     return link().prepare(line_, settings_);
   }
@@ -117,6 +126,7 @@ class pair_set_up {
                           .reads_started = link().parameters().initiator_depth,
                           .pair_number = link().parts()->pair.number(),
                           .first_psn = first_psn_,
+                          .pkey = pkey_,
                           .link = link().offer()};
     return write_record(socket_, record_kind::offer, encode(own));
   }
@@ -124,6 +134,7 @@ class pair_set_up {
   task<result<void>> connect(const verbs_offer& peer, bool is_client) {
     if (!can_meet(port_.address, peer.port))
       co_return failure(errc::protocol, "the peer has answered from another kind of fabric");
+    if (const auto shared = check_partitions(pkey_, peer.pkey); !shared) co_return shared;
     link().agree_with(
         {.responder_resources = peer.reads_started, .initiator_depth = peer.reads_served});
     const verbs::connection_parameters& agreed = link().parameters();
@@ -190,6 +201,7 @@ class pair_set_up {
   int socket_;
   const link_settings& settings_;
   chosen_port port_;
+  std::uint16_t pkey_ = default_pkey;
   /// Random, so that stray packets of an earlier pair with the same number are not taken.
   std::uint32_t first_psn_ = std::random_device()() & largest_pair_number;
   link_ptr owned_;
@@ -206,7 +218,7 @@ class verbs_arrival final : public arrival {
     pair_set_up own(std::move(socket_), settings);
     const auto client = co_await read_offer(owner, own.socket());
     if (!client) co_return failure(client.error());
-    auto step = own.prepare(owner, events, client->port, client->link.for_bulk);
+    auto step = own.prepare(owner, events, &*client);
     // Before the answer, since the client's first packet may overtake its `ready`.
     if (step) step = co_await own.connect(*client, false);
     if (!step) write_refusal(own.socket(), step.error());
@@ -243,7 +255,7 @@ task<result<link_ptr>> dial_verbs(loop_core& owner, ip_address server,
   if (!socket) co_return failure(socket.error());
 
   pair_set_up own(std::move(*socket), settings);
-  step = own.prepare(owner, events, std::nullopt, settings.for_bulk);
+  step = own.prepare(owner, events, nullptr);
   if (step) step = own.send_offer();
   if (!step) co_return failure(step.error());
   const auto answer = co_await read_offer(owner, own.socket());
