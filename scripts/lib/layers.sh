@@ -7,7 +7,7 @@ cd "${1-.}"
 # Lowest first, each with its public headers. Its sources are in the folder of its name.
 layers='
 base        clock error log options stats transfer detail/language detail/list detail/payload
-sim         sim
+sim         sim sim/
 loop        loop_handle loop_options oneshot operation task task_group when_all when_any when_quorum
 loop        channel event semaphore shield detail/offload_operation detail/operation_list detail/shared_wait
 loop        detail/frame detail/loop_operations detail/scheduler detail/triggers

@@ -8,7 +8,7 @@
 set -uo pipefail
 
 # So that the last unit to finish leaves no processor idle for long.
-most_sources_per_unit=20
+most_sources_per_unit=24
 # How far the static analyzer follows each function. With its default, 225,000 steps, the branches
 # of GoogleTest's assertions cost it about 3 s for each test.
 analyzer_steps=5000

@@ -60,6 +60,7 @@ result<bool> failover::dial_for_bulk() noexcept {
     const join_listener& own = ticket_->listener();
     auto dial = std::make_unique<bulk_dial>(*context_.loop(), own.settings());
     dial->settings.for_bulk = true;
+    dial->settings.source = own.local();
     const auto join = [&] {
       return join_in_time(*context_.loop(), transport_of(own.scheme()), *peer, dial->settings,
                           dial->talk, record());

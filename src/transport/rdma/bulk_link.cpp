@@ -7,8 +7,9 @@ namespace {
 
 /// Half of it keeps 400 Gb/s busy with pieces of 8 KiB.
 constexpr std::uint32_t wanted_bulk_depth = 256;
-/// Each queue keeps one slot for the set-up frame.
-constexpr std::uint32_t set_up_slots = 1;
+/// For the set-up frame and two nudges.
+constexpr std::uint32_t set_up_slots = 3;
+constexpr std::uint32_t least_bulk_depth = set_up_slots + 2;
 
 ibv_sge part_for(const bulk_piece& piece) noexcept {
   return {reinterpret_cast<std::uintptr_t>(piece.data), piece.size, piece.local_key};
@@ -19,8 +20,10 @@ ibv_sge part_for(const bulk_piece& piece) noexcept {
 result<void> bulk_link::prepare(control_channel& line, const link_settings& /*settings*/) {
   if (const auto most = make_offer(line, wanted_bulk_depth, capacity_of(small_class)); !most)
     return failure(most.error());
+  if (offer_.receive_depth < least_bulk_depth)
+    return failure(errc::unsupported, "the card's queues are too small");
   auto made = create_pair(line, {.send_depth = offer_.receive_depth,
-                                 .least_send_depth = least_receives,
+                                 .least_send_depth = least_bulk_depth,
                                  .receive_depth = offer_.receive_depth});
   if (!made) return failure(made.error());
   offer_.receive_depth = static_cast<std::uint16_t>(made->shape.send_depth);
@@ -34,10 +37,26 @@ result<void> bulk_link::prepare(control_channel& line, const link_settings& /*se
   return hardware_->pair.receive(id_for(work_kind::receive, true), whole_of(*hardware_->incoming));
 }
 
-void bulk_link::start(const rdma_offer& peer, bool /*connected*/) {
-  depth_ = std::min(offer_.receive_depth, peer.receive_depth) - set_up_slots;
+void bulk_link::start(const rdma_offer& peer, bool connected) {
+  depth_ = std::clamp<std::uint32_t>(peer.receive_depth, least_bulk_depth, offer_.receive_depth) -
+           set_up_slots;
   largest_piece_ = std::min(offer_.max_packet, peer.max_packet);
+  probe_target_ = {peer.probe_address, peer.probe_key};
   started_ = true;
+  if (connected && is_on_stream())
+    timer_.start(loop(), first_nudge, continuation::to<&bulk_link::nudge>(this));
+}
+
+void bulk_link::nudge() noexcept {
+  timer_.start(loop(), second_nudge, continuation::to<&bulk_link::nudge_again>(this));
+  nudge_again();
+}
+
+/// A READ, since that takes no receive.
+void bulk_link::nudge_again() noexcept {
+  if (usable() && has_spoken_ && !has_heard_)
+    check(hardware_->pair.read(id_for(work_kind::probe, true), context_.device().probe_sink(),
+                               probe_target_));
 }
 
 bool bulk_link::make_room(std::size_t /*wanted*/) noexcept {
@@ -71,6 +90,7 @@ void bulk_link::on_completion(work_id id, const ibv_wc& done) noexcept {
   if (id.number == shared_bytes_mark)
     return received ? bulk_events_->on_received(done.byte_len) : bulk_events_->on_sent();
   if (!received) return;
+  has_heard_ = true;
   const byte_view frame(hardware_->incoming->data, done.byte_len);
   const frame_type type = frame_header::decode(load_frame_header(frame.data())).type;
   // A `hello` would make a connection of this link.

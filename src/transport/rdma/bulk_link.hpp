@@ -35,6 +35,8 @@ class bulk_link final : public offering_link, private bulk_path {
   void post_send(const bulk_piece& from) noexcept override;
   void cut() noexcept override;
 
+  void nudge() noexcept;
+  void nudge_again() noexcept;
   bool make_room(std::size_t wanted) noexcept override;
   void transmit() noexcept override;
   void disconnect() noexcept override { linger(duration::zero()); }
@@ -48,7 +50,9 @@ class bulk_link final : public offering_link, private bulk_path {
   bulk_events* bulk_events_ = nullptr;
   std::uint32_t depth_ = 0;
   std::uint32_t largest_piece_ = 0;
+  verbs::remote_address probe_target_;
   bool has_spoken_ = false;
+  bool has_heard_ = false;
 };
 
 }  // namespace rdmio::detail

@@ -16,6 +16,7 @@
 #include "base/failure.hpp"
 #include "base/fork.hpp"
 #include "memory/pages.hpp"
+#include "transport/rdma/partition.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -79,8 +80,13 @@ class loopback {
     if (step) step = assign(page_, pages::allocate(page_size()));
     if (step) step = assign(region_, verbs::memory_region::create(domain_, page_.bytes(), access));
     if (!step) return step;
+    const auto member = choose_partition(device, path.port);
+    if (!member) return failure(member.error());
+    // Two limited members cannot talk, and nor can one to itself.
+    if ((member->pkey & full_member) == 0) return failure(errc::unsupported);
     path.peer_qp_number = pair_.number();
-    step = pair_.to_init(path.port, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    step =
+        pair_.to_init(path.port, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, member->index);
     if (step) step = pair_.to_rtr(path);
     return step ? pair_.to_rts() : step;
   }

@@ -22,10 +22,6 @@ constexpr duration longest_tick = 2s;
 /// has.
 constexpr duration longest_settling = 100ms;
 
-/// The first credits allow two nudges.
-constexpr duration first_nudge = 20ms;
-constexpr duration second_nudge = 200ms;
-
 int ticks_per_fifth(duration peer_timeout) noexcept {
   return static_cast<int>((peer_timeout / 5 + longest_tick - 1ns) / longest_tick);
 }
@@ -71,8 +67,7 @@ void rdma_link::start(const rdma_offer& peer, bool connected) {
     nudge_timer_.start(loop(), first_nudge, continuation::to<&rdma_link::nudge>(this));
 }
 
-/// Soft-iWARP accepts a connection before it watches the socket. A first packet that comes between
-/// the two lies unread until another follows, so an end that has had no answer sends a bare one.
+/// The first credits allow two.
 void rdma_link::nudge() noexcept {
   if (bytes_received_ != 0 || packet_has_frames() || !open_packet(false)) return;
   nudge_timer_.start(loop(), second_nudge, continuation::to<&rdma_link::nudge>(this));
