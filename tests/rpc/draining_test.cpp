@@ -236,16 +236,19 @@ TEST_P(rpc_draining, a_client_passes_over_servers_that_are_down_or_silent_and_co
   EXPECT_EQ(text_of(call("hold", "again")), "again");
 }
 
-TEST_P(rpc_draining, a_client_moves_a_call_in_parts_that_a_dead_server_cannot_have_got) {
+TEST_P(rpc_draining, a_client_moves_a_call_that_starts_just_as_its_connection_ends) {
   start_server();
   start_spare();
   ASSERT_OK(call("echo").wait());
-  // Past the window, so that none of it leaves before the server asks.
+  // Past the window, so this waits for the server, and fails before the client's receive does.
   const std::string body = pattern(5 * mib);
   const std::vector<memory_view> parts{body};
-  auto waiting = start(caller_->call("hold", std::span(parts)));
+  std::optional<pending_call> late;
+  caller_->underlying().send(body).then(
+      [&](const result<>&) { late.emplace(start(caller_->call("hold", std::span(parts)))); });
   kill_server();
-  EXPECT_EQ(text_of(std::move(waiting)), "spare");
+  ASSERT_TRUE(eventually([&] { return late.has_value(); }));
+  EXPECT_EQ(text_of(std::move(*late)), "spare");
 }
 
 TEST_P(rpc_draining, a_client_names_each_address_when_none_answers) {
