@@ -60,6 +60,11 @@ result<std::optional<verbs::rtr_options>> loopback_path(const verbs::device& dev
 /// One queue pair, which a request that fails ends, and a registered page.
 class loopback {
  public:
+  /// A bind may still be waiting, and its window goes first.
+  ~loopback() {
+    if (pair_) static_cast<void>(pair_.to_error());
+  }
+
   /// All that can be learnt on iWARP, where only the connection manager connects a queue pair.
   result<std::uint32_t> stated_inline_size(const verbs::device& device) {
     auto step = assign(domain_, verbs::protection_domain::create(device));
