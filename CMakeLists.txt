@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(RDMIO_COMPILER_NAMES) # from a preset. An environment that comes first in PATH has the choice
+  find_program(CMAKE_CXX_COMPILER NAMES ${RDMIO_COMPILER_NAMES} NAMES_PER_DIR REQUIRED)
+endif()
 project(rdmio VERSION 0.2.0 DESCRIPTION "Asynchronous RDMA for C++, as easy as sockets"
         LANGUAGES CXX)
 

@@ -5,28 +5,13 @@
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 lib=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+# shellcheck source=scripts/lib/debian.sh
+source "$lib/debian.sh"
 
 series=6.12
 # With ib_uverbs after rdma_ucm, removing a device would block before programs hear of it.
 modules=(virtio_pci virtio_net 9pnet_virtio 9p overlay dummy veth sch_netem
   crc32_generic crc32c_generic ib_uverbs rdma_ucm rdma_rxe siw)
-
-# Package lists of our own, since the system's may be absent or name a withdrawn kernel.
-fetch_package_lists() {
-  mkdir -p apt/lists/partial apt/cache
-  cat >apt/config <<CONFIG
-#clear APT::Update::Pre-Invoke;
-#clear APT::Update::Post-Invoke;
-#clear APT::Update::Post-Invoke-Success;
-Dir::State::lists "$PWD/apt/lists";
-Dir::Cache "$PWD/apt/cache";
-Dir::Cache::pkgcache "pkgcache.bin";
-APT::Sandbox::User "$(id -un)";
-Acquire::Languages "none";
-Acquire::Retries "3";
-CONFIG
-  apt-get -c apt/config -qq update
-}
 
 # dependency_of PACKAGE PATTERN
 dependency_of() {
@@ -82,7 +67,7 @@ build_image() {
   scratch=$(mktemp -d /var/tmp/rdmio-lab-image.XXXXXX)
   trap 'rm -rf "$scratch"' EXIT
   cd "$scratch"
-  fetch_package_lists
+  fetch_package_lists amd64
   unpack_packages
   build_siw
   build_initrd

@@ -16,6 +16,12 @@ stage() {
   return $status
 }
 
+# leave_out NAME REASON: lists a stage that has neither passed nor failed.
+leave_out() {
+  stage_results+=("$(printf '%-14s  %s (%s)' 'NOT RUN' "$1" "$2")")
+  echo "<== ${stage_results[-1]}"
+}
+
 # Lists the stages, and fails if any of them did.
 finish_stages() {
   printf '%s\n' '' "${stage_results[@]}"

@@ -9,9 +9,14 @@ foreach(way IN ITEMS installed fetched)
            ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
   set_tests_properties(package_${way} PROPERTIES TIMEOUT 600 LABELS package)
 endforeach()
+# A .deb can depend only on libraries that came from one.
+if(NOT EXISTS /etc/debian_version OR NOT rdmio_rdma_core_libibverbs_PREFIX STREQUAL /usr)
+  set_tests_properties(package_installed PROPERTIES DISABLED ON)
+endif()
 
+find_program(RDMIO_CLANG NAMES clang++-19 clang++ NAMES_PER_DIR)
 add_test(NAME package_mistakes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mistakes.sh $<TARGET_FILE:rdmio>
-         ${CMAKE_CXX_COMPILER})
+         ${CMAKE_CXX_COMPILER} ${RDMIO_CLANG})
 set_tests_properties(package_mistakes PROPERTIES LABELS package)
 # The script builds it again. This is for the lint.
 add_library(returned_buffers OBJECT EXCLUDE_FROM_ALL returned_buffers.cpp)

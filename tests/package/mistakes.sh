@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # What a user's compiler and sanitizer say to mistakes, against the library as it was built.
-# Called with LIBRARY COMPILER.
+# Called with LIBRARY COMPILER CLANG.
 set -euo pipefail
-library=$1 compiler=$2
+library=$1 compiler=$2 clang=$3
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 include=-I$here/../../include
 scratch=$(mktemp -d -t rdmio-mistakes.XXXXXX)
@@ -41,7 +41,7 @@ PROGRAM
 }
 # g++ does not look at what a co_await gives.
 expect_warnings "$compiler" 3
-expect_warnings clang++-19 6
+expect_warnings "$clang" 6
 
 "$compiler" -std=c++23 -fsanitize=address "$include" "$here/returned_buffers.cpp" "$library" \
   -Wl,-rpath,"${library%/*}" -lrdmacm -libverbs -o returned_buffers
