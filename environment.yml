@@ -22,7 +22,7 @@ dependencies:
   - compiler-rt
   - git
   - gtest
-  - libboost-headers
+  - libboost-devel
   - llvm-tools
   - openssl
   - procps-ng

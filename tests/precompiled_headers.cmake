@@ -20,6 +20,8 @@ function(use_precompiled_headers)
       target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
       target_compile_options(${target} PRIVATE
         $<TARGET_PROPERTY:GTest::gtest,INTERFACE_COMPILE_OPTIONS>)
+      target_compile_definitions(${target} PRIVATE
+        $<TARGET_PROPERTY:GTest::gtest,INTERFACE_COMPILE_DEFINITIONS>)
       get_target_property(options ${target} COMPILE_OPTIONS)
       if(-O0 IN_LIST options)
         target_precompile_headers(${target} REUSE_FROM unoptimised_headers)

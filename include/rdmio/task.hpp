@@ -148,7 +148,13 @@ class [[nodiscard]] task : public detail::awaitable<task<T>> {
     return *this;
   }
   ~task() {
+    // g++ 16 warns of an empty `std::optional<task>` in a coroutine, such as that of an RPC call.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
     if (promise_ != nullptr) promise_->destroy();
+#pragma GCC diagnostic pop
   }
 
   // For the library: see operation.hpp.

@@ -4,7 +4,7 @@ set(programs asio_tests)
 
 # The adapter is the same for Boost, so the sanitizers need not see it twice.
 if(NOT RDMIO_SANITIZE)
-  find_package(Boost 1.79 REQUIRED)
+  find_package(Boost 1.79 CONFIG REQUIRED)
   find_package(OpenSSL 3 REQUIRED)
   add_executable(boost_asio_tests boost/libraries_test.cpp)
   target_link_libraries(boost_asio_tests PRIVATE Boost::headers OpenSSL::SSL)

@@ -156,8 +156,10 @@ class services {
         [&] { return asked.body.text().substr(sizeof number) == expected; });
     if (right == false) fail(number, "has arrived damaged");
     // As if it passed on the failure of a call of its own.
-    if (!gentle_ && random_.one_in(8))
-      co_return std::unexpected((co_await clients_.front().call("").timeout(0s)).error());
+    if (!gentle_ && random_.one_in(8)) {
+      const auto own = co_await clients_.front().call("").timeout(0s);
+      if (!own) co_return std::unexpected(own.error());
+    }
     co_return {};
   }
 

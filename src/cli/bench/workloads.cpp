@@ -1,6 +1,6 @@
 #include "cli/bench/workloads.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rdmio/when_all.hpp>
 
 #include <array>
