@@ -21,6 +21,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND RDMIO_UNITY_BUILD)
   # This warning is for headers, and a unity build makes every source look like one.
   add_compile_options(-Wno-subobject-linkage)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 21)
+  # Final classes keep their virtual destructors, which do no harm.
+  add_compile_options(-Wno-unnecessary-virtual-specifier)
+endif()
 if(RDMIO_WERROR)
   add_compile_options(-Werror)
 endif()

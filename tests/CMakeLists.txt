@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+set(RDMIO_LEFT_OUT "" CACHE STRING "Cases that sim_tests and transport_tests leave out, as a:b")
 
 # add_test_program(NAME TIMEOUT SECONDS [LABEL LABEL] SOURCES FILE... [LIBRARIES TARGET...])
 function(add_test_program name)
@@ -6,6 +7,9 @@ function(add_test_program name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} test_support GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
+  if(CMAKE_CROSSCOMPILING) # an emulator runs it
+    math(EXPR arg_TIMEOUT "${arg_TIMEOUT} * 5")
+  endif()
   set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "${arg_LABEL}")
 endfunction()
 

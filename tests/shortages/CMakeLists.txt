@@ -2,7 +2,7 @@
 add_test_program(shortage_tests TIMEOUT 300 LIBRARIES rdmio::sim
   SOURCES lives.cpp saboteur.cpp shortage_test.cpp)
 target_include_directories(shortage_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-if(RDMIO_SANITIZE) # where all of them take minutes
+if(RDMIO_SANITIZE OR CMAKE_CROSSCOMPILING) # where all of them take minutes
   set_tests_properties(shortage_tests PROPERTIES ENVIRONMENT RDMIO_ALLOCATION_STEP=7)
 endif()
 

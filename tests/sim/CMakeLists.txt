@@ -4,7 +4,7 @@ target_link_libraries(sim_rig PUBLIC rdmio::sim GTest::gtest)
 add_executable(sim_tests connection_test.cpp fault_test.cpp lifetime_test.cpp quirk_test.cpp
                rule_test.cpp time_test.cpp transfer_test.cpp)
 target_link_libraries(sim_tests PRIVATE sim_rig rdmio::rdmio GTest::gtest_main)
-add_test(NAME sim_tests COMMAND sim_tests)
+add_test(NAME sim_tests COMMAND sim_tests --gtest_filter=-${RDMIO_LEFT_OUT})
 
 add_executable(sim_thread_tests thread_test.cpp)
 target_link_libraries(sim_thread_tests PRIVATE sim_rig GTest::gtest_main)

@@ -4,7 +4,7 @@ add_executable(transport_tests fixture.cpp auto_test.cpp fork_races_test.cpp hos
 target_link_libraries(transport_tests PRIVATE decoder_checks test_support GTest::gtest_main)
 target_compile_definitions(transport_tests PRIVATE RDMIO_PEER="$<TARGET_FILE:conformance_peer>")
 add_dependencies(transport_tests conformance_peer)
-add_test(NAME transport_tests COMMAND transport_tests --gtest_filter=-*_as_root.*)
+add_test(NAME transport_tests COMMAND transport_tests --gtest_filter=-*_as_root.*:${RDMIO_LEFT_OUT})
 
 # Namespaces and a second user take root, which everyone is in the lab.
 add_test(NAME transport_tests_as_root
