@@ -10,7 +10,7 @@ foreach(way IN ITEMS installed fetched)
   set_tests_properties(package_${way} PROPERTIES TIMEOUT 600 LABELS package)
 endforeach()
 # A .deb can depend only on libraries that came from one.
-if(NOT EXISTS /etc/debian_version OR NOT rdmio_rdma_core_libibverbs_PREFIX STREQUAL /usr)
+if(NOT EXISTS /etc/debian_version OR NOT rdmio_rdma_core_libibverbs_LIBDIR MATCHES "^/usr/lib")
   set_tests_properties(package_installed PROPERTIES DISABLED ON)
 endif()
 
