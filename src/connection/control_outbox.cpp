@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cassert>
-#include <utility>
 
 namespace rdmio::detail {
 
@@ -14,10 +12,8 @@ void write_number_frame(link& out, frame_type type, std::uint64_t number,
 
 void control_outbox::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
   const auto index = static_cast<std::size_t>(std::ranges::find(types, type) - types.begin());
-  assert(index < types.size());
-  if (index == types.size()) std::unreachable();
-  numbers_[index] = number;
-  flags_[index] = flags;
+  numbers_.at(index) = number;
+  flags_.at(index) = flags;
   due_ |= static_cast<std::uint16_t>(1U << index);
   drain();
 }

@@ -46,10 +46,11 @@ result<record_start> decode_record_start(byte_view bytes) {
 }
 
 std::vector<std::byte> encode_record(record_kind kind, byte_view body) {
-  return byte_writer()
-      .put_text(as_text(encode(record_start{kind, static_cast<std::uint16_t>(body.size())})))
-      .put_text(as_text(body))
-      .take();
+  const auto start = encode(record_start{kind, static_cast<std::uint16_t>(body.size())});
+  std::vector<std::byte> record(start.size() + body.size());
+  copy_bytes(record.data(), start);
+  copy_bytes(record.data() + start.size(), body);
+  return record;
 }
 
 std::vector<std::byte> encode(const verbs_offer& offer) {

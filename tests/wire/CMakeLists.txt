@@ -8,6 +8,8 @@ target_link_libraries(decoder_checks PUBLIC rdmio)
 
 add_test_program(wire_tests TIMEOUT 120 SOURCES format_test.cpp property_test.cpp violation_test.cpp
   LIBRARIES decoder_checks rapidcheck)
+# RapidCheck uses std::aligned_storage, of which clang 23 warns even in a system header.
+target_compile_options(wire_tests PRIVATE -Wno-deprecated-declarations)
 
 add_library(fuzzer_entry OBJECT fuzzer.cpp)
 target_link_libraries(fuzzer_entry PUBLIC decoder_checks)

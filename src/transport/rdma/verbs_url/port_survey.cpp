@@ -29,8 +29,9 @@ result<std::vector<surveyed_port>> read_ports(const std::string& device_name) {
   if (!devices) return failure(devices.error());
   std::vector<surveyed_port> found;
   error obstacle(errc::no_device, "this host has no RDMA device (see `rdmio devices`)");
-  for (const std::string& name :
-       device_name.empty() ? devices->names() : std::vector(1, device_name)) {
+  std::vector<std::string> names = devices->names();
+  if (!device_name.empty()) names.assign(1, device_name);
+  for (const std::string& name : names) {
     const auto added = add_ports(*devices, name, found);
     if (added) continue;
     // A container is often given only some of the devices that it sees. Any other failure must not
