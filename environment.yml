@@ -14,7 +14,7 @@ dependencies:
   - ninja
   - pkg-config
   - rdma-core
-  - cli11
+  - cli11 >=2.6
   - fmt
   - nlohmann_json
   # For the tests only.

@@ -262,6 +262,9 @@ result<action> parse_arguments(int count, const char* const* words) {
   add_command(app, "pipe", pipe, chosen);
   // Only now, because subcommands would inherit it.
   app.footer(main_notes);
+#if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
+  app.get_formatter()->enable_footer_formatting(false);  // it would rewrap the examples
+#endif
 
   try {
     app.parse(count, words);
