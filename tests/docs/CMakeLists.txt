@@ -22,10 +22,11 @@ add_test(NAME docs_tutorial COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tutorial.sh $<TA
 # Generating code for the fragments would take longer than checking them. Asio 1.22 does not notice
 # that recent versions of clang have coroutines.
 add_custom_target(docs_fragments ALL DEPENDS fragments.cpp)
+list(TRANSFORM CMAKE_SYSROOT PREPEND --sysroot= OUTPUT_VARIABLE sysroot)
 add_test(NAME docs_fragments
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++23 -fsyntax-only -DBOOST_ASIO_HAS_CO_AWAIT
                  -DBOOST_ASIO_HAS_STD_COROUTINE -I${PROJECT_SOURCE_DIR}/include
-                 -I${CMAKE_CURRENT_SOURCE_DIR} fragments.cpp)
+                 -I${CMAKE_CURRENT_SOURCE_DIR} ${sysroot} fragments.cpp)
 
 add_test(NAME docs_pages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pages.sh)
 set_tests_properties(docs_tutorial docs_fragments docs_pages PROPERTIES TIMEOUT 300)
