@@ -27,6 +27,7 @@ Examples:
   rdmio serve rdma://0.0.0.0:7471
   rdmio ping rdma://storage-7:7471 --size 1M
   rdmio bench latency rdma://storage-7:7471
+  rdmio verify rdma://storage-7:7471
   tar c data | rdmio pipe storage-7:7472
 
 Exit status: 0 done, 1 failed, 2 bad usage. `rdmio COMMAND --help` says more.)";
@@ -61,6 +62,15 @@ Examples:
   rdmio bench latency shm://demo --cpu 1 --wait spin
   rdmio bench bandwidth rdma://storage-7:7471 --size 4M --seconds 0.5 --json)";
 
+constexpr const char* verify_notes =
+    R"(It checks messages, one-sided operations, cancellation, revocation and reconnection against
+`rdmio serve`, measures their speed, and writes a report to attach to a bug. It exits with 1 if a
+check fails, or if auto:// chooses anything but RDMA.
+
+Examples:
+  rdmio verify rdma://storage-7:7471
+  rdmio verify 'rdma://storage-7:7471?device=mlx5_1' --report mlx5_1.json)";
+
 constexpr const char* pipe_notes =
     R"(It ends when both inputs have ended and each end has written all that the other sent. Input
 from a terminal ends with the peer's input. Give any other unused input as </dev/null.
@@ -77,6 +87,12 @@ result<std::uint64_t> read_message_size(std::string_view text) {
   auto size = parse_size(text);
   if (!size || *size <= largest_message) return size;
   return bad_usage(quote(text) + " is past the largest message, " + format_size(largest_message));
+}
+
+result<std::uint64_t> read_largest_size(std::string_view text) {
+  auto size = read_message_size(text);
+  if (!size || *size >= verify_settings::least_size) return size;
+  return bad_usage("it must be at least " + format_size(verify_settings::least_size));
 }
 
 result<std::uint64_t> read_positive_count(std::string_view text) {
@@ -155,7 +171,7 @@ void describe(CLI::App& command, doctor_settings& settings) {
 }
 
 void describe(CLI::App& command, serve_settings& settings) {
-  command.description("Answer ping and bench")->footer(serve_notes);
+  command.description("Answer ping, bench and verify")->footer(serve_notes);
   add_url(command, settings.url, "Where to listen; port 0 picks a free port");
   add_placement(command, settings.place);
   add_value(command, "--max-clients", "N", settings.max_clients, read_positive_count,
@@ -220,6 +236,23 @@ void describe(CLI::App& command, bench_settings& settings) {
   });
 }
 
+void describe(CLI::App& command, verify_settings& settings) {
+  command.description("Test the cards between here and a server, and write a report")
+      ->footer(verify_notes);
+  add_url(command, settings.url, "The server");
+  command.add_option("--report", settings.report_file,
+                  "Where to write the report (default " + settings.report_file + ")")
+      ->type_name("FILE");
+  add_value(command, "--size", "SIZE", settings.size, read_largest_size,
+            "The largest message or transfer (default " + format_size(settings.size) + ")");
+  add_value(command, "--seconds", "TIME", settings.length, read_time,
+            "How long to measure each speed (default " + format_duration(settings.length) + ")");
+  add_value(command, "--timeout", "TIME", settings.timeout, read_time,
+            "How long each check may take (default " + format_duration(settings.timeout) + ")");
+  add_placement(command, settings.place);
+  command.add_flag("--json", settings.json, "Print the report in place of the lines");
+}
+
 void describe(CLI::App& command, pipe_settings& settings) {
   command.description("Join standard input and output to a peer's")->footer(pipe_notes);
   add_url(command, settings.url, "The peer, or where to listen");
@@ -253,12 +286,14 @@ result<action> parse_arguments(int count, const char* const* words) {
   serve_settings serve;
   ping_settings ping;
   bench_settings bench;
+  verify_settings verify;
   pipe_settings pipe;
   add_command(app, "devices", devices, chosen);
   add_command(app, "doctor", doctor, chosen);
   add_command(app, "serve", serve, chosen);
   add_command(app, "ping", ping, chosen);
   add_command(app, "bench", bench, chosen);
+  add_command(app, "verify", verify, chosen);
   add_command(app, "pipe", pipe, chosen);
   // Only now, because subcommands would inherit it.
   app.footer(main_notes);

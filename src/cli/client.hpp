@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-// What `ping` and `bench` have in common.
+// What the commands that visit a server have in common.
 
 namespace rdmio::cli {
 

@@ -61,6 +61,19 @@ struct bench_settings {
   bool json = false;
 };
 
+struct verify_settings {
+  /// Large enough to go without a copy.
+  static constexpr std::size_t least_size = std::size_t{256} << 10;
+
+  std::string url;
+  std::size_t size = std::size_t{64} << 20;
+  duration length = std::chrono::seconds(1);
+  duration timeout = std::chrono::seconds(60);
+  std::string report_file = "rdmio-verify.json";
+  placement place;
+  bool json = false;
+};
+
 struct pipe_settings {
   std::string url;
   bool listen = false;
@@ -71,6 +84,7 @@ result<void> run(const doctor_settings& settings);
 result<void> run(const serve_settings& settings);
 result<void> run(const ping_settings& settings);
 result<void> run(const bench_settings& settings);
+result<void> run(const verify_settings& settings);
 result<void> run(const pipe_settings& settings);
 
 }  // namespace rdmio::cli

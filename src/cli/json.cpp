@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/failure.hpp"
+#include "base/stats_fields.hpp"
+
 namespace rdmio::cli {
 namespace {
 
@@ -47,6 +50,45 @@ json value_of(const device_report& device) {
   return value;
 }
 
+template <class T>
+json value_of(const std::optional<T>& known) {
+  return known ? json(*known) : json();
+}
+
+template <class T>
+std::optional<T> optional_in(const json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<T>());
+}
+
+template <class Stats, class Fields>
+json counters_of(const Stats& counted, const Fields& fields) {
+  json value;
+  for (const auto& field : fields) value[std::string(field.name)] = counted.*field.value;
+  return value;
+}
+
+json value_of(const host_summary& host) {
+  return host.json.empty() ? json() : json::parse(host.json);
+}
+
+json value_of(const check_report& check, std::optional<double> port_bits_per_s) {
+  constexpr std::array names{"not run", "passed", "skipped", "failed"};
+  const conclusion& found = check.found;
+  json value{{"name", check.name}, {"result", names.at(std::to_underlying(found.status))}};
+  if (found.status == check_status::not_run) return value;
+  value["text"] = found.text;
+  value["seconds"] = check.seconds;
+  if (found.bytes_per_s) {
+    value["bytes_per_s"] = *found.bytes_per_s;
+    value["share_of_port"] =
+        port_bits_per_s ? json(*found.bytes_per_s * 8 / *port_bits_per_s) : json();
+  }
+  value["counters"] = counters_of(check.counters, detail::connection_fields);
+  return value;
+}
+
+double seconds_in(duration time) { return std::chrono::duration<double>(time).count(); }
+
 }  // namespace
 
 std::string as_json(const bench_report& report) {
@@ -74,6 +116,58 @@ std::string as_json(std::span<const device_report> devices) {
   json list = json::array();
   for (const device_report& device : devices) list.push_back(value_of(device));
   return text_of(list, 2);
+}
+
+std::string as_json(const host_report& host) {
+  json value{{"version", RDMIO_VERSION},
+             {"compiler", __VERSION__},
+             {"libibverbs", host.libibverbs},
+             {"kernel", host.kernel},
+             {"url", host.url},
+             {"limits",
+              {{"locked_memory", value_of(host.locked_memory)},
+               {"descriptors", value_of(host.descriptors)}}},
+             {"device", host.device},
+             {"port_bits_per_s", value_of(host.port_bits_per_s)},
+             {"devices", host.devices ? json::parse(as_json(*host.devices)) : json()},
+             {"counters", counters_of(host.counters.traffic, detail::connection_fields)}};
+  value["counters"].update(counters_of(host.counters, detail::loop_fields));
+  if (!host.devices) value["error"] = host.devices.error().message();
+  return text_of(value, -1);
+}
+
+std::string as_json(const verify_report& report) {
+  const verify_settings& settings = report.settings;
+  json checks = json::array();
+  for (const check_report& check : report.checks)
+    checks.push_back(value_of(check, report.port_bits_per_s()));
+  const json value{{"passed", report.passed()},
+                   {"transport", report.path ? json(report.path->name()) : json()},
+                   {"port_bits_per_s", value_of(report.port_bits_per_s())},
+                   {"options",
+                    {{"size", settings.size},
+                     {"seconds", seconds_in(settings.length)},
+                     {"timeout", seconds_in(settings.timeout)},
+                     {"cpu", value_of(settings.place.cpu)},
+                     {"wait", std::array{"adaptive", "spin", "sleep"}.at(std::to_underlying(settings.place.wait))}}},
+                   {"warnings", report.warnings},
+                   {"checks", checks},
+                   {"client", value_of(report.client)},
+                   {"server", value_of(report.server)},
+                   {"log", report.log}};
+  return text_of(value, 2);
+}
+
+result<host_summary> read_host(const std::string& text) try {
+  // Writing it out again takes stack for each level.
+  const auto shallow = [](int depth, json::parse_event_t, json&) { return depth < 16; };
+  const json host = json::parse(text, shallow);
+  return host_summary{text_of(host, -1), host.at("device").get<std::string>(),
+                      optional_in<std::uint64_t>(host.at("limits").at("locked_memory")),
+                      optional_in<double>(host.at("port_bits_per_s")),
+                      host.at("counters").at("copy_fallbacks").get<std::uint64_t>()};
+} catch (const json::exception&) {
+  return detail::failure(errc::protocol, "the description is damaged");
 }
 
 }  // namespace rdmio::cli

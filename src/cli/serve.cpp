@@ -1,3 +1,5 @@
+#include "cli/serve.hpp"
+
 #include <sys/signalfd.h>
 #include <rdmio/rdmio.hpp>
 
@@ -8,11 +10,11 @@
 #include "base/text.hpp"
 #include "cli/bench/rpc_workload.hpp"
 #include "cli/byte_block.hpp"
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/memory_services.hpp"
 #include "cli/placement.hpp"
 #include "cli/service.hpp"
+#include "cli/verify/verify_service.hpp"
 
 // It prints nothing about clients, so that none can stall it by filling a log pipe.
 
@@ -79,7 +81,8 @@ task<> sink_into(connection& peer, std::span<std::byte> room, std::size_t expect
   }
 }
 
-task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget) {
+task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget,
+ std::string_view url) {
   const memory_budget::share held(budget, request.room());
   if (!held || request.size > peer.max_message_size()) co_return;
   const byte_block room(request.room());
@@ -89,6 +92,8 @@ task<> provide(loop& owner, connection& peer, service_request request, memory_bu
     case service_kind::rpc: co_await answer_calls(owner, std::move(peer)); break;
     case service_kind::buffer_sink: co_await sink_into_buffer(owner, peer, request); break;
     case service_kind::window: co_await offer_window(owner, peer, request); break;
+    case service_kind::verify:
+    case service_kind::buffer_verify: co_await follow_orders(owner, peer, request, url); break;
     case service_kind::replies:
     case service_kind::buffer_replies:
       co_await answer_large_calls(owner, std::move(peer), request, room.span());
@@ -130,7 +135,7 @@ class server {
 
   task<> attend(connection peer) {
     const auto request = parse_greeting(peer.greeting());
-    task<> service = request ? provide(loop_, peer, *request, budget_) : echo_any(peer, budget_);
+    task<> service = request ? provide(loop_, peer, *request, budget_, settings_.url) : echo_any(peer, budget_);
     try {
       co_await service;
     } catch (const std::bad_alloc&) {
@@ -159,6 +164,11 @@ result<descriptor> catch_stop_signals() {
 
 }  // namespace
 
+task<result<void>> serve_clients(loop& owner, const serve_settings& settings) {
+  server instance(owner, settings);
+  co_return co_await instance.serve();
+}
+
 result<void> run(const serve_settings& settings) {
   const auto signals = catch_stop_signals();
   if (!signals) return failure(signals.error());
@@ -168,14 +178,13 @@ result<void> run(const serve_settings& settings) {
   options->buffer_limit = SIZE_MAX;
 
   loop owner(*options);
-  server instance(owner, settings);
   std::stop_source stop;
   result<void> signalled;
   owner.readable(signals->get()).then([&](result<void> waited) {
     signalled = std::move(waited);
     stop.request_stop();
   });
-  const auto served = owner.run(instance.serve().stop_on(stop.get_token()));
+  const auto served = owner.run(serve_clients(owner, settings).stop_on(stop.get_token()));
   return stop.stop_requested() ? signalled : served;
 }
 

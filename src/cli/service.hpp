@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-// How `bench` asks `serve` for a service. The server's reply repeats a greeting that it knows.
+// How a client asks `serve` for a service. The server's reply repeats a greeting that it knows.
 
 namespace rdmio::cli {
 
@@ -26,6 +26,10 @@ enum class service_kind {
   replies,
   /// The same, from a `buffer`.
   buffer_replies,
+  /// Follows the orders of `verify`, on `size` bytes of ordinary memory.
+  verify,
+  /// The same on a `buffer`.
+  buffer_verify,
 };
 
 /// What RPC adds to the payload of a reply.

@@ -9,19 +9,22 @@ else()
   set(lab_cases *)
 endif()
 
-add_library(command_harness OBJECT fields.cpp fixture.cpp process.cpp transport_test.cpp)
+find_package(nlohmann_json REQUIRED)
+add_library(json_fields STATIC fields.cpp)
+target_include_directories(json_fields PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(json_fields PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(command_harness OBJECT fixture.cpp process.cpp transport_test.cpp)
 target_include_directories(command_harness
   PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(command_harness PRIVATE RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>")
-find_package(nlohmann_json REQUIRED)
-target_link_libraries(command_harness PUBLIC rdmio GTest::gtest_main
-                      PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(command_harness PUBLIC rdmio json_fields GTest::gtest_main)
 add_dependencies(command_harness rdmio_command)
 
-add_executable(command_tests doctor_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp)
-target_link_libraries(command_tests PRIVATE command_harness rdmio_diagnosis)
-target_compile_definitions(command_tests PRIVATE
-  RDMIO_ARCHIVE_MIB=${archive_mib} RDMIO_VERSION="${PROJECT_VERSION}")
+add_executable(command_tests
+  doctor_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp verify_test.cpp)
+target_link_libraries(command_tests PRIVATE command_harness rdmio_diagnosis rdmio_subcommands)
+target_compile_definitions(command_tests PRIVATE RDMIO_ARCHIVE_MIB=${archive_mib})
 if(NOT RDMIO_SANITIZE)
   target_sources(command_tests PRIVATE broker_test.cpp examples_test.cpp store_test.cpp)
   target_compile_definitions(command_tests PRIVATE RDMIO_EXAMPLES="$<TARGET_FILE_DIR:example_echo_server>")
@@ -41,3 +44,20 @@ target_compile_definitions(command_lab_tests PRIVATE RDMIO_QPID_CLIENT="${qpid_c
 add_test(NAME command_lab_tests COMMAND command_lab_tests --gtest_filter=${lab_cases})
 set_tests_properties(command_lab_tests PROPERTIES
   LABELS lab TIMEOUT 600 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
+add_test_program(verify_sim_tests TIMEOUT 300
+  SOURCES verify_sim_test.cpp ../campaign/locked_limit.cpp
+  LIBRARIES rdmio_subcommands rdmio::sim json_fields)
+
+if(NOT RDMIO_SANITIZE) # there, no test that starts the lab runs
+  add_executable(two_hosts_tests two_hosts_test.cpp ../faults/fixture.cpp)
+  target_link_libraries(two_hosts_tests PRIVATE fault_traffic json_fields GTest::gtest_main)
+  target_compile_definitions(two_hosts_tests PRIVATE
+    RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>" FAULT_PEER="$<TARGET_FILE:fault_peer>")
+  add_dependencies(two_hosts_tests rdmio_command)
+  set(agent ${PROJECT_SOURCE_DIR}/tests/faults/agent.sh)
+  add_test(NAME two_hosts_tests
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab --timeout 580 --memory 2048 --peer "'${agent}' peer"
+            ${agent} main $<TARGET_FILE:two_hosts_tests>)
+  set_tests_properties(two_hosts_tests PROPERTIES LABELS lab-host TIMEOUT 600)
+endif()

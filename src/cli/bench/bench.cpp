@@ -1,3 +1,5 @@
+#include "cli/bench/bench.hpp"
+
 #include <rdmio/rdmio.hpp>
 
 #include <deque>
@@ -5,11 +7,9 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "cli/bench/report.hpp"
 #include "cli/bench/workloads.hpp"
 #include "cli/byte_block.hpp"
 #include "cli/client.hpp"
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/placement.hpp"
@@ -130,6 +130,24 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
                           .destination = buffers ? client.destination.view() : incoming};
 }
 
+void print_for_people(const workload& test, const bench_report& report) {
+  say("{} over {}, {}: {} {} in {}", report.test, describe(report.path), format_size(report.size),
+      report.messages, test.unit, rounded_time(report.seconds * 1e9));
+  if (!report.path.reason.empty()) say("  {}", report.path.reason);
+  if (report.times) {
+    say("  {}: median {}, p99 {}", test.timed, rounded_time(report.times->p50_ns),
+        rounded_time(report.times->p99_ns));
+  }
+  say("  {} {}/s, {}/s", rounded_count(report.messages_per_s()), test.unit,
+      rounded_bytes(report.bytes_per_s()));
+  if (report.beside) {
+    say("  beside {} calls with replies of {}: median {}", report.beside->calls,
+        format_size(report.beside->size), rounded_time(report.beside->p50_ns));
+  }
+}
+
+}  // namespace
+
 task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   const workload& test = *settings.test;
   const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
@@ -169,24 +187,6 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   for (bench_client& client : clients) (void)co_await client.peer.close();
   co_return report;
 }
-
-void print_for_people(const workload& test, const bench_report& report) {
-  say("{} over {}, {}: {} {} in {}", report.test, describe(report.path), format_size(report.size),
-      report.messages, test.unit, rounded_time(report.seconds * 1e9));
-  if (!report.path.reason.empty()) say("  {}", report.path.reason);
-  if (report.times) {
-    say("  {}: median {}, p99 {}", test.timed, rounded_time(report.times->p50_ns),
-        rounded_time(report.times->p99_ns));
-  }
-  say("  {} {}/s, {}/s", rounded_count(report.messages_per_s()), test.unit,
-      rounded_bytes(report.bytes_per_s()));
-  if (report.beside) {
-    say("  beside {} calls with replies of {}: median {}", report.beside->calls,
-        format_size(report.beside->size), rounded_time(report.beside->p50_ns));
-  }
-}
-
-}  // namespace
 
 result<void> run(const bench_settings& settings) {
   auto options = settle(settings.place);
