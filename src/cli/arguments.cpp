@@ -240,7 +240,8 @@ void describe(CLI::App& command, verify_settings& settings) {
   command.description("Test the cards between here and a server, and write a report")
       ->footer(verify_notes);
   add_url(command, settings.url, "The server");
-  command.add_option("--report", settings.report_file,
+  command
+      .add_option("--report", settings.report_file,
                   "Where to write the report (default " + settings.report_file + ")")
       ->type_name("FILE");
   add_value(command, "--size", "SIZE", settings.size, read_largest_size,

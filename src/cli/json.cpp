@@ -149,7 +149,8 @@ std::string as_json(const verify_report& report) {
                      {"seconds", seconds_in(settings.length)},
                      {"timeout", seconds_in(settings.timeout)},
                      {"cpu", value_of(settings.place.cpu)},
-                     {"wait", std::array{"adaptive", "spin", "sleep"}.at(std::to_underlying(settings.place.wait))}}},
+                     {"wait", std::array{"adaptive", "spin", "sleep"}.at(
+                                  std::to_underlying(settings.place.wait))}}},
                    {"warnings", report.warnings},
                    {"checks", checks},
                    {"client", value_of(report.client)},

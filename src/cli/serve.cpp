@@ -82,7 +82,7 @@ task<> sink_into(connection& peer, std::span<std::byte> room, std::size_t expect
 }
 
 task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget,
- std::string_view url) {
+               std::string_view url) {
   const memory_budget::share held(budget, request.room());
   if (!held || request.size > peer.max_message_size()) co_return;
   const byte_block room(request.room());
@@ -135,7 +135,8 @@ class server {
 
   task<> attend(connection peer) {
     const auto request = parse_greeting(peer.greeting());
-    task<> service = request ? provide(loop_, peer, *request, budget_, settings_.url) : echo_any(peer, budget_);
+    task<> service =
+        request ? provide(loop_, peer, *request, budget_, settings_.url) : echo_any(peer, budget_);
     try {
       co_await service;
     } catch (const std::bad_alloc&) {

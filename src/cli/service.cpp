@@ -11,8 +11,8 @@ namespace {
 
 /// In the order of `service_kind`.
 constexpr std::array<std::string_view, 9> prefixes{
-    "rdmio-bench/1 echo ",          "rdmio-bench/1 sink ",   "rdmio-bench/1 rpc ",
-    "rdmio-bench/1 buffer-sink ",   "rdmio-bench/1 window ", "rdmio-bench/1 replies ",
+    "rdmio-bench/1 echo ",           "rdmio-bench/1 sink ",   "rdmio-bench/1 rpc ",
+    "rdmio-bench/1 buffer-sink ",    "rdmio-bench/1 window ", "rdmio-bench/1 replies ",
     "rdmio-bench/1 buffer-replies ", "rdmio-bench/1 verify ", "rdmio-bench/1 buffer-verify "};
 
 }  // namespace

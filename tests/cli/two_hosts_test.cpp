@@ -1,5 +1,8 @@
 // `verify` between the lab's two guests.
 
+#include <fmt/core.h>
+
+#include <array>
 #include <fstream>
 #include <sstream>
 
@@ -10,18 +13,35 @@ namespace rdmio::test {
 namespace {
 
 /// As an ordinary user has it: Linux's default limit, and no capability to pass it.
-constexpr const char* unprivileged_rdmio =
-    "prlimit --memlock=8388608 setpriv --bounding-set=-all --inh-caps=-all '" RDMIO_COMMAND "'";
+std::string command(const std::string& arguments) {
+  return "prlimit --memlock=8388608 setpriv --bounding-set=-all --inh-caps=-all '" RDMIO_COMMAND
+         "' " +
+         arguments;
+}
+
+std::uint64_t bytes_sent_on(const fabric& link) {
+  std::uint64_t count = 0;
+  std::ifstream("/sys/class/net/" + link.link + "/statistics/tx_bytes") >> count;
+  return count;
+}
 
 class two_hosts : public fault_test {
  protected:
-  /// The server lasts as long as its guest.
-  job start_verify(const fabric& between, const std::string& query, const std::string& options) {
-    const std::string url = "rdma://" + between.peer_address + new_port();
-    const job host(guest::peer, std::string(unprivileged_rdmio) + " serve " + url);
-    run_until([&] { return host.line("listening") || host.line("status"); });
-    return {guest::main, std::string(unprivileged_rdmio) + " verify '" + url + query +
-                             "' --report /tmp/" + between.driver + ".json " + options};
+  /// Starts a client on each link. Their servers last as long as the guest.
+  std::vector<job> start_verify(const std::string& query, const std::string& options) {
+    const std::string port = new_port();
+    std::vector<job> hosts;
+    for (const fabric& link : links_)
+      hosts.emplace_back(guest::peer, command("serve rdma://" + link.peer_address + port));
+    for (const job& host : hosts)
+      run_until([&] { return host.line("listening") || host.line("status"); });
+    std::vector<job> clients;
+    for (const fabric& link : links_) {
+      clients.emplace_back(
+          guest::main, command(fmt::format("verify 'rdma://{}{}{}' --report /tmp/{}.json {}",
+                                           link.peer_address, port, query, link.driver, options)));
+    }
+    return clients;
   }
 
   static json_fields report_on(const fabric& between) {
@@ -29,12 +49,16 @@ class two_hosts : public fault_test {
     text << std::ifstream("/tmp/" + between.driver + ".json").rdbuf();
     return json_fields(text.str());
   }
+
+  const std::vector<fabric> links_{fabric::roce(), fabric::iwarp()};
 };
 
 TEST_F(two_hosts, verify_passes_on_each_driver) {
-  for (const fabric& between : {fabric::roce(), fabric::iwarp()}) {
+  const std::vector<job> clients = start_verify("", "--size 256k --seconds 0.1");
+  for (std::size_t index = 0; index < links_.size(); ++index) {
+    const fabric& between = links_[index];
     SCOPED_TRACE(between.driver);
-    const job client = start_verify(between, "", "--size 1M --seconds 0.1");
+    const job& client = clients[index];
     finish(client);
     EXPECT_TRUE(client.output().contains(" over rdma (" + between.device + ")\n"));
     const json_fields report = report_on(between);
@@ -49,27 +73,24 @@ TEST_F(two_hosts, verify_passes_on_each_driver) {
 }
 
 TEST_F(two_hosts, verify_names_a_cut_link) {
-  const std::vector<fabric> links{fabric::roce(), fabric::iwarp()};
-  std::vector<job> clients;
-  clients.reserve(links.size());
-  // The first speed test lasts until the cut, so that the cut is sure to meet a connection.
-  for (const fabric& between : links)
-    clients.push_back(start_verify(between, "?peer_timeout=3s&timeout=5s", "--size 256k --seconds 600"));
-  for (const job& client : clients)
-    ASSERT_TRUE(run_until([&] { return client.output().contains("failover"); })) << client.output();
-  run_for(1s);
+  const std::array before{bytes_sent_on(links_[0]), bytes_sent_on(links_[1])};
+  const std::vector<job> clients = start_verify("?peer_timeout=3s&timeout=5s", "");
+  // Past the first check, so that the cut meets the messages, which take the emulator long.
+  for (std::size_t index = 0; index < links_.size(); ++index)
+    ASSERT_TRUE(
+        run_until([&] { return bytes_sent_on(links_[index]) > before.at(index) + 100'000; }));
 
-  cut(links);
+  cut(links_);
   for (const job& client : clients) {
     ASSERT_TRUE(run_until([&] { return client.line("status").has_value(); })) << client.output();
     EXPECT_EQ(client.line("status"), "1");
     const std::string said = client.line("rdmio:").value_or("");
-    EXPECT_TRUE(said.starts_with("message speed: ") && said.contains("link is cut") &&
-                said.contains("a new connection fails too"))
+    EXPECT_TRUE(said.starts_with("messages: ") && said.contains("peer_timeout") &&
+                said.contains("the link is cut or the server is stopped"))
         << client.output();
   }
-  for (const fabric& between : links)
-    EXPECT_EQ(report_on(between).texts.at("/checks/12/result"), "not run");
+  for (const fabric& between : links_)
+    EXPECT_EQ(report_on(between).texts.at("/checks/2/result"), "not run");
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ namespace {
 TEST(usage, help_has_examples) {
   const outcome overview = run(rdmio({"--help"}));
   EXPECT_TRUE(succeeded(overview, "Examples:"));
-  for (const std::string command : {"devices", "doctor", "serve", "ping", "bench", "verify", "pipe"}) {
+  for (const std::string command :
+       {"devices", "doctor", "serve", "ping", "bench", "verify", "pipe"}) {
     EXPECT_TRUE(succeeded(overview, "\n  " + command + ' '));
     EXPECT_TRUE(succeeded(run(rdmio({command, "--help"})), "Examples:\n  rdmio " + command));
   }

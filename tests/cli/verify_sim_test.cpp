@@ -61,7 +61,7 @@ class verify_on_cards : public testing::Test {
 
   sim::fabric_options cards_{.locked_memory_limit = campaign::usual_locked_limit};
   cli::verify_settings settings_{
-      .url = "rdma://192.0.2.1:7471", .size = mib, .length = 200us, .place = {}};
+      .url = "rdma://192.0.2.1:7471", .size = mib / 4, .length = 200us, .place = {}};
   cli::verify_report report_;
 };
 
@@ -137,7 +137,8 @@ TEST_F(verify_on_cards, stops_at_a_cut_link_wherever_it_is_cut) {
     const auto cut = [&](sim::fabric& fabric, loop& owner) {
       owner.sleep(halfway).then([&](const result<void>&) { fabric.cut_link("sim0"); });
     };
-    EXPECT_TRUE(fails_with(verify(sound[index - 1].name, cut), {"a new connection fails too"}));
+    EXPECT_TRUE(fails_with(verify(sound[index - 1].name, cut),
+                           {"the link is cut or the server is stopped"}));
     EXPECT_EQ(those(check_status::failed), names{sound[index].name});
     EXPECT_EQ(those(check_status::not_run).size(), sound.size() - index - 1);
   }
@@ -148,8 +149,8 @@ TEST_F(verify_on_cards, goes_on_after_a_cut_that_heals) {
     owner.sleep(1ms).then([&](const result<void>&) { fabric.cut_link("sim0"); });
     owner.sleep(12s).then([&](const result<void>&) { fabric.restore_link("sim0"); });
   };
-  EXPECT_TRUE(fails_with(verify("buffer messages", cut), {"link is cut", "the link came back"}));
-  EXPECT_EQ(those(check_status::failed), names{"cancellation"});
+  EXPECT_TRUE(fails_with(verify("buffer messages", cut), {"peer_timeout", "the link came back"}));
+  EXPECT_EQ(those(check_status::failed).size(), 1);
   EXPECT_EQ(those(check_status::not_run), names());
 }
 

@@ -39,10 +39,11 @@ task<conclusion> check_connection(verification& run) {
     co_return co_await link.pass(fmt::format("over rdma, from {} to the server's {}", path.device,
                                              printable(report.server.device)));
   }
-  require(!may_mean_cards(report.settings.url),
-          fmt::format("auto:// chose {0}, which tests no card ({1}). Use rdma:// for the cards, or "
-                      "?transports={0} if you mean {0}",
-                      path.name(), path.reason.empty() ? "the server is on this host" : path.reason));
+  require(
+      !may_mean_cards(report.settings.url),
+      fmt::format("auto:// chose {0}, which tests no card ({1}). Use rdma:// for the cards, or "
+                  "?transports={0} if you mean {0}",
+                  path.name(), path.reason.empty() ? "the server is on this host" : path.reason));
   co_return co_await link.pass(fmt::format("over {}, which tests no card", path.name()));
 }
 

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 #include <rdmio/task_group.hpp>
+#include <rdmio/when_all.hpp>
 
 #include <array>
 #include <vector>
@@ -45,7 +46,6 @@ struct scene {
     return way == verb::read ? link.peer.read(link.local.view(), far, ranges)
                              : link.peer.write(link.local.view(), far, ranges);
   }
-  transfer_operation move_for_long(verb way) { return move(way, 1024); }
 
   /// Takes the local memory into other use.
   std::uint64_t reuse() {
@@ -81,7 +81,10 @@ struct scene {
 /// Another request on the same connection, which reads and writes until it is told to leave.
 class bystander {
  public:
-  explicit bystander(scene& shared) : shared_(shared), work_(shared.link.run.owner) {
+  explicit bystander(scene& shared)
+      : shared_(shared),
+        page_(shared.link.peer.allocate(2048).value()),
+        work_(shared.link.run.owner) {
     work_.spawn(stand_by());
   }
 
@@ -91,22 +94,24 @@ class bystander {
     leaving_ = true;
     shared_.link.run.step = "another request's transfers meanwhile";
     co_await work_.join();
+    outcome_.value();
   }
 
  private:
   task<> stand_by() {
     connection& peer = shared_.link.peer;
-    buffer page = peer.allocate(2048).value();
     do {
-      std::ranges::fill(page.bytes(), std::byte{});
-      (co_await peer.read(page, shared_.far)).value();
-      check_pattern(page.bytes(), shared_.seed).value();
-      (co_await peer.write(page, shared_.far)).value();
+      std::ranges::fill(page_.bytes(), std::byte{});
+      outcome_ = co_await peer.read(page_, shared_.far);
+      if (outcome_) outcome_ = check_pattern(page_.bytes(), shared_.seed);
+      if (outcome_) outcome_ = co_await peer.write(page_, shared_.far);
       count_ += 2;
-    } while (!leaving_);
+    } while (outcome_ && !leaving_);
   }
 
   scene& shared_;
+  buffer page_;
+  result<void> outcome_;
   bool leaving_ = false;
   std::uint64_t count_ = 0;
   task_group work_;
@@ -119,11 +124,14 @@ bool was_cancelled(const result<T>& outcome) {
   return !outcome;
 }
 
-task<bool> cancel_transfer(scene& stage, verb way, duration delay) {
+task<> cancel_transfer(scene& stage, verb way, duration delay) {
   stage.link.run.step = fmt::format("a cancelled {}", name_of(way));
-  const bool cancelled = was_cancelled(co_await stage.move_for_long(way).timeout(delay));
+  // As long as it must be to outlast its deadline on this link.
+  bool cancelled = false;
+  for (std::size_t times = 4; times <= 4096 && !cancelled; times *= 4)
+    cancelled = was_cancelled(co_await stage.move(way, times).timeout(delay));
+  require(cancelled, "it outlasted its deadline");
   co_await stage.require_untouched(stage.reuse(), stage.seed);
-  co_return cancelled;
 }
 
 /// The message must arrive as it was, or not at all.
@@ -162,13 +170,11 @@ task<bool> cancel_receive(scene& stage, duration delay, bool under_way) {
 }
 
 /// It must be refused once the server has said that the window has ended, if not before.
-task<> move_until_refused(scene& stage, verb way, const bool& ended) {
-  result<void> moved;
+task<> move_until_refused(scene& stage, verb way, const bool& ended, result<void>& moved) {
   for (bool last = false; moved && !last;) {
     last = ended;
     moved = co_await stage.move(way);
   }
-  require_failure(moved, errc::access_denied);
 }
 
 task<> end_window_under(scene& stage, verb way, verb ending) {
@@ -177,14 +183,21 @@ task<> end_window_under(scene& stage, verb way, verb ending) {
                          ending == verb::revoke ? "revoked" : "destroyed");
   (co_await stage.move(way)).value();
   bool ended = false;
+  std::array<result<void>, 4> outcomes;
   task_group lanes(run.owner);
-  while (lanes.size() < 4) lanes.spawn(move_until_refused(stage, way, ended));
+  for (result<void>& moved : outcomes) lanes.spawn(move_until_refused(stage, way, ended, moved));
   (co_await run.owner.yield()).value();
   const std::uint64_t other = run.new_seed();
   co_await stage.link.ask({ending, 0, scene_size, other});
   ended = true;
   co_await lanes.join();
+  for (const result<void>& moved : outcomes) require_failure(moved, errc::access_denied);
   co_await stage.require_untouched(stage.seed, other);
+}
+
+task<> abort_now(connection& peer) {
+  peer.abort();
+  co_return;
 }
 
 }  // namespace
@@ -196,16 +209,17 @@ task<conclusion> check_cancellation(verification& run) {
   unsigned cancelled = 0;
   constexpr std::array<duration, 3> delays{1us, 50us, 1ms};
   for (const duration delay : delays) {
-    if (co_await cancel_transfer(stage, verb::read, delay)) ++cancelled;
-    if (co_await cancel_transfer(stage, verb::write, delay)) ++cancelled;
+    co_await cancel_transfer(stage, verb::read, delay);
+    co_await cancel_transfer(stage, verb::write, delay);
+    cancelled += 2;
     if (co_await cancel_send(stage, delay)) ++cancelled;
     if (co_await cancel_receive(stage, delay, true)) ++cancelled;
   }
-  require(cancelled > 0, "no deadline has ended its operation");
   if (co_await cancel_receive(stage, delays.back(), false)) ++cancelled;
   co_await other.leave();
-  co_return co_await stage.link.pass(fmt::format(
-      "{} cancelled operations left their memory alone, and spared {} others", cancelled, other.operations()));
+  co_return co_await stage.link.pass(
+      fmt::format("{} cancelled operations left their memory alone, and spared {} others",
+                  cancelled, other.operations()));
 }
 
 task<conclusion> check_revocation(verification& run) {
@@ -222,15 +236,9 @@ task<conclusion> check_revocation(verification& run) {
 task<conclusion> check_reconnection(verification& run) {
   scene old = co_await scene::open(run);
   run.step = "aborting a connection during a read";
-  result<void> interrupted;
-  const auto read = [&]() -> task<> { interrupted = co_await old.move_for_long(verb::read); };
-  task_group reading(run.owner);
-  reading.spawn(read());
-  (co_await run.owner.yield()).value();
-  old.link.peer.abort();
-  co_await reading.join();
+  const auto outcomes = co_await when_all(old.move(verb::read), abort_now(old.link.peer));
   const std::uint64_t other = old.reuse();
-  require_failure(interrupted, errc::closed);
+  require_failure(std::get<0>(outcomes), errc::closed);
 
   scene fresh = co_await scene::open(run);
   run.step = "a read of the old connection's window on a new one";
@@ -247,12 +255,12 @@ task<conclusion> check_failover(verification& run) {
     co_return conclusion{check_status::skipped, "only RDMA replaces a connection's path"};
   scene stage = co_await scene::open(run);
   bystander other(stage);
+  (co_await run.owner.yield()).value();
   run.step = "a read that was destroyed, which stops the queue pair";
   co_await stage.link.post({verb::give, 0, scene_size});
   {
     task_group doomed(run.owner);
-    doomed.spawn(stage.move_for_long(verb::read));
-    (co_await run.owner.yield()).value();
+    doomed.spawn(stage.move(verb::read));
   }
   const std::uint64_t reused = stage.reuse();
   co_await stage.take_message();

@@ -51,8 +51,8 @@ task<probe> probe::open(verification& run, std::size_t size, bool in_buffer) {
   if (!run.report.path) run.report.path = peer.transport();
   run.require_same_path(peer.transport());
   if (peer.greeting() != service) {
-    give_up(errc::unsupported, "the server is not `rdmio serve`, or is too old: it replied " +
-                                   quote(peer.greeting()));
+    give_up(errc::unsupported,
+            "the server is not `rdmio serve`, or is too old: it replied " + quote(peer.greeting()));
   }
   auto local = test_memory::make(peer, size, in_buffer).value();
   probe opened{run, std::move(peer), std::move(local)};

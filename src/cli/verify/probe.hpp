@@ -10,6 +10,7 @@
 #include "cli/verify/test_memory.hpp"
 
 // What the checks work with. A check ends at its first failure, which `result::value` throws.
+// A task that a check spawns must not throw, since the check may end without joining it.
 
 namespace rdmio::cli {
 

@@ -45,14 +45,14 @@ result<void> check_pattern(std::span<const std::byte> bytes, std::uint64_t seed)
     if (std::memcmp(found.data(), expected.data(), found.size()) == 0) continue;
     for (std::size_t index = 0; index < found.size(); ++index) {
       if (found[index] == expected[index] || wrong++ > 0) continue;
-      first = fmt::format("offset {} has {:#04x} instead of {:#04x}", offset + index,
-                          static_cast<unsigned>(found[index]),
-                          static_cast<unsigned>(expected[index]));
+      first =
+          fmt::format("offset {} has {:#04x} instead of {:#04x}", offset + index,
+                      static_cast<unsigned>(found[index]), static_cast<unsigned>(expected[index]));
     }
   }
   if (wrong == 0) return {};
-  return detail::failure(errc::io_error, fmt::format("wrong data in {} of {} bytes: {}", wrong,
-                                                     bytes.size(), first));
+  return detail::failure(
+      errc::io_error, fmt::format("wrong data in {} of {} bytes: {}", wrong, bytes.size(), first));
 }
 
 }  // namespace rdmio::cli

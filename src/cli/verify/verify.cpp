@@ -60,6 +60,24 @@ task<result<conclusion>> attempt(verification& run, const planned_check& check) 
   co_return failure(run.step.empty() ? cause : in_context(run.step, cause));
 }
 
+bool is_silence(const error& cause) {
+  return cause == errc::timed_out || cause == errc::peer_lost || cause == errc::unreachable;
+}
+
+/// What a new connection adds to a check's failure. It tells a server or a link that has gone from
+/// a fault in some of the traffic.
+std::string diagnose(const error& cause, const result<conclusion>& again) {
+  if (!again) {
+    return fmt::format(
+        "; a new connection fails too{}: {}",
+        is_silence(again.error()) ? ", so the link is cut or the server is stopped" : "",
+        again.error().message());
+  }
+  if (!is_silence(cause)) return {};
+  return "; small messages pass on a new connection, so the link came back, is slow, or loses "
+         "large packets (check each switch's MTU)";
+}
+
 void inspect_client(loop& owner, verify_report& report) {
   const std::string device = report.path ? report.path->device : "";
   report.client = read_host(as_json(inspect_host(owner, report.settings.url, device))).value();
@@ -72,8 +90,8 @@ void warn_of_copies(verify_report& report, std::string_view who, const host_summ
       end.locked_memory ? fmt::format("its locked-memory limit is {} (raise `ulimit -l` there)",
                                       format_size(*end.locked_memory))
                         : "its card refused to register memory";
-  report.warnings.push_back(fmt::format("{} had to copy {} of its transfers: {}", who,
-                                        end.copy_fallbacks - before, why));
+  report.warnings.push_back(
+      fmt::format("{} had to copy {} of its transfers: {}", who, end.copy_fallbacks - before, why));
 }
 
 result<void> verdict_on(const verify_report& report) {
@@ -114,16 +132,10 @@ task<result<void>> run_checks(loop& owner, verify_report& report,
       earlier_copies = report.server.copy_fallbacks;
       inspect_client(owner, report);
     } else if (!found && found.error() != errc::io_error) {
-      // This tells a server or a link that has gone from a fault in some of the traffic.
+      // Wrong data, and what the server has answered, need no further explanation.
       const auto again = co_await attempt(run, visit);
       reachable = again.has_value();
-      if (!reachable) {
-        check.found.text += "; a new connection fails too: " + again.error().message();
-      } else if (found.error() == errc::peer_lost || found.error() == errc::timed_out) {
-        check.found.text +=
-            "; small messages pass on a new connection, so the link came back, or it loses large "
-            "packets (check each switch's MTU)";
-      }
+      check.found.text += diagnose(found.error(), again);
     }
     progress(check);
   }
@@ -131,7 +143,8 @@ task<result<void>> run_checks(loop& owner, verify_report& report,
   // For the counters at the end.
   if (reachable) {
     const auto last = co_await attempt(run, visit);
-    if (!last) report.warnings.push_back("the server's counters are old: " + last.error().message());
+    if (!last)
+      report.warnings.push_back("the server's counters are old: " + last.error().message());
   }
   inspect_client(owner, report);
   warn_of_copies(report, "this end", report.client, 0);

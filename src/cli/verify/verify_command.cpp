@@ -37,9 +37,9 @@ void print_for_people(const check_report& check) {
 void print_summary(const verify_report& report) {
   for (const std::string& warning : report.warnings) say("warning  {}", warning);
   std::string counts = fmt::format("{} passed", report.count(check_status::passed));
-  for (const auto& [status, label] : {std::pair(check_status::failed, "failed"),
-                                      std::pair(check_status::skipped, "skipped"),
-                                      std::pair(check_status::not_run, "not run")}) {
+  for (const auto& [status, label] :
+       {std::pair(check_status::failed, "failed"), std::pair(check_status::skipped, "skipped"),
+        std::pair(check_status::not_run, "not run")}) {
     if (report.count(status) > 0) counts += fmt::format(", {} {}", report.count(status), label);
   }
   if (report.path) {

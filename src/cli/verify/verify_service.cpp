@@ -84,8 +84,7 @@ task<> follow_orders(loop& owner, connection& peer, service_request request, std
     const auto asked = order::decode(std::span(bytes).first(*size));
     if (!asked) break;
     const auto done = co_await follower.follow(*asked);
-    const std::string answer =
-        done ? '+' + *done : '-' + done.error().message();
+    const std::string answer = done ? '+' + *done : '-' + done.error().message();
     if (!co_await peer.send(answer)) break;
   }
 }
