@@ -9,7 +9,6 @@ else()
   set(lab_cases *)
 endif()
 
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 add_library(json_fields STATIC fields.cpp)
 target_include_directories(json_fields PUBLIC ${PROJECT_SOURCE_DIR}/tests)
@@ -52,7 +51,7 @@ add_test_program(verify_sim_tests TIMEOUT 300
 
 if(NOT RDMIO_SANITIZE) # there, no test that starts the lab runs
   add_executable(two_hosts_tests two_hosts_test.cpp ../faults/fixture.cpp)
-  target_link_libraries(two_hosts_tests PRIVATE fault_traffic json_fields fmt::fmt GTest::gtest_main)
+  target_link_libraries(two_hosts_tests PRIVATE fault_traffic json_fields GTest::gtest_main)
   target_compile_definitions(two_hosts_tests PRIVATE
     RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>" FAULT_PEER="$<TARGET_FILE:fault_peer>")
   add_dependencies(two_hosts_tests rdmio_command)

@@ -1,7 +1,5 @@
 // `verify` between the lab's two guests.
 
-#include <fmt/core.h>
-
 #include <array>
 #include <fstream>
 #include <sstream>
@@ -27,21 +25,16 @@ std::uint64_t bytes_sent_on(const fabric& link) {
 
 class two_hosts : public fault_test {
  protected:
-  /// Starts a client on each link. Their servers last as long as the guest.
-  std::vector<job> start_verify(const std::string& query, const std::string& options) {
-    const std::string port = new_port();
-    std::vector<job> hosts;
-    for (const fabric& link : links_)
-      hosts.emplace_back(guest::peer, command("serve rdma://" + link.peer_address + port));
-    for (const job& host : hosts)
-      run_until([&] { return host.line("listening") || host.line("status"); });
-    std::vector<job> clients;
-    for (const fabric& link : links_) {
-      clients.emplace_back(
-          guest::main, command(fmt::format("verify 'rdma://{}{}{}' --report /tmp/{}.json {}",
-                                           link.peer_address, port, query, link.driver, options)));
-    }
-    return clients;
+  /// The server lasts as long as its guest.
+  void SetUp() override {
+    const job host(guest::peer, command("serve rdma://0.0.0.0" + port_));
+    run_until([&] { return host.line("listening") || host.line("status"); });
+    ASSERT_TRUE(host.line("listening")) << host.output();
+  }
+
+  job start_verify(const fabric& link, const std::string& query, const std::string& options) {
+    return {guest::main, command("verify 'rdma://" + link.peer_address + port_ + query +
+                                 "' --report /tmp/" + link.driver + ".json " + options)};
   }
 
   static json_fields report_on(const fabric& between) {
@@ -51,14 +44,13 @@ class two_hosts : public fault_test {
   }
 
   const std::vector<fabric> links_{fabric::roce(), fabric::iwarp()};
+  const std::string port_ = new_port();
 };
 
 TEST_F(two_hosts, verify_passes_on_each_driver) {
-  const std::vector<job> clients = start_verify("", "--size 256k --seconds 0.1");
-  for (std::size_t index = 0; index < links_.size(); ++index) {
-    const fabric& between = links_[index];
+  for (const fabric& between : links_) {
     SCOPED_TRACE(between.driver);
-    const job& client = clients[index];
+    const job client = start_verify(between, "", "--size 256k --seconds 0.1");
     finish(client);
     EXPECT_TRUE(client.output().contains(" over rdma (" + between.device + ")\n"));
     const json_fields report = report_on(between);
@@ -74,7 +66,10 @@ TEST_F(two_hosts, verify_passes_on_each_driver) {
 
 TEST_F(two_hosts, verify_names_a_cut_link) {
   const std::array before{bytes_sent_on(links_[0]), bytes_sent_on(links_[1])};
-  const std::vector<job> clients = start_verify("?peer_timeout=3s&timeout=5s", "");
+  const auto start = [&](const fabric& link) {
+    return start_verify(link, "?peer_timeout=3s&timeout=5s", "--size 32M");
+  };
+  const std::array clients{start(links_[0]), start(links_[1])};
   // Past the first check, so that the cut meets the messages, which take the emulator long.
   for (std::size_t index = 0; index < links_.size(); ++index)
     ASSERT_TRUE(
