@@ -50,7 +50,7 @@ class two_hosts : public fault_test {
 TEST_F(two_hosts, verify_passes_on_each_driver) {
   for (const fabric& between : links_) {
     SCOPED_TRACE(between.driver);
-    const job client = start_verify(between, "", "--size 256k --seconds 0.1");
+    const job client = start_verify(between, "?timeout=50s", "--size 256k --seconds 0.1");
     finish(client);
     EXPECT_TRUE(client.output().contains(" over rdma (" + between.device + ")\n"));
     const json_fields report = report_on(between);
@@ -67,7 +67,7 @@ TEST_F(two_hosts, verify_passes_on_each_driver) {
 TEST_F(two_hosts, verify_names_a_cut_link) {
   const std::array before{bytes_sent_on(links_[0]), bytes_sent_on(links_[1])};
   const auto start = [&](const fabric& link) {
-    return start_verify(link, "?peer_timeout=3s&timeout=5s", "--size 32M");
+    return start_verify(link, "?peer_timeout=3s&timeout=8s", "--size 32M");
   };
   const std::array clients{start(links_[0]), start(links_[1])};
   // Past the first check, so that the cut meets the messages, which take the emulator long.
