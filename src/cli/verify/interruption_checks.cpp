@@ -35,6 +35,7 @@ struct scene {
 
   task<> renew() {
     far = co_await link.expose_there(0, scene_size);
+    ended = false;
     seed = link.run.new_seed();
     fill_pattern(link.local.bytes(), seed);
     co_await link.ask({verb::fill, 0, scene_size, seed});
@@ -76,6 +77,8 @@ struct scene {
   probe link;
   remote_window far = {};
   std::uint64_t seed = 0;
+  /// Whether the server has said that the window has ended.
+  bool ended = false;
 };
 
 /// Another request on the same connection, which reads and writes until it is told to leave.
@@ -170,9 +173,9 @@ task<bool> cancel_receive(scene& stage, duration delay, bool under_way) {
 }
 
 /// It must be refused once the server has said that the window has ended, if not before.
-task<> move_until_refused(scene& stage, verb way, const bool& ended, result<void>& moved) {
+task<> move_until_refused(scene& stage, verb way, result<void>& moved) {
   for (bool last = false; moved && !last;) {
-    last = ended;
+    last = stage.ended;
     moved = co_await stage.move(way);
   }
 }
@@ -182,14 +185,13 @@ task<> end_window_under(scene& stage, verb way, verb ending) {
   run.step = fmt::format("{}s on a window that is {}", name_of(way),
                          ending == verb::revoke ? "revoked" : "destroyed");
   (co_await stage.move(way)).value();
-  bool ended = false;
   std::array<result<void>, 4> outcomes;
   task_group lanes(run.owner);
-  for (result<void>& moved : outcomes) lanes.spawn(move_until_refused(stage, way, ended, moved));
+  for (result<void>& moved : outcomes) lanes.spawn(move_until_refused(stage, way, moved));
   (co_await run.owner.yield()).value();
   const std::uint64_t other = run.new_seed();
   co_await stage.link.ask({ending, 0, scene_size, other});
-  ended = true;
+  stage.ended = true;
   co_await lanes.join();
   for (const result<void>& moved : outcomes) require_failure(moved, errc::access_denied);
   co_await stage.require_untouched(stage.seed, other);

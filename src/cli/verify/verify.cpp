@@ -40,18 +40,23 @@ constexpr auto all_checks = std::to_array<planned_check>({
     {"write speed", [](verification& run) { return measure_speed(run, "write"); }, true},
 });
 
+task<result<conclusion>> catching(task<conclusion> check) {
+  try {
+    co_return co_await check;
+  } catch (const std::bad_expected_access<error>& thrown) {
+    co_return failure(thrown.error());
+  } catch (const std::bad_alloc&) {
+    co_return failure(out_of_memory());
+  }
+}
+
 task<result<conclusion>> attempt(verification& run, const planned_check& check) {
   const verify_settings& settings = run.report.settings;
   const duration limit = settings.timeout + (check.measures ? 2 * settings.length : duration());
   const time_point start = run.owner.now();
-  error cause = out_of_memory();
-  try {
-    co_return co_await check.start(run).timeout(limit);
-  } catch (const std::bad_expected_access<error>& thrown) {
-    cause = thrown.error();
-  } catch (const std::bad_alloc&) {
-    run.step.clear();
-  }
+  const auto found = co_await catching(check.start(run)).timeout(limit);
+  if (found) co_return found;
+  error cause = found.error();
   if (cause == errc::timed_out && run.owner.now() - start >= limit) {
     cause = {errc::timed_out, fmt::format("no answer before the check's {} were up (if the link is "
                                           "just slow, raise --timeout)",
