@@ -77,6 +77,7 @@ TEST_F(verify_on_cards, passes_on_each_kind) {
 }
 
 TEST_F(verify_on_cards, reports_both_cards_a_new_queue_pair_and_the_slower_ports_rate) {
+  settings_.size = mib;
   server_card().gigabits_per_second = 25;
   client_card().gigabits_per_second = 400;
   const result<void> outcome = verify();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/text.hpp"
+#include "cli/client.hpp"
 #include "cli/verify/checks.hpp"
 
 namespace rdmio::cli {
@@ -21,6 +22,9 @@ using namespace std::chrono_literals;
 constexpr std::size_t scene_size = verify_settings::least_size;
 /// How long to wait for such an access.
 constexpr duration settling_time = 5ms;
+/// Where a bystander's bytes start. No message goes there, since the destination of a receive may
+/// hold anything until it is done.
+constexpr std::size_t bystander_offset = scene_size - 2048;
 
 std::string_view name_of(verb way) { return way == verb::read ? "read" : "write"; }
 
@@ -86,7 +90,7 @@ class bystander {
  public:
   explicit bystander(scene& shared)
       : shared_(shared),
-        page_(shared.link.peer.allocate(2048).value()),
+        page_(shared.link.peer.allocate(scene_size - bystander_offset).value()),
         work_(shared.link.run.owner) {
     work_.spawn(stand_by());
   }
@@ -103,11 +107,14 @@ class bystander {
  private:
   task<> stand_by() {
     connection& peer = shared_.link.peer;
+    std::vector<std::byte> whole(scene_size);
+    fill_pattern(whole, shared_.seed);
+    const std::span expected = std::span(whole).subspan(bystander_offset);
     do {
       std::ranges::fill(page_.bytes(), std::byte{});
-      outcome_ = co_await peer.read(page_, shared_.far);
-      if (outcome_) outcome_ = check_pattern(page_.bytes(), shared_.seed);
-      if (outcome_) outcome_ = co_await peer.write(page_, shared_.far);
+      outcome_ = co_await peer.read(page_, shared_.far, bystander_offset);
+      if (outcome_) outcome_ = verify_echo(expected, page_.bytes());
+      if (outcome_) outcome_ = co_await peer.write(page_, shared_.far, bystander_offset);
       count_ += 2;
     } while (outcome_ && !leaving_);
   }
@@ -141,11 +148,12 @@ task<> cancel_transfer(scene& stage, verb way, duration delay) {
 task<bool> cancel_send(scene& stage, duration delay) {
   probe& link = stage.link;
   link.run.step = "a cancelled send";
-  co_await link.post({verb::take, 0, scene_size, stage.seed});
-  const bool cancelled = was_cancelled(co_await link.peer.send(link.local.view()).timeout(delay));
+  co_await link.post({verb::take, 0, bystander_offset, stage.seed});
+  const bool cancelled =
+      was_cancelled(co_await link.peer.send(link.local.view(0, bystander_offset)).timeout(delay));
   const std::uint64_t other = stage.reuse();
   if (cancelled) {
-    std::vector<std::byte> again(scene_size);
+    std::vector<std::byte> again(bystander_offset);
     fill_pattern(again, stage.seed);
     (co_await link.peer.send(again)).value();
   }
