@@ -140,8 +140,10 @@ TEST_F(verify_on_cards, stops_at_a_cut_link_wherever_it_is_cut) {
     };
     EXPECT_TRUE(fails_with(verify(sound[index - 1].name, cut),
                            {"the link is cut or the server is stopped"}));
-    EXPECT_EQ(those(check_status::failed), names{sound[index].name});
-    EXPECT_EQ(those(check_status::not_run).size(), sound.size() - index - 1);
+    // A short check may be over by then, and the cut meets the next one.
+    const std::size_t last_run = sound.size() - 1 - those(check_status::not_run).size();
+    EXPECT_GE(last_run, index);
+    EXPECT_EQ(those(check_status::failed), names{sound[last_run].name});
   }
 }
 
