@@ -43,6 +43,9 @@ struct scene {
     seed = link.run.new_seed();
     fill_pattern(link.local.bytes(), seed);
     co_await link.ask({verb::fill, 0, scene_size, seed});
+    // A first transfer may wait for a registration or a queue pair. Later ones go to the card.
+    link.run.step = "a first read";
+    (co_await move(verb::read)).value();
   }
 
   /// Moves all of the window, many times over if it is to last.
@@ -192,7 +195,6 @@ task<> end_window_under(scene& stage, verb way, verb ending) {
   verification& run = stage.link.run;
   run.step = fmt::format("{}s on a window that is {}", name_of(way),
                          ending == verb::revoke ? "revoked" : "destroyed");
-  (co_await stage.move(way)).value();
   std::array<result<void>, 4> outcomes;
   task_group lanes(run.owner);
   for (result<void>& moved : outcomes) lanes.spawn(move_until_refused(stage, way, moved));
