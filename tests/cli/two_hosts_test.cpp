@@ -67,10 +67,10 @@ TEST_F(two_hosts, verify_passes_on_each_driver) {
 TEST_F(two_hosts, verify_names_a_cut_link) {
   const std::array before{bytes_sent_on(links_[0]), bytes_sent_on(links_[1])};
   const auto start = [&](const fabric& link) {
-    return start_verify(link, "?peer_timeout=3s&timeout=8s", "--size 32M");
+    return start_verify(link, "?peer_timeout=3s&timeout=8s", "--size 8M --seconds 600");
   };
   const std::array clients{start(links_[0]), start(links_[1])};
-  // Past the first check, so that the cut meets the messages, which take the emulator long.
+  // Past the first check. The cut may meet any later one, since the first speed test outlasts it.
   for (std::size_t index = 0; index < links_.size(); ++index)
     ASSERT_TRUE(
         run_until([&] { return bytes_sent_on(links_[index]) > before.at(index) + 100'000; }));
@@ -80,12 +80,10 @@ TEST_F(two_hosts, verify_names_a_cut_link) {
     ASSERT_TRUE(run_until([&] { return client.line("status").has_value(); })) << client.output();
     EXPECT_EQ(client.line("status"), "1");
     const std::string said = client.line("rdmio:").value_or("");
-    EXPECT_TRUE(said.starts_with("messages: ") && said.contains("peer_timeout") &&
-                said.contains("the link is cut or the server is stopped"))
-        << client.output();
+    EXPECT_TRUE(said.contains("the link is cut or the server is stopped")) << client.output();
   }
   for (const fabric& between : links_)
-    EXPECT_EQ(report_on(between).texts.at("/checks/2/result"), "not run");
+    EXPECT_EQ(report_on(between).texts.at("/checks/13/result"), "not run");
 }
 
 }  // namespace
