@@ -216,6 +216,20 @@ TEST(transfers, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is
   }
 }
 
+TEST(a_cancelled_read, that_a_loop_serves_stops_being_sent) {
+  rig ends(sim::profile::broadcom());
+  ASSERT_OK(ends.open());
+  const std::string owned(mib, 'o');
+  std::string local(mib, '.');
+  const window offered = ends.offer(owned, rights::read);
+  const std::vector<transfer> ranges(200, {0, 0, mib});
+  const std::uint64_t before = ends.server.stats().packets_sent;
+  EXPECT_FAILS(ends.finish(ends.client.read(local, offered.remote(), ranges).timeout(20us)),
+               errc::timed_out);
+  ASSERT_OK(ends.finish(ends.client.read(local, offered.remote())));
+  EXPECT_LT(ends.server.stats().packets_sent - before, 20 * mib / (64 * kib));
+}
+
 TEST(atomics, give_the_hosts_byte_order_from_a_card_that_does_not) {
   sim::profile card = sim::profile::connectx();
   card.big_endian_atomics = true;

@@ -35,6 +35,9 @@ TEST(devices, lists_each_with_its_port_and_limits) {
     if (device.name.starts_with("rxe")) {
       EXPECT_EQ(link_type, "RoCE");
       EXPECT_TRUE(succeeded(text, device.address + " (RoCE v2"));
+      EXPECT_EQ(list.texts.at(entry + "/trials/memory_windows"),
+                "work, but their bounds do not hold");
+      EXPECT_TRUE(succeeded(text, "their bounds do not hold"));
     } else if (device.name.starts_with("siw")) {
       EXPECT_EQ(link_type, "iWARP");
     }

@@ -1,7 +1,7 @@
 #include "cli/verify/host_report.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <rdmio/verbs/device.hpp>

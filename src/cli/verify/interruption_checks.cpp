@@ -1,7 +1,7 @@
 // Transfers that are ended early. Their memory holds one pattern at both ends, and gets another the
 // moment that it is its owner's again. So a late access shows, whichever way it goes.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rdmio/task_group.hpp>
 #include <rdmio/when_all.hpp>
 

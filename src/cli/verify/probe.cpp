@@ -1,6 +1,6 @@
 #include "cli/verify/probe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"

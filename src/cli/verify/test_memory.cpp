@@ -1,6 +1,6 @@
 #include "cli/verify/test_memory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

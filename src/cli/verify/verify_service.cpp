@@ -1,6 +1,6 @@
 #include "cli/verify/verify_service.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"

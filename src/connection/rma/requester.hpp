@@ -57,12 +57,14 @@ class requester {
   struct expected_answer {
     transfer_job* job;
     std::size_t local_offset;
+    std::size_t size;
     std::size_t left;
   };
 
   struct lane {
     list<transfer_job> queue;
     std::deque<expected_answer> expected;
+    std::size_t expected_bytes = 0;
     /// Its unfinished writes.
     std::size_t card_writes = 0;
     std::size_t bulk_writes = 0;

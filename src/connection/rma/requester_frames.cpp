@@ -9,6 +9,9 @@ namespace {
 
 /// So that input is read, and small operations pass, while a large write leaves.
 constexpr std::size_t writes_per_turn = std::size_t{1} << 20;
+/// What has been asked for comes even if its read is cancelled, and others' answers wait behind it.
+constexpr std::size_t most_bytes_asked = std::size_t{8} << 20;
+constexpr std::size_t largest_request = most_bytes_asked / 4;
 
 std::uint8_t flags_of(const transfer_job& job, std::uint8_t own) noexcept {
   return static_cast<std::uint8_t>(own | (job.independent ? served_request::independent : 0) |
@@ -19,8 +22,9 @@ std::uint8_t flags_of(const transfer_job& job, std::uint8_t own) noexcept {
 
 /// False if the connection is about to fail.
 bool requester::expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept {
-  if (had_memory([&] { lane_of(job).expected.push_back({&job, local_offset, size}); })) {
+  if (had_memory([&] { lane_of(job).expected.push_back({&job, local_offset, size, size}); })) {
     ++job.in_flight;
+    lane_of(job).expected_bytes += size;
     return true;
   }
   out_of_memory_ = true;
@@ -64,9 +68,10 @@ bool requester::frame_requests(transfer_job& job) noexcept {
                           : job.what == transfer_kind::fetch_add ? frame_type::fetch_add
                                                                  : frame_type::compare_swap;
   while (!job.exhausted()) {
-    if (lane_of(job).expected.size() == most_unanswered || !out.reserve(frame_size(size)))
+    if (lane_of(job).expected.size() == most_unanswered ||
+        lane_of(job).expected_bytes >= most_bytes_asked || !out.reserve(frame_size(size)))
       return false;
-    const transfer piece = job.next_piece(SIZE_MAX);
+    const transfer piece = job.next_piece(largest_request);
     const std::uint8_t flags = flags_of(job, job.of_offer ? served_request::of_offer : 0);
     served_request{job.id, job.base + piece.remote_offset,
                    job.is_atomic() ? job.operand : piece.size, job.desired}
@@ -80,7 +85,8 @@ bool requester::frame_requests(transfer_job& job) noexcept {
 
 bool requester::on_answer(std::uint8_t flags, byte_view bytes) noexcept {
   if (out_of_memory_) return true;
-  auto& expected = lanes_[(flags & served_request::independent) != 0 ? 1 : 0].expected;
+  lane& own = lanes_[(flags & served_request::independent) != 0 ? 1 : 0];
+  auto& expected = own.expected;
   if (expected.empty()) return false;
   expected_answer& next = expected.front();
   transfer_job& job = *next.job;
@@ -103,10 +109,14 @@ bool requester::on_answer(std::uint8_t flags, byte_view bytes) noexcept {
     next.left -= bytes.size();
     if (next.left > 0) return true;
   }
+  const bool had_asked_enough = own.expected_bytes > most_bytes_asked / 2;
+  own.expected_bytes -= next.size;
   expected.pop_front();
   job.piece_done();
   // In batches, so that the frames are packed.
-  if (expected.size() == most_unanswered / 2 && context_.is_open()) pump();
+  const bool may_ask = expected.size() == most_unanswered / 2 ||
+                       (had_asked_enough && own.expected_bytes <= most_bytes_asked / 2);
+  if (may_ask && context_.is_open()) pump();
   return true;
 }
 
