@@ -210,6 +210,8 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   for (std::size_t told = 0; frame && frame->header.type == frame_type::survey &&
                              told < group_->offered.entries.size();) {
     if (const auto ready = co_await talk.room(); !ready) co_return failure(ready.error());
+    if (const auto spoken = check_survey(frame->payload); !spoken)
+      co_return reject(talk, rejection_kind::other_version, spoken.error().message());
     told = send_routes(talk, group_->offered, told);
     frame = co_await talk.next();
     // An auto:// client hangs up on each path that it does not take.

@@ -20,6 +20,14 @@ std::uint16_t read_version(byte_reader& fields) noexcept {
   return fields.get_text(magic.size()) == magic ? fields.get<std::uint16_t>() : 0;
 }
 
+result<void> check_version(std::uint16_t version) {
+  if (version == 0) return failure(not_rdmio());
+  if (version >= wire_version) return {};
+  return failure(errc::unsupported, "one end speaks version " + std::to_string(version) +
+                                        " of rdmio's wire and the other version " +
+                                        std::to_string(wire_version) + " (update the older one)");
+}
+
 }  // namespace
 
 std::vector<std::byte> encode(const hello& said) {
@@ -42,12 +50,7 @@ result<hello> decode_hello(byte_view bytes) {
   byte_reader fields(bytes);
   hello said;
   said.version = read_version(fields);
-  if (said.version == 0) return failure(not_rdmio());
-  if (said.version < wire_version) {
-    return failure(errc::unsupported, "one end speaks version " + std::to_string(said.version) +
-                                          " of rdmio's wire and the other version " +
-                                          std::to_string(wire_version) + " (update the older one)");
-  }
+  if (const auto spoken = check_version(said.version); !spoken) return failure(spoken.error());
   const std::size_t fields_size = fields.get<std::uint16_t>();
   said.max_message_size = fields.get<std::uint32_t>();
   said.window = fields.get<std::uint32_t>();
@@ -103,6 +106,18 @@ error decode_rejection(std::uint8_t flags, byte_view text) {
           0, reason};
 }
 
+std::vector<std::byte> encode_survey(std::size_t size) {
+  auto bytes = byte_writer().put_text(magic).put(wire_version).take();
+  bytes.resize(size);
+  return bytes;
+}
+
+result<void> check_survey(byte_view bytes) {
+  byte_reader fields(bytes);
+  // That of version 1 is all zeros.
+  return check_version(std::max<std::uint16_t>(read_version(fields), 1));
+}
+
 std::vector<std::byte> encode(const routes& known) {
   const std::size_t count = std::min(known.entries.size(), max_routes);
   byte_writer fields;
@@ -128,7 +143,8 @@ std::vector<std::byte> encode(const routes& known) {
 
 result<routes> decode_routes(byte_view bytes) {
   byte_reader fields(bytes);
-  if (read_version(fields) == 0) return failure(not_rdmio());
+  if (const auto spoken = check_version(read_version(fields)); !spoken)
+    return failure(spoken.error());
   const std::size_t count = fields.get<std::uint16_t>();
   routes known;
   for (std::uint64_t& half : known.listener_id) half = fields.get<std::uint64_t>();

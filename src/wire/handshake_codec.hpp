@@ -61,6 +61,11 @@ result<join_record> decode_join(byte_view bytes);
 
 error decode_rejection(std::uint8_t flags, byte_view text);
 
+/// The version, padded to `size`.
+std::vector<std::byte> encode_survey(std::size_t size);
+/// Fails for an earlier version, which could not read the answer.
+result<void> check_survey(byte_view bytes);
+
 /// One way to reach a listener, or why a transport is not one.
 struct route {
   transport_kind kind = transport_kind::tcp;

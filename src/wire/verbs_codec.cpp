@@ -9,6 +9,8 @@ constexpr std::string_view record_magic = "RDMV";
 constexpr std::uint8_t record_version = 1;
 /// What comes before the link's offer. Later versions may put more there.
 constexpr std::uint8_t pair_fields_size = 34;
+/// The partition key is optional, so that a peer without it gets to hear of the versions.
+constexpr std::uint8_t least_pair_fields_size = 32;
 constexpr std::uint8_t routed_flag = 1;
 /// Numbers 0 and 1 are the management queue pairs, and the largest stands for multicast.
 constexpr std::uint32_t first_pair_number = 2;
@@ -81,12 +83,12 @@ result<verbs_offer> decode_verbs_offer(byte_view body) {
   offer.pair_number = fields.get<std::uint32_t>();
   offer.first_psn = fields.get<std::uint32_t>();
   for (std::uint8_t& part : offer.port.gid) part = fields.get<std::uint8_t>();
-  offer.pkey = fields.get<std::uint16_t>();
-  if (link_offset < pair_fields_size || link_offset > body.size() || !is_possible(offer.port) ||
-      offer.mtu < IBV_MTU_256 || offer.mtu > IBV_MTU_4096 || offer.reads_served == 0 ||
-      offer.reads_started == 0 || offer.pair_number < first_pair_number ||
-      offer.pair_number >= largest_pair_number || offer.first_psn > largest_pair_number ||
-      partition_of(offer.pkey) == 0) {
+  if (link_offset >= pair_fields_size) offer.pkey = fields.get<std::uint16_t>();
+  if (link_offset < least_pair_fields_size || link_offset > body.size() ||
+      !is_possible(offer.port) || offer.mtu < IBV_MTU_256 || offer.mtu > IBV_MTU_4096 ||
+      offer.reads_served == 0 || offer.reads_started == 0 ||
+      offer.pair_number < first_pair_number || offer.pair_number >= largest_pair_number ||
+      offer.first_psn > largest_pair_number || partition_of(offer.pkey) == 0) {
     return failure(errc::protocol, "the peer's description of its queue pair is malformed");
   }
   const auto link = decode_rdma_offer(body.subspan(link_offset));

@@ -41,7 +41,7 @@ cards on_one_subnet(int count, const sim::profile& kind = {}) {
 
 class host : public rig {
  public:
-  explicit host(const cards& all) : rig({.devices = all}) {
+  explicit host(const cards& all, const std::string& more_commands = {}) : rig({.devices = all}) {
     std::string commands = "link set lo up\n";
     for (const sim::device& card : all) {
       std::vector addresses(1, card.address);
@@ -50,6 +50,7 @@ class host : public rig {
         commands +=
             "address add " + each + (each.contains(':') ? "/64 nodad" : "/24") + " dev lo\n";
     }
+    commands += more_commands;
     if (::unshare(CLONE_NEWNET) != 0) throw std::runtime_error("this test needs root");
     FILE* const ip = ::popen("ip -batch -", "w");
     if (ip == nullptr || std::fputs(commands.c_str(), ip) < 0 || ::pclose(ip) != 0)
@@ -135,6 +136,31 @@ TEST(many_cards, auto_starts_from_the_fastest_on_the_subnet) {
   EXPECT_EQ(ends.dial("10.1.0.2:7471"), "sim2 sim1");
 }
 
+TEST(many_cards, auto_tries_each_towards_a_server_behind_a_router) {
+  host ends({{"sim0", "10.1.0.1"},
+             {"sim1", "10.1.1.1", {.gigabits_per_second = 25}},
+             {"sim2", "10.1.2.1"}},
+            "address delete 10.1.0.1/24 dev lo\nroute add local 10.1.0.1 dev lo src 10.1.1.1\n");
+  ends.door = ends.serve("auto://10.1.0.1:7471?transports=rdma,tcp").value();
+  EXPECT_EQ(ends.dial("10.1.0.1:7471"), "sim1 sim0");
+  ends.fabric().cut_link("sim1");
+  EXPECT_EQ(ends.dial("10.1.0.1:7471"), "sim2 sim0");
+  EXPECT_LT(ends.took, 1s);
+}
+
+TEST(many_cards, auto_dials_only_so_many_addresses_but_always_the_dialled_one) {
+  cards all = on_one_subnet(1);
+  for (int i = 1; i <= 300; ++i)
+    all[0].more_addresses.push_back("10.2." + std::to_string(i % 200) + '.' +
+                                    std::to_string(1 + i / 200));
+  host ends(all);
+  ends.door = ends.serve(everywhere).value();
+  const std::string last = ends.door.addresses()[300];
+  ends.fabric().cut_link("sim0");
+  EXPECT_TRUE(ends.dial("auto" + last.substr(4)).contains("rdma: " + last + " did not answer"));
+  EXPECT_EQ(ends.fabric().calls("rdma_resolve_addr"), 257U);
+}
+
 TEST(the_device_option, overrides_a_route_that_leads_nowhere) {
   cards all = on_one_subnet(3);
   all[2].more_addresses = {all[2].address};
@@ -211,6 +237,21 @@ TEST(hardware_iwarp, passes_over_a_free_port_that_tcp_has) {
   const listener on_tcp = ends.serve("tcp" + first_choice.substr(4)).value();
   EXPECT_NE(ends.serve("rdma://10.1.0.1:0").value().address(), first_choice);
   EXPECT_EQ(ends.fabric().calls("rdma_bind_addr"), 2U);
+}
+
+TEST(an_unanswered_first_message, is_followed_by_two_bare_packets_on_qpid_over_iwarp) {
+  for (const auto& [name, card] : all_profiles()) {
+    for (const bool answered : {false, true}) {
+      rig ends(card);
+      ends.url = "qpid://192.0.2.1:7471";
+      ASSERT_OK(ends.open());
+      ASSERT_OK(answered ? ends.exchange() : ends.transfer(ends.client, ends.server, 1));
+      ends.scene.run_for(1s);
+      const bool nudged = !answered && card.link == sim::link_type::iwarp;
+      EXPECT_EQ(ends.client.stats().packets_sent, nudged ? 3U : 1U) << name;
+      EXPECT_OK(ends.transfer(ends.client, ends.server, 1, 200));
+    }
+  }
 }
 
 TEST(the_simulator, leaves_real_ports_alone_unless_a_card_is_on_the_host) {

@@ -231,6 +231,15 @@ TEST(partitions, the_option_names_one) {
   EXPECT_FAILS(meet({}, "", "&pkey=1"), errc::no_device, "is not in partition 0x1");
 }
 
+// Such a peer gets as far as its hello, whose refusal names both versions.
+TEST(partitions, an_offer_without_a_key_is_in_the_default_one) {
+  const verbs_offer offer{.port = {.lid = 1}, .pair_number = 99, .link = {.max_packet = 4096}};
+  auto body = encode(offer);
+  body[0] = std::byte{32};
+  body.erase(body.begin() + 32, body.begin() + 34);
+  EXPECT_EQ(decode_verbs_offer(body), offer);
+}
+
 TEST(partitions, a_bad_key_is_refused) {
   for (const std::string key : {"0", "0x8000", "0x10001", "0x", "-1", "1k", "0x0x1", ""})
     EXPECT_FAILS(meet({}, "", "&pkey=" + key), errc::invalid_argument, "bad option pkey");

@@ -13,10 +13,14 @@ using namespace detail;
 
 class automatic : public transport_case {
  protected:
+  descriptor accept_from(const descriptor& server) {
+    run(loop_.readable(server.get())).value();
+    return descriptor(::accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  }
+
   descriptor answer_survey(const descriptor& server, const std::string& shm_url,
                            const std::string& tcp_url) {
-    run(loop_.readable(server.get())).value();
-    descriptor client(::accept4(server.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    descriptor client = accept_from(server);
     read_from(client);
     const routes offered{
         {1, 2}, {{transport_kind::shm, true, shm_url}, {transport_kind::tcp, true, tcp_url}}};
@@ -77,6 +81,42 @@ TEST_F(automatic, reaches_a_plain_tcp_listener) {
   serve("tcp://127.0.0.1:0");
   EXPECT_TRUE(fell_back(dial(listener_.address().substr("tcp://"sv.size())).value().transport(),
                         "the server does not offer it"));
+}
+
+TEST_F(automatic, a_client_of_version_1_is_told_both_versions) {
+  serve("127.0.0.1:0");
+  const descriptor client = bare_tcp_client(listener_.address());
+  write_to(client, frame(frame_type::survey, std::string(2040, '\0')));
+  EXPECT_TRUE(read_from(client).contains("version 1 of rdmio's wire and the other version 2"));
+}
+
+TEST_F(automatic, a_server_of_version_1_is_named_as_that) {
+  std::string url;
+  const descriptor server = bare_tcp_server(url);
+  pending dialling(loop_, connect(loop_, url.substr("tcp://"sv.size())));
+  const descriptor client = accept_from(server);
+  read_from(client);
+  write_to(client, frame(frame_type::routes, "RDMO\1\0\1\0the listener id.\2\1\1\0x"sv));
+  EXPECT_FAILS(dialling.wait(), errc::unsupported,
+               "version 1 of rdmio's wire and the other version 2");
+}
+
+TEST_F(automatic, takes_only_so_many_routes_and_one_of_shared_memory) {
+  serve(unique_shm_url());
+  std::string url;
+  const descriptor server = bare_tcp_server(url);
+  pending dialling(loop_, connect(loop_, url.substr("tcp://"sv.size())));
+  const descriptor client = accept_from(server);
+  const routes offered{{1, 2},
+                       {{transport_kind::tcp, true, url},
+                        {transport_kind::shm, true, unique_shm_url()},
+                        {transport_kind::shm, true, listener_.address()}}};
+  int surveys = 0;
+  for (; read_from(client).size() > 2000; ++surveys)
+    write_to(client, frame(frame_type::routes, as_text(encode(offered)), more_routes));
+  EXPECT_EQ(surveys, 256);
+  write_to(client, frame(frame_type::welcome, as_text(encode(hello{4096, 4096, {}}))));
+  EXPECT_FALSE(dialling.wait().value().transport().reason.contains("another listener"));
 }
 
 TEST_F(automatic, falls_back_when_shared_memory_is_out_of_reach) {

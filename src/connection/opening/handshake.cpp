@@ -78,7 +78,7 @@ task<result<routes>> handshake::survey(bool all) {
   routes known;
   for (int asked = 1;; ++asked) {
     // As long as a frame can be here, so that an answer also proves that full packets get through.
-    send(frame_type::survey, std::vector<std::byte>(max_setup_payload));
+    send(frame_type::survey, encode_survey(max_setup_payload));
     const auto reply = co_await next();
     if (!reply) co_return failure(reply.error());
     if (reply->header.type != frame_type::routes) co_return failure(unexpected_answer(*reply));

@@ -9,6 +9,9 @@
 namespace rdmio::detail {
 namespace {
 
+/// Beside the dialled one. The server says what they are, and they may be anybody's.
+constexpr int most_rdma_routes = 256;
+
 /// Finding them takes several system calls for each address, so a loop keeps them for a second.
 class own_cards final : public service {
  public:
@@ -32,17 +35,29 @@ class own_cards final : public service {
   time_point good_until_;
 };
 
+struct source {
+  const card_address* own;
+  /// Neither routing nor a subnet speaks for it.
+  bool is_guess = false;
+};
+
 /// One address for each card that may reach `server`, with routing's first.
-std::vector<const card_address*> sources_for(const ip_address& server,
-                                             const std::vector<card_address>& own) {
-  std::vector<const card_address*> sources;
+std::vector<source> sources_for(const ip_address& server, const std::vector<card_address>& own) {
+  std::vector<source> sources;
   if (own.empty()) return sources;
+  const auto add = [&](const card_address& each, bool is_guess) {
+    if (std::ranges::none_of(sources, [&](source taken) { return taken.own->card == each.card; }))
+      sources.push_back({&each, is_guess});
+  };
   const auto routed = std::ranges::find(own, server.routed_source(), &card_address::address);
-  if (routed != own.end()) sources.push_back(&*routed);
+  if (routed != own.end()) add(*routed, false);
+  // If one card reaches it through a router, the others may. Else a guess only delays TCP.
+  const bool behind_router = routed != own.end() && !routed->is_on_subnet_of(server);
   for (const card_address& each : own) {
-    if (each.is_on_subnet_of(server) &&
-        std::ranges::count(sources, each.card, &card_address::card) == 0)
-      sources.push_back(&each);
+    if (each.is_on_subnet_of(server)) add(each, false);
+  }
+  for (const card_address& each : own) {
+    if (behind_router && each.address.family() == server.family()) add(each, true);
   }
   return sources;
 }
@@ -59,25 +74,26 @@ std::vector<candidate> order_routes(loop_core& owner, const routes& known, trans
   const auto dialled = std::ranges::find_if(
       known.entries, [kind](const route& offer) { return offer.kind == kind && offer.dialled; });
   // Equals stay in the order of their coming.
-  std::multimap<std::tuple<bool, bool, int, int, int>, candidate> ranked;
+  std::multimap<std::tuple<bool, bool, bool, int, int, int>, candidate> ranked;
   std::map<std::uint8_t, int> addresses_seen;
   const std::vector<card_address> none;
   const auto& own =
       kind == transport_kind::rdma ? owner.use<own_cards>().addresses(settings.device_name) : none;
+  int room = kind == transport_kind::rdma ? most_rdma_routes : 1;
   for (const route& offer : known.entries) {
-    if (offer.kind != kind) continue;
+    if (offer.kind != kind || (&offer != std::to_address(dialled) && room-- <= 0)) continue;
     const bool on_dialled_card = dialled != known.entries.end() && offer.card == dialled->card;
     // Among equally fast cards, each gets a try before any gets a second.
     const int turn = addresses_seen[offer.card]++;
-    const auto add = [&](std::optional<ip_address> source, std::uint16_t gigabits) {
-      ranked.insert(
-          {{!offer.dialled, !on_dialled_card, -std::min(offer.gigabits, gigabits), -gigabits, turn},
-           {&offer, source}});
+    const auto add = [&](std::optional<ip_address> from, std::uint16_t gigabits, bool is_guess) {
+      ranked.insert({{is_guess, !offer.dialled, !on_dialled_card,
+                      -std::min(offer.gigabits, gigabits), -gigabits, turn},
+                     {&offer, from}});
     };
     const auto server = address_of(offer);
-    const auto sources = server ? sources_for(*server, own) : std::vector<const card_address*>();
-    for (const card_address* source : sources) add(source->address, source->gigabits);
-    if (sources.empty()) add(std::nullopt, offer.gigabits);
+    const auto sources = server ? sources_for(*server, own) : std::vector<source>();
+    for (const auto [from, is_guess] : sources) add(from->address, from->gigabits, is_guess);
+    if (sources.empty()) add(std::nullopt, offer.gigabits, false);
   }
   std::vector<candidate> ordered;
   ordered.reserve(ranked.size());

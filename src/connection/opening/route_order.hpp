@@ -20,7 +20,7 @@ std::optional<ip_address> address_of(const route& offer);
 
 /// The ways to try the routes of one kind, best first. On RDMA that is the dialled address, the
 /// rest of its card, and then by speed. A route is tried from routing's card, and from each other
-/// on its subnet.
+/// on its subnet. Last come the remaining cards, for a route that is behind a router.
 std::vector<candidate> order_routes(loop_core& owner, const routes& known, transport_kind kind,
                                     const link_settings& settings);
 

@@ -14,6 +14,9 @@ namespace {
 constexpr std::uint8_t endless_rnr_retries = 7;
 /// On iWARP a SEND completes when TCP has it, and a packet that meets a closed socket resets that.
 constexpr duration iwarp_linger = std::chrono::milliseconds(100);
+/// See `nudge`.
+constexpr duration first_nudge = std::chrono::milliseconds(20);
+constexpr duration second_nudge = std::chrono::milliseconds(200);
 }  // namespace
 
 // Set-up
@@ -67,6 +70,8 @@ result<void> qpid_link::start(const qpid_terms& granted) {
   if (granted != terms_)
     return failure(errc::protocol, "the server has accepted with other terms than were asked for");
   started_ = established_ = may_speak_ = true;
+  if (is_on_stream())
+    nudge_timer_.start(loop(), first_nudge, continuation::to<&qpid_link::nudge>(this));
   return {};
 }
 
@@ -160,6 +165,16 @@ void qpid_link::send_what_waits() noexcept {
     unsent_.pop_front();
 }
 
+/// Soft-iWARP leaves a first packet unread until another follows, if it comes just as the server
+/// accepts. So a client that has had no answer sends one without a message.
+void qpid_link::nudge() noexcept {
+  if (--nudges_left_ > 0)
+    nudge_timer_.start(loop(), second_nudge, continuation::to<&qpid_link::nudge>(this));
+  if (usable() && !closed() && messages_taken_ > 0 && credits_.allow_message() &&
+      queues_->reserve_send(0))
+    check(queues_->send({{}, credits_.spend()}, stats_));
+}
+
 // Receiving
 
 void qpid_link::on_completion(work_id id, const ibv_wc& done) noexcept {
@@ -189,6 +204,7 @@ void qpid_link::on_receive(std::uint32_t receive, const ibv_wc& done) noexcept {
   if (!credits_.consume()) return refuse_input("sent without a credit");
   if (!credits_.add(packet->credit)) return refuse_input("returned more credit than was spent");
   may_speak_ = true;
+  nudge_timer_.stop();
   if (packet->payload.empty()) return repost(receive, false);
   held_.push_back({receive, static_cast<std::uint32_t>(packet->payload.size())});
 }
@@ -292,6 +308,7 @@ void qpid_link::disconnect() noexcept {
 }
 
 void qpid_link::forget_hardware() noexcept {
+  nudge_timer_.stop();
   queues_ = nullptr;
   staging_.reset();
 }

@@ -63,6 +63,7 @@ class qpid_link final : public pair_link {
   void take_message(byte_view bytes) noexcept;
   bool try_to_send(byte_view bytes) noexcept;
   void send_what_waits() noexcept;
+  void nudge() noexcept;
 
   void on_receive(std::uint32_t receive, const ibv_wc& done) noexcept;
   void refuse_input(const char* what) noexcept;
@@ -91,6 +92,8 @@ class qpid_link final : public pair_link {
   bool may_speak_ = false;
   std::optional<ibv_wc_status> failed_before_opening_;
   operation_node advance_;
+  timer nudge_timer_;
+  int nudges_left_ = 2;
 
   /// Where the owner writes its frames.
   block_ptr staging_;
