@@ -66,6 +66,7 @@ class run {
     const std::size_t warm_up = measured;
     rounds_ = warm_up + measured + 1;
     std::vector<task<void>> all;
+    all.reserve(2 * in_flight);
     for (std::size_t lane = 0; lane < in_flight; ++lane) all.push_back(issue(what, lane));
     if (what == work::receive) all.push_back(receive());
     for (std::size_t lane = 0; what == work::receive_into && lane < in_flight; ++lane)

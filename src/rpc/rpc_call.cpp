@@ -44,7 +44,8 @@ void rpc_call::sent() noexcept {
   undelivered = id != not_sent && !left && had_no_effect(left.error());
   if (client == nullptr) {
     if (undelivered && !outcome) {
-      const bool withdrawn = left.error() == errc::cancelled || outcome.error() == errc::cancelled ||
+      const bool withdrawn = left.error() == errc::cancelled ||
+                             outcome.error() == errc::cancelled ||
                              outcome.error() == errc::timed_out;
       refuse(as_not_run(withdrawn ? outcome.error() : left.error()));
     }

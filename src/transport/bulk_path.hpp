@@ -31,7 +31,8 @@ class bulk_path {
   virtual std::uint32_t largest_piece() const noexcept = 0;
 
   virtual void report_to(bulk_events& events) noexcept = 0;
-  virtual void post_receive(const bulk_piece& into) noexcept = 0;
+  /// False if the link has failed. The peer must not be asked for the bytes then.
+  virtual bool post_receive(const bulk_piece& into) noexcept = 0;
   /// The peer must have posted its receive.
   virtual void post_send(const bulk_piece& from) noexcept = 0;
   /// Closes the link. After this nothing touches the posted bytes.

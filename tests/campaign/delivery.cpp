@@ -37,7 +37,10 @@ class expectation {
     }
   }
 
-  bool take(std::string_view got) { return as_stream_ ? take_bytes(got) : take_message(got); }
+  bool take(const record& receive) {
+    return as_stream_ ? take_bytes(receive.received)
+                      : take_message(receive.received, receive.what == job::receive_into);
+  }
   bool exhausted() const { return std::ranges::all_of(sent_, &sent::optional); }
   const amount& taken() const { return taken_; }
 
@@ -48,7 +51,7 @@ class expectation {
     bool independent;
   };
 
-  bool take_message(std::string_view got) {
+  bool take_message(std::string_view got, bool may_have_been_passed) {
     ++taken_.messages;
     taken_.bytes += got.size();
     const auto early = std::ranges::find_if(
@@ -58,6 +61,13 @@ class expectation {
       return true;
     }
     if (std::erase(unknown_, got) > 0) return true;
+    // While it was being filled with a message that was then cancelled, later receives may have
+    // taken the independent ones.
+    const auto ordered = std::ranges::find(sent_, false, &sent::independent);
+    if (may_have_been_passed && ordered != sent_.end() && ordered->bytes == got) {
+      sent_.erase(ordered);
+      return true;
+    }
     while (!sent_.empty() && sent_.front().optional && got != sent_.front().bytes)
       sent_.pop_front();
     if (sent_.empty()) return open_ended_;
@@ -162,7 +172,7 @@ finding check_delivery(const history& sender, const history& receiver, bool as_s
   for (const record& entry : receiver) {
     if (!is_receive(entry.what)) continue;
     if (!entry.done) break;
-    if (entry.succeeded() && !expected.take(entry.received))
+    if (entry.succeeded() && !expected.take(entry))
       return blame(entry, "gave something other than what was sent next");
     if (!finds_the_end(entry)) continue;
     if (!covers(expected.taken(), confirmed))

@@ -1,6 +1,7 @@
 // What a dial through the connection manager gets past by itself.
 
 #include "campaign/rig.hpp"
+#include "transport/rdma/card_trial.hpp"
 
 namespace rdmio::campaign {
 namespace {
@@ -48,6 +49,10 @@ TEST(a_new_path, starts_from_the_same_card_whatever_routing_says) {
 TEST(an_unanswered_first_packet, is_followed_by_two_more_on_iwarp_alone) {
   for (const auto& [name, card] : all_profiles()) {
     rig ends(card, 1, 2);
+    // So that the cards' trials are not counted.
+    for (const char* device : {"sim0", "sim1"})
+      ASSERT_OK(detail::try_card(verbs::device::open(device).value()));
+    const std::uint64_t before = ends.fabric().work().work_requests;
     // The server's loop stops once it has accepted, before the client's first packet can come.
     ends.door = listen(ends.scene.loop_at(1), server_url).value();
     std::optional<result<connection>> made;
@@ -58,7 +63,8 @@ TEST(an_unanswered_first_packet, is_followed_by_two_more_on_iwarp_alone) {
     }
     ends.scene.pause_second_loop(1s);
     ends.scene.run_for(900ms);
-    EXPECT_EQ(ends.fabric().work().work_requests, card.link == sim::link_type::iwarp ? 3U : 1U)
+    EXPECT_EQ(ends.fabric().work().work_requests - before,
+              card.link == sim::link_type::iwarp ? 3U : 1U)
         << name;
     ends.scene.run_for(200ms);
     ASSERT_TRUE(made);

@@ -94,8 +94,8 @@ class scripted_peer::script final : public link, private link_events, private di
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
   void cut(bool /*orderly*/) noexcept override { fetches_.clear(); }
 
-  result<std::unique_ptr<exposure>> prepare(const memory_part& /*bytes*/,
-                                            rights /*allowed*/) noexcept override {
+  result<std::unique_ptr<exposure>> prepare_message(
+      const memory_part& /*bytes*/) noexcept override {
     return std::make_unique<exposure>();
   }
 

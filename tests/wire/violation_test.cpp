@@ -162,7 +162,7 @@ TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
       {times(detail::message_offer::most_open + 1, offers(1)), "may not"},
       {offers(~0U), "past max_message_size"},
       {offers(scripted_peer::window + 1), "large message unasked"},
-      {offers(scripted_peer::window) + offers(1), "overran the window"},
+      {offers(scripted_peer::window) + offers(1) + offers(1), "overran the window"},
       {says(type::begin, 16) + offers(8), "inside another"},
       {offers(8) + says(type::end, 0), "wrong count"},
       {says(type::end, 0) + offers(8), "after its end"}};

@@ -7,24 +7,15 @@
 #include <rdmio/verbs/device.hpp>
 #include <rdmio/verbs/process.hpp>
 
-#include <array>
-#include <bit>
 #include <filesystem>
 #include <set>
+
+#include "transport/rdma/port_rate.hpp"
 
 namespace rdmio::cli {
 namespace {
 
-/// `code` has one bit set, whose place picks the value.
-template <std::size_t Count>
-double value_of_bit(unsigned code, const std::array<double, Count>& values) {
-  const auto place = static_cast<std::size_t>(std::countr_zero(code));
-  return place < Count ? values[place] : 0;
-}
-
 std::optional<double> port_rate_of(const std::string& name) {
-  constexpr std::array lanes{1.0, 4.0, 8.0, 12.0, 2.0};
-  constexpr std::array lane_rates{2.5e9, 5e9, 10e9, 10e9, 14e9, 25e9, 50e9, 100e9};
   constexpr std::uint32_t soft_roce = 0xffffff;
   constexpr std::uint32_t soft_iwarp = 0x626d74;
 
@@ -39,8 +30,7 @@ std::optional<double> port_rate_of(const std::string& name) {
   for (unsigned number = 1; number <= attributes->phys_port_cnt; ++number) {
     const auto port = device->query_port(static_cast<std::uint8_t>(number));
     if (!port || port->state != IBV_PORT_ACTIVE) continue;
-    rates.insert(value_of_bit(port->active_width, lanes) *
-                 value_of_bit(port->active_speed, lane_rates));
+    rates.insert(detail::gigabits_of(*port) * 1e9);
   }
   if (rates.size() != 1 || rates.contains(0)) return std::nullopt;
   return *rates.begin();

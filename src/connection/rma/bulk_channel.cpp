@@ -118,8 +118,8 @@ result<void> bulk_channel::on_frame(frame_header header, byte_view payload) noex
 }
 
 void bulk_channel::on_lost(error cause) noexcept {
-  const bool in_use = queues_ && !(queues_->receives.empty() && queues_->sends.empty() &&
-                                   queues_->pushes.empty() && queues_->unreported == 0);
+  const bool in_use = queues_ && (!queues_->receives.empty() || !queues_->sends.empty() ||
+                                  !queues_->pushes.empty() || queues_->unreported > 0);
   if (in_use) return replace_path(cause);
   drop_link();
   if (stage_ != stage::open) return;

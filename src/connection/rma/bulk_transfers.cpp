@@ -68,7 +68,7 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
     own.own_bytes += range.size;
     ++job.in_flight;
     job.started = true;
-    if (reads) path().post_receive(bytes);
+    if (reads && !path().post_receive(bytes)) return false;
     write_request(reads ? frame_type::pull : frame_type::push,
                   job.of_offer ? served_request::of_offer : 0,
                   {job.id, job.base + range.remote_offset, range.size});
@@ -124,8 +124,7 @@ result<void> bulk_channel::on_request(frame_header header, const served_request&
   }
   own.receives.push(*found);
   ++own.peer_pushes;
-  ++own.unasked;
-  path().post_receive(found->bytes);
+  if (path().post_receive(found->bytes)) ++own.unasked;
   pump();
   return {};
 }

@@ -118,7 +118,7 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
   // A write that the card has may have to be repeated, and neither frames nor an atomic can be.
   if ((!job.direct || job.bulk || job.is_atomic()) && own.card_writes > 0) return true;
   // Bulk data has a queue pair of its own, and on that only writes keep their order.
-  if (own.bulk_writes > 0 && !(job.bulk && job.what == transfer_kind::write)) return true;
+  if (own.bulk_writes > 0 && (!job.bulk || job.what != transfer_kind::write)) return true;
   if (job.direct || job.independent || !job.follows_own_write) return false;
   // It must not take effect if a write of its own request is refused. The peer can see to that if
   // that write was the last.

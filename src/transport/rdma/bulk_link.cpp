@@ -75,8 +75,9 @@ void bulk_link::transmit() noexcept {
   check(hardware_->pair.send(id_for(work_kind::send, true), frame));
 }
 
-void bulk_link::post_receive(const bulk_piece& into) noexcept {
+bool bulk_link::post_receive(const bulk_piece& into) noexcept {
   if (usable()) check(hardware_->pair.receive(id_for(work_kind::receive, false), part_for(into)));
+  return usable();
 }
 
 void bulk_link::post_send(const bulk_piece& from) noexcept {

@@ -31,7 +31,7 @@ class bulk_link final : public offering_link, private bulk_path {
   std::uint32_t depth() const noexcept override { return depth_; }
   std::uint32_t largest_piece() const noexcept override { return largest_piece_; }
   void report_to(bulk_events& events) noexcept override { bulk_events_ = &events; }
-  void post_receive(const bulk_piece& into) noexcept override;
+  bool post_receive(const bulk_piece& into) noexcept override;
   void post_send(const bulk_piece& from) noexcept override;
   void cut() noexcept override;
 

@@ -38,7 +38,8 @@ bool may_pass(const error& cause) noexcept {
 }
 
 /// From the first active port to itself. Nothing if no port is up.
-result<std::optional<verbs::rtr_options>> loopback_path(const verbs::device& device, int ports) {
+result<std::optional<verbs::rtr_options>> loopback_path(const verbs::device& device,
+                                                        std::uint8_t ports) {
   for (std::uint8_t number = 1; number <= ports; ++number) {
     const auto port = device.query_port(number);
     const auto gids = port ? device.query_gids(number) : failure(port.error());

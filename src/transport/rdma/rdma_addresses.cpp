@@ -2,13 +2,12 @@
 #include <rdmio/verbs/device_list.hpp>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <map>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "transport/rdma/cm_failures.hpp"
+#include "transport/rdma/port_rate.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::detail {
@@ -41,17 +40,11 @@ result<void> visit_served(const std::vector<interface_address>& addresses,
 }
 
 std::uint16_t gigabits_at(const verbs::cm_id& id) noexcept {
-  // Both fields have one bit set, whose place is the index here.
-  constexpr std::array lanes{1, 4, 8, 12, 2};
-  constexpr std::array lane_rates{2, 5, 10, 10, 14, 25, 50, 100};
   ibv_port_attr port{};
   if (ibv_query_port(id.device_context(), id.device_port(), &port) != 0 ||
       port.state != IBV_PORT_ACTIVE)
     return 0;
-  const auto width = static_cast<std::size_t>(std::countr_zero(port.active_width));
-  const auto speed = static_cast<std::size_t>(std::countr_zero(port.active_speed));
-  if (width >= lanes.size() || speed >= lane_rates.size()) return 1;
-  return static_cast<std::uint16_t>(lanes[width] * lane_rates[speed]);
+  return static_cast<std::uint16_t>(std::max(gigabits_of(port), 1.0));
 }
 
 }  // namespace
