@@ -20,6 +20,8 @@ struct completion {
   /// The queue slots that polling it frees.
   std::uint32_t send_slots = 0;
   std::uint32_t receive_queue = 0;  ///< the number of a queue pair or a shared queue, or zero
+  /// Where a short message has landed, in bytes that others may change.
+  const std::byte* placed_late = nullptr;
 };
 
 struct completion_queue : object, ibv_cq {

@@ -184,7 +184,8 @@ std::byte* remote_bytes(world& w, const queue_pair& responder, std::uint32_t key
     if (fault == nullptr) return region->data + (address - region->iova);
   } else if (const memory_window* window = bound_window(w, key)) {
     fault = window_fault(*window, responder, address, length, access);
-    if (fault == nullptr) return window->data + (address - window->iova);
+    // On a card that ignores a window's bounds, the address may lie before it.
+    if (fault == nullptr) return window->data + static_cast<std::ptrdiff_t>(address - window->iova);
   }
   w.violate(rule::bad_remote_key, responder, "its peer used " + about_key(key, length, fault));
   return nullptr;

@@ -50,8 +50,6 @@ struct send_request {
   std::optional<duration> arrives;
   std::optional<duration> answered;
   std::uint32_t bytes_on_wire = 0;
-  /// For a short SEND into bytes that others may change: where it has landed.
-  const std::byte* landed_at = nullptr;
 
   bool is_send() const {
     return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||

@@ -20,9 +20,11 @@ using piece = posted_buffer::piece;
 /// This much of a message's end is placed before the rest, which defeats polling its last byte.
 constexpr std::uint32_t early_bytes = 8;
 
-void add_receive_completion(world& w, queue_pair& qp, const ibv_wc& wc, bool solicited) {
+void add_receive_completion(world& w, queue_pair& qp, const ibv_wc& wc, bool solicited,
+                            const std::byte* placed_late = nullptr) {
   const std::uint32_t source = qp.srq != nullptr ? qp.shared()->number : qp.number;
-  add_completion(w, queue_of(qp.recv_cq), {.wc = wc, .receive_queue = source}, solicited);
+  add_completion(w, queue_of(qp.recv_cq),
+                 {.wc = wc, .receive_queue = source, .placed_late = placed_late}, solicited);
 }
 
 /// Fails the responder over something that no completion of its own explains.
@@ -122,8 +124,18 @@ ibv_wc_status place(world& w, queue_pair& from, queue_pair& to, send_request& re
   return IBV_WC_SUCCESS;
 }
 
+/// mlx5 delivers such a message with a `memcpy` when its completion is polled.
+bool is_placed_late(const send_request& request) {
+  return request.is_send() && request.length > 0 && request.length <= 64;
+}
+
+bool is_shared(std::uint64_t wr_id) { return wr_id >> 32 == detail::shared_bytes_mark; }
+
 void complete_receive(world& w, queue_pair& to, const send_request& request) {
   auto taken = std::exchange(to.filling, {});
+  const std::byte* const placed_late = is_placed_late(request) && is_shared(taken->wr_id)
+                                           ? taken->buffer.pieces().front().data
+                                           : nullptr;
   taken->buffer.release(w);
   ibv_wc wc = scrambled_completion(w, taken->wr_id, IBV_WC_SUCCESS, to.number);
   wc.opcode = request.is_write() ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
@@ -138,7 +150,7 @@ void complete_receive(world& w, queue_pair& to, const send_request& request) {
   }
   // Soft-iWARP loses the solicited bit.
   const bool solicited = (request.flags & IBV_SEND_SOLICITED) != 0 && !to.home->iwarp();
-  add_receive_completion(w, to, wc, solicited);
+  add_receive_completion(w, to, wc, solicited, placed_late);
 }
 
 /// Under relaxed ordering, either of two WRITEs that are in flight may land last.
@@ -153,21 +165,18 @@ void check_write_order(world& w, const queue_pair& from, const send_request& req
   }
 }
 
-/// mlx5 delivers a short message with a `memcpy` when its completion is polled. That crashes on a
-/// device's memory, and overwrites what has landed there since.
-void check_short_receive(world& w, const queue_pair& from, const queue_pair& to,
-                         send_request& request) {
-  constexpr std::uint32_t longest_copied = 64;
+/// A late copy crashes on a device's memory, and overwrites what has landed there since.
+void check_short_receive(world& w, const queue_pair& to, const send_request& request) {
   if (request.length == 0) return;
   const piece& target = to.filling->buffer.pieces().front();
-  const bool is_shared = to.filling->wr_id >> 32 == detail::shared_bytes_mark;
-  for (auto earlier = from.sends.requests.begin(); is_shared && &*earlier != &request; ++earlier) {
-    if (earlier->landed_at >= target.data && earlier->landed_at < target.data + request.length)
-      w.violate(rule::buffer_changed, to,
-                "a message has landed on a short one that may be unpolled");
-  }
-  if (request.length > longest_copied) return;
-  if (is_shared) request.landed_at = target.data;
+  const auto is_overwritten = [&](const completion& unpolled) {
+    return unpolled.wc.qp_num == to.number && unpolled.placed_late >= target.data &&
+           unpolled.placed_late < target.data + request.length;
+  };
+  if (is_shared(to.filling->wr_id) &&
+      std::ranges::any_of(queue_of(to.recv_cq).entries, is_overwritten))
+    w.violate(rule::buffer_changed, to, "a message has landed on a short one that is unpolled");
+  if (!is_placed_late(request)) return;
   const memory_region* const region = region_behind(w, target.key);
   if (region != nullptr && !region->dma_buf_mapping.empty())
     w.violate(rule::bad_request, to, "a short message has arrived in device memory");
@@ -206,7 +215,7 @@ ibv_wc_status begin_request(world& w, queue_pair& from, queue_pair& to, send_req
   if (request.is_write()) {
     check_write_order(w, from, request);
   } else if (to.filling->buffer.valid()) {
-    check_short_receive(w, from, to, request);
+    check_short_receive(w, to, request);
   }
   return place(w, from, to, request, std::min(request.length, early_bytes));
 }

@@ -6,6 +6,7 @@
 #include "campaign/rig.hpp"
 #include "connection/opening/handshake.hpp"
 #include "connection/rma/exposed_windows.hpp"
+#include "support/usage.hpp"
 
 namespace rdmio::campaign {
 namespace {
@@ -228,7 +229,9 @@ TEST(messages_past_the_window, of_many_senders_are_fetched_within_the_reassembly
   for (connection& each : receivers)
     each.receive().then([&](const result<message>& got) { received += got ? 1 : 0; });
   ASSERT_TRUE(ends.scene.run_until([&] { return received == receivers.size(); }, 100ms));
-  EXPECT_LE(home.stats().pool_bytes - before, 5 * bulk_size);
+  // A sanitizer keeps freed buffers from being used again.
+  const std::size_t grown = home.stats().pool_bytes - before;
+  EXPECT_TRUE(!test::pools_keep_memory() || grown <= 5 * bulk_size) << grown;
 }
 
 }  // namespace

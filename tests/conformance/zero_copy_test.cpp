@@ -155,11 +155,11 @@ TEST_P(zero_copy, a_cancelled_send_is_dropped_unless_it_has_been_offered) {
   EXPECT_FAILS(announced.wait(), errc::cancelled);
 
   const auto send = [&] { return start(client_.send(source)); };
-  std::array sends{send(), send(), send(), send()};
+  std::array sends{send(), send(), send(), send(), send()};
   for (auto& each : sends) each.cancel();
   int delivered = 0;
   for (auto& each : sends) delivered += each.wait().has_value() ? 1 : 0;
-  EXPECT_LE(delivered, 2);
+  EXPECT_LE(delivered, 3) << "two fill the window, and an offer may start on a full one";
   start(client_.send("last"));
   for (int i = 0; i < delivered; ++i) EXPECT_TRUE(is_pattern(next_text(server_), large));
   EXPECT_EQ(next_text(server_), "last");
