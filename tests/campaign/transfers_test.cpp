@@ -5,6 +5,7 @@
 #include "campaign/ballast.hpp"
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
+#include "support/usage.hpp"
 
 namespace rdmio::campaign {
 namespace {
@@ -205,8 +206,11 @@ TEST(transfers, need_no_copy_under_a_limit_of_8_mib_and_name_it_when_a_window_is
       ASSERT_OK(ends.finish(ends.client.send(local)));
       ASSERT_OK(ends.finish(ends.server.receive()));
     }
-    EXPECT_EQ(home.stats().traffic.copy_fallbacks, 0U);
-    EXPECT_EQ(home.stats().traffic.zero_copy_receives, 4U);
+    // Under a sanitizer each message takes a new buffer, and those outgrow the limit.
+    if (test::pools_keep_memory()) {
+      EXPECT_EQ(home.stats().traffic.copy_fallbacks, 0U);
+      EXPECT_EQ(home.stats().traffic.zero_copy_receives, 4U);
+    }
 
     buffer huge = home.allocate(16 * mib).value();
     EXPECT_FAILS(ends.finish(ends.server.expose(huge, rights::read)), errc::no_resources,
