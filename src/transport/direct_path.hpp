@@ -13,8 +13,8 @@
 
 namespace rdmio::detail {
 
-/// Bytes that the peer can reach without a copy at this end. Destroying it cuts access at once;
-/// that must not happen while it is `busy`, except after `direct_path::cut`.
+/// Bytes that the peer can reach without a copy at this end. Destroying it cuts access; that must
+/// not happen while it is `busy`, except after `direct_path::cut`.
 class exposure {
  public:
   virtual ~exposure() = default;
@@ -22,6 +22,8 @@ class exposure {
   /// Whether the card is still opening or closing it, or moving its bytes as bulk data. A frame may
   /// name it meanwhile.
   bool busy() const noexcept { return requests > 0; }
+  /// Whether destroying it also ends a transfer that is under way. If not, only `cut` does.
+  virtual bool ends_at_once() const noexcept { return true; }
   /// Begins to cut access, in a way that is cheaper than destruction. It is cut once not `busy`.
   virtual void close() noexcept {}
 

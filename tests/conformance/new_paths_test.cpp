@@ -1,8 +1,11 @@
 // Queue pairs that fail under traffic, while both ends live.
 
+#include <rdmio/verbs/device.hpp>
+
 #include "api/connection_access.hpp"
 #include "conformance/memory_fixture.hpp"
 #include "transport/rdma/pair_link.hpp"
+#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -39,6 +42,24 @@ TEST_P(new_paths, carry_every_message_whole_once_and_in_order) {
   }
   for (auto& each : work) EXPECT_OK(each.wait());
   EXPECT_OK(run(client_.close()));
+}
+
+TEST_P(new_paths, follow_a_destroyed_window_only_where_its_key_could_still_be_in_use) {
+  const auto card = verbs::device::open(environment_->device()).value().query().value();
+  shares_keys_ = true;
+  open();
+  const auto failovers_after_destroying = [this](memory_view bytes) {
+    const std::uint64_t before = server_.stats().failovers;
+    share(bytes, rights::read).local = {};
+    EXPECT_TRUE(works(client_, server_));
+    return server_.stats().failovers - before;
+  };
+  std::string bytes = pattern(4096);
+  EXPECT_EQ(failovers_after_destroying(bytes), detail::is_soft_iwarp(card) ? 1 : 0);
+  // A pin's registration outlasts its window.
+  const memory pinned = loop_->pin(bytes).value();
+  EXPECT_EQ(failovers_after_destroying(pinned),
+            detail::is_soft_iwarp(card) || detail::is_soft_roce(card) ? 1 : 0);
 }
 
 TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {

@@ -11,19 +11,17 @@
 #include <set>
 
 #include "transport/rdma/port_rate.hpp"
+#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::cli {
 namespace {
 
 std::optional<double> port_rate_of(const std::string& name) {
-  constexpr std::uint32_t soft_roce = 0xffffff;
-  constexpr std::uint32_t soft_iwarp = 0x626d74;
-
   const auto device = verbs::device::open(name);
   if (!device) return std::nullopt;
   const auto attributes = device->query();
   // The software drivers make a rate up if their interface has none.
-  if (!attributes || attributes->vendor_id == soft_roce || attributes->vendor_id == soft_iwarp)
+  if (!attributes || detail::is_soft_roce(*attributes) || detail::is_soft_iwarp(*attributes))
     return std::nullopt;
   // A connection does not say which port it uses, so the active ones must agree.
   std::set<double> rates;

@@ -268,7 +268,9 @@ bool exposed_windows::on_released(std::uint64_t id) noexcept {
 }
 
 void exposed_windows::cut(window_state& offered) noexcept {
-  if (offered.card_is_busy()) context_.stop_transfers();
+  const bool in_peers_reach = offered.on_card && offered.reached != window_stage::queued;
+  if (offered.card_is_busy() || (in_peers_reach && !offered.on_card->ends_at_once()))
+    context_.stop_transfers();
   if (offered.table == nullptr) return;
   if (offered.reached == window_stage::queued) --unreleased_;
   if (offered.reached == window_stage::open) revocations_.push_back(offered.id);

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "transport/rdma/card_path.hpp"
 #include "transport/rdma/send_queue.hpp"
+#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -28,9 +29,21 @@ card_exposure::~card_exposure() {
   if (window && !bound) path.keep(std::move(window));
 }
 
+bool card_exposure::ends_at_once() const noexcept {
+  if (local_key) return true;
+  const ibv_device_attr& device = path.device_attributes();
+  // Soft-RoCE waits for the packet that it is copying only when the registration goes too.
+  // Soft-iWARP answers a READ to its end even then.
+  return is_soft_roce(device) ? base.use_count() == 1 : !is_soft_iwarp(device);
+}
+
 void card_exposure::close() noexcept {
   if (bound) return path.invalidate(*this);
   if (!local_key) base.reset();
+}
+
+const ibv_device_attr& card_path::device_attributes() const noexcept {
+  return context_.device().limits();
 }
 
 void card_path::keep(verbs::memory_window unbound) noexcept {

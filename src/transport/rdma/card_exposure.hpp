@@ -16,6 +16,7 @@ struct card_exposure final : exposure, list_hook<card_exposure> {
       : path(owner), bytes(offered), access(granted) {}
   ~card_exposure() override;
 
+  bool ends_at_once() const noexcept override;
   void close() noexcept override;
 
   card_path& path;

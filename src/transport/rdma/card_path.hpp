@@ -82,6 +82,7 @@ class card_path final : public direct_path {
   }
 
   // For exposures.
+  const ibv_device_attr& device_attributes() const noexcept;
   void invalidate(card_exposure& bound) noexcept;
   void keep(verbs::memory_window unbound) noexcept;
 

@@ -7,25 +7,24 @@
 
 #include "base/failure.hpp"
 #include "base/ip_address.hpp"
+#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::detail {
 namespace {
-
-/// It binds a socket of the host's TCP itself, and ours would be in its way.
-constexpr std::uint32_t soft_iwarp_vendor = 0x626d74;
 
 bool is_iwarp(const ibv_device* device) noexcept {
   return device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
-bool is_soft_iwarp(ibv_context* context) noexcept {
+/// Soft-iWARP binds a socket of the host's TCP itself, and ours would be in its way.
+bool binds_socket(ibv_context* context) noexcept {
   ibv_device_attr attributes{};
-  return ibv_query_device(context, &attributes) == 0 && attributes.vendor_id == soft_iwarp_vendor;
+  return ibv_query_device(context, &attributes) == 0 && is_soft_iwarp(attributes);
 }
 
 /// An id without a device listens on all. If Soft-iWARP is among them, its socket serves.
 result<bool> needs_claim(ibv_context* bound) {
-  if (bound != nullptr) return is_iwarp(bound->device) && !is_soft_iwarp(bound);
+  if (bound != nullptr) return is_iwarp(bound->device) && !binds_socket(bound);
   const auto devices = verbs::device_list::query();
   if (!devices) return failure(devices.error());
   bool needed = false;
@@ -33,7 +32,7 @@ result<bool> needs_claim(ibv_context* bound) {
     if (!is_iwarp(entry)) continue;
     const auto device = verbs::device::open(*devices, entry->name);
     if (!device && device.error() == errc::no_resources) return failure(device.error());
-    if (device && is_soft_iwarp(device->native())) return false;
+    if (device && binds_socket(device->native())) return false;
     needed |= device.has_value();
   }
   return needed;
