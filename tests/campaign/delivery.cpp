@@ -39,7 +39,7 @@ class expectation {
 
   bool take(const record& receive) {
     return as_stream_ ? take_bytes(receive.received)
-                      : take_message(receive.received, receive.what == job::receive_into);
+                      : take_message(receive.received, receive.overtaken);
   }
   bool exhausted() const { return std::ranges::all_of(sent_, &sent::optional); }
   const amount& taken() const { return taken_; }
@@ -61,8 +61,7 @@ class expectation {
       return true;
     }
     if (std::erase(unknown_, got) > 0) return true;
-    // While it was being filled with a message that was then cancelled, later receives may have
-    // taken the independent ones.
+    // While a `receive_into` is being filled, new receives may take the independent ones.
     const auto ordered = std::ranges::find(sent_, false, &sent::independent);
     if (may_have_been_passed && ordered != sent_.end() && ordered->bytes == got) {
       sent_.erase(ordered);

@@ -102,6 +102,8 @@ struct record {
   std::optional<amount> peer_held;
   /// For a send that has failed: whether the peer may get it all the same.
   bool may_arrive = false;
+  /// For a receive: whether a later one has taken a message first.
+  bool overtaken = false;
   /// For the send of a `write_then_send`: the write, whose `with_message` is set.
   record* write = nullptr;
   bool with_message = false;

@@ -53,6 +53,10 @@ void party::judge(record& entry, const error* failure) {
   } else if (is_receive(entry.what)) {
     ++received_.messages;
     received_.bytes += entry.received.size();
+    for (record& earlier : history_) {
+      if (&earlier == &entry) break;
+      earlier.overtaken |= !earlier.done;
+    }
     check_windows_on(entry.received);
     if (entry.what == job::read_exactly && entry.received.size() != entry.memory.size())
       fail(label(entry) + " did not fill its buffer");
@@ -155,8 +159,10 @@ void party::check_while_quiet() {
   if (!attached_) return;
   if (ended_ && !finished()) return fail("has operations pending after its connection ended");
   if (ended_) return;
-  // A message may overdraw the window, and a read that gave up may have put its bytes back.
-  const std::size_t most_unread = 2 * options_.receive_window + peer_.largest_send_ + largest_read_;
+  // A message may overdraw the window, and one more be fetched ahead. A read that gave up may have
+  // put its bytes back.
+  const std::size_t most_unread =
+      2 * options_.receive_window + 2 * peer_.largest_send_ + largest_read_;
   if (!discarded_ && held().bytes - received_.bytes > most_unread)
     fail("holds more unread bytes than its window allows");
   if (!shared_.may_stay_pathless() && !shared_.replacing_path && !peer_.aborted_) check_progress();
