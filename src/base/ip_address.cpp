@@ -108,13 +108,6 @@ result<std::vector<ip_address>> ip_address::look_up(const std::string& host, std
   return resolve(host, port, 0);
 }
 
-std::vector<ip_address> ip_address::of_this_host() {
-  std::vector<ip_address> found;
-  for_each_own_address(
-      [&](const ip_address& own, const ifaddrs& /*entry*/) { found.push_back(own); });
-  return found;
-}
-
 std::uint32_t ip_address::interface_index() const {
   std::uint32_t index = 0;
   for_each_own_address([&](const ip_address& own, const ifaddrs& entry) {

@@ -25,8 +25,6 @@ class ip_address {
   static ip_address wildcard(int family, std::uint16_t port) noexcept;
   /// At least one address, and none twice. It can block.
   static result<std::vector<ip_address>> look_up(const std::string& host, std::uint16_t port);
-  /// The addresses of this host's interfaces that are up, with port 0.
-  static std::vector<ip_address> of_this_host();
   /// Of the family AF_UNSPEC if the system cannot tell, and then errno says why.
   static ip_address local_end(int socket) noexcept;
   static ip_address peer_end(int socket) noexcept;
@@ -54,7 +52,7 @@ class ip_address {
 
 /// An address of this host, with its subnet.
 struct interface_address {
-  /// As `ip_address::of_this_host`.
+  /// Those of the interfaces that are up, with port 0.
   static std::vector<interface_address> all();
 
   bool is_on_subnet_of(const ip_address& other) const noexcept;

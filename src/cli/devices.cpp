@@ -87,7 +87,7 @@ result<void> inspect(const verbs::device_list& list, device_report& report) {
   }
   const auto found = try_card(*device);
   if (!found) return failure(in_context("cannot try the card", found.error()));
-  report.memory_windows = found->windows >= window_support::loose;
+  report.memory_windows = found->has_windows();
   report.window_trial = to_string(found->windows);
   report.inline_size = found->inline_size;
   return {};

@@ -10,6 +10,13 @@ void write_number_frame(link& out, frame_type type, std::uint64_t number,
   store(start_frame(out.cursor(), {sizeof number, type, flags}), number);
 }
 
+bool send_number_frame(link& out, frame_type type, std::uint64_t number) noexcept {
+  if (!out.reserve(number_frame_size)) return false;
+  write_number_frame(out, type, number);
+  out.commit(number_frame_size);
+  return true;
+}
+
 void control_outbox::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
   const auto index = static_cast<std::size_t>(std::ranges::find(types, type) - types.begin());
   numbers_.at(index) = number;

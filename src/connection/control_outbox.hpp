@@ -13,6 +13,8 @@ inline constexpr std::size_t number_frame_size = frame_size(sizeof(std::uint64_t
 /// Writes such a frame at the link's cursor. The caller has made room, and commits it.
 void write_number_frame(link& out, frame_type type, std::uint64_t number,
                         std::uint8_t flags = 0) noexcept;
+/// Does all three. False if there is no room.
+bool send_number_frame(link& out, frame_type type, std::uint64_t number) noexcept;
 
 /// The frames that pass queued messages. Each carries a running total or a latest value, so a newer
 /// one replaces an unsent one of its type, and a peer cannot make them pile up.

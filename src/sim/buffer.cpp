@@ -50,6 +50,8 @@ posted_buffer::posted_buffer(world& w, const object& user, const ibv_pd* pd,
       valid_ = false;
     }
   }
+  // The card itself may yet change them.
+  if (!w.device_writes.empty()) watched_ = watch::nothing;
   if (watched_ != watch::nothing && reachable(w, user)) fingerprint_ = fingerprint();
 }
 

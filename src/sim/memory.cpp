@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "sim/device.hpp"
+#include "sim/device_writes.hpp"
 #include "sim/entry.hpp"
 #include "sim/queue_pair.hpp"
 
@@ -332,6 +333,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
     if (region.posted > 0) {
       w.violate(rule::region_in_use, region, "deregistered before a request on it completed");
     }
+    if (!region.dma_buf_mapping.empty()) land_device_writes(w, *region.home);
     region.unmap();
     --domain_of(region.pd).users;
   });

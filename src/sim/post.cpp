@@ -9,7 +9,7 @@ namespace {
 using watch = posted_buffer::watch;
 
 watch watch_for(std::uint64_t id, watch usual) {
-  return id >> 32 == detail::shared_bytes_mark ? watch::nothing : usual;
+  return detail::has_shared_bytes(id) ? watch::nothing : usual;
 }
 
 int refuse(world& w, rule broken, const object& subject, const std::string& detail, int error) {

@@ -6,6 +6,7 @@
 #include "sim/cm.hpp"
 #include "sim/completion.hpp"
 #include "sim/device.hpp"
+#include "sim/device_writes.hpp"
 #include "sim/entry.hpp"
 
 namespace rdmio::sim {
@@ -119,6 +120,7 @@ void discard_work(world& w, queue_pair& qp) {
 }
 
 void wipe(world& w, queue_pair& qp) {
+  land_device_writes(w, *qp.home);
   discard_work(w, qp);
   abort_stream(w, qp);
   if (qp.home->profile.purges_on_destroy) {

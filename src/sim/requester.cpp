@@ -4,6 +4,7 @@
 
 #include "sim/completion.hpp"
 #include "sim/device.hpp"
+#include "sim/device_writes.hpp"
 #include "sim/queue_pair.hpp"
 
 namespace rdmio::sim {
@@ -111,6 +112,7 @@ void hand_to_tcp(world& w, queue_pair& qp, send_request& request) {
     request.status = IBV_WC_LOC_PROT_ERR;
     return;
   }
+  note_read(w, request.buffer.pieces());
   for (const posted_buffer::piece& each : request.buffer.pieces()) {
     request.copied.insert(request.copied.end(), each.data, each.data + each.length);
   }

@@ -10,6 +10,7 @@
 #include "sim/cm.hpp"
 #include "sim/completion.hpp"
 #include "sim/device.hpp"
+#include "sim/device_writes.hpp"
 #include "sim/queue_pair.hpp"
 
 namespace rdmio::sim {
@@ -107,7 +108,7 @@ ibv_wc_status place(world& w, queue_pair& from, queue_pair& to, send_request& re
     if (!request.buffer.reachable(w, from)) return IBV_WC_LOC_PROT_ERR;
     source = request.buffer.pieces();
   }
-  piece remote{nullptr, request.length, 0};
+  piece remote{nullptr, request.length, request.key};
   std::span<const piece> target(&remote, 1);
   if (request.is_write()) {
     remote.data = remote_bytes(w, to, request.key, request.remote_address, request.length,
@@ -118,7 +119,7 @@ ibv_wc_status place(world& w, queue_pair& from, queue_pair& to, send_request& re
   } else {
     return reject_receive(w, to, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_OP_ERR);
   }
-  copy_pieces(target, source, request.length - count, count);
+  move_bytes(w, target, source, request.length - count, count);
   corrupt(*to.home, request.is_write() ? defect::corrupts_writes : defect::corrupts_sends,
           target.front(), count);
   return IBV_WC_SUCCESS;
@@ -129,13 +130,12 @@ bool is_placed_late(const send_request& request) {
   return request.is_send() && request.length > 0 && request.length <= 64;
 }
 
-bool is_shared(std::uint64_t wr_id) { return wr_id >> 32 == detail::shared_bytes_mark; }
-
 void complete_receive(world& w, queue_pair& to, const send_request& request) {
   auto taken = std::exchange(to.filling, {});
-  const std::byte* const placed_late = is_placed_late(request) && is_shared(taken->wr_id)
-                                           ? taken->buffer.pieces().front().data
-                                           : nullptr;
+  const std::byte* const placed_late =
+      is_placed_late(request) && detail::has_shared_bytes(taken->wr_id)
+          ? taken->buffer.pieces().front().data
+          : nullptr;
   taken->buffer.release(w);
   ibv_wc wc = scrambled_completion(w, taken->wr_id, IBV_WC_SUCCESS, to.number);
   wc.opcode = request.is_write() ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
@@ -173,7 +173,7 @@ void check_short_receive(world& w, const queue_pair& to, const send_request& req
     return unpolled.wc.qp_num == to.number && unpolled.placed_late >= target.data &&
            unpolled.placed_late < target.data + request.length;
   };
-  if (is_shared(to.filling->wr_id) &&
+  if (detail::has_shared_bytes(to.filling->wr_id) &&
       std::ranges::any_of(queue_of(to.recv_cq).entries, is_overwritten))
     w.violate(rule::buffer_changed, to, "a message has landed on a short one that is unpolled");
   if (!is_placed_late(request)) return;
@@ -238,7 +238,7 @@ ibv_wc_status serve_request(world& w, queue_pair& from, queue_pair& to, send_req
   if (request.length == 0) return IBV_WC_SUCCESS;
   const unsigned access = request.is_atomic() ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_READ;
   piece source{remote_bytes(w, to, request.key, request.remote_address, request.length, access),
-               request.length, 0};
+               request.length, request.key};
   if (source.data == nullptr) return reject(w, to, IBV_WC_REM_ACCESS_ERR);
   std::uint64_t before = 0;
   if (request.is_atomic()) {
@@ -247,7 +247,7 @@ ibv_wc_status serve_request(world& w, queue_pair& from, queue_pair& to, send_req
     source.data = reinterpret_cast<std::byte*>(&before);
   }
   if (!request.buffer.reachable(w, from)) return IBV_WC_LOC_PROT_ERR;
-  copy_pieces(request.buffer.pieces(), {&source, 1}, 0, request.length);
+  move_bytes(w, request.buffer.pieces(), {&source, 1}, 0, request.length);
   corrupt(*to.home, defect::corrupts_reads, request.buffer.pieces().front(), request.length);
   return IBV_WC_SUCCESS;
 }

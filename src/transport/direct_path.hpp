@@ -66,6 +66,9 @@ struct direct_job {
   }
 
   bool is_atomic() const noexcept { return what >= transfer_kind::fetch_add; }
+  bool writes_to_device() const noexcept {
+    return what == transfer_kind::write ? remote_on_device : local.on_device;
+  }
 
   /// Counts down a piece.
   void piece_done() noexcept {
@@ -77,6 +80,7 @@ struct direct_job {
   /// From the first to the last byte of `local` that a range names.
   memory_part touched;
   remote_place remote;
+  bool remote_on_device = false;
   /// For a piece of an offered message, the number of its offer.
   std::uint64_t offer = 0;
   /// What is left, and how far into the first of those it has got.
@@ -98,6 +102,7 @@ struct direct_job {
   registration_ptr registration;
   registration_tries tries;
   std::uint32_t local_key = 0;
+  transfer last_piece;
   /// Whether it is registered a run of bytes at a time, and which of `local` the key is for then.
   bool piecewise = false;
   std::size_t keyed_start = 0;

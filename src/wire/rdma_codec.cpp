@@ -14,8 +14,8 @@ constexpr std::string_view offer_magic = "RDMC";
 constexpr std::string_view refusal_magic = "RDMX";
 constexpr std::uint8_t offer_version = 1;
 /// InfiniBand pads private data and loses its length, so it carries its own.
-constexpr std::uint8_t offer_size = 27;
-/// The last field is optional.
+constexpr std::uint8_t offer_size = 39;
+/// So that an older peer gets as far as the handshake, which names both versions.
 constexpr std::uint8_t least_offer_size = 26;
 constexpr std::size_t refusal_fields_size = 7;
 /// By their number on the wire.
@@ -36,6 +36,8 @@ std::vector<std::byte> encode(const rdma_offer& offer) {
       .put(offer.max_packet)
       .put(offer.receive_depth)
       .put(static_cast<std::uint8_t>(offer.for_bulk ? 1 : 0))
+      .put(offer.flush_address)
+      .put(offer.flush_key)
       .take();
 }
 
@@ -52,7 +54,11 @@ result<rdma_offer> decode_rdma_offer(byte_view private_data) {
   offer.probe_key = fields.get<std::uint32_t>();
   offer.max_packet = fields.get<std::uint32_t>();
   offer.receive_depth = fields.get<std::uint16_t>();
-  offer.for_bulk = size >= offer_size && (fields.get<std::uint8_t>() & 1) != 0;
+  if (size >= offer_size) {
+    offer.for_bulk = (fields.get<std::uint8_t>() & 1) != 0;
+    offer.flush_address = fields.get<std::uint64_t>();
+    offer.flush_key = fields.get<std::uint32_t>();
+  }
   if (size < least_offer_size || size > private_data.size() || offer.mtu > IBV_MTU_4096 ||
       offer.large_class < small_class || offer.large_class > largest_class ||
       offer.max_packet < capacity_of(small_class) || offer.receive_depth < least_receives ||

@@ -34,6 +34,9 @@ struct rdma_offer {
   std::uint32_t probe_key = 0;
   /// Whether the queue pair is for bulk data, and not for frames.
   bool for_bulk = false;
+  /// A byte that the peer may write, to flush its own card's writes to a GPU.
+  std::uint64_t flush_address = 0;
+  std::uint32_t flush_key = 0;
 
   bool operator==(const rdma_offer&) const = default;
 };

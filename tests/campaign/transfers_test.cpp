@@ -60,6 +60,34 @@ TEST(a_dma_buf, is_read_into_written_from_and_exposed) {
   EXPECT_OK(ends.exchange());
 }
 
+TEST(a_dma_buf, shows_its_bytes_to_a_kernel_once_a_transfer_is_complete_or_announced) {
+  for (const auto& [name, card] : real_profiles()) {
+    if (!card.dma_buf) continue;
+    SCOPED_TRACE(name);
+    rig ends(card);
+    ASSERT_OK(ends.open({.shared_keys = true}));
+    const device_memory near(ends.scene.loop_at(0));
+    const device_memory far(ends.scene.loop_at(0));
+    std::string host(device_memory::size, '.');
+    const window on_host = ends.offer(host, rights::read);
+    const window on_device = ends.offer(far.pinned, rights::read_write);
+    for (std::size_t round = 0; round < 20; ++round) {
+      std::ranges::copy(payload(host.size(), 2 * round), host.begin());
+      ASSERT_OK(ends.finish(ends.client.read(near.pinned, on_host.remote())));
+      ASSERT_TRUE(near.all().contains(host));
+      ASSERT_OK(ends.finish(ends.client.write(host, on_device.remote())));
+      ASSERT_TRUE(far.all().contains(host));
+
+      const std::string_view announced = payload(host.size(), 2 * round + 1);
+      ends.client.write_then_send(announced, on_device.remote(), 0, "there").then(expect_success);
+      ASSERT_OK(ends.finish(ends.server.receive()));
+      ASSERT_TRUE(far.all().contains(announced));
+    }
+    EXPECT_FAILS(ends.finish(ends.server.expose(far.pinned, rights::write)), errc::unsupported,
+                 "rights::read_write");
+  }
+}
+
 TEST(a_dma_buf, is_read_into_again_behind_a_write_that_has_begun_as_frames) {
   rig ends;
   ASSERT_OK(ends.open({.queue_depth = 4, .shared_keys = true}));

@@ -120,6 +120,10 @@ TEST(sim_transfer, a_dma_buf_is_any_mappable_descriptor) {
   r.client.wait();
   std::string stored(3, ' ');
   EXPECT_EQ(pread(fd, stored.data(), 3, 110), 3);
+  EXPECT_NE(stored, "gpu") << "a write is posted until the card reads that memory";
+  r.client.post(IBV_WR_RDMA_READ, r.client.at(8, 1), {0x10000 + 100, region->rkey});
+  r.client.wait();
+  EXPECT_EQ(pread(fd, stored.data(), 3, 110), 3);
   EXPECT_EQ(stored, "gpu");
   EXPECT_EQ(r.server.send({0x10000 + 110, 3, region->lkey}, IBV_SEND_INLINE), EINVAL);
   EXPECT_TRUE(r.broke(rule::bad_request, "device memory"));

@@ -147,17 +147,19 @@ TEST(wire, has_the_documented_bytes) {
             "9001"
             "0100"
             "78");
-  EXPECT_EQ(hex(encode(rdma_offer{3, 10, 64, 1 << 30, 0x1000, 7, true})),
+  EXPECT_EQ(hex(encode(rdma_offer{3, 10, 64, 1 << 30, 0x1000, 7, true, 0x1040, 8})),
             "52444d43"
             "01"
-            "1b"
+            "27"
             "03"
             "0a"
             "0010000000000000"
             "07000000"
             "00000040"
             "4000"
-            "01");
+            "01"
+            "4010000000000000"
+            "08000000");
   EXPECT_EQ(hex(encode_rdma_refusal({errc::no_resources, "no"})),
             "52444d58"
             "00"
@@ -230,7 +232,7 @@ TEST(wire, the_records_of_verbs_urls_keep_their_bytes) {
                           .pkey = 0x8001,
                           .link = {.max_packet = 4096}};
   EXPECT_EQ(hex(encode_record(record_kind::offer, encode(offer))),
-            "52444d5601003d00"
+            "52444d5601004900"
             "2202010310080201"
             "0504030008070600"
             "00000000000000000000ffffc0000201"

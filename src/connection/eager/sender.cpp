@@ -198,11 +198,8 @@ void sender::pump() noexcept {
     while (!queue_.empty() && advance(queue_.front())) finish(queue_.front());
     let_small_ones_pass();
     if (end_ == end_state::wanted && queue_.empty() && !end_mark_.linked() &&
-        rendezvous_.all_fetched() && out().reserve(number_frame_size)) {
-      write_number_frame(out(), frame_type::end, messages_sent_);
-      out().commit(number_frame_size);
+        rendezvous_.all_fetched() && send_number_frame(out(), frame_type::end, messages_sent_))
       end_ = end_state::sent;
-    }
   }
   settle_waiters();
 }
@@ -248,11 +245,9 @@ void sender::finish(request& front) noexcept {
 
 bool sender::advance_flush(request& front) noexcept {
   // An `end` frame that has left asks for a confirmation too.
-  if (confirmed_ < messages_sent_ && end_ < end_state::sent) {
-    if (!out().reserve(number_frame_size)) return false;
-    write_number_frame(out(), frame_type::flush, messages_sent_);
-    out().commit(number_frame_size);
-  }
+  if (confirmed_ < messages_sent_ && end_ < end_state::sent &&
+      !send_number_frame(out(), frame_type::flush, messages_sent_))
+    return false;
   front.number = messages_sent_;
   return true;
 }

@@ -17,9 +17,7 @@ bool sender::may_start(std::size_t size, bool as_offer) noexcept {
   if (front_.reached != stage::waiting) return front_.reached == stage::granted;
   if (size <= window_.size()) return true;
   if (size <= widest_window_) ask_for_window(size);
-  if (!out().reserve(number_frame_size)) return false;
-  write_number_frame(out(), frame_type::announce, size);
-  out().commit(number_frame_size);
+  if (!send_number_frame(out(), frame_type::announce, size)) return false;
   ++announcements_;
   front_.reached = stage::announced;
   front_.announced = true;

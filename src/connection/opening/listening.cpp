@@ -24,7 +24,8 @@ result<std::vector<ip_address>> addresses_for(const url& address) {
 /// With IPv6 off a socket can still be bound to ::, but dialling that needs ::1.
 ip_address as_dialled(const ip_address& bound) {
   if (bound.family() != AF_INET6 || !bound.is_wildcard()) return bound;
-  return std::ranges::count(ip_address::of_this_host(), "::1", &ip_address::host) > 0
+  const auto is_own = [](const interface_address& each) { return each.address.host() == "::1"; };
+  return std::ranges::any_of(interface_address::all(), is_own)
              ? bound
              : ip_address::wildcard(AF_INET, bound.port());
 }

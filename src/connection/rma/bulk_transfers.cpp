@@ -31,16 +31,10 @@ bool bulk_channel::write_request(frame_type type, std::uint8_t flags,
 
 void bulk_channel::pump() noexcept {
   link& out = context_.carrier();
-  const auto write_number = [&](frame_type type, std::uint64_t number) {
-    if (!out.reserve(number_frame_size)) return false;
-    write_number_frame(out, type, number);
-    out.commit(number_frame_size);
-    return true;
-  };
-  if (untold_ && !write_number(frame_type::bulk, std::to_underlying(*untold_))) return;
+  if (untold_ && !send_number_frame(out, frame_type::bulk, std::to_underlying(*untold_))) return;
   untold_.reset();
   if (!queues_) return;
-  if (queues_->unreported > 0 && write_number(frame_type::landed, queues_->unreported))
+  if (queues_->unreported > 0 && send_number_frame(out, frame_type::landed, queues_->unreported))
     queues_->unreported = 0;
   while (queues_->unasked > 0 && write_request(frame_type::pull, served_request::of_push, {}))
     --queues_->unasked;

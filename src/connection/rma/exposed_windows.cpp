@@ -39,6 +39,11 @@ result<void> exposed_windows::vet(const expose_request& added) const {
     return refuse(errc::access_denied, "the memory is read-only, so only rights::read is possible");
   if (bytes.on_device && (atomic || !context_.has_card()))
     return refuse(errc::unsupported, "a dma-buf can only be read and written, and only on RDMA");
+  if (bytes.on_device && added.allowed == rights::write) {
+    return refuse(errc::unsupported,
+                  "a dma-buf needs rights::read_write, since only a READ behind a write makes a "
+                  "GPU's kernels see it");
+  }
   if (atomic && reinterpret_cast<std::uintptr_t>(bytes.data) % sizeof(std::uint64_t) != 0)
     return refuse(errc::invalid_argument, "a window for atomics must start on an 8-byte boundary");
   if (unreleased_ - (test_window_ && test_window_->table != nullptr ? 1 : 0) >= max_windows) {
@@ -176,11 +181,8 @@ void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
 }
 
 void exposed_windows::pump() noexcept {
-  link& out = context_.carrier();
   for (; !revocations_.empty(); revocations_.pop_back()) {
-    if (!out.reserve(number_frame_size)) return;
-    write_number_frame(out, frame_type::revoke, revocations_.back());
-    out.commit(number_frame_size);
+    if (!send_number_frame(context_.carrier(), frame_type::revoke, revocations_.back())) return;
   }
   while (!queued_.empty() && announce(queued_.front())) settle(queued_.pop_front());
 }

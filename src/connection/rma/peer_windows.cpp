@@ -47,12 +47,10 @@ void peer_windows::leave(peer_window& used) noexcept {
 }
 
 void peer_windows::pump() noexcept {
-  link& out = path_.carrier();
-  while (!releasable_.empty() && out.reserve(number_frame_size)) {
+  while (!releasable_.empty()) {
     const std::uint64_t id = releasable_.front().id;
+    if (!send_number_frame(path_.carrier(), frame_type::released, id)) return;
     windows_.erase(id);
-    write_number_frame(out, frame_type::released, id);
-    out.commit(number_frame_size);
   }
 }
 

@@ -152,13 +152,14 @@ void requester::count_write(transfer_job& job, open_write way) noexcept {
 void requester::mark_issued(transfer_job& job) noexcept {
   job.issued = true;
   issued_.steal(job);
-  if (job.what != transfer_kind::write || job.failure || job.bulk) return;
+  if (job.what != transfer_kind::write || job.failure || !job.is_ordered_with_frames()) return;
   if (job.direct) job.issued_at = context_.route().written();
   send_notice(job);
 }
 
 void requester::send_notice(transfer_job& write) noexcept {
-  if (!write.issued || !write.barrier.linked() || write.notice || write.bulk) return;
+  if (!write.issued || !write.barrier.linked() || write.notice || !write.is_ordered_with_frames())
+    return;
   write.notice = parts_.output.send_notice(write.barrier, write.direct ? 0 : message_follows_write);
 }
 

@@ -44,6 +44,8 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   result<bool> prepare_path(connection_context& context) noexcept;
 
   bool is_ordered_write() const noexcept { return what == transfer_kind::write && !independent; }
+  /// Whether a frame that is written behind all of a write takes effect after it.
+  bool is_ordered_with_frames() const noexcept { return !bulk && !remote_on_device; }
   bool has_ended() const noexcept { return issued && in_flight == 0; }
 
   transfer single;

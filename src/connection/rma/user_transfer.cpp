@@ -105,6 +105,7 @@ user_transfer::user_transfer(one_sided& parts, transfer_request& asking,
   id = target.id;
   base = window_access::offset(order.remote);
   independent = order.independent;
+  remote_on_device = target.card_only;
   card_only = target.card_only || local.on_device || (is_atomic() && target.card_atomics);
   set_range(order.single);
   if (order.batched) ranges = all_ranges = order.batch;

@@ -5,6 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/fork.hpp"
+#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -57,11 +58,13 @@ result<void> card::open(result<verbs::device> opened) {
   auto own = step ? verbs::protection_domain::create(device_) : failure(step.error());
   if (!own) return failure(own.error());
   if (device_.is_iwarp()) traits_ = card_traits::iwarp();
+  if (is_soft_roce(limits_)) traits_.access_ends = card_traits::access_end::with_registration;
+  if (is_soft_iwarp(limits_)) traits_.access_ends = card_traits::access_end::with_queue_pair;
   numa_node_ = numa_node_of(device_);
   registrar_ = std::make_shared<registrar>(std::move(*own), has_windows());
   step = assign(probe_page_, pages::allocate(page_size()));
   if (step) step = register_byte(probe_target_, 0, IBV_ACCESS_REMOTE_READ);
-  if (step) step = register_byte(probe_sink_, 64, traits_.read_sink_access);
+  if (step) step = register_byte(probe_sink_, 64, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   return step;
 }
 

@@ -47,7 +47,7 @@ class card {
   const card_traits& traits() const noexcept { return traits_; }
 
   registrar& registrations() const noexcept { return *registrar_; }
-  bool has_windows() const noexcept { return findings_.windows >= window_support::loose; }
+  bool has_windows() const noexcept { return findings_.has_windows(); }
   bool windows_are_bounded() const noexcept { return findings_.windows == window_support::bounded; }
   std::uint32_t inline_size_of(const verbs::queue_pair& pair) const noexcept {
     return std::min(findings_.inline_size, pair.capacity().max_inline_data);
@@ -59,10 +59,11 @@ class card {
   bool has_global_atomics() const noexcept { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
   int numa_node() const noexcept { return numa_node_; }
 
-  /// The byte that peers read to see that the card is there, and the one that our own probes read
-  /// into. Beyond these two, a peer reaches only what is exposed.
+  /// The byte that peers read to see that the card is there, and one that nobody reads, for our
+  /// own probes and peers' flushes. Beyond these two, a peer reaches only what is exposed.
   verbs::remote_address probe_target() const noexcept { return probe_target_.remote(); }
   ibv_sge probe_sink() const noexcept { return probe_sink_.slice(0, 1); }
+  verbs::remote_address flush_target() const noexcept { return probe_sink_.remote(); }
 
   /// In turn, so that the interrupts of several loops go to several processors.
   std::uint32_t take_interrupt_vector() noexcept { return next_vector_++; }

@@ -5,7 +5,6 @@
 #include "base/failure.hpp"
 #include "transport/rdma/card_path.hpp"
 #include "transport/rdma/send_queue.hpp"
-#include "transport/rdma/software_drivers.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -30,11 +29,9 @@ card_exposure::~card_exposure() {
 }
 
 bool card_exposure::ends_at_once() const noexcept {
-  if (local_key) return true;
-  const ibv_device_attr& device = path.device_attributes();
-  // Soft-RoCE waits for the packet that it is copying only when the registration goes too.
-  // Soft-iWARP answers a READ to its end even then.
-  return is_soft_roce(device) ? base.use_count() == 1 : !is_soft_iwarp(device);
+  using enum card_traits::access_end;
+  const auto ends = path.traits().access_ends;
+  return local_key || ends == with_key || (ends == with_registration && base.use_count() == 1);
 }
 
 void card_exposure::close() noexcept {
@@ -42,9 +39,7 @@ void card_exposure::close() noexcept {
   if (!local_key) base.reset();
 }
 
-const ibv_device_attr& card_path::device_attributes() const noexcept {
-  return context_.device().limits();
-}
+const card_traits& card_path::traits() const noexcept { return context_.device().traits(); }
 
 void card_path::keep(verbs::memory_window unbound) noexcept {
   if (spare_windows_.size() < most_spare_windows)

@@ -72,8 +72,8 @@ result<void> card_path::find_key(direct_job& job) noexcept {
   if (std::ranges::all_of(job.ranges, needs_no_key)) return {};
   // On iWARP the answer to a READ is a remote write, for which the peer learns a key. That must
   // open nothing but the bytes that are being read into.
-  const bool exposed = job.what == transfer_kind::read &&
-                       context_.device().traits().read_sink_access == IBV_ACCESS_REMOTE_WRITE;
+  const bool exposed =
+      job.what == transfer_kind::read && traits().read_sink_access == IBV_ACCESS_REMOTE_WRITE;
   if (exposed && !shared_keys_) {
     return failure(errc::unsupported,
                    "on iWARP other peers could reach the destination of a READ (set shared_keys to "
@@ -113,8 +113,7 @@ result<void> card_path::use_whole_region(direct_job& job) {
 }
 
 result<void> card_path::register_exactly(direct_job& job, const memory_part& bytes) {
-  const unsigned access =
-      job.what == transfer_kind::read ? context_.device().traits().read_sink_access : 0;
+  const unsigned access = job.what == transfer_kind::read ? traits().read_sink_access : 0;
   auto exact = registrations().exactly(context_.home(), bytes, access | IBV_ACCESS_RELAXED_ORDERING,
                                        job.tries);
   if (!exact) return failure(exact.error());
@@ -172,32 +171,37 @@ ibv_send_wr card_path::atomic_request(direct_job& job, ibv_sge& part) {
              : verbs::compare_swap_request(id, part, word, job.operand, job.desired, 0);
 }
 
+/// On iWARP a WRITE completes before it has arrived, and a READ behind it only afterwards.
+ibv_send_wr card_path::read_behind(direct_job& write, ibv_sge& part) {
+  part = context_.device().probe_sink();
+  const verbs::remote_address written{write.remote.address + write.last_piece.remote_offset,
+                                      write.remote.key};
+  return verbs::read_request(take_slot({.job = &write}), part,
+                             write.remote_on_device ? written : queues_.probe_target, 0);
+}
+
 ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finished) {
-  const card& device = context_.device();
   finished = true;
   if (job.is_atomic()) return atomic_request(job, part);
-  if (job.exhausted()) {
-    // On iWARP a WRITE completes before it has arrived, and a READ behind it only afterwards.
-    part = device.probe_sink();
-    return verbs::read_request(take_slot({.job = &job}), part, queues_.probe_target, 0);
-  }
+  if (job.exhausted()) return read_behind(job, part);
   const std::size_t keyed = job.keyed_end - (job.ranges.front().local_offset + job.offset);
-  const transfer piece =
+  const transfer piece = job.last_piece =
       job.next_piece(std::min<std::size_t>({largest_piece, queues_.largest_transfer, keyed}));
   part = {reinterpret_cast<std::uintptr_t>(job.local.data + piece.local_offset),
           static_cast<std::uint32_t>(piece.size), job.local_key};
   const verbs::remote_address there{job.remote.address + piece.remote_offset, job.remote.key};
+  const bool reads = job.what == transfer_kind::read;
+  finished =
+      job.exhausted() && (reads || (traits().completion_means_arrival && !job.remote_on_device));
   const std::uint64_t id =
       take_slot({.job = &job, .bytes = part.length, .registration = job.registration});
-  const bool reads = job.what == transfer_kind::read;
-  finished = job.exhausted() && (reads || device.traits().completion_means_arrival);
   if (reads) return verbs::read_request(id, part, there, 0);
   return verbs::write_request(id, {&part, 1}, there,
                               is_inline(job, piece.size) ? unsigned{IBV_SEND_INLINE} : 0);
 }
 
 result<bool> card_path::issue(direct_job& job) noexcept {
-  const bool signal_all = !context_.device().traits().completes_in_order;
+  const bool signal_all = !traits().completes_in_order;
   result<void> keyed;
   const auto has_room = [&] {
     if (!keyed || !host_.may_post() || free_slots() == 0 ||
@@ -234,11 +238,11 @@ result<bool> card_path::issue(direct_job& job) noexcept {
 bool card_path::on_completion(std::uint32_t number) noexcept {
   if (cut_) return false;
   const std::size_t mask = ring_.size() - 1;
-  const bool in_order = context_.device().traits().completes_in_order;
+  const bool in_order = traits().completes_in_order;
   const posted& reported = ring_[number & mask];
   const bool answered =
       reported.job != nullptr &&
-      (in_order || reported.job->what == transfer_kind::read || reported.bytes == 0);
+      (in_order || (reported.job->what == transfer_kind::read) == (reported.bytes > 0));
   for (std::uint32_t i = in_order ? oldest_ : number; i != number + 1; ++i)
     ring_[i & mask].done = true;
   while (!cut_ && in_flight() > 0 && ring_[oldest_ & mask].done) {
@@ -248,10 +252,28 @@ bool card_path::on_completion(std::uint32_t number) noexcept {
   return answered;
 }
 
+/// A GPU's kernels are sure to see what a card has written only once that card has read the GPU's
+/// memory. After a READ, one of the bytes goes back for that to the peer that it came from.
+void card_path::flush(direct_job& job, registration_ptr registration) noexcept {
+  ibv_sge part{reinterpret_cast<std::uintptr_t>(job.local.data + job.last_piece.local_offset), 1,
+               job.local_key};
+  ibv_send_wr request =
+      job.what == transfer_kind::write
+          ? read_behind(job, part)
+          : verbs::write_request(take_slot({.job = &job, .registration = std::move(registration)}),
+                                 {&part, 1}, queues_.flush_target, 0);
+  request.send_flags |= IBV_SEND_SIGNALED;
+  ++stats_.doorbells;
+  if (host_.may_post()) host_.check_post(queues_.pair->post_send(request));
+}
+
 void card_path::retire(posted entry, std::uint32_t number) noexcept {
-  entry.registration.reset();
   queues_.sends->slots().take_back();
   bytes_in_flight_ -= entry.bytes;
+  // Also for a job that has been cut short.
+  if (entry.bytes > 0 && entry.job->in_flight == 1 && entry.job->writes_to_device())
+    flush(*entry.job, std::move(entry.registration));
+  entry.registration.reset();
   if (direct_job* const job = entry.job) {
     if (job->is_atomic()) std::memcpy(&job->found, result_slot(number), sizeof job->found);
     return job->piece_done();

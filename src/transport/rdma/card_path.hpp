@@ -10,6 +10,7 @@
 #include "memory/block.hpp"
 #include "transport/direct_path.hpp"
 #include "transport/rdma/card_exposure.hpp"
+#include "transport/rdma/card_traits.hpp"
 
 namespace rdmio::detail {
 
@@ -43,6 +44,7 @@ class card_path final : public direct_path {
     /// The most that one work request may move: the smaller of both cards' limits.
     std::uint32_t largest_transfer;
     verbs::remote_address probe_target;
+    verbs::remote_address flush_target;
   };
 
   card_path(card_host& host, device_context& home, connection_stats& stats,
@@ -82,7 +84,7 @@ class card_path final : public direct_path {
   }
 
   // For exposures.
-  const ibv_device_attr& device_attributes() const noexcept;
+  const card_traits& traits() const noexcept;
   void invalidate(card_exposure& bound) noexcept;
   void keep(verbs::memory_window unbound) noexcept;
 
@@ -121,6 +123,8 @@ class card_path final : public direct_path {
   ibv_send_wr atomic_request(direct_job& job, ibv_sge& part);
   std::byte* result_slot(std::uint32_t number) const noexcept;
   void post_invalidations() noexcept;
+  ibv_send_wr read_behind(direct_job& write, ibv_sge& part);
+  void flush(direct_job& job, registration_ptr registration) noexcept;
   void retire(posted entry, std::uint32_t number) noexcept;
   void wake() noexcept;
 

@@ -34,6 +34,11 @@ struct card_traits {
   unsigned read_sink_access = IBV_ACCESS_LOCAL_WRITE;
   /// Whether the peer's disconnect fails this end's requests, before its event comes.
   bool stops_on_disconnect = false;
+
+  /// Soft-RoCE finishes the packet that it is copying when a memory window goes. Soft-iWARP answers
+  /// a READ to its end, even when the registration goes.
+  enum class access_end { with_key, with_registration, with_queue_pair };
+  access_end access_ends = access_end::with_key;
 };
 
 }  // namespace rdmio::detail

@@ -23,6 +23,8 @@ std::string_view to_string(window_support found) noexcept;
 
 /// What a card does, which is not always what it says.
 struct card_findings {
+  bool has_windows() const noexcept { return windows >= window_support::loose; }
+
   window_support windows = window_support::none;
   /// The most that may be sent inline, if the queue pair takes that much.
   std::uint32_t inline_size = 0;

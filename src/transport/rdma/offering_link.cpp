@@ -42,7 +42,9 @@ result<std::uint32_t> offering_link::make_offer(const control_channel& line, std
             .receive_depth = static_cast<std::uint16_t>(std::min(depth, most_requests)),
             .max_packet = port->max_msg_sz,
             .probe_address = device.probe_target().address,
-            .probe_key = device.probe_target().key};
+            .probe_key = device.probe_target().key,
+            .flush_address = device.flush_target().address,
+            .flush_key = device.flush_target().key};
   return most_requests;
 }
 

@@ -21,12 +21,6 @@ class offering_link : public pair_link {
   virtual void start(const rdma_offer& peer, bool connected) = 0;
 
  protected:
-  /// Soft-iWARP accepts a connection before it watches the socket. A first packet that comes
-  /// between the two lies unread until another follows, so an end that has had no answer sends
-  /// some.
-  static constexpr duration first_nudge = std::chrono::milliseconds(20);
-  static constexpr duration second_nudge = std::chrono::milliseconds(200);
-
   using pair_link::pair_link;
 
   /// Fills the offer, for at most `depth` receives. Yields the deepest queue that the card has.

@@ -86,6 +86,12 @@ class pair_link : public link,
   bool still_lingers() noexcept;
 
  protected:
+  /// Soft-iWARP accepts a connection before it watches the socket. A first packet that comes
+  /// between the two lies unread until another follows, so an end that has had no answer sends
+  /// some.
+  static constexpr duration first_nudge = std::chrono::milliseconds(20);
+  static constexpr duration second_nudge = std::chrono::milliseconds(200);
+
   struct pair_shape {
     std::uint32_t send_depth;
     /// How far the send depth may be lowered if the card cannot make that much.

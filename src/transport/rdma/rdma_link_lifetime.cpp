@@ -59,7 +59,12 @@ void rdma_link::start(const rdma_offer& peer, bool connected) {
   const std::uint32_t largest = std::min(peer.max_packet, offer_.max_packet);
   large_packet_ = std::min<std::size_t>(capacity_of(peer.large_class), largest) / 8 * 8;
   probe_target_ = {peer.probe_address, peer.probe_key};
-  card_.start({&hardware_->pair, &hardware_->sends, cq_slot_, largest, probe_target_});
+  card_.start({&hardware_->pair,
+               &hardware_->sends,
+               cq_slot_,
+               largest,
+               probe_target_,
+               {peer.flush_address, peer.flush_key}});
   started_ = heard_ = true;
   may_speak_ = connected;
   tick_later({});

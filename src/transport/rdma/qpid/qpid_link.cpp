@@ -14,9 +14,6 @@ namespace {
 constexpr std::uint8_t endless_rnr_retries = 7;
 /// On iWARP a SEND completes when TCP has it, and a packet that meets a closed socket resets that.
 constexpr duration iwarp_linger = std::chrono::milliseconds(100);
-/// See `nudge`.
-constexpr duration first_nudge = std::chrono::milliseconds(20);
-constexpr duration second_nudge = std::chrono::milliseconds(200);
 }  // namespace
 
 // Set-up
