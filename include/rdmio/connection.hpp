@@ -227,6 +227,8 @@ class connection {
   /// The limit that both ends agreed on.
   std::size_t max_message_size() const noexcept;
   connection_stats stats() const noexcept;
+  /// Each rail that it has used, in the order of their coming.
+  std::vector<rail_stats> rails() const;
 
  private:
   friend detail::connection_access;

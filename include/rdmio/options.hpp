@@ -19,12 +19,13 @@ enum class transport_kind { shm, rdma, tcp };
 /// "shm", "rdma" or "tcp".
 std::string_view to_string(transport_kind kind) noexcept;
 
-/// The path that a connection took.
+/// The path that a connection takes for its small messages.
 struct transport_info {
   transport_kind kind = transport_kind::tcp;
   /// The RDMA device, or empty.
   std::string device;
-  /// For `auto://`, at the connecting end: why each better transport was not used. Else empty.
+  /// For `auto://`, at the connecting end or after a failover: why each better transport is not
+  /// used. Else empty.
   std::string reason;
 
   std::string_view name() const noexcept { return to_string(kind); }
@@ -65,7 +66,7 @@ struct connection_options {
   /// `transports=shm,rdma`.
   transport_set transports = {};
 
-  /// RDMA: use only this device, such as "mlx5_0". Empty lets the address decide.
+  /// RDMA: use only these devices, such as "mlx5_0" or "mlx5_0,mlx5_1". Empty allows all.
   std::string_view device = {};
   /// RDMA: the most receive buffers, and so the most credits that the peer holds. 4 to 4096.
   unsigned queue_depth = 64;
@@ -114,6 +115,11 @@ struct connection_options {
   /// Without one, a client takes the first of which its port is a full member, and a server the
   /// client's.
   std::optional<unsigned> pkey = std::nullopt;
+
+  /// The most pairs of cards to use at once, up to 16, or on TCP of interfaces. 1 keeps to the
+  /// first. 0 means 16 for the cards of `auto://` and `verbs://`, and for a listener on all
+  /// addresses, and otherwise 1. The smaller of both ends' values holds.
+  unsigned rails = 0;
 
   bool operator==(const connection_options&) const = default;
 };

@@ -50,8 +50,24 @@ struct connection_stats {
   std::uint64_t completions = 0;
   /// Operations that were refused for their arguments, and the failure that ended the connection.
   std::uint64_t errors = 0;
-  /// RDMA: times that a new queue pair took over from one that had failed or been stopped.
+  /// Times that a path or a rail failed or was stopped, and another took over its work.
   std::uint64_t failovers = 0;
+  /// Those of them after which `auto://` went on over TCP.
+  std::uint64_t tcp_fallbacks = 0;
+  /// How many rails are up now, the one for small messages included.
+  std::uint64_t rails = 0;
+};
+
+/// A pair of cards, or on TCP of interfaces, that a connection has used.
+struct rail_stats {
+  /// This end's RDMA device. Empty on shm and TCP.
+  std::string device;
+  /// Without ports.
+  std::string local_host;
+  std::string peer_host;
+  bool up = false;
+  /// Its share of the transfers that were striped, by either end and in either direction.
+  std::uint64_t bytes = 0;
 };
 
 /// Counters of one loop since it was made, and what it holds now.
@@ -114,6 +130,9 @@ class prometheus_text {
   /// Give each loop and each connection labels that tell it from the others.
   prometheus_text& add(const loop_stats& counted, const labels& about = {});
   prometheus_text& add(const connection_stats& counted, const labels& about = {});
+  /// These are named `rdmio_rail_bytes_total` and `rdmio_rail_up`, and get the labels `rail`,
+  /// `device`, `local_host` and `peer_host`.
+  prometheus_text& add(std::span<const rail_stats> counted, const labels& about = {});
   /// These are named `rdmio_rpc_calls_total`, `rdmio_rpc_errors_total` and
   /// `rdmio_rpc_latency_seconds`, and get the label `method`.
   prometheus_text& add(std::span<const method_stats> counted, const labels& about = {});

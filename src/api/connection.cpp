@@ -62,6 +62,9 @@ std::string connection::peer_address() const {
 transport_info connection::transport() const {
   return core_ ? core_->description().transport : transport_info();
 }
+std::vector<rail_stats> connection::rails() const {
+  return core_ ? core_->list_rails() : std::vector<rail_stats>();
+}
 connection_stats connection::stats() const noexcept {
   return core_ ? core_->stats() : connection_stats();
 }

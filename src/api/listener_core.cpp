@@ -63,6 +63,7 @@ result<listener> listener_core::start(loop& owner, listen_settings settings) {
   first.group_->address = std::move(started->address);
   first.group_->addresses = std::move(started->addresses);
   first.group_->offered = std::move(started->offered);
+  first.group_->meeting = started->meeting;
   return joined;
 }
 
@@ -199,6 +200,7 @@ task<> listener_core::run_attempt(std::unique_ptr<arrival> client,
 task<result<void>> listener_core::shake_hands(arrival& client) {
   const link_settings& settings = group_->settings.link;
   handshake talk(*home(), settings);
+  if (group_->meeting) talk.set_meeting_point({*group_->meeting});
   auto opened = co_await client.open(*home(), settings, talk);
   if (auto attached = talk.attach(std::move(opened)); !attached) co_return attached;
   if (const auto implied = talk.implied_hello()) {

@@ -68,6 +68,7 @@ class listener_group {
   std::string address;
   std::vector<std::string> addresses;
   routes offered;
+  std::optional<ip_address> meeting;
 
  private:
   std::mutex mutex_;

@@ -85,6 +85,10 @@ void add_histogram(std::map<std::string, std::string>& metrics, const method_sta
       samples;
 }
 
+constexpr std::array<stats_field<rail_stats>, 1> rail_fields{{
+    {&rail_stats::bytes, "bytes", "Bytes of striped transfers"},
+}};
+
 constexpr std::array<stats_field<method_stats>, 2> method_fields{{
     {&method_stats::calls, "calls", "Calls that have ended"},
     {&method_stats::errors, "errors", "Calls that failed or were cancelled"},
@@ -104,6 +108,22 @@ prometheus_text& prometheus_text::add(const loop_stats& counted, const labels& a
 prometheus_text& prometheus_text::add(const connection_stats& counted, const labels& about) {
   using namespace detail;
   add_samples(metrics_, "rdmio_connection_", counted, connection_fields, format_labels(about));
+  return *this;
+}
+
+prometheus_text& prometheus_text::add(std::span<const rail_stats> counted, const labels& about) {
+  using namespace detail;
+  for (const rail_stats& rail : counted) {
+    labels own = about;
+    own.insert(own.end(), {{"rail", std::to_string(&rail - counted.data())},
+                           {"device", rail.device},
+                           {"local_host", rail.local_host},
+                           {"peer_host", rail.peer_host}});
+    const std::string text = format_labels(own);
+    add_samples(metrics_, "rdmio_rail_", rail, rail_fields, text);
+    lines_of(metrics_, "rdmio_rail_up", "Whether the rail works", "gauge")
+        .append("rdmio_rail_up" + text + (rail.up ? " 1\n" : " 0\n"));
+  }
   return *this;
 }
 

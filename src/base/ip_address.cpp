@@ -136,6 +136,20 @@ ip_address ip_address::peer_end(int socket) noexcept {
   return ip_address(raw);
 }
 
+ip_address::ip_address(const bytes& host, std::uint16_t port) noexcept {
+  raw_.ss_family = AF_INET6;
+  std::memcpy(reinterpret_cast<char*>(&raw_) + offsetof(sockaddr_in6, sin6_addr), host.data(),
+              host.size());
+  *this = ip_address(raw_).with_port(port);
+}
+
+ip_address::bytes ip_address::to_bytes() const noexcept {
+  bytes whole{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  const auto own = host_bytes(*this);
+  std::memcpy(&whole[whole.size() - own.size()], own.data(), own.size());
+  return whole;
+}
+
 socklen_t ip_address::size() const noexcept { return size_of(family()); }
 
 std::string ip_address::host() const {
@@ -160,7 +174,8 @@ ip_address ip_address::with_port(std::uint16_t port) const noexcept {
 std::vector<interface_address> interface_address::all() {
   std::vector<interface_address> found;
   for_each_own_address([&](const ip_address& own, const ifaddrs& entry) {
-    found.push_back({own, if_internet(entry.ifa_netmask)});
+    found.push_back(
+        {own, if_internet(entry.ifa_netmask), entry.ifa_name != nullptr ? entry.ifa_name : ""});
   });
   return found;
 }

@@ -4,6 +4,7 @@
 
 #include <rdmio/error.hpp>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -16,7 +17,11 @@ namespace rdmio::detail {
 /// An IPv4 or IPv6 address with a port.
 class ip_address {
  public:
+  /// IPv4 is written as ::ffff:a.b.c.d, as in a GID.
+  using bytes = std::array<std::uint8_t, 16>;
+
   ip_address() = default;
+  ip_address(const bytes& host, std::uint16_t port) noexcept;
   /// An IPv4 address in IPv6 form becomes plain IPv4.
   explicit ip_address(const sockaddr_storage& raw) noexcept;
 
@@ -34,6 +39,7 @@ class ip_address {
   int family() const noexcept { return raw_.ss_family; }
 
   std::string host() const;
+  bytes to_bytes() const noexcept;
   std::uint16_t port() const noexcept;
   ip_address with_port(std::uint16_t port) const noexcept;
   /// The interface of this host that has this address, or 0.
@@ -59,6 +65,7 @@ struct interface_address {
 
   ip_address address;
   std::optional<ip_address> mask;
+  std::string interface = {};
 };
 
 /// Fails if `host` is a link-local address without a zone, or has a zone that is no interface.

@@ -39,7 +39,9 @@ inline constexpr auto connection_fields = std::to_array<stats_field<connection_s
     {&connection_stats::doorbells, "doorbells", "Calls that started a card, a peer or a socket"},
     {&connection_stats::completions, "completions", "Completions from a card"},
     {&connection_stats::errors, "errors", "Refused operations and failed connections"},
-    {&connection_stats::failovers, "failovers", "Paths that were replaced"},
+    {&connection_stats::failovers, "failovers", "Paths and rails whose work moved to another"},
+    {&connection_stats::tcp_fallbacks, "tcp_fallbacks", "Failovers from RDMA to TCP"},
+    {&connection_stats::rails, "rails", "Rails that are up", false},
 });
 static_assert(sizeof(connection_stats) == connection_fields.size() * sizeof(std::uint64_t));
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rdmio::detail {
 
@@ -29,5 +30,7 @@ std::string quote(std::string_view text);
 
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
+/// The trimmed items between commas. An empty text has none, and a last comma adds none.
+std::vector<std::string> split_list(std::string_view text);
 
 }  // namespace rdmio::detail

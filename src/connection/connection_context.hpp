@@ -12,6 +12,7 @@
 namespace rdmio::detail {
 
 class bulk_channel;
+class rail_set;
 class requester;
 
 /// The options that matter after the handshake.
@@ -44,6 +45,15 @@ class connection_context {
   /// The same, if that serves windows.
   direct_path* card() const noexcept { return has_card_ ? direct() : nullptr; }
   bool has_card() const noexcept { return has_card_; }
+
+  /// Null until there has been bulk data, and where there can be no rails.
+  virtual rail_set* rails() const noexcept = 0;
+  /// For a large transfer: has rails opened, and is null unless it should be striped.
+  virtual rail_set* want_rails() noexcept = 0;
+  /// Whether a transfer or an offered message is unfinished.
+  virtual bool waits_for_peer() const noexcept = 0;
+  /// As `control_outbox::post`. No later message passes the frame.
+  virtual void post(frame_type type, std::uint64_t number, std::uint8_t flags = 0) noexcept = 0;
 
   /// It is made on first use, which can throw.
   virtual requester& requests() = 0;

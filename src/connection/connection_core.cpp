@@ -3,6 +3,8 @@
 #include "base/failure.hpp"
 #include "base/stats_fields.hpp"
 #include "base/text.hpp"
+#include "connection/failover/silence_watch.hpp"
+#include "connection/rails/rail_set.hpp"
 #include "connection/rma/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
 
@@ -16,15 +18,19 @@ connection_core::connection_core(link_ptr& carrier, const link_settings& setting
       sender_(this, *this, control_, peer,
               std::min(settings.max_message_size, peer.max_message_size)),
       receiver_(this, *this, control_, std::move(opening.window), sender_.max_message_size()),
+      is_rail_(opening.is_rail),
       greeting_(peer.greeting) {
   description_.transport.reason = std::move(opening.why_this_path);
-  if (opening.ticket && peer.join_port != 0) {
+  if (opening.routes && peer.join_port != 0) {
     failover_ = std::make_unique<failover>(*this, static_cast<failover_events&>(*this),
-                                           std::move(*opening.ticket), peer, opening.is_client);
+                                           std::move(*opening.routes), peer, opening.is_client);
+    carrier->keep_for_replay();
   }
   path_.take_over(std::move(carrier));
   loop_->attach(*this);
+  if (is_rail_) return;
   registry_.opened(*this);
+  if (failover_ && !peer.addresses.entries.empty()) failover_->count_routes();
 }
 
 connection_core::~connection_core() { abort(); }
@@ -35,7 +41,8 @@ connection_stats connection_core::stats() const noexcept {
   sender_.count(all);
   receiver_.account().add_to(all);
   add_to(all, path_.stats());
-  if (description_.transport.kind == transport_kind::rdma) all.work_requests += all.packets_sent;
+  all.rails = is_open() && path_is_up_ ? 1 : 0;
+  if (rails_) rails_->add_counters(all);
   return all;
 }
 
@@ -111,12 +118,26 @@ void connection_core::confirm() noexcept {
   control_.post(frame_type::confirm, receiver_.account().messages(), flags);
 }
 
+void connection_core::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
+  if (!is_open()) return;
+  control_.post(type, number, flags);
+  if (!control_.empty()) sender_.pump_soon();
+}
+
+void connection_core::on_receipt_due() noexcept {
+  // Nothing may follow a goodbye.
+  if (!leaving_) post(frame_type::receipt, path_.received(), 0);
+}
+
 void connection_core::on_room() noexcept {
   // By turns, so that a stream of either does not shut the other out.
   transfers_first_ = !transfers_first_;
   if (transfers_first_) pump_transfers();
   sender_.pump();
   if (!transfers_first_) pump_transfers();
+  if (failover_) failover_->pump();
+  if (rails_) rails_->stripes().pump_soon();
+  if (rail_owner_ != nullptr) rail_owner_->on_progress();
   continue_closing();
 }
 
@@ -182,6 +203,8 @@ void connection_core::loop_ending() noexcept {
   abort();
   stats_ = stats();
   loop_ = nullptr;
+  silence_.reset();
+  if (rails_) rails_->release();
   failover_.reset();
   path_.release();
 }
@@ -193,7 +216,8 @@ result<void> connection_core::close_outcome() const noexcept {
 }
 
 void connection_core::fail(const error& cause) noexcept {
-  finish(in_context("connection with ", description_.peer_address, cause), ending::failed);
+  finish(is_rail_ ? cause : in_context("connection with ", description_.peer_address, cause),
+         ending::failed);
 }
 
 void connection_core::finish(const error& cause, ending how) noexcept {
@@ -203,12 +227,13 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   outcome_ = orderly ? result<void>() : failure(cause);
   close_timer_.stop();
   // Or the peer might take the end of the link for a fault, and dial.
-  if (failover_ && !orderly && carrier().reserve(number_frame_size)) {
+  if (failover_ && !is_rail_ && !orderly && carrier().reserve(number_frame_size)) {
     write_number_frame(carrier(), frame_type::abort, 0);
     carrier().append(number_frame_size);
     carrier().push();
   }
   // Now, since what follows gives users their buffers back.
+  if (rails_) rails_->stop();
   if (transfers_) transfers_->bulk.cut();
   path_.cut(orderly);
   sender_.stop(cause, orderly);
@@ -216,7 +241,8 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   receiver_.stop(cause);
   if (failover_) failover_->stop();
   path_.close();
-  registry_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
+  if (rail_owner_ != nullptr) std::exchange(rail_owner_, nullptr)->on_ended(cause);
+  if (!is_rail_) registry_.ended(*this, orderly ? nullptr : &cause, how == ending::aborted);
   while (!awaiting_close_.empty()) {
     request& waiter = awaiting_close_.front();
     waiter.outcome = waiter.what == request::kind::close ? close_outcome() : *outcome_;

@@ -14,19 +14,35 @@
 
 namespace rdmio::detail {
 
+class silence_watch;
 struct one_sided;
+
+/// What a connection that is a rail of another tells its owner.
+class rail_events {
+ public:
+  /// It may be able to take a slice that it could not before.
+  virtual void on_progress() noexcept = 0;
+  virtual void on_peer_moved(std::uint64_t total) noexcept = 0;
+  /// The last call. It is `errc::closed` if this end has stopped it.
+  virtual void on_ended(const error& cause) noexcept = 0;
+
+ protected:
+  ~rail_events() = default;
+};
 
 /// What a handshake hands on, beside the link and the peer's words.
 struct connection_opening {
   window_claim window;
   /// Only for a link that can be replaced.
-  std::optional<join_ticket> ticket = std::nullopt;
+  std::optional<route_table> routes = std::nullopt;
   bool is_client = false;
   std::string why_this_path = {};
+  bool is_rail = false;
 };
 
 /// An open connection on any transport: routes frames to its parts, and decides how it ends.
-/// connection_input.cpp reads frames, and connection_path.cpp deals with a path that is lost.
+/// connection_input.cpp reads frames, connection_path.cpp deals with a path that is lost, and
+/// connection_rails.cpp with having rails or being one.
 ///
 /// Closing takes one round trip. The closer sends `end` behind its messages, the peer's library
 /// answers `confirm`, and the closer leaves with a `goodbye` that says how many messages it got, so
@@ -63,7 +79,15 @@ class connection_core final : public path_events,
   const std::string& greeting() const noexcept { return greeting_; }
   connection_stats stats() const noexcept;
 
+  std::vector<rail_stats> list_rails() const;
+
   // While it is open.
+  /// Null if its path cannot be replaced.
+  const failover* routes() const noexcept { return failover_.get(); }
+  void serve_as_rail(rail_events& owner) noexcept;
+  /// Ends a rail.
+  void lose(const error& cause) noexcept { finish(cause, ending::failed); }
+  void post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept override;
   sender& output() noexcept { return sender_; }
   receiver& input() noexcept { return receiver_; }
   /// It is made on first use, which can throw.
@@ -76,6 +100,7 @@ class connection_core final : public path_events,
   std::span<std::byte> input_sink() noexcept override { return receiver_.sink(); }
   void on_sink_filled(std::size_t size) noexcept override;
   void on_room() noexcept override;
+  void on_receipt_due() noexcept override;
   void on_lost(error cause) noexcept override;
   void on_path_restored() noexcept override;
   void on_broken(const error& cause) noexcept override { fail(cause); }
@@ -85,6 +110,9 @@ class connection_core final : public path_events,
 
   void loop_ending() noexcept override;
 
+  rail_set* rails() const noexcept override { return rails_.get(); }
+  rail_set* want_rails() noexcept override;
+  bool waits_for_peer() const noexcept override;
   requester& requests() override;
   bulk_channel& bulk() noexcept override;
   result<bool> dial_for_bulk() noexcept override;
@@ -100,11 +128,21 @@ class connection_core final : public path_events,
   void fail(const error& cause) noexcept override;
 
   void lose_path(const error& cause) noexcept override;
-  void resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
-              bool dialled) noexcept override;
+  void resume(link_ptr next, const join_record& said, const error& cause,
+              bool moved) noexcept override;
+  void on_routes_changed() noexcept override;
+  bool has_rail_on(const join_route& route) const noexcept override;
+  result<void> on_rail(handshake& talk, const join_route& route, rail_id id,
+                       const hello& client) override;
   void on_bulk_dialled(result<link_ptr> opened) noexcept override;
   void on_bulk_join(link_ptr opened, const join_record& answer) noexcept override;
   void on_peer_lost(const error& cause) noexcept override;
+
+  bool has_alternatives() const noexcept;
+  void watch_path() noexcept;
+  void release_transfers() noexcept;
+  rail_set* make_rails() noexcept;
+  void on_rail_frame(frame_header header, std::uint64_t number) noexcept;
 
   std::size_t take_frames(byte_view bytes, block* holder) noexcept;
   bool take_fragment_bytes(byte_view& bytes, block*& holder) noexcept;
@@ -130,6 +168,10 @@ class connection_core final : public path_events,
   receiver receiver_;
   std::unique_ptr<one_sided> transfers_;
   std::unique_ptr<failover> failover_;
+  std::unique_ptr<silence_watch> silence_;
+  std::unique_ptr<rail_set> rails_;
+  rail_events* rail_owner_ = nullptr;
+  bool is_rail_;
   bool transfers_first_ = false;
 
   bool closing_ = false;

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
+#include "connection/rails/rail_set.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -58,9 +59,10 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
   }
   const bool skipped = header.type >= frame_type::nothing;
   const bool number = (header.type > frame_type::message && header.type <= frame_type::fetched) ||
-                      (header.type >= frame_type::resend && header.type <= frame_type::abort);
+                      (header.type >= frame_type::resend && header.type <= frame_type::abort) ||
+                      (header.type >= frame_type::receipt && header.type <= frame_type::moved);
   const bool transfer = (header.type >= frame_type::offer && header.type <= frame_type::answer) ||
-                        (header.type >= frame_type::bulk && header.type <= frame_type::landed);
+                        (header.type >= frame_type::bulk && header.type <= frame_type::addresses);
   const bool flagged = header.type == frame_type::message && header.flags != 0;
   check_claim(skipped || transfer || flagged ? header.length <= max_frame_payload
                                              : number && header.length == sizeof(std::uint64_t),
@@ -87,10 +89,17 @@ void connection_core::on_transfer_frame(frame_header header, byte_view payload) 
   // A key works only on the link that it was made for.
   const bool keys_work = !path_.input_is_replayed();
   if (header.type == frame_type::offer) return check_input(receiver_.on_offer(payload, keys_work));
+  if (header.type == frame_type::addresses) {
+    return check_claim(!failover_ || is_rail_ || failover_->on_addresses(payload),
+                       "sent a malformed frame");
+  }
   const auto taken =
       or_out_of_memory([&] { return transfers().on_frame(header, payload, keys_work); });
   if (!taken) fail(taken.error());
   if (header.type == frame_type::released) continue_closing();
+  if (header.type != frame_type::expose) return;
+  if (rail_owner_ != nullptr) rail_owner_->on_progress();
+  if (rails_) rails_->stripes().pump_soon();
 }
 
 void connection_core::on_number_frame(frame_header header, std::uint64_t number) noexcept {
@@ -130,7 +139,8 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
                   "confirmed messages that were not sent");
       peer_closing_ |= (header.flags & confirm_closing_too) != 0;
       return continue_closing();
-    default: return;
+    case frame_type::receipt: return path_.confirm(number);
+    default: return on_rail_frame(header, number);
   }
 }
 

@@ -28,10 +28,11 @@ class control_outbox {
   bool empty() const noexcept { return due_ == 0; }
 
  private:
-  static constexpr std::array types{frame_type::grant,   frame_type::withdraw, frame_type::window,
-                                    frame_type::confirm, frame_type::goodbye,  frame_type::fetched,
-                                    frame_type::resend,  frame_type::narrowed, frame_type::widen,
-                                    frame_type::widened};
+  static constexpr std::array types{
+      frame_type::grant,        frame_type::withdraw, frame_type::window,  frame_type::confirm,
+      frame_type::goodbye,      frame_type::fetched,  frame_type::resend,  frame_type::narrowed,
+      frame_type::widen,        frame_type::widened,  frame_type::receipt, frame_type::fence,
+      frame_type::rails_wanted, frame_type::moved};
 
   const path& path_;
   std::array<std::uint64_t, types.size()> numbers_{};

@@ -7,6 +7,16 @@
 #include "transport/direct_path.hpp"
 
 namespace rdmio::detail {
+namespace {
+
+void count(connection_stats& total, const link& counted) noexcept {
+  const connection_stats more = counted.stats();
+  add_to(total, more);
+  if (counted.description().transport.kind == transport_kind::rdma)
+    total.work_requests += more.packets_sent;
+}
+
+}  // namespace
 
 void path::take_over(link_ptr first) noexcept {
   owned_ = std::move(first);
@@ -21,12 +31,18 @@ std::uint64_t path::received() const noexcept {
   return received_base_ + (suspended_ ? 0 : newest().bytes_received());
 }
 
+void path::confirm(std::uint64_t total) noexcept {
+  // The base wraps if the link began with a longer set-up than the first.
+  const auto on_link = static_cast<std::int64_t>(total - written_base_);
+  if (!suspended_ && on_link > 0) newest().confirm(static_cast<std::uint64_t>(on_link));
+}
+
 bool path::peer_has_gone() const noexcept { return !awaits_peer_ && newest().peer_has_gone(); }
 
 connection_stats path::stats() const noexcept {
-  connection_stats all = carrier_->stats();
-  if (earlier_stats_) add_to(all, *earlier_stats_);
-  if (next_) add_to(all, next_->stats());
+  connection_stats all = earlier_stats_ ? *earlier_stats_ : connection_stats();
+  count(all, *carrier_);
+  if (next_) count(all, *next_);
   return all;
 }
 
@@ -34,7 +50,9 @@ void path::suspend() noexcept {
   assert(!suspended_);
   link_remains left = newest().suspend();
   if (closed_) return;
-  received_base_ = received();
+  const std::uint64_t taken = received() + repeated_;
+  repeated_ = taken % 8;
+  received_base_ = taken - repeated_;
   backlog_end_ = written();
   if (!next_) backlog_ = std::move(left.unconfirmed);
   old_control_channel_ = std::move(left.control_channel);
@@ -57,7 +75,8 @@ void path::flag_frame(std::uint64_t position, std::uint8_t flags) noexcept {
 result<void> path::resume(link_ptr next, std::uint64_t peer_received, std::uint64_t peer_written,
                           bool dialled) noexcept {
   assert(suspended_);
-  if (peer_received >= backlog_end_ || peer_written <= received_base_)
+  if (peer_received >= backlog_end_ || peer_written <= received_base_ + repeated_ ||
+      (peer_received | peer_written) % 8 != 0)
     return failure(protocol_violation("opened a new path with impossible counts"));
   if (backlog_end_ - peer_received > backlog_.size())
     return failure(errc::io_error, "its path has failed, and bytes that were on it are lost");
@@ -65,9 +84,10 @@ result<void> path::resume(link_ptr next, std::uint64_t peer_received, std::uint6
       !had_memory([&] { earlier_stats_ = std::make_unique<connection_stats>(); }))
     return failure(out_of_memory());
 
-  if (next_) add_to(*earlier_stats_, next_->stats());
+  if (next_) count(*earlier_stats_, *next_);
   next_ = std::move(next);
   next_->hand_to(*this);
+  next_->keep_for_replay();
   old_control_channel_.reset();
   backlog_left_ = backlog_end_ - peer_received;
   replay_left_ = peer_written - received_base_;
@@ -88,7 +108,7 @@ void path::replay() noexcept {
   }
   next_->push();
   backlog_ = std::vector<std::byte>();
-  add_to(*earlier_stats_, owned_->stats());
+  count(*earlier_stats_, *owned_);
   owned_ = std::move(next_);
   carrier_ = owned_.get();
   bypass_if_replayed();
@@ -106,12 +126,13 @@ void path::on_room() noexcept {
 
 /// A replay is cut into packets anywhere, so its frames are put together here.
 bool path::take_replayed(byte_view bytes) noexcept {
+  replay_left_ -= bytes.size();
+  for (; repeated_ > 0 && !bytes.empty(); --repeated_) bytes = bytes.subspan(1);
   if (!had_memory(
           [&] { partial_frame_.insert(partial_frame_.end(), bytes.begin(), bytes.end()); })) {
     owner_.on_broken(out_of_memory());
     return false;
   }
-  replay_left_ -= bytes.size();
   delivering_replay_ = true;
   const std::size_t used = owner_.on_input(partial_frame_, nullptr);
   delivering_replay_ = false;
@@ -130,7 +151,8 @@ std::size_t path::on_input(byte_view bytes, block* holder) noexcept {
   if (std::exchange(awaits_peer_, false)) replay();
   bypass_if_replayed();
   if (closed_ || replayed == bytes.size()) return bytes.size();
-  return replayed + owner_.on_input(bytes.subspan(replayed), holder);
+  // Messages that share the block are promised to be aligned.
+  return replayed + owner_.on_input(bytes.subspan(replayed), replayed % 8 == 0 ? holder : nullptr);
 }
 
 void path::cut(bool orderly) noexcept {

@@ -31,12 +31,16 @@ class path final : private link_events {
   void take_over(link_ptr first) noexcept;
 
   link& carrier() const noexcept { return *carrier_; }
+  /// The same, or the link that is taking its place.
+  link& newest() const noexcept { return next_ ? *next_ : *carrier_; }
   /// Whether it has no link at all.
   bool suspended() const noexcept { return suspended_; }
   /// Whether the frame that is being delivered was written for an earlier link.
   bool input_is_replayed() const noexcept { return delivering_replay_; }
   std::uint64_t written() const noexcept;
   std::uint64_t received() const noexcept;
+  /// The peer's `receipt`.
+  void confirm(std::uint64_t total) noexcept;
   /// After `on_lost`: whether it is known that no new link would reach the peer.
   bool peer_has_gone() const noexcept;
   duration patience_left() const noexcept { return newest().patience_left(); }
@@ -62,12 +66,12 @@ class path final : private link_events {
   void release() noexcept;
 
  private:
-  link& newest() const noexcept { return next_ ? *next_ : *carrier_; }
   void replay() noexcept;
   bool take_replayed(byte_view bytes) noexcept;
   void bypass_if_replayed() noexcept;
 
   std::size_t on_input(byte_view bytes, block* holder) noexcept override;
+  void on_receipt_due() noexcept override { owner_.on_receipt_due(); }
   void on_lost(error cause) noexcept override { owner_.on_lost(std::move(cause)); }
 
   link* carrier_;
@@ -89,6 +93,8 @@ class path final : private link_events {
   /// The peer's replay: how much is still to come, and a frame that it has begun.
   std::uint64_t replay_left_ = 0;
   std::vector<std::byte> partial_frame_;
+  /// A replay starts at a multiple of 8, so this many of its bytes may have come before.
+  std::uint8_t repeated_ = 0;
 
   bool suspended_ = false;
   bool closed_ = false;

@@ -40,15 +40,26 @@ constexpr auto listen_for_pairs = [](loop_core& loop, endpoint& at, bool /*one_f
   return listen_verbs(loop, at.address, settings, events);
 };
 
+constexpr auto of_interfaces = [](loop_core& /*loop*/, const link_settings& /*settings*/,
+                                  const ip_address& /*first*/) {
+  return result<std::vector<card_address>>(tcp_addresses());
+};
+
+constexpr auto of_cards = [](loop_core& /*loop*/, const link_settings& settings,
+                             const ip_address& /*first*/) {
+  return card_addresses(settings.device_name);
+};
+
 constexpr auto scheme_transports = std::to_array<scheme_transport>({
     {url_scheme::automatic, transport_kind::tcp, dial_address<dial_tcp>, listen_on_socket},
-    {url_scheme::tcp, transport_kind::tcp, dial_address<dial_tcp>, listen_on_socket},
+    {url_scheme::tcp, transport_kind::tcp, dial_address<dial_tcp>, listen_on_socket, of_interfaces},
     {url_scheme::shm, transport_kind::shm, dial_name, listen_at_name},
-    {url_scheme::verbs, transport_kind::rdma, dial_address<dial_verbs>, listen_for_pairs},
+    {url_scheme::verbs, transport_kind::rdma, dial_address<dial_verbs>, listen_for_pairs,
+     verbs_addresses},
     {url_scheme::rdma, transport_kind::rdma, dial_address<dial_rdma>,
-     listen_at_address<listen_rdma>, false},
+     listen_at_address<listen_rdma>, of_cards, false},
     {url_scheme::qpid, transport_kind::rdma, dial_address<dial_qpid>,
-     listen_at_address<listen_qpid>, false, fit_to_qpid},
+     listen_at_address<listen_qpid>, nullptr, false, fit_to_qpid},
 });
 
 }  // namespace

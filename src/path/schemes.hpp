@@ -27,6 +27,9 @@ struct scheme_transport {
   result<std::unique_ptr<acceptor>> (*listen)(loop_core& loop, endpoint& at, bool one_family,
                                               const link_settings& settings,
                                               acceptor_events& events);
+  /// Where else this end could have rails, if its first path starts at `first`. Null if nowhere.
+  result<std::vector<card_address>> (*addresses)(loop_core& loop, const link_settings& settings,
+                                                 const ip_address& first) = nullptr;
   /// Whether listening on :: is sure to take IPv4 clients too. On iWARP it is not.
   bool dual_stack = true;
   /// Refuses or adjusts what its wire cannot do. Null if it can do everything.

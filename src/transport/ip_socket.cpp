@@ -39,10 +39,16 @@ error out_of_local_ports() noexcept {
           EADDRNOTAVAIL};
 }
 
-task<result<descriptor>> connect_socket(loop_core& owner, ip_address server) {
+task<result<descriptor>> connect_socket(loop_core& owner, ip_address server,
+                                        std::optional<ip_address> source) {
   auto socket = open_socket(server);
   if (!socket) co_return failure(socket.error());
   const int fd = socket->get();
+  const int on = 1;
+  if (source) ::setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+  // An interface can be without its address for a while.
+  if (source && ::bind(fd, source->get(), source->size()) != 0)
+    co_return failure(errc::unreachable, "this host cannot send from " + source->host());
   if (::connect(fd, server.get(), server.size()) != 0) {
     if (errno != EINPROGRESS && errno != EINTR) co_return failure(connect_failure(errno, server));
     const auto answered = co_await owner.writable(fd);

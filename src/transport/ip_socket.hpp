@@ -12,7 +12,8 @@ namespace rdmio::detail {
 
 error out_of_local_ports() noexcept;
 
-task<result<descriptor>> connect_socket(loop_core& owner, ip_address server);
+task<result<descriptor>> connect_socket(loop_core& owner, ip_address server,
+                                        std::optional<ip_address> source = std::nullopt);
 
 /// Sets the port of `address` to the one that it got.
 result<descriptor> bind_socket(ip_address& address);

@@ -28,6 +28,7 @@ void link::flush_turn() noexcept {
 
 void link::lose(error cause) noexcept {
   if (!std::exchange(usable_, false)) return;
+  cursor_at_loss_ = cursor_;
   cursor_ = limit_ = nullptr;
   if (closed()) return;
   loss_ = std::move(cause);

@@ -41,6 +41,8 @@ class link_events {
 
   /// There may be room again, after `make_room` or `send_directly` failed.
   virtual void on_room() noexcept = 0;
+  /// The link has taken much input since the last `receipt`, or needs a frame to probe its peer.
+  virtual void on_receipt_due() noexcept {}
   /// The last call, after all input that had arrived.
   virtual void on_lost(error cause) noexcept = 0;
 
@@ -52,8 +54,10 @@ struct link_description {
   transport_info transport;
   std::string local_address;
   std::string peer_address;
-  /// Of both, on RDMA.
+  /// Of both, on RDMA and TCP.
   url_scheme scheme = url_scheme::automatic;
+  /// Of the RDMA device.
+  std::uint8_t port = 0;
 };
 
 /// What a link's wire can carry.
@@ -74,7 +78,7 @@ struct link_capabilities {
   bool one_sided = true;
   /// Whether a small message can pass a large one.
   bool passing = true;
-  /// Whether it keeps what it has sent until that has arrived, so that another can take over.
+  /// Whether it can keep what it has sent until that has arrived, so that another can take over.
   bool replay = false;
   std::optional<agreed_terms> agreed = std::nullopt;
 
@@ -142,7 +146,17 @@ class link : private flusher, public link_cursor {
   /// transport can manage that without the owner's help.
   void close() noexcept;
 
-  // The next six are for links that can `replay`.
+  // The next ten are for links that can `replay`.
+
+  /// Call it before anything is written that a later link may have to repeat.
+  virtual void keep_for_replay() noexcept {}
+  /// The peer has taken so many of the `bytes_written`.
+  virtual void confirm(std::uint64_t /*bytes*/) noexcept {}
+  /// Another route could take over, so a port that goes down need not be waited for.
+  void set_has_alternatives(bool has) noexcept { has_alternatives_ = has; }
+  /// Whether the peer's card or kernel has owed an answer since the last call, and given none. If
+  /// the owner is `waiting` for the peer, the link sees to it that one is owed.
+  virtual bool is_silent(bool /*waiting*/) noexcept { return false; }
 
   /// Stops the card, delivers the input that has arrived, and closes without telling the peer.
   /// Nothing touches a job's bytes or exposed ones afterwards. Never call it inside a link's event.
@@ -181,6 +195,9 @@ class link : private flusher, public link_cursor {
   /// Stops output, and has the loop tell the owner. Only the first cause counts.
   void lose(error cause) noexcept;
   bool usable() const noexcept { return usable_; }
+  bool has_alternatives() const noexcept { return has_alternatives_; }
+  /// The cursor, or where it was when the link was lost.
+  std::byte* last_cursor() const noexcept { return usable_ ? cursor_ : cursor_at_loss_; }
   bool packing() const noexcept { return packing_; }
   bool closed() const noexcept { return events_ == nullptr; }
   link_events& events() const noexcept { return *events_; }
@@ -202,6 +219,8 @@ class link : private flusher, public link_cursor {
   std::uint64_t last_turn_ = 0;
   bool packing_;
   bool usable_ = true;
+  bool has_alternatives_ = false;
+  std::byte* cursor_at_loss_ = nullptr;
   loop_core& loop_;
   link_events* events_;
   operation_node loss_report_;

@@ -18,10 +18,23 @@ struct link_settings : connection_options {
   std::string device_name;
   /// For a dial on RDMA: the link is to carry bulk data beside a connection's path.
   bool for_bulk = false;
-  /// For a dial through the connection manager: the address to start from, and so the card.
+  /// For a dial: the address to start from, and so the card.
   std::optional<ip_address> source = std::nullopt;
+  /// Whether `rails`, which is never 0 here, also holds for a connection that begins on TCP.
+  bool rails_on_tcp = false;
 
   bool operator==(const link_settings&) const = default;
+};
+
+/// An address through which a card's port, or on TCP an interface, is reached.
+struct card_address : interface_address {
+  /// The same for all addresses of one port.
+  std::uint8_t card = 0;
+  /// The port's rate. 0 if it is down, or on TCP.
+  std::uint16_t gigabits = 0;
+  /// On RDMA.
+  std::string device = {};
+  std::uint8_t port = 0;
 };
 
 /// A client that has knocked. It belongs to no loop yet, so it may be handed to another thread.

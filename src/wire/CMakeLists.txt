@@ -1,2 +1,2 @@
 target_sources(rdmio PRIVATE
-  handshake_codec.cpp rdma_codec.cpp transfer_codec.cpp verbs_codec.cpp)
+  handshake_codec.cpp rail_codec.cpp rdma_codec.cpp transfer_codec.cpp verbs_codec.cpp)

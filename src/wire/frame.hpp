@@ -42,6 +42,11 @@ enum class frame_type : std::uint8_t {
   pull = 27,
   push = 28,
   landed = 29,
+  addresses = 30,
+  receipt = 31,
+  fence = 32,
+  rails_wanted = 33,
+  moved = 34,
 
   hello = 0x40,
   welcome = 0x41,
@@ -72,6 +77,8 @@ inline constexpr std::uint8_t expose_renews = 1;
 // The flags of a `confirm` frame.
 inline constexpr std::uint8_t confirm_saw_end = 1;
 inline constexpr std::uint8_t confirm_closing_too = 2;
+/// A flag of a `fence`: the last rail was stopped, and had not failed.
+inline constexpr std::uint8_t fence_on_purpose = 1;
 /// A flag of a `grant`: the sender must keep the message until it is confirmed, or asked for again.
 inline constexpr std::uint8_t grant_is_provisional = 1;
 

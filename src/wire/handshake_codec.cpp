@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view magic = "RDMO";
 constexpr std::uint16_t hello_fields_size = 42;
 constexpr std::uint32_t card_atomics_feature = 1;
+constexpr std::uint32_t addresses_feature = 2;
 constexpr std::uint8_t offered_flag = 1;
 constexpr std::uint8_t dialled_flag = 2;
 
@@ -31,17 +32,21 @@ result<void> check_version(std::uint16_t version) {
 }  // namespace
 
 std::vector<std::byte> encode(const hello& said) {
+  const auto addresses =
+      said.addresses.entries.empty() ? std::vector<std::byte>() : encode(said.addresses);
   return byte_writer()
       .put_text(magic)
       .put(said.version)
-      .put(hello_fields_size)
+      .put(static_cast<std::uint16_t>(hello_fields_size + addresses.size()))
       .put(static_cast<std::uint32_t>(said.max_message_size))
       .put(static_cast<std::uint32_t>(said.window))
-      .put(said.card_atomics ? card_atomics_feature : 0)
+      .put((said.card_atomics ? card_atomics_feature : 0) |
+           (addresses.empty() ? 0 : addresses_feature))
       .put(static_cast<std::uint32_t>(said.widest_window))
       .put(said.token[0])
       .put(said.token[1])
       .put(said.join_port)
+      .put_text(as_text(addresses))
       .put_text(said.greeting)
       .take();
 }
@@ -54,7 +59,8 @@ result<hello> decode_hello(byte_view bytes) {
   const std::size_t fields_size = fields.get<std::uint16_t>();
   said.max_message_size = fields.get<std::uint32_t>();
   said.window = fields.get<std::uint32_t>();
-  said.card_atomics = (fields.get<std::uint32_t>() & card_atomics_feature) != 0;
+  const auto features = fields.get<std::uint32_t>();
+  said.card_atomics = (features & card_atomics_feature) != 0;
   said.widest_window = fields.get<std::uint32_t>();
   for (std::uint64_t& half : said.token) half = fields.get<std::uint64_t>();
   said.join_port = fields.get<std::uint16_t>();
@@ -64,18 +70,27 @@ result<hello> decode_hello(byte_view bytes) {
       std::max(said.window, said.widest_window) > largest_window) {
     return failure(errc::protocol, "the peer's handshake is malformed");
   }
+  if ((features & addresses_feature) != 0) {
+    auto addresses = decode_join_addresses(bytes.first(fields_size).subspan(hello_fields_size));
+    if (!addresses) return failure(errc::protocol, "the peer's handshake is malformed");
+    if (!addresses->entries.empty()) said.addresses = std::move(*addresses);
+  }
   said.greeting = as_text(bytes.subspan(fields_size));
   return said;
 }
 
-std::vector<std::byte> encode(const join_record& said) {
-  return byte_writer()
-      .put(said.token[0])
-      .put(said.token[1])
-      .put(said.attempt)
-      .put(said.received)
-      .put(said.written)
-      .take();
+std::vector<std::byte> encode(const join_record& said, std::size_t size) {
+  auto bytes = byte_writer()
+                   .put(said.token[0])
+                   .put(said.token[1])
+                   .put(said.attempt)
+                   .put(said.received)
+                   .put(said.written)
+                   .put(said.port)
+                   .put(said.card)
+                   .take();
+  bytes.resize(std::max(size, bytes.size()));
+  return bytes;
 }
 
 result<join_record> decode_join(byte_view bytes) {
@@ -84,6 +99,8 @@ result<join_record> decode_join(byte_view bytes) {
   for (std::uint64_t* const field :
        {said.token.data(), &said.token[1], &said.attempt, &said.received, &said.written})
     *field = fields.get<std::uint64_t>();
+  said.port = fields.get<std::uint16_t>();
+  said.card = fields.get<std::uint8_t>();
   if (!fields.good()) return failure(errc::protocol, "the peer's handshake is malformed");
   return said;
 }

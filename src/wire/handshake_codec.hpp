@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "wire/frame.hpp"
+#include "wire/rail_codec.hpp"
 
 // The payloads of the frames that open a connection. docs/protocol.md describes them.
 
@@ -37,6 +38,8 @@ struct hello {
   /// Where this end takes new paths, at the address of the first. 0 if it does not.
   std::uint16_t join_port = 0;
   join_token token{};
+  /// Without entries if this end keeps to its first route.
+  join_addresses addresses = {};
 
   bool operator==(const hello&) const = default;
 };
@@ -44,19 +47,28 @@ struct hello {
 std::vector<std::byte> encode(const hello& said);
 result<hello> decode_hello(byte_view bytes);
 
+/// The flags of a `join`: what its link is for. A `probe` only asks whether the route works, and
+/// another `join` may follow it.
+enum class join_kind : std::uint8_t { path = 0, probe = 1, rail = 2 };
+
 /// A `join`, and its answer `joined`.
 struct join_record {
   join_token token{};
-  /// The client numbers its attempts from 1. A server names the last that it has taken.
+  /// The client numbers its attempts from 1. A server names the last that it has taken. For a rail
+  /// it is a `rail_id`.
   std::uint64_t attempt = 0;
   /// The bytes of frames that this end has got and written, on all paths.
   std::uint64_t received = 0;
   std::uint64_t written = 0;
+  /// The `join_address` that it comes from.
+  std::uint16_t port = 0;
+  std::uint8_t card = 0;
 
   bool operator==(const join_record&) const = default;
 };
 
-std::vector<std::byte> encode(const join_record& said);
+/// Padded to at least `size`.
+std::vector<std::byte> encode(const join_record& said, std::size_t size = 0);
 result<join_record> decode_join(byte_view bytes);
 
 error decode_rejection(std::uint8_t flags, byte_view text);

@@ -18,13 +18,15 @@ namespace rdmio::detail {
 inline constexpr std::uint64_t test_window_id = 0;
 inline constexpr std::uint64_t test_word = 0x0102'0304'0506'0708;
 
-/// The most requests that may wait for an `answer`, and as many independent ones.
+/// The most requests that may wait for an `answer` in each lane.
 inline constexpr std::size_t most_unanswered = 256;
 
 /// Where a peer finds exposed bytes.
 struct remote_place {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
+
+  bool operator==(const remote_place&) const = default;
 };
 
 /// An `expose` frame.
@@ -68,6 +70,14 @@ struct served_request {
   static constexpr std::uint8_t independent = 2;
   /// Of a request: it is refused if the last `write` that was not independent has been.
   static constexpr std::uint8_t follows_write = 4;
+  /// As `independent`, for the slices of striped transfers.
+  static constexpr std::uint8_t slice = 8;
+
+  /// The flags of each lane. Answers are in order only within one.
+  static constexpr std::array<std::uint8_t, 3> lanes{0, independent, slice};
+  static constexpr std::size_t lane_of(std::uint8_t flags) noexcept {
+    return (flags & slice) != 0 ? 2 : (flags & independent) != 0 ? 1 : 0;
+  }
 
   std::uint64_t id = 0;
   std::uint64_t offset = 0;
@@ -87,11 +97,14 @@ struct message_offer {
   /// The most that may wait for `fetched`.
   static constexpr std::size_t most_open = 16;
 
+  /// The place of a piece that only `read` frames can fetch.
+  static constexpr remote_place framed{0, 1};
+
   struct piece {
     /// How many of the enclosed bytes lie between the previous piece and this one.
     std::uint32_t gap = 0;
     std::uint32_t size = 0;
-    /// On a card, the address 0 means that it must be pulled as bulk data.
+    /// On a card, all zeros mean that it must be pulled as bulk data.
     remote_place place;
   };
 

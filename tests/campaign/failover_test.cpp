@@ -82,7 +82,7 @@ TEST(failover, outlasts_a_cut_that_the_card_gives_up_on) {
 TEST(failover, gives_up_on_a_cut_fabric_whose_sockets_still_work) {
   rig ends;
   ends.url = verbs_url;
-  ASSERT_OK(ends.open());
+  ASSERT_OK(ends.open({.rails = 1}));
   ends.fabric().cut_link("sim0");
   ASSERT_OK(ends.client.try_send("into the dark"));
   ends.scene.run_for(10s);

@@ -10,6 +10,7 @@
 #include "shortages/lives.hpp"
 #include "shortages/saboteur.hpp"
 #include "support/checks.hpp"
+#include "transport/rdma/card_trial.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -53,6 +54,9 @@ class shortages : public testing::TestWithParam<place> {
     loop home({.clock = on_card ? &cards.clock() : nullptr,
                .worker_threads = 0,
                .log = [](const log_record& /*record*/) {}});
+    // A failover may take the other card, whose trial the process keeps for good.
+    if (where.url.starts_with("verbs"))
+      detail::try_card(verbs::device::open("sim1").value()).value();
     listener door =
         listen(home, where.url + (where.url.starts_with("shm") ? "-beside" : "")).value();
     connection near = home.run(connect(home, door.address())).value();

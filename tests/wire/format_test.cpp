@@ -129,12 +129,20 @@ TEST(wire, has_the_documented_bytes) {
             "0200000000000000"
             "2f1d"
             "6869");
-  EXPECT_EQ(hex(encode(join_record{{1, 2}, 3, 4, 5})),
+  EXPECT_EQ(hex(encode(join_record{{1, 2}, 3, 4, 5, 6, 7})),
             "0100000000000000"
             "0200000000000000"
             "0300000000000000"
             "0400000000000000"
-            "0500000000000000");
+            "0500000000000000"
+            "0600"
+            "07");
+  EXPECT_EQ(hex(encode(join_addresses{4, {{{0xfe, 0x80}, 6, 7, true, 400}}})),
+            "0401"
+            "fe800000000000000000000000000000"
+            "0600"
+            "0701"
+            "9001");
   EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x", 3, 400, true}}})),
             "52444d4f"
             "0200"

@@ -194,7 +194,8 @@ class path_script {
     const std::uint8_t choice = next_byte();
     const bool loses = choice == 255;
     lost_ |= loses;
-    end.newest->forgotten = loses ? next_size() : end.newest->output().used >> choice % 4;
+    end.newest->forgotten =
+        loses ? next_size() : end.newest->output().used >> choice % 4 & ~std::size_t{7};
     end.newest->late = choice % 8 < 4 ? next_size() : 0;
     end.route.suspend();
   }

@@ -9,10 +9,17 @@ namespace rdmio::detail {
 
 bool receiver::on_offer(byte_view payload, bool keys_work) noexcept {
   const auto offer = message_offer::decode(payload);
-  if (!offer || context_.carrier().direct() == nullptr || (offers_ && offers_->full()))
+  // Rails fetch with frames, and so does a new path.
+  const link& in = context_.carrier();
+  if (!offer || (in.direct() == nullptr && !in.can().replay) || (offers_ && offers_->full()))
     return violation("offered a message that it may not");
   if (!may_start(offer->message_size(), true)) return false;
-  const rendezvous_receiver::terms terms{incoming_.announced, incoming_.early, keys_work};
+  const rendezvous_receiver::terms terms{
+      incoming_.announced, incoming_.early,
+      keys_work && std::ranges::any_of(std::span(offer->pieces).first(offer->count),
+                                       [](const message_offer::piece& each) {
+                                         return each.place != message_offer::framed;
+                                       })};
   incoming_ = {};
   serve();
   const bool added = had_memory([&] {

@@ -269,7 +269,8 @@ bool sender::advance_message(request& front) noexcept {
   const std::size_t size = front.number;
   if (front_.reached >= stage::written) return front_.reached == stage::confirmed;
   if (front_.reached != stage::begun) {
-    const bool as_offer = !front.homes.empty() && !front_.must_copy;
+    const bool as_offer =
+        !front_.must_copy && (!front.homes.empty() || rendezvous_.is_striped(front));
     if (!may_start(size, as_offer) || (as_offer && !offer(front))) return false;
     if (front_.reached == stage::offered) return true;
     if (!window_.open()) return false;

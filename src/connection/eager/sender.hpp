@@ -70,6 +70,8 @@ class sender final : public send_lane {
   void point_at(link& next) noexcept { out_ = &next; }
   /// Writes as much as it can.
   void pump() noexcept;
+  /// The same from the loop. Nothing takes the fast path until then.
+  void pump_soon() noexcept;
 
   // What the peer says. False if it cannot be true.
   bool on_window(std::uint64_t total) noexcept;
@@ -83,6 +85,7 @@ class sender final : public send_lane {
   /// Whether the peer has confirmed every send that was not taken back.
   bool all_delivered() const noexcept { return !dropped_any_ && confirmed_ == messages_sent_; }
   const rendezvous_sender& rendezvous() const noexcept { return rendezvous_; }
+  rendezvous_sender& rendezvous() noexcept { return rendezvous_; }
   const std::optional<error>& stop_cause() const noexcept { return stopped_; }
   void count(connection_stats& stats) const noexcept {
     stats.messages_sent = messages_sent_ - unsure_messages_;
@@ -133,7 +136,6 @@ class sender final : public send_lane {
   bool advance_flush(request& front) noexcept;
   bool advance_message(request& front) noexcept;
   bool offer(request& front) noexcept;
-  void pump_soon() noexcept;
   void next_turn() noexcept;
   bool advance_stream(const request& front) noexcept;
   bool may_start(std::size_t size, bool as_offer) noexcept;

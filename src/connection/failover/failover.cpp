@@ -9,12 +9,17 @@ namespace {
 /// A fabric that drops only long packets lets every new path open, and then fails it.
 constexpr int most_fruitless_paths = 8;
 
-task<result<join_record>> join_in_time(loop_core& loop, const scheme_transport& transport,
-                                       ip_address peer, const link_settings& settings,
-                                       handshake& talk, join_record own) {
-  auto joining = dial_and_join(loop, transport, peer, settings, talk, [own] {
-                   return own;
-                 }).timeout(settings.peer_timeout);
+task<result<join_record>> dial_and_join(loop_core& loop, join_route route, handshake& talk,
+                                        join_credentials own) {
+  auto dialling = dial(loop, route, talk);
+  if (const auto opened = co_await dialling; !opened) co_return failure(opened.error());
+  auto joining = join(route, talk, join_kind::path, own);
+  co_return co_await joining;
+}
+
+task<result<join_record>> join_in_time(loop_core& loop, join_route route, handshake& talk,
+                                       join_credentials own) {
+  auto joining = dial_and_join(loop, route, talk, own).timeout(talk.settings().peer_timeout);
   co_return co_await joining;
 }
 
@@ -29,15 +34,16 @@ struct failover::bulk_dial {
   background_task<join_record> joining;
 };
 
-failover::failover(connection_context& owner, failover_events& events, join_ticket ticket,
-                   const hello& peer, bool is_client) noexcept
+failover::failover(connection_context& owner, failover_events& events, route_table table,
+                   const hello& peer, bool is_client)
     : context_(owner),
       events_(events),
-      ticket_(std::move(ticket)),
+      table_(std::move(table)),
       peer_token_(peer.token),
-      peer_port_(peer.join_port),
       is_client_(is_client) {
-  ticket_->lead_to(*this);
+  table_->learn(peer);
+  route_ = table_->first();
+  table_->ticket().lead_to(*this);
 }
 
 failover::~failover() = default;
@@ -46,24 +52,13 @@ join_record failover::record() const noexcept {
   return {peer_token_, attempt_, context_.route().received(), context_.route().written()};
 }
 
-result<ip_address> failover::peer_listener() const {
-  const auto peer = address_in(context_.description().peer_address);
-  if (!peer) return failure(peer.error());
-  return peer->with_port(peer_port_);
-}
-
 result<bool> failover::dial_for_bulk() noexcept {
   if (!is_client_ || bulk_dial_) return is_client_;
   return or_out_of_memory([this]() -> result<bool> {
-    const auto peer = peer_listener();
-    if (!peer) return failure(peer.error());
-    const join_listener& own = ticket_->listener();
-    auto dial = std::make_unique<bulk_dial>(*context_.loop(), own.settings());
+    auto dial = std::make_unique<bulk_dial>(*context_.loop(), route_.own->settings);
     dial->settings.for_bulk = true;
-    dial->settings.source = own.local();
     const auto join = [&] {
-      return join_in_time(*context_.loop(), transport_of(own.scheme()), *peer, dial->settings,
-                          dial->talk, record());
+      return join_in_time(*context_.loop(), route_, dial->talk, credentials());
     };
     if (!dial->joining.start(*context_.loop(), join,
                              continuation::to<&failover::bulk_dialled>(this)))
@@ -83,34 +78,43 @@ void failover::bulk_dialled() noexcept {
 
 void failover::search(const error& cause, duration patience) noexcept {
   bulk_dial_.reset();
-  if (ticket_->listener().broken()) return context_.fail(cause);
+  way_back_.reset();
   const auto started = or_out_of_memory([&]() -> result<void> {
-    const auto peer = peer_listener();
-    if (!peer) return failure(peer.error());
-    search_ = std::make_unique<path_search>(
-        *context_.loop(), ticket_->listener(),
-        path_search::order{*peer, record(), is_client_, cause, patience},
-        continuation::to<&failover::search_ended>(this));
-    return search_->start();
+    search_ = plan_search(cause, patience);
+    return search_ ? search_->start() : failure(cause);
   });
-  if (!started) context_.fail(started.error());
-}
-
-void failover::on_listener_lost(const error& cause) noexcept {
-  if (search_) events_.on_peer_lost(cause == errc::no_device ? cause : error(search_->cause()));
+  if (!started) return context_.fail(started.error());
+  if (std::exchange(proven_, {}) || blames_route(cause)) search_->hurry();
 }
 
 void failover::search_ended() noexcept {
   const std::unique_ptr<path_search> ended = std::move(search_);
   if (!ended->outcome()) return events_.on_peer_lost(ended->outcome().error());
-  if (ended->talk().broken()) {
-    attempt_ = ended->outcome()->attempt;
-    return search(ended->cause(), ended->patience());
-  }
-  take(ended->talk(), *ended->outcome(), ended->cause());
+  const route_trial& first = **ended->outcome();
+  const search_terms& terms = ended->terms();
+  if (!first.talk().broken())
+    return take(first.talk(), first.route(), **first.outcome(), terms.cause);
+  attempt_ = terms.own.record.attempt;
+  search(terms.cause, route_.own->settings.peer_timeout / 2);
 }
 
-void failover::on_join(handshake& talk, const join_record& said) noexcept {
+result<join_route> failover::route_of(const handshake& talk, const join_endpoint& here,
+                                      const join_record& said) const noexcept {
+  const auto from = or_out_of_memory([&] { return address_in(talk.description().peer_address); });
+  if (!from) return failure(from.error());
+  return table_->route_of(here, *from, said);
+}
+
+result<void> failover::on_rail(handshake& talk, const join_endpoint& here, const join_record& said,
+                               const hello& client) {
+  const auto route = route_of(talk, here, said);
+  if (!route) return failure(route.error());
+  if (is_client_ || here.fallback) return failure(errc::rejected);
+  return events_.on_rail(talk, *route, rail_id::decode(said.attempt), client);
+}
+
+void failover::on_join(handshake& talk, const join_endpoint& here,
+                       const join_record& said) noexcept {
   if (talk.is_for_bulk()) {
     if (!is_client_ && said.attempt == attempt_ && context_.is_open() && !search_ && !talk.broken())
       events_.on_bulk_join(talk.take_link(), record());
@@ -118,8 +122,15 @@ void failover::on_join(handshake& talk, const join_record& said) noexcept {
   }
   // What comes late is about a path that has been replaced already.
   const bool current = is_client_ ? said.attempt == attempt_ : said.attempt > attempt_;
-  if (talk.broken() || (!current && !is_client_)) return;
-  if (current) events_.lose_path({errc::peer_lost, "the peer's queue pair has stopped"});
+  const auto route = route_of(talk, here, said);
+  if (!route || talk.broken() || (!current && !is_client_)) return;
+  if (current) {
+    const bool elsewhere = route->cards() != route_.cards();
+    if (elsewhere && search_) search_->hurry();
+    if (elsewhere && !search_) proven_ = route->cards();
+    events_.lose_path({errc::peer_lost, elsewhere ? "the peer has left its route"
+                                                  : "the peer's queue pair has stopped"});
+  }
   if (is_client_ && search_ && !current) {
     // The server has taken a link whose `joined` has been lost with it.
     if (const auto going = search_->give_up_attempt(said.attempt); !going)
@@ -134,23 +145,33 @@ void failover::on_join(handshake& talk, const join_record& said) noexcept {
     return;
   if (is_client_ || talk.broken()) return;
   const std::unique_ptr<path_search> needless = std::move(search_);
-  take(talk, said, needless->cause());
+  take(talk, *route, said, needless->terms().cause);
 }
 
-void failover::take(handshake& talk, const join_record& said, const error& cause) noexcept {
+void failover::take(handshake& talk, const join_route& route, const join_record& said,
+                    const error& cause) noexcept {
   fruitless_ = std::exchange(peer_received_, said.received) == said.received ? fruitless_ + 1 : 0;
   if (fruitless_ > most_fruitless_paths) return context_.fail(cause);
-  context_.loop()->log().add(log_level::info, [&] {
-    return "connection with " + context_.description().peer_address +
-           ": goes on over a new queue pair (" + cause.message() + ")";
+  const bool moved = route.cards() != route_.cards();
+  const bool falls_back = moved && route.own->fallback;
+  context_.loop()->log().add(falls_back ? log_level::warning : log_level::info, [&] {
+    const std::string way =
+        moved || route.own->scheme == url_scheme::tcp ? route.describe() : "a new queue pair";
+    return "connection with " + context_.description().peer_address + ": goes on over " + way +
+           " (" + cause.message() + ")";
   });
+  if (moved && route_.own->fallback) away_from_rdma_.on_up(context_.loop()->now());
+  context_.counters().tcp_fallbacks += falls_back ? 1 : 0;
   attempt_ = said.attempt;
-  events_.resume(talk.take_link(), said.received, said.written, is_client_);
+  route_ = route;
+  if (is_client_ && route.own->fallback) look_for_way_back();
+  events_.resume(talk.take_link(), said, cause, moved);
 }
 
 void failover::stop() noexcept {
   search_.reset();
   bulk_dial_.reset();
+  way_back_.reset();
   unlink();
   // Making a link can deliver completions, so this may be running inside a task of the listener.
   leave_later_.next = continuation::to<&failover::leave_listener>(this);

@@ -11,62 +11,100 @@
 namespace rdmio::detail {
 
 class handshake;
+class join_listener;
 
+/// An address at which a `join_listener` listens, and from which its connections dial.
+struct join_endpoint final : acceptor_events {
+  join_endpoint(join_listener& listener, url_scheme kind, card_address place,
+                link_settings pinned) noexcept
+      : owner(listener), scheme(kind), at(std::move(place)), settings(std::move(pinned)) {}
+  virtual ~join_endpoint() = default;
+
+  bool works() const noexcept { return port != 0; }
+
+  void on_arrival(std::unique_ptr<arrival> client) noexcept override;
+  void on_exhausted() noexcept override {}
+  void on_broken(error cause) noexcept override;
+
+  join_listener& owner;
+  url_scheme scheme;
+  card_address at;
+  /// They keep to this card.
+  link_settings settings;
+  /// It is TCP, for connections that began on RDMA.
+  bool fallback = false;
+  std::uint16_t port = 0;
+  std::unique_ptr<acceptor> listening;
+};
+
+/// Its callers have presented the right token, on a link that has come to `here`.
 class join_target : public list_hook<join_target> {
  public:
-  /// The peer has presented the right token on the link of `talk`, which the target may take.
-  virtual void on_join(handshake& talk, const join_record& said) noexcept = 0;
-  /// The peer can open no more paths. The target may give up its ticket.
-  virtual void on_listener_lost(const error& cause) noexcept = 0;
+  /// What this end says in a `join` or a `joined`.
+  virtual join_record record() const noexcept = 0;
+  /// The target may take the link of `talk`.
+  virtual void on_join(handshake& talk, const join_endpoint& here,
+                       const join_record& said) noexcept = 0;
+  /// Answers the `hello` of a rail.
+  virtual result<void> on_rail(handshake& talk, const join_endpoint& here, const join_record& said,
+                               const hello& client) = 0;
+  /// One has been added, or has failed with `cause`.
+  virtual void on_endpoints_changed(const error& cause) noexcept = 0;
 
  protected:
   ~join_target() = default;
 };
 
-/// Takes new paths for connections that are open, and nothing else. Those of a loop that have the
-/// same local address and settings own one together, so it does not depend on a user's listener.
+/// Takes new paths and rails for connections that are open, and nothing else. Those of a loop that
+/// have the same local address and settings own one together, so it does not depend on a user's
+/// listener.
 class join_listener final : public std::enable_shared_from_this<join_listener>,
-                            public list_hook<join_listener>,
-                            private acceptor_events {
+                            public list_hook<join_listener> {
  public:
-  join_listener(loop_core& loop, url_scheme scheme, const ip_address& local,
-                link_settings settings) noexcept;
-  virtual ~join_listener();
+  join_listener(loop_core& loop, link_settings settings) noexcept;
+  ~join_listener();
 
-  bool broken() const noexcept { return failure_.has_value(); }
-  const ip_address& local() const noexcept { return local_; }
-  std::uint16_t port() const noexcept { return port_; }
-  url_scheme scheme() const noexcept { return scheme_; }
   const link_settings& settings() const noexcept { return settings_; }
+  /// They stay where they are, also when they have failed. The first is that of the first path.
+  const std::list<join_endpoint>& endpoints() const noexcept { return endpoints_; }
+  /// Listens on the other cards too, and on those that have come since it last looked.
+  void listen_on_all() noexcept;
+  /// Null if TCP cannot listen there.
+  const join_endpoint* listen_on_tcp(const ip_address& local) noexcept;
 
  private:
   friend class join_ticket;
+  friend join_endpoint;
   struct registry;
   struct attempt;
 
-  static result<std::shared_ptr<join_listener>> find_or_start(loop_core& loop, url_scheme scheme,
-                                                              const ip_address& local,
+  static result<std::shared_ptr<join_listener>> find_or_start(loop_core& loop,
+                                                              const link_description& first,
                                                               const link_settings& settings);
 
-  void on_arrival(std::unique_ptr<arrival> client) noexcept override;
-  void on_exhausted() noexcept override {}
-  void on_broken(error cause) noexcept override;
-  void tell_of_failure() noexcept;
+  join_endpoint& add_endpoint(url_scheme scheme, card_address place);
+  result<void> start(join_endpoint& each);
+  bool start_on(card_address place);
+  void look_again() noexcept;
+  void admit(const join_endpoint& here, std::unique_ptr<arrival> client) noexcept;
+  void on_broken(error cause) noexcept;
+  void tell_of_change() noexcept;
+  join_target* find(const join_token& token) const noexcept;
   void conclude(attempt& heard) noexcept;
 
   loop_core& loop_;
-  url_scheme scheme_;
-  ip_address local_;
   link_settings settings_;
-  std::uint16_t port_ = 0;
   /// Null while a connection is in its handshake.
   std::map<join_token, join_target*> targets_;
   /// The same in the order of their coming, which unlike that of tokens repeats in a simulation.
   list<join_target> in_order_;
-  std::optional<error> failure_;
+  error last_failure_ = errc::no_device;
   operation_node tell_later_;
+  std::optional<time_point> looked_at_;
+  /// Runs while an endpoint has failed.
+  timer look_timer_;
+  std::list<join_endpoint> endpoints_;
   std::list<attempt> attempts_;
-  std::unique_ptr<acceptor> acceptor_;
 };
 
 /// A connection's token, and its share of the listener that takes it.
@@ -79,7 +117,7 @@ class join_ticket {
   ~join_ticket();
 
   const join_token& token() const noexcept { return token_; }
-  const join_listener& listener() const noexcept { return *listener_; }
+  join_listener& listener() const noexcept { return *listener_; }
   void lead_to(join_target& target) const noexcept {
     listener_->targets_.find(token_)->second = &target;
     listener_->in_order_.push_back(target);

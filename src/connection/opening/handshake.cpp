@@ -5,7 +5,6 @@
 namespace rdmio::detail {
 namespace {
 
-constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
 /// So that a server cannot make the list of routes endless.
 constexpr int most_surveys = 256;
 
@@ -42,18 +41,26 @@ void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noe
   if (!failure_) write_set_up_frame(*link_, type, payload, flags);
 }
 
-result<std::vector<std::byte>> handshake::our_hello(std::string greeting) {
-  // A wire that is not ours cannot be told of a wider window.
-  link_->can().agreed ? window_.emplace(settings_.receive_window)
-                      : window_.emplace(loop_, settings_.receive_window);
+result<std::vector<std::byte>> handshake::our_hello(std::string greeting, const hello* client) {
+  // A rail carries no messages, and a wire that is not ours cannot be told of a wider window.
+  is_rail_              ? window_.emplace(smallest_window)
+  : link_->can().agreed ? window_.emplace(settings_.receive_window)
+                        : window_.emplace(loop_, settings_.receive_window);
   const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
   hello own{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
             window_->widest()};
-  if (link_->can().replay) {
+  const bool on_tcp = description().transport.kind == transport_kind::tcp;
+  if (link_->can().replay &&
+      (!on_tcp ||
+       (settings_.rails_on_tcp && (client == nullptr || client->join_port != 0) && !is_rail_))) {
     auto issued = join_ticket::issue(loop_, description(), settings_);
     if (!issued) return failure(issued.error());
-    own.token = ticket_.emplace(std::move(*issued)).token();
-    own.join_port = ticket_->listener().port();
+    const join_ticket& ticket = routes_.emplace(std::move(*issued), description(), met_).ticket();
+    own.token = ticket.token();
+    own.join_port = ticket.listener().endpoints().front().port;
+    if (!is_rail_ && routes_->allows_others() &&
+        (client == nullptr || !client->addresses.entries.empty()))
+      own.addresses = routes_->publish();
   }
   return encode(own);
 }
@@ -61,8 +68,8 @@ result<std::vector<std::byte>> handshake::our_hello(std::string greeting) {
 core_ptr handshake::open_with(const hello& peer, bool is_client) {
   return std::make_unique<connection_core>(
       link_, settings_, peer,
-      connection_opening{std::move(*window_), std::move(ticket_), is_client,
-                         why_this_path_.value_or("")});
+      connection_opening{std::move(*window_), std::move(routes_), is_client,
+                         why_this_path_.value_or(""), is_rail_});
 }
 
 std::optional<hello> handshake::implied_hello() const {
@@ -94,7 +101,7 @@ task<result<routes>> handshake::survey(bool all) {
 task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_this_path) {
   const auto ready = co_await room();
   if (!ready) co_return failure(ready.error());
-  const auto own = our_hello(std::move(greeting));
+  const auto own = our_hello(std::move(greeting), nullptr);
   if (!own) co_return failure(own.error());
   why_this_path_ = std::move(why_this_path);
   send(frame_type::hello, *own);
@@ -106,7 +113,7 @@ task<result<core_ptr>> handshake::greet(std::string greeting, std::string why_th
 }
 
 result<core_ptr> handshake::welcome(const hello& client, std::string reply) {
-  const auto own = our_hello(std::move(reply));
+  const auto own = our_hello(std::move(reply), &client);
   if (!own) {
     send(frame_type::rejection, view_of(own.error().message().substr(0, max_greeting_size)),
          static_cast<std::uint8_t>(rejection_kind::no_resources));

@@ -9,6 +9,8 @@
 
 namespace rdmio::detail {
 
+inline constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
+
 struct setup_frame {
   frame_header header;
   std::vector<std::byte> payload;
@@ -40,6 +42,11 @@ class handshake final : public link_events {
 
   /// Takes the link that was opened with this as its events.
   result<void> attach(result<link_ptr> opened);
+  const link_settings& settings() const noexcept { return settings_; }
+  /// For a link of `auto://`, whose connection may fall back to TCP.
+  void set_meeting_point(const meeting_point& met) { met_ = met; }
+  /// Its connection is to be a rail of another.
+  void become_rail() noexcept { is_rail_ = true; }
   const link_description& description() const noexcept { return link_->description(); }
   const link_capabilities& can() const noexcept { return link_->can(); }
   /// What stands for the peer's `hello` or `welcome` on a wire that has neither.
@@ -71,7 +78,8 @@ class handshake final : public link_events {
   void on_lost(error cause) noexcept override;
 
  private:
-  result<std::vector<std::byte>> our_hello(std::string greeting);
+  /// A server has its `client`'s by then.
+  result<std::vector<std::byte>> our_hello(std::string greeting, const hello* client);
   core_ptr open_with(const hello& peer, bool is_client);
   result<bool> take_frame(frame_header header, byte_view payload);
   void give_up(error cause) noexcept;
@@ -81,9 +89,11 @@ class handshake final : public link_events {
   loop_core& loop_;
   const link_settings& settings_;
   link_ptr link_;
+  std::optional<meeting_point> met_;
+  bool is_rail_ = false;
   /// From our `hello` or `welcome` on.
   std::optional<window_claim> window_;
-  std::optional<join_ticket> ticket_;
+  std::optional<route_table> routes_;
   list<next_operation, operation_node> waiting_;
   std::optional<setup_frame> frame_;
   std::optional<error> failure_;

@@ -62,6 +62,7 @@ class builder {
     if (!bound) return failure(bound.error());
     const url_scheme scheme = settings_.address.scheme;
     made_.address = as_dialled(bound->front()).to_url(scheme);
+    if (scheme == url_scheme::automatic) made_.meeting = bound->front();
     if (scheme == url_scheme::automatic) return add_beside(*bound);
     for (const ip_address& each : *bound)
       offer(transport_of(scheme).kind, as_dialled(each).to_url(scheme));

@@ -15,6 +15,8 @@ struct listening {
   std::string address;
   std::vector<std::string> addresses;
   routes offered;
+  /// For `auto://`: where it listens on TCP.
+  std::optional<ip_address> meeting;
 };
 
 result<listening> start_listening(loop_core& loop, const listen_settings& settings,

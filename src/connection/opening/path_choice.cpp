@@ -99,8 +99,12 @@ task<result<dialled_link>> choose_path(loop_core& owner, endpoint server,
     const bool last_chance = kind == transport_kind::rdma && against_tcp;
     const duration time = last_chance ? left - left / 16 : std::min(left / 2, longest_try);
     auto found = co_await try_transport(owner, kind, *known, settings, head_start, time);
-    if (found) found->reason = reasons;
-    if (found) co_return found;
+    if (found) {
+      found->reason = reasons;
+      if (const auto own = address_in(meeting->talk->description().local_address))
+        found->talk->set_meeting_point({*own, server.address});
+      co_return found;
+    }
     // Fails if it was the caller who gave up.
     const auto going = co_await owner.yield();
     if (!going) co_return failure(going.error());

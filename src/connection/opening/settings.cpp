@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "path/schemes.hpp"
 #include "transport/shm/shm_mapping.hpp"
+#include "wire/rail_codec.hpp"
 #include "wire/verbs_codec.hpp"
 
 namespace rdmio {
@@ -28,10 +29,8 @@ using namespace std::chrono_literals;
 
 result<transport_set> parse_transports(std::string_view text) {
   transport_set chosen{false, false, false};
-  while (!text.empty()) {
-    const std::string_view item = text.substr(0, text.find(','));
-    text.remove_prefix(std::min(text.size(), item.size() + 1));
-    const std::string name = lower_case(trim(item));
+  for (const std::string& item : split_list(text)) {
+    const std::string name = lower_case(item);
     if (name != "shm" && name != "rdma" && name != "tcp") {
       return failure(errc::invalid_argument,
                      quote(item) + " is not a transport (use shm, rdma or tcp)");
@@ -140,6 +139,9 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   reader.read("transports", link.transports, parse_transports);
   reader.read("device", link.device_name,
               [](const std::string& name) { return result<std::string>(name); });
+  if (std::ranges::count(split_list(link.device_name), "") > 0)
+    reader.refuse("device", quote(link.device_name) + " has an empty name");
+  reader.count("rails", link.rails, 0, most_rails);
   reader.count("queue_depth", link.queue_depth, 4, 4096);
   reader.size("packet_size", link.packet_size, link::assured_room, std::size_t{1} << 20);
   reader.count("retry_count", link.retry_count, 0, 6);
@@ -165,6 +167,13 @@ link_settings read_link_options(option_reader& reader, const connection_options&
 /// With auto://, peers on several transports may share a word.
 void keep_atomics_together(link_settings& link, url_scheme scheme) noexcept {
   if (scheme == url_scheme::automatic && link.card_atomics == true) link.card_atomics.reset();
+}
+
+/// A listener on all addresses lets each client have as many as it asks for.
+void settle_rails(link_settings& link, url_scheme scheme, bool listens_everywhere) noexcept {
+  link.rails_on_tcp = link.rails > 1 || (link.rails == 0 && listens_everywhere);
+  const bool by_default = scheme == url_scheme::automatic || scheme == url_scheme::verbs;
+  if (link.rails == 0) link.rails = by_default || listens_everywhere ? most_rails : 1;
 }
 
 /// Tuning for another transport is ignored, so that one program runs on all. But what says which
@@ -227,6 +236,7 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
   refuse_contradictions(reader, *server, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, server->scheme);
+  settle_rails(settings.link, server->scheme, false);
   return fitted_to(*server, std::move(settings));
 }
 
@@ -247,6 +257,9 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
   refuse_contradictions(reader, *address, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, address->scheme);
+  const auto literal = ip_address::from_literal(address->host, 0);
+  settle_rails(settings.link, address->scheme,
+               address->host.empty() || (literal && literal->is_wildcard()));
   return fitted_to(*address, std::move(settings));
 }
 

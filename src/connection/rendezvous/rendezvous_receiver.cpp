@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rails/stripe.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/buffer_pool.hpp"
 
@@ -167,14 +168,16 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
 
 result<bool> rendezvous_receiver::piece_job::aim() noexcept {
   connection_context& context = owner->home->context_;
-  direct = bulk = false;
-  if (!owner->keys_work || context.direct() == nullptr) return true;
-  const bool keyless = context.has_card() && remote.address == 0;
-  if (keyless && local.home == nullptr) return true;
-  bulk = keyless;
-  const auto ready = prepare_path(context);
-  if (!ready) context.note_fallback(ready.error());
-  return ready.value_or(true);
+  worth_bulk = local.home != nullptr;
+  if (aim_at_rails(context, local.size)) return true;
+  return aim_at_offer(context, keys_work());
+}
+
+bool rendezvous_receiver::piece_job::keys_work() const noexcept { return owner->keys_work; }
+
+bool rendezvous_receiver::piece_job::card_has_memory() const noexcept {
+  if (striped) return striped->is_in_the_way();
+  return owner->home->context_.card() != nullptr && (direct || card_has_touched);
 }
 
 void rendezvous_receiver::piece_job::on_done() noexcept {
@@ -245,9 +248,12 @@ bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexc
   if (!borrowed.storage) return false;
   const std::span left = std::exchange(borrowed.borrower, nullptr)->into.first(borrowed.size);
   copy_bytes(borrowed.storage->data, left);
-  for (piece_job& job : borrowed.jobs)
+  for (piece_job& job : borrowed.jobs) {
     job.local =
         job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};
+    job.withdrawn = job.worth_bulk = false;
+    if (job.striped) job.striped->follow_local();
+  }
   borrowed.copied = true;
   borrowed.cancelled = {};
   return true;
@@ -263,15 +269,13 @@ rendezvous_receiver::rendezvous_request* rendezvous_receiver::filling(
 bool rendezvous_receiver::cancel(receive_request& asking, errc why) noexcept {
   rendezvous_request* const borrowed = filling(asking);
   if (borrowed == nullptr) return false;
-  const bool by_card =
-      context_.card() != nullptr && std::ranges::any_of(borrowed->jobs, [](const piece_job& job) {
-        return job.direct || job.card_has_touched;
-      });
+  const bool by_card = std::ranges::any_of(borrowed->jobs, &piece_job::card_has_memory);
   if (!by_card && move_to_own_memory(*borrowed)) {
     if (borrowed->announced) borrowed->keep_claim();
     return false;
   }
   borrowed->cancelled = why;
+  for (piece_job& job : borrowed->jobs) job.withdrawn = true;
   start_grace(*borrowed);
   return true;
 }
@@ -299,7 +303,9 @@ void rendezvous_receiver::end_grace_if_served() noexcept {
 }
 
 void rendezvous_receiver::start_grace(const rendezvous_request& cancelled) noexcept {
-  const bool needs_peer = std::ranges::any_of(cancelled.jobs, &piece_job::bulk);
+  const bool needs_peer = std::ranges::any_of(cancelled.jobs, [](const piece_job& job) {
+    return job.bulk || (job.striped && job.remote.address == 0);
+  });
   context_.start_grace(grace_, needs_peer ? bulk_channel::wait_for_peer : duration::max());
 }
 

@@ -62,6 +62,8 @@ class rendezvous_receiver {
     void on_done() noexcept override;
     void on_recalled() noexcept override;
     result<bool> aim() noexcept override;
+    bool keys_work() const noexcept override;
+    bool card_has_memory() const noexcept;
 
     rendezvous_request* owner = nullptr;
   };

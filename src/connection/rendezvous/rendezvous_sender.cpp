@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rails/rail_set.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/heap_pool.hpp"
 
@@ -16,19 +17,54 @@ constexpr duration wait_for_fetch = std::chrono::milliseconds(20);
 
 memory_part part_at(const request& send, std::size_t index) noexcept {
   return {const_cast<std::byte*>(send.parts[index].data()), send.parts[index].size(),
-          send.homes[index]};
+          send.homes.empty() ? nullptr : send.homes[index]};
 }
 
 }  // namespace
 
-bool rendezvous_sender::open_offer::busy() const noexcept {
-  return has_keys() && std::ranges::any_of(std::span(exposures).first(count), &exposure::busy);
+bool rendezvous_sender::open_offer::has_keys() const noexcept {
+  return std::ranges::any_of(exposures, [](const auto& each) { return each != nullptr; });
 }
 
-bool rendezvous_sender::is_piece(const request& send, std::size_t index) const noexcept {
-  return send.homes[index] != nullptr &&
-         send.parts[index].size() >= context_.tuning().zero_copy_threshold &&
-         context_.direct()->can_lend(part_at(send, index));
+void rendezvous_sender::open_offer::for_each_piece(const mirror_visitor& visit) const noexcept {
+  for (std::size_t i = 0; i < count; ++i)
+    visit({window_for_piece(message_offer::piece_id(number, i)), pieces[i], rights::read, true});
+}
+
+bool rendezvous_sender::is_busy(const open_offer& open) const noexcept {
+  bool busy =
+      std::ranges::any_of(open.exposures, [](const auto& each) { return each && each->busy(); });
+  if (const rail_set* const rails = context_.rails())
+    open.for_each_piece([&](const mirrored_bytes& piece) { busy |= rails->holds(piece.id); });
+  return busy;
+}
+
+void rendezvous_sender::cut_mirrors(const open_offer& open) const noexcept {
+  if (rail_set* const rails = context_.rails())
+    open.for_each_piece([rails](const mirrored_bytes& piece) { rails->cut(piece.id); });
+}
+
+void rendezvous_sender::for_each_open(const mirror_visitor& visit) const noexcept {
+  for (const open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
+    if (each->number >= fetched_ && !each->cancelled) each->for_each_piece(visit);
+  }
+}
+
+bool rendezvous_sender::is_striped(const request& send) const noexcept {
+  // The bytes of a `try_send` move before the call returns.
+  return send.number >= stripe::least_size && send.what != request::kind::copied_message &&
+         context_.want_rails() != nullptr;
+}
+
+bool rendezvous_sender::is_lent(const request& send, std::size_t index) const noexcept {
+  const memory_part part = part_at(send, index);
+  return part.home != nullptr && context_.direct() != nullptr && context_.direct()->can_lend(part);
+}
+
+bool rendezvous_sender::is_piece(const request& send, std::size_t index,
+                                 bool striped) const noexcept {
+  return send.parts[index].size() >= context_.tuning().zero_copy_threshold &&
+         (striped || is_lent(send, index));
 }
 
 result<bool> rendezvous_sender::open_bulk() noexcept {
@@ -40,7 +76,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   link& out = context_.carrier();
   if (!context_.path_is_up()) return outcome::not_now;
   direct_path* const path = context_.direct();
-  if (path == nullptr) return outcome::must_copy;
+  const bool striped = is_striped(send);
   const auto fall_back = [this](const error& cause) {
     if (cause == errc::would_block) return outcome::not_now;
     context_.note_fallback(cause);
@@ -48,19 +84,22 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   };
 
   message_offer table;
+  std::size_t lent = 0;
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
-    const bool fetched = is_piece(send, i);
+    const bool fetched = is_piece(send, i, striped);
+    lent += fetched && is_lent(send, i) ? 1 : 0;
     table.count += fetched ? 1 : 0;
     table.enclosed += fetched ? 0 : send.parts[i].size();
   }
   if (table.count == 0) return outcome::must_copy;
-  if (table.count > std::min(message_offer::most_pieces, path->most_exposures()) ||
+  if (table.count > message_offer::most_pieces || (lent > 0 && lent > path->most_exposures()) ||
       table.enclosed > message_offer::most_enclosed) {
+    if (lent == 0) return outcome::must_copy;
     return fall_back({errc::too_large, "the message has too many large parts or other bytes"});
   }
   if (offered_ - fetched_ == message_offer::most_open ||
       !out.reserve(frame_size(table.table_size() + table.enclosed)) ||
-      !path->may_expose(table.count)) {
+      (lent > 0 && !path->may_expose(lent))) {
     return outcome::not_now;
   }
 
@@ -68,32 +107,40 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   if (!had_memory([&] { made = std::make_unique<open_offer>(); }))
     return fall_back(out_of_memory());
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
-    if (!is_piece(send, i)) continue;
+    if (!is_piece(send, i, striped)) continue;
     check_usable(send.parts[i].data(), send.parts[i].size());
+    const std::size_t index = made->count++;
+    made->pieces[index] = part_at(send, i);
+    if (!is_lent(send, i)) continue;
     auto prepared = path->prepare_message(part_at(send, i));
     if (!prepared) return fall_back(prepared.error());
     if (const auto open = (*prepared)->local_key ? open_bulk() : true; !open.value_or(false))
       return fall_back(open ? error(errc::would_block) : open.error());
     (*prepared)->settled = continuation::to<&rendezvous_sender::complete_settled>(this);
-    made->pieces[made->count] = part_at(send, i);
-    made->exposures[made->count++] = std::move(*prepared);
+    made->exposures[index] = std::move(*prepared);
   }
   made->send = &send;
   made->number = offered_;
+  made->needs_copies = lent < table.count;
   open_offer& added = *made.release();
   offers_.push_back(added);
-  for (const auto& each : std::span(added.exposures).first(added.count)) path->expose(*each);
-  if (!write_offer(added, table)) {
+  for (const auto& each : added.exposures) {
+    if (each) path->expose(*each);
+  }
+  if (!write_offer(added, table, striped)) {
     // It goes when the card has let go of its keys.
     added.send = nullptr;
     unwritten_.steal(added);
     return outcome::not_now;
   }
   ++offered_;
+  if (rail_set* const rails = context_.rails())
+    added.for_each_piece([rails](const mirrored_bytes& piece) { rails->mirror(piece); });
   return outcome::offered;
 }
 
-bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
+bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table,
+                                    bool striped) noexcept {
   link& out = context_.carrier();
   const request& send = *made.send;
   const std::size_t size = table.table_size() + table.enclosed;
@@ -106,8 +153,10 @@ bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table
   std::uint32_t gap = 0;
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     const auto part_size = static_cast<std::uint32_t>(send.parts[i].size());
-    if (is_piece(send, i)) {
-      table.pieces[index] = {std::exchange(gap, 0), part_size, made.exposures[index]->place};
+    if (is_piece(send, i, striped)) {
+      const auto& key = made.exposures[index];
+      table.pieces[index] = {std::exchange(gap, 0), part_size,
+                             key ? key->place : message_offer::framed};
       ++index;
     } else {
       enclosed = std::ranges::copy(send.parts[i], enclosed).out;
@@ -135,6 +184,7 @@ void rendezvous_sender::on_path_lost() noexcept {
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each))
     each->exposures = {};
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
+    if (each->cancelled) cut_mirrors(*each);
     if (each->cancelled && each->send != nullptr && each->number >= fetched_ &&
         !replace_with_copy(*each))
       return context_.fail(out_of_memory());
@@ -151,6 +201,7 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   if (path != nullptr && !path->can_recall()) return false;
   open.copy = heap_pool::of(*context_.loop()).take(open.send->number);
   if (!open.copy) return false;
+  cut_mirrors(open);
   std::byte* to = open.copy->data;
   for (memory_part& piece : std::span(open.pieces).first(open.count)) {
     copy_bytes(to, {piece.data, piece.size});
@@ -165,8 +216,12 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
 bool rendezvous_sender::on_fetched(std::uint64_t total) noexcept {
   if (total < fetched_ || total > offered_) return false;
   for (open_offer* each = offers_.first(); each != nullptr; each = offers_.after(*each)) {
-    if (each->number < fetched_ || each->number >= total || !each->has_keys()) continue;
-    for (const auto& open : std::span(each->exposures).first(each->count)) open->close();
+    if (each->number < fetched_ || each->number >= total) continue;
+    for (const auto& open : each->exposures) {
+      if (open) open->close();
+    }
+    if (rail_set* const rails = context_.rails())
+      each->for_each_piece([rails](const mirrored_bytes& piece) { rails->revoke(piece.id); });
   }
   fetched_ = total;
   complete_settled();
@@ -175,11 +230,11 @@ bool rendezvous_sender::on_fetched(std::uint64_t total) noexcept {
 
 void rendezvous_sender::complete_settled() noexcept {
   for (const open_offer* oldest = offers_.first();
-       oldest != nullptr && oldest->number < fetched_ && !oldest->busy();
+       oldest != nullptr && oldest->number < fetched_ && !is_busy(*oldest);
        oldest = offers_.first()) {
     const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
-    ++context_.counters().zero_copy_sends;
+    if (!returned->needs_copies) ++context_.counters().zero_copy_sends;
     returned->send->complete(*context_.loop());
   }
   context_.continue_closing();

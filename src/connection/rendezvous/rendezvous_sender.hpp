@@ -2,6 +2,7 @@
 
 #include <rdmio/detail/transfer_operations.hpp>
 
+#include "connection/rails/mirrored_bytes.hpp"
 #include "loop/loop_core.hpp"
 #include "memory/block.hpp"
 #include "transport/direct_path.hpp"
@@ -17,6 +18,8 @@ class rendezvous_sender {
 
   explicit rendezvous_sender(connection_context& owner) noexcept : context_(owner) {}
 
+  /// Whether it is offered wherever its bytes lie, so that rails can share it.
+  bool is_striped(const request& send) const noexcept;
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
   /// False unless the send is one of these. It succeeds, with a copy in its place unless the peer
@@ -29,14 +32,19 @@ class rendezvous_sender {
   /// For a peer that cannot fetch by itself: bytes of a piece.
   exposed_bytes reach(std::uint64_t piece, std::uint64_t offset, std::uint64_t size) const noexcept;
 
+  /// Visits the pieces that a new rail should mirror.
+  void for_each_open(const mirror_visitor& visit) const noexcept;
+  /// Completes the sends that have been fetched, and that no card or rail holds any more.
+  void complete_settled() noexcept;
+
   bool all_fetched() const noexcept { return fetched_ == offered_; }
   bool idle() const noexcept { return offers_.empty(); }
   void stop(const error& cause) noexcept;
 
  private:
   struct open_offer : list_hook<open_offer>, recycled {
-    bool busy() const noexcept;
-    bool has_keys() const noexcept { return exposures.front() != nullptr; }
+    bool has_keys() const noexcept;
+    void for_each_piece(const mirror_visitor& visit) const noexcept;
 
     /// Null once `copy` has taken its place.
     request* send = nullptr;
@@ -44,17 +52,21 @@ class rendezvous_sender {
     std::uint64_t number = 0;
     std::size_t count = 0;
     std::array<memory_part, message_offer::most_pieces> pieces;
+    /// Null for a piece that only frames can fetch.
     std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
     /// Runs once the send has been cancelled.
     timer grace;
     bool cancelled = false;
+    bool needs_copies = false;
   };
 
-  bool is_piece(const request& send, std::size_t index) const noexcept;
+  bool is_lent(const request& send, std::size_t index) const noexcept;
+  bool is_piece(const request& send, std::size_t index, bool striped) const noexcept;
+  bool is_busy(const open_offer& open) const noexcept;
+  void cut_mirrors(const open_offer& open) const noexcept;
   result<bool> open_bulk() noexcept;
-  bool write_offer(const open_offer& made, message_offer& table) noexcept;
+  bool write_offer(const open_offer& made, message_offer& table, bool striped) noexcept;
   bool replace_with_copy(open_offer& open) noexcept;
-  void complete_settled() noexcept;
   void drop_unwritten() noexcept;
 
   connection_context& context_;

@@ -20,16 +20,19 @@ atomics_test::atomics_test(one_sided& parts, peer_window& wanted) noexcept
 }
 
 result<bool> atomics_test::addition::aim() noexcept {
-  const peer_window* const target = test->parts_.theirs.find(test_window_id);
-  direct_path& card = *test->parts_.context.card();
-  if (target == nullptr || !card.has_atomics()) {
+  const connection_context& context = test->parts_.context;
+  const peer_window* const word = test->parts_.theirs.find(test_window_id);
+  if (word != nullptr && !word->key_works) return false;
+  // Once the path has moved to other cards, the peer's loop serves all atomics.
+  direct = card_only = word == nullptr || word->card_atomics;
+  if (!direct) return true;
+  if (word == nullptr || !context.has_card() || !context.card()->has_atomics()) {
     return detail::failure(
         protocol_violation("offered its card's atomics to an end that cannot use them"));
   }
-  if (!target->key_works) return false;
-  remote = target->place;
-  direct = true;
-  if (const auto ready = card.prepare(*this); !ready) return detail::failure(ready.error());
+  remote = word->place;
+  if (const auto ready = context.card()->prepare(*this); !ready)
+    return detail::failure(ready.error());
   return true;
 }
 

@@ -34,7 +34,7 @@ result<bool> bulk_channel::open() noexcept {
 result<void> bulk_channel::attach(link_ptr opened) noexcept {
   drop_link();
   // Keys belong to one card.
-  if (opened->description().transport.device != context_.carrier().description().transport.device)
+  if (opened->description().transport.device != context_.description().transport.device)
     return failure(errc::unsupported, "it would take another card than the connection");
   if (!had_memory([&] { queues_ = std::make_unique<queues>(opened->bulk()->depth()); }))
     return failure(out_of_memory());

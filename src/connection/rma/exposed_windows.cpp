@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rails/rail_set.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -16,6 +17,11 @@ using window_stage = window_state::stage;
 std::uint64_t first_window_id() {
   std::random_device entropy;
   return (std::uint64_t{entropy()} << 30 ^ entropy()) + 1;
+}
+
+/// Atomics keep to the path.
+mirrored_bytes for_rails(const window_state& offered) noexcept {
+  return {offered.id, offered.bytes, offered.allowed & rights::read_write};
 }
 
 }  // namespace
@@ -70,8 +76,12 @@ result<void> exposed_windows::claim_atomics(window_state& added, bool by_card) {
 result<void> exposed_windows::prepare_key(window_state& added) {
   const rights by_card =
       added.card_serves_atomics ? added.allowed : added.allowed & rights::read_write;
-  if (context_.card() == nullptr || by_card == rights::none) return {};
-  auto prepared = context_.card()->prepare_window(added.bytes, by_card, added.tries);
+  if (context_.card() == nullptr || by_card == rights::none ||
+      (added.of_message && added.bytes.home == nullptr))
+    return {};
+  auto prepared = added.of_message
+                      ? context_.card()->prepare_message(added.bytes)
+                      : context_.card()->prepare_window(added.bytes, by_card, added.tries);
   if (prepared || prepared.error() != errc::would_block) added.tries.clear();
   if (!prepared) return failure(prepared.error());
   added.on_card = std::move(*prepared);
@@ -100,11 +110,17 @@ result<void> exposed_windows::give_keys() noexcept {
   for (window_state* after = unkeyed_.first(); after != nullptr && context_.path_is_up();) {
     window_state& next = *std::exchange(after, unkeyed_.after(*after));
     const bool is_new = next.reached == window_stage::queued && next.id != test_window_id;
+    const bool has_moved = !is_new && next.card_serves_atomics && !context_.tuning().card_atomics;
+    if (auto claimed = or_out_of_memory(
+            [&] { return has_moved ? claim_atomics(next, false) : result<void>(); });
+        !claimed)
+      return claimed;
     auto keyed = or_out_of_memory([&] { return is_new ? give_key(next) : prepare_key(next); });
     if (!keyed && keyed.error() == errc::would_block) continue;
     next.list_hook<window_state>::unlink();
     if (!keyed && is_new) {
-      next.creator->fail(loop(), in_context("cannot expose", keyed.error()));
+      next.on_ended ? cut(next)
+                    : next.creator->fail(loop(), in_context("cannot expose", keyed.error()));
       continue;
     }
     // Frames can serve any other window that has got no key.
@@ -136,7 +152,7 @@ result<void> exposed_windows::enqueue(window_state& added) {
 void exposed_windows::on_path_lost() noexcept {
   for (auto next = windows_.begin(); next != windows_.end();) {
     window_state& offered = *next++->second;
-    if (!std::exchange(offered.on_card, nullptr)) continue;
+    offered.on_card.reset();
     offered.list_hook<window_state>::unlink();
     if (offered.reached <= window_stage::open) unkeyed_.push_back(offered);
     settle(offered);
@@ -170,6 +186,29 @@ result<void> exposed_windows::submit(expose_request& added) {
   }
   pump();
   return queued ? queued : failure(in_context("cannot expose", queued.error()));
+}
+
+bool exposed_windows::mirror(window_state& added, const mirrored_bytes& original) noexcept {
+  added.id = original.id;
+  added.bytes = original.bytes;
+  added.allowed = original.allowed;
+  added.of_message = original.of_message;
+  if (unreleased_ >= max_windows || !or_out_of_memory([&] { return enqueue(added); })) return false;
+  pump();
+  return true;
+}
+
+void exposed_windows::for_each_open(const mirror_visitor& visit) const noexcept {
+  for (const auto& [id, offered] : windows_) {
+    if (offered->reached == window_stage::opening || offered->reached == window_stage::open)
+      visit(for_rails(*offered));
+  }
+}
+
+void exposed_windows::on_mirror_ended(std::uint64_t id) noexcept {
+  const auto known = windows_.find(id);
+  if (known != windows_.end() && known->second->reached == window_stage::closing)
+    on_settled(*known->second);
 }
 
 void exposed_windows::withdraw(expose_request& pending, errc why) noexcept {
@@ -206,6 +245,8 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 queued.on_card && queued.on_card->local_key}
       .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
+  if (rail_set* const rails = context_.rails(); rails != nullptr && flags == 0)
+    rails->mirror(for_rails(queued));
   return true;
 }
 
@@ -213,12 +254,12 @@ bool exposed_windows::announce(window_state& queued) noexcept {
 void exposed_windows::settle(window_state& offered) noexcept {
   if (offered.card_is_busy()) return;
   if (offered.reached == window_stage::closing) {
-    forget(offered);
+    if (context_.rails() == nullptr || !context_.rails()->holds(offered.id)) forget(offered);
   } else if (offered.reached == window_stage::opening) {
     offered.reached = window_stage::open;
     offered.deadline.stop();
     if (offered.creator != nullptr) std::exchange(offered.creator, nullptr)->complete(loop());
-    if (all_revoked_ && offered.id != test_window_id) revoke(offered);
+    if (offered.revoke_once_open || (all_revoked_ && offered.id != test_window_id)) revoke(offered);
   }
 }
 
@@ -228,6 +269,8 @@ void exposed_windows::on_settled(window_state& offered) noexcept {
 }
 
 void exposed_windows::revoke(window_state& offered) noexcept {
+  if (offered.on_ended && offered.reached == window_stage::queued) return cut(offered);
+  offered.revoke_once_open = offered.on_ended.has_value();
   if (offered.reached != window_stage::open) return;
   offered.reached = window_stage::revoking;
   // It may be waiting for a new key.
@@ -240,6 +283,7 @@ void exposed_windows::revoke(window_state& offered) noexcept {
                           &offered});
   revocations_.push_back(offered.id);
   pump();
+  if (rail_set* const rails = context_.rails()) rails->revoke(offered.id);
 }
 
 void exposed_windows::revoke_all() noexcept {
@@ -284,6 +328,7 @@ void exposed_windows::cut(window_state& offered) noexcept {
 void exposed_windows::forget(window_state& offered) noexcept {
   if (offered.reached == window_stage::closing) --closing_;
   offered.table = nullptr;
+  if (rail_set* const rails = context_.rails()) rails->cut(offered.id);
   offered.list_hook<window_state>::unlink();
   offered.deadline.stop();
   offered.on_card.reset();
@@ -292,6 +337,7 @@ void exposed_windows::forget(window_state& offered) noexcept {
   offered.share = {};
   windows_.erase(offered.id);
   while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
+  if (offered.on_ended) (*offered.on_ended)();
 }
 
 exposed_bytes exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std::uint64_t size,

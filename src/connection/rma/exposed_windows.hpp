@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "connection/rails/mirrored_bytes.hpp"
 #include "connection/rma/atomic_claim.hpp"
 #include "loop/sources.hpp"
 #include "transport/direct_path.hpp"
@@ -46,6 +47,12 @@ struct window_state final : list_hook<window_state>, dependent {
   expose_request* creator = nullptr;
   list<revoke_request, operation_node> revokers;
   timer deadline;
+
+  // For a mirror on a rail.
+  /// Called when access is cut.
+  std::optional<continuation> on_ended;
+  bool of_message = false;
+  bool revoke_once_open = false;
 };
 
 struct window_access {
@@ -64,6 +71,11 @@ class exposed_windows {
   /// It may complete the request before returning.
   result<void> submit(expose_request& added);
   void withdraw(expose_request& pending, errc why) noexcept;
+  /// Makes `added` a window on the same bytes. False if it cannot.
+  bool mirror(window_state& added, const mirrored_bytes& original) noexcept;
+  /// Visits those that a new rail should mirror.
+  void for_each_open(const mirror_visitor& visit) const noexcept;
+  void on_mirror_ended(std::uint64_t id) noexcept;
   void revoke(window_state& offered) noexcept;
   /// Also those that have yet to open.
   void revoke_all() noexcept;

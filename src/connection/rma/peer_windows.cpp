@@ -13,9 +13,10 @@ bool peer_windows::on_renewed(const window_record& said, bool key_works) noexcep
   peer_window* const known = find(said.id);
   // Operations have been checked against all the rest.
   if (known == nullptr || said.size != known->size || said.card_only != known->card_only ||
-      said.card_atomics != known->card_atomics)
+      (said.card_atomics && !known->card_atomics))
     return false;
   known->place = said.place;
+  known->card_atomics = said.card_atomics;
   known->keyless = said.keyless;
   known->takes_bulk = said.takes_bulk;
   known->key_works = key_works;

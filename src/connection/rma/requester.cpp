@@ -3,23 +3,12 @@
 #include <cassert>
 
 #include "base/failure.hpp"
+#include "connection/rails/striper.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
 
 using open_write = transfer_job::open_write;
-
-result<bool> transfer_job::prepare_path(connection_context& context) noexcept {
-  auto ready = bulk ? context.bulk().open() : true;
-  if (ready && *ready) {
-    if (const auto keyed = context.direct()->prepare(*this); !keyed)
-      ready =
-          keyed.error() == errc::would_block ? result<bool>(false) : detail::failure(keyed.error());
-  }
-  direct = ready.value_or(false);
-  bulk = bulk && direct;
-  return ready;
-}
 
 void requester::add(transfer_job& job) noexcept {
   if (job.is_ordered_write()) {
@@ -50,9 +39,8 @@ void requester::put_first(transfer_job& job) noexcept {
 
 void requester::pump() noexcept {
   // By turns, so that a stream of either does not shut the other out.
-  independent_first_ = !independent_first_;
-  pump(lanes_[independent_first_ ? 1 : 0]);
-  pump(lanes_[independent_first_ ? 0 : 1]);
+  first_lane_ = (first_lane_ + 1) % lanes_.size();
+  for (std::size_t i = 0; i < lanes_.size(); ++i) pump(lanes_[(first_lane_ + i) % lanes_.size()]);
 }
 
 void requester::pump(lane& from) noexcept {
@@ -86,6 +74,7 @@ result<bool> requester::issue(transfer_job& job) noexcept {
     if (!ready || !*ready) return ready;
     job.aimed = true;
   }
+  if (job.striped) return issue_in_slices(job);
   if (job.direct) {
     auto all = issue_directly(job);
     if (all || job.card_only) return all;
@@ -109,10 +98,24 @@ result<bool> requester::issue_directly(transfer_job& job) noexcept {
   return all;
 }
 
+bool requester::issue_in_slices(transfer_job& job) noexcept {
+  if (must_wait_for_writes(job)) return false;
+  job.started = true;
+  job.in_flight = 1;
+  count_write(job, open_write::in_slices);
+  job.striped->owner.add(*job.striped);
+  return true;
+}
+
 bool requester::must_wait_for_writes(transfer_job& job) noexcept {
-  if (job.of_offer || job.id == test_window_id || job.framed || (job.direct && job.started))
+  if (job.of_offer || job.is_slice || job.id == test_window_id || job.framed ||
+      (job.direct && job.started))
     return false;
   const lane& own = lane_of(job);
+  // Rails keep no order among themselves.
+  if (own.striped_writes + abandoned_stripes_ > 0) return true;
+  if (job.striped)
+    return own.card_writes + own.bulk_writes + own.framed_writes + abandoned_writes_ > 0;
   // The card would pass a write that the peer's loop has yet to carry out.
   if (job.direct && own.framed_writes + abandoned_writes_ > 0) return true;
   // A write that the card has may have to be repeated, and neither frames nor an atomic can be.
@@ -134,7 +137,9 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
 
 std::size_t& requester::open_writes(const transfer_job& job) noexcept {
   if (job.counted == open_write::abandoned) return abandoned_writes_;
+  if (job.counted == open_write::abandoned_slices) return abandoned_stripes_;
   lane& own = lane_of(job);
+  if (job.counted == open_write::in_slices) return own.striped_writes;
   if (job.counted == open_write::as_bulk) return own.bulk_writes;
   return job.counted == open_write::by_card ? own.card_writes : own.framed_writes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <optional>
@@ -10,7 +11,7 @@
 namespace rdmio::detail {
 
 /// Issues one-sided operations in order, and matches the answers to those that travel as frames.
-/// Independent ones have an order of their own. It owns no job.
+/// Independent ones have an order of their own, and so have slices. It owns no job.
 ///
 /// requester_frames.cpp writes requests and reads answers, and requester_failures.cpp ends or
 /// repeats jobs that are cancelled, refused or interrupted.
@@ -23,6 +24,8 @@ class requester {
   void add_first(transfer_job& job) noexcept;
   /// Lets the notice of a write leave behind it, if all of the write has left.
   void send_notice(transfer_job& write) noexcept;
+  /// Lets the messages behind a write go.
+  void release_barrier(transfer_job& write) noexcept;
   /// A job that has ended calls this before it goes.
   void settle(transfer_job& job) noexcept;
 
@@ -49,7 +52,8 @@ class requester {
   void pump() noexcept;
   void pump_soon() noexcept;
   bool idle() const noexcept {
-    return issued_.empty() && ordered().queue.empty() && lanes_.back().queue.empty();
+    return issued_.empty() &&
+           std::ranges::all_of(lanes_, [](const lane& each) { return each.queue.empty(); });
   }
   void stop(const error& cause) noexcept;
 
@@ -69,10 +73,15 @@ class requester {
     std::size_t card_writes = 0;
     std::size_t bulk_writes = 0;
     std::size_t framed_writes = 0;
+    std::size_t striped_writes = 0;
   };
 
+  static std::size_t lane_number(const transfer_job& job) noexcept {
+    return job.is_slice ? 2 : job.independent ? 1 : 0;
+  }
+  static std::uint8_t flags_of(const transfer_job& job, std::uint8_t own) noexcept;
   const lane& ordered() const noexcept { return lanes_.front(); }
-  lane& lane_of(const transfer_job& job) noexcept { return lanes_[job.independent ? 1 : 0]; }
+  lane& lane_of(const transfer_job& job) noexcept { return lanes_[lane_number(job)]; }
   std::size_t& open_writes(const transfer_job& job) noexcept;
 
   void put_first(transfer_job& job) noexcept;
@@ -80,6 +89,7 @@ class requester {
   void next_turn() noexcept;
   result<bool> issue(transfer_job& job) noexcept;
   result<bool> issue_directly(transfer_job& job) noexcept;
+  bool issue_in_slices(transfer_job& job) noexcept;
   bool must_wait_for_writes(transfer_job& job) noexcept;
   void count_write(transfer_job& job, transfer_job::open_write way) noexcept;
   void mark_issued(transfer_job& job) noexcept;
@@ -92,22 +102,21 @@ class requester {
   void take_back(transfer_job& job) noexcept;
   void truncate(transfer_job& job) noexcept;
   void drop_behind(transfer_job& write) noexcept;
-  void release_barrier(transfer_job& write) noexcept;
   void void_notice(transfer_job& write) noexcept;
   void fail_alone(transfer_job& job, const error& cause) noexcept;
 
   connection_context& context_;
   one_sided& parts_;
-  /// The second is for independent jobs.
-  std::array<lane, 2> lanes_;
+  std::array<lane, served_request::lanes.size()> lanes_;
   list<transfer_job> issued_;
-  /// Of both lanes, since no later write at all may land before one of these.
+  /// Of all lanes, since no later write at all may land before one of these.
   std::size_t abandoned_writes_ = 0;
+  std::size_t abandoned_stripes_ = 0;
   /// The last write that keeps its order to have left as frames.
   const transfer_job* last_write_ = nullptr;
   /// What has been written as frames since others last had a turn.
   std::size_t written_in_turn_ = 0;
-  bool independent_first_ = false;
+  std::size_t first_lane_ = 0;
   bool finishing_atomics_ = false;
   std::unique_ptr<atomics_test> atomics_;
   operation_node pump_later_;

@@ -1,6 +1,7 @@
 // The part of `requester` for jobs that are cancelled, refused or interrupted.
 
 #include "base/failure.hpp"
+#include "connection/rails/striper.hpp"
 #include "connection/rma/one_sided.hpp"
 #include "connection/rma/requester.hpp"
 
@@ -9,6 +10,7 @@ namespace rdmio::detail {
 void requester::cut_short(transfer_job& job, const error& cause) noexcept {
   if (job.failure) return;
   job.failure = cause;
+  if (job.is_striping()) job.striped->owner.cut_short(*job.striped);
   job.on_cut_short();
   if (job.barrier.linked()) drop_behind(job);
   truncate(job);
@@ -20,7 +22,10 @@ void requester::fail_alone(transfer_job& job, const error& cause) noexcept {
 }
 
 void requester::truncate(transfer_job& job) noexcept {
-  release_barrier(job);
+  job.tie.unlink();
+  // A message would pass the slices on other rails.
+  if (!job.is_striping() || job.striped->released) release_barrier(job);
+  if (job.is_striping()) count_write(job, transfer_job::open_write::abandoned_slices);
   if (job.framed) count_write(job, transfer_job::open_write::abandoned);
   if (job.issued) return;
   job.ranges = {};
@@ -75,7 +80,7 @@ void requester::on_path_lost() noexcept {
   // Each goes back before those that wait, in the order in which it was issued.
   for (transfer_job* next = issued_.empty() ? nullptr : &issued_.back(); next != nullptr;) {
     transfer_job& job = *std::exchange(next, issued_.before(*next));
-    if (job.framed) continue;
+    if (job.framed || job.is_striping()) continue;
     job.unlink();
     job.issued = false;
     put_first(job);
@@ -104,10 +109,7 @@ void requester::on_path_lost() noexcept {
 
 void requester::take_back(transfer_job& job) noexcept {
   if (job.framed) return;
-  job.aimed = job.direct = job.bulk = false;
-  job.registration.reset();
-  job.piecewise = false;
-  job.keyed_end = SIZE_MAX;
+  job.forget_aim();
   if (!job.card_has_touched) return;
   job.interrupted = true;
   job.interruptions = static_cast<std::uint8_t>(std::min(job.interruptions + 1, UINT8_MAX));

@@ -13,12 +13,12 @@ constexpr std::size_t writes_per_turn = std::size_t{1} << 20;
 constexpr std::size_t most_bytes_asked = std::size_t{8} << 20;
 constexpr std::size_t largest_request = most_bytes_asked / 4;
 
-std::uint8_t flags_of(const transfer_job& job, std::uint8_t own) noexcept {
-  return static_cast<std::uint8_t>(own | (job.independent ? served_request::independent : 0) |
+}  // namespace
+
+std::uint8_t requester::flags_of(const transfer_job& job, std::uint8_t own) noexcept {
+  return static_cast<std::uint8_t>(own | served_request::lanes[lane_number(job)] |
                                    (job.flagged ? served_request::follows_write : 0));
 }
-
-}  // namespace
 
 /// False if the connection is about to fail.
 bool requester::expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept {
@@ -55,7 +55,7 @@ bool requester::frame_write(transfer_job& job) noexcept {
     written_in_turn_ += header + piece.size;
     if (std::exchange(job.framed, true)) continue;
     count_write(job, transfer_job::open_write::by_frames);
-    if (!job.independent) last_write_ = &job;
+    if (job.is_ordered_write()) last_write_ = &job;
   }
   job.started = true;
   return expect(job, 0, 0);
@@ -85,7 +85,7 @@ bool requester::frame_requests(transfer_job& job) noexcept {
 
 bool requester::on_answer(std::uint8_t flags, byte_view bytes) noexcept {
   if (out_of_memory_) return true;
-  lane& own = lanes_[(flags & served_request::independent) != 0 ? 1 : 0];
+  lane& own = lanes_[served_request::lane_of(flags)];
   auto& expected = own.expected;
   if (expected.empty()) return false;
   expected_answer& next = expected.front();

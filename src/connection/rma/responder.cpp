@@ -52,7 +52,7 @@ result<void> responder::write(frame_header header, byte_view payload) {
   if (!target) return failure(target.error());
   due.refused = *target == nullptr;
   if (!due.refused) copy_bytes(*target, bytes);
-  if ((header.flags & served_request::independent) == 0) refused_last_write_ = due.refused;
+  if (served_request::lane_of(header.flags) == 0) refused_last_write_ = due.refused;
   if ((header.flags & served_request::last_of_write) == 0) return {};
   return add(due);
 }
@@ -86,7 +86,7 @@ result<const std::byte*> responder::source_of(const answer& read) const noexcept
 }
 
 result<void> responder::add(const answer& due) {
-  std::deque<answer>& lane = due_[(due.flags & served_request::independent) != 0 ? 1 : 0];
+  std::deque<answer>& lane = due_[served_request::lane_of(due.flags)];
   if (lane.size() == most_unanswered)
     return failure(protocol_violation("sent more one-sided requests than it may"));
   lane.push_back(due);
@@ -108,8 +108,9 @@ result<bool> responder::answer_next(std::deque<answer>& lane) noexcept {
                                                                     : sizeof next.asked.operand;
   if (!reserve_piece(out, size)) return false;
   size = std::min({size, payload_room(out), max_frame_payload});
-  const auto flags = static_cast<std::uint8_t>((next.flags & served_request::independent) |
-                                               (next.refused ? served_request::refused : 0));
+  const auto flags =
+      static_cast<std::uint8_t>(served_request::lanes[served_request::lane_of(next.flags)] |
+                                (next.refused ? served_request::refused : 0));
   std::byte* const payload =
       start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::answer, flags});
   if (read) {
@@ -127,12 +128,12 @@ result<bool> responder::answer_next(std::deque<answer>& lane) noexcept {
 
 result<void> responder::pump() noexcept {
   // A frame of each by turns, starting with the one that did not get the last room.
-  for (int idle = 0; idle < 2 && answered_ < bytes_per_turn;) {
+  for (std::size_t idle = 0; idle < due_.size() && answered_ < bytes_per_turn;) {
     const auto written = answer_next(due_[next_lane_]);
     if (!written) return failure(written.error());
     if (!*written && !due_[next_lane_].empty()) break;
     idle = *written ? 0 : idle + 1;
-    next_lane_ ^= 1;
+    next_lane_ = (next_lane_ + 1) % due_.size();
   }
   if (answered_ >= bytes_per_turn && !next_turn_.linked()) {
     next_turn_.next = continuation::to<&responder::go_on>(this);

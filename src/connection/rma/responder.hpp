@@ -50,9 +50,8 @@ class responder {
 
   connection_context& context_;
   one_sided& parts_;
-  /// The second is for independent requests.
-  std::array<std::deque<answer>, 2> due_;
-  unsigned next_lane_ = 0;
+  std::array<std::deque<answer>, served_request::lanes.size()> due_;
+  std::size_t next_lane_ = 0;
   bool refused_last_write_ = false;
   std::size_t answered_ = 0;
   operation_node next_turn_;

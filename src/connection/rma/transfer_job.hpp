@@ -8,21 +8,35 @@
 namespace rdmio::detail {
 
 struct one_sided;
+struct peer_window;
+struct stripe;
 
 /// A one-sided operation from its start to its end, by the direct path or by frames.
 struct transfer_job : direct_job, list_hook<transfer_job> {
-  /// How the pieces of an unfinished write have gone. An abandoned one went by frames, and has
-  /// failed since.
-  enum class open_write : std::uint8_t { none, by_card, as_bulk, by_frames, abandoned };
+  /// How the pieces of an unfinished write have gone. An abandoned one went by frames or in slices,
+  /// and has failed since.
+  enum class open_write : std::uint8_t {
+    none,
+    by_card,
+    as_bulk,
+    by_frames,
+    abandoned,
+    in_slices,
+    abandoned_slices
+  };
 
-  transfer_job() = default;
+  transfer_job() noexcept;
   transfer_job(const transfer_job&) = delete;
-  virtual ~transfer_job() = default;
+  virtual ~transfer_job();
 
   /// Sets `direct`, and prepares that path. False while it must wait.
   virtual result<bool> aim() noexcept = 0;
   /// It has got its `failure`, and frames will not touch its memory any more.
   virtual void on_cut_short() noexcept {}
+  /// After that, for a striped job that had slices in its way: it has none any more.
+  virtual void on_released() noexcept {}
+  /// For a piece of an offer: whether its key is for this path.
+  virtual bool keys_work() const noexcept { return false; }
   /// The card has been stopped with some of it. Returns why it must not be repeated, if so.
   virtual std::optional<error> on_interrupted() noexcept { return std::nullopt; }
   /// The connection has ended. The job is on no list.
@@ -40,12 +54,23 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
     started = issued = card_has_touched = false;
   }
 
+  void forget_aim() noexcept;
+
+  // The ways to `aim`.
+  /// Whether it is to go in slices. It has `size` bytes.
+  bool aim_at_rails(connection_context& context, std::size_t size) noexcept;
+  result<bool> aim_at_window(connection_context& context) noexcept;
+  result<bool> aim_at_offer(connection_context& context, bool key_works) noexcept;
   /// Readies the direct path that `direct` and `bulk` name. False while it must wait for that.
   result<bool> prepare_path(connection_context& context) noexcept;
 
-  bool is_ordered_write() const noexcept { return what == transfer_kind::write && !independent; }
+  /// Whether its slices have begun.
+  bool is_striping() const noexcept { return striped && started; }
+  bool is_ordered_write() const noexcept {
+    return what == transfer_kind::write && !independent && !is_slice;
+  }
   /// Whether a frame that is written behind all of a write takes effect after it.
-  bool is_ordered_with_frames() const noexcept { return !bulk && !remote_on_device; }
+  bool is_ordered_with_frames() const noexcept { return !bulk && !remote_on_device && !striped; }
   bool has_ended() const noexcept { return issued && in_flight == 0; }
 
   transfer single;
@@ -55,6 +80,15 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   std::uint64_t base = 0;
   bool of_offer = false;
   bool independent = false;
+  bool is_slice = false;
+  /// Null for a piece of an offer.
+  peer_window* target = nullptr;
+  /// Whether it should go as bulk data if its window has no key.
+  bool worth_bulk = false;
+  /// Whether its memory is wanted back.
+  bool withdrawn = false;
+  /// Set while it goes in slices.
+  std::unique_ptr<stripe> striped;
 
   bool aimed = false;
   /// Whether the rest of it takes the direct path, and whether any of it has.

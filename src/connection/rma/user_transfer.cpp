@@ -4,6 +4,7 @@
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/rails/stripe.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -95,18 +96,18 @@ result<extent> check_order(const transfer_order& order, const peer_window* targe
 }  // namespace
 
 user_transfer::user_transfer(one_sided& parts, transfer_request& asking,
-                             peer_window& target) noexcept
-    : context_(parts.context), parts_(parts), request_(&asking), target_(target) {
+                             peer_window& window) noexcept
+    : context_(parts.context), parts_(parts), request_(&asking) {
   const transfer_order& order = asking.order;
   what = order.what;
   local = order.local;
   operand = order.operand;
   desired = order.desired;
-  id = target.id;
+  target = &window;
+  id = window.id;
   base = window_access::offset(order.remote);
   independent = order.independent;
-  remote_on_device = target.card_only;
-  card_only = target.card_only || local.on_device || (is_atomic() && target.card_atomics);
+  remote_on_device = window.card_only;
   set_range(order.single);
   if (order.batched) ranges = all_ranges = order.batch;
 }
@@ -122,6 +123,10 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
 
   auto job = std::make_unique<user_transfer>(parts, added, *target);
   job->bytes_ = named->total;
+  // Registering ordinary memory for one transfer costs more than the copy that it would save.
+  job->worth_bulk = !job->is_atomic() && job->local.home != nullptr &&
+                    named->total >= owner.tuning().zero_copy_threshold &&
+                    named->total / job->all_ranges.size() >= least_bulk_range;
   job->tie.request = job->barrier.starter = starter;
   job->tie.connection = added.connection;
   job->follows_own_write = owner.loop()->has_waiting_write(starter);
@@ -138,43 +143,24 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
 }
 
 result<bool> user_transfer::aim() noexcept {
-  card_only = card_only && context_.has_card();
-  bulk = !card_only && is_worth_bulk();
-  direct = context_.has_card() && (bulk || !target_.keyless) && (card_only || !is_atomic());
-  // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
-  if (!card_only && (!target_.key_works || interruptions > 0)) direct = bulk = false;
-  if (card_only && !target_.key_works && !target_.revoked) return false;
-  if (card_only && (!direct || !target_.key_works))
-    return detail::failure(errc::access_denied, "the window has lost its key with a queue pair");
-  if (!direct) return true;
-
-  remote = {target_.place.address + base, target_.place.key};
-  const auto tested = is_atomic() ? parts_.requests.test_atomics(target_) : result<void>();
-  auto ready = tested ? prepare_path(context_) : detail::failure(tested.error());
-  if (ready || card_only) return ready;
-  direct = false;
-  if (ready.error() != errc::unsupported) context_.note_fallback(ready.error());
-  return true;
-}
-
-/// Registering ordinary memory for one transfer costs more than the copy that it would save.
-bool user_transfer::is_worth_bulk() const noexcept {
-  return context_.has_card() && target_.takes_bulk && !is_atomic() && local.home != nullptr &&
-         bytes_ >= context_.tuning().zero_copy_threshold &&
-         bytes_ / all_ranges.size() >= least_bulk_range;
+  if (aim_at_rails(context_, bytes_)) return true;
+  return aim_at_window(context_);
 }
 
 bool user_transfer::card_has_memory() const noexcept {
+  if (is_striping()) return !striped->released;
   return direct && in_flight > 0 && !is_atomic();
 }
 
 void user_transfer::withdraw(errc why) noexcept {
   // What the card has been given whole may still succeed.
-  if (!card_has_memory() || !issued) parts_.requests.cut_short(*this, why);
+  if (!card_has_memory() || !issued || striped) parts_.requests.cut_short(*this, why);
   if (has_ended()) return on_done();
   if (request_ == nullptr) return;
   cancelled_ = why;
-  context_.start_grace(grace_, bulk ? bulk_channel::wait_for_peer : duration::max());
+  withdrawn = true;
+  const bool needs_peer = bulk || (striped && (!context_.has_card() || target->keyless));
+  context_.start_grace(grace_, needs_peer ? bulk_channel::wait_for_peer : duration::max());
 }
 
 void user_transfer::on_cut_short() noexcept {
@@ -183,6 +169,12 @@ void user_transfer::on_cut_short() noexcept {
     parts_.output.bar(request_->unreported);
   }
   if (!card_has_memory()) std::exchange(request_, nullptr)->fail(*context_.loop(), *failure);
+}
+
+void user_transfer::on_released() noexcept {
+  grace_.stop();
+  parts_.requests.release_barrier(*this);
+  std::exchange(request_, nullptr)->fail(*context_.loop(), *failure);
 }
 
 std::optional<error> user_transfer::on_interrupted() noexcept {
@@ -213,7 +205,7 @@ void user_transfer::on_done() noexcept {
     *request_->outcome = parts.requests.found_by(*this);
     request_->complete(*owner.loop());
   }
-  parts.theirs.leave(target_);
+  parts.theirs.leave(*target);
   delete this;
   owner.continue_closing();
 }

@@ -11,7 +11,7 @@ class user_transfer final : public transfer_job, public recycled {
   /// Checks the whole request, and starts it unless it is refused or has nothing to do.
   static result<void> submit(one_sided& parts, transfer_request& added, request_id starter);
 
-  user_transfer(one_sided& parts, transfer_request& asking, peer_window& target) noexcept;
+  user_transfer(one_sided& parts, transfer_request& asking, peer_window& window) noexcept;
 
   /// Completes the request now if its buffer is safe, and else has it end as soon as it can.
   void withdraw(errc why) noexcept;
@@ -21,8 +21,8 @@ class user_transfer final : public transfer_job, public recycled {
   void on_failed(const error& cause) noexcept override;
   result<bool> aim() noexcept override;
   void on_cut_short() noexcept override;
+  void on_released() noexcept override;
   std::optional<error> on_interrupted() noexcept override;
-  bool is_worth_bulk() const noexcept;
   bool card_has_memory() const noexcept;
   void count() const noexcept;
 
@@ -30,7 +30,6 @@ class user_transfer final : public transfer_job, public recycled {
   one_sided& parts_;
   /// Null once it has been completed.
   transfer_request* request_;
-  peer_window& target_;
   std::size_t bytes_ = 0;
   /// Why it has been cancelled, while the card has its memory.
   errc cancelled_{};

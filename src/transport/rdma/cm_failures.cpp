@@ -144,7 +144,9 @@ error completion_failure(ibv_wc_status status) noexcept {
 
 result<void> check_device(const verbs::cm_id& id, const std::string& wanted) {
   const ibv_context* const context = id.device_context();
-  if (wanted.empty() || context == nullptr || wanted == context->device->name) return {};
+  if (wanted.empty() || context == nullptr ||
+      std::ranges::count(split_list(wanted), context->device->name) > 0)
+    return {};
   return failure(errc::no_device, "the address belongs to " + std::string(context->device->name) +
                                       ", and the device option asks for " + quote(wanted));
 }

@@ -187,9 +187,15 @@ void device_context::on_async_event(const verbs::async_event& event) noexcept {
         if (const auto shared = queue.lock()) shared->on_async_event(event);
       }
       return;
-    // A port may come back in time. If it does not, the links' probes fail them, and name the port.
+    // A link that has no other way waits for the port. If that stays down, its probes fail it.
     case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_PORT_ACTIVE: ports_down_[event.port] = event.type == IBV_EVENT_PORT_ERR; return;
+      ports_down_[event.port] = true;
+      for (const auto& links : links_by_number_) {
+        for (pair_link* each = links.first(); each != nullptr; each = links.after(*each))
+          each->on_port_down(event.port);
+      }
+      return;
+    case IBV_EVENT_PORT_ACTIVE: ports_down_[event.port] = false; return;
     // These concern features that links do not use, or changes that a connected queue pair either
     // survives or reports through its completions.
     case IBV_EVENT_SQ_DRAINED:

@@ -109,6 +109,7 @@ result<void> pair_link::watch_control_channel(url_scheme scheme) {
   const ip_address local = id ? ip_address(id.local_address()) : ip_address::local_end(socket);
   if (local.family() == AF_UNSPEC) return system_failure("cannot read the socket's address");
   description_.scheme = scheme;
+  description_.port = parts_->line.port;
   description_.local_address = local.to_url(scheme);
   description_.peer_address =
       (id ? ip_address(id.peer_address()) : ip_address::peer_end(socket)).to_url(scheme);
@@ -165,6 +166,11 @@ void pair_link::on_async_event(const verbs::async_event& event) noexcept {
       return "the queue pair has failed: " + std::string(verbs::name_of(event.type));
     }));
   }
+}
+
+void pair_link::on_port_down(std::uint8_t port) noexcept {
+  if (has_alternatives() && port == parts_->line.port)
+    fail({errc::peer_lost, "this end's port is down", ENETDOWN});
 }
 
 void pair_link::control_channel_ready() noexcept {

@@ -81,6 +81,7 @@ class pair_link : public link,
 
   /// The event may well be about another queue pair.
   void on_async_event(const verbs::async_event& event) noexcept;
+  void on_port_down(std::uint8_t port) noexcept;
   void fail(error cause) noexcept final;
   /// For the loop's end, when no watch or timer runs any more.
   bool still_lingers() noexcept;

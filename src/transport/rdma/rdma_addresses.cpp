@@ -54,9 +54,13 @@ result<void> check_device_exists(const std::string& device_name) {
   const auto devices = verbs::device_list::query();
   if (!devices) return failure(devices.error());
   const auto names = devices->names();
-  if (std::ranges::find(names, device_name) != names.end()) return {};
-  return failure(errc::no_device,
-                 "there is no RDMA device " + quote(device_name) + " (see `rdmio devices`)");
+  for (const std::string& wanted : split_list(device_name)) {
+    if (std::ranges::count(names, wanted) == 0) {
+      return failure(errc::no_device,
+                     "there is no RDMA device " + quote(wanted) + " (see `rdmio devices`)");
+    }
+  }
+  return {};
 }
 
 result<std::vector<ip_address>> rdma_addresses(const std::string& device_name) {
@@ -78,7 +82,8 @@ result<std::vector<card_address>> card_addresses(const std::string& device_name)
       [&](const interface_address& each, const verbs::cm_id& id) {
         const auto [port, is_new] = ports.try_emplace({id.device_context(), id.device_port()});
         if (is_new) port->second = {each, static_cast<std::uint8_t>(ports.size()), gigabits_at(id)};
-        served.push_back({each, port->second.card, port->second.gigabits});
+        served.push_back({each, port->second.card, port->second.gigabits,
+                          id.device_context()->device->name, id.device_port()});
         return true;
       });
   if (!found) return failure(found.error());

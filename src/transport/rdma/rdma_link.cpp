@@ -34,10 +34,10 @@ connection_stats rdma_link::stats() const noexcept {
 void rdma_link::on_send_side_completion(work_id id) noexcept {
   if (id.kind == work_kind::probe) return on_probe_answered();
   if (id.kind == work_kind::transfer) {
-    heard_ |= card_.on_completion(id.number);
+    other_signs_ += card_.on_completion(id.number) ? 1 : 0;
   } else {
     hardware_->sends.complete_through(id.number);
-    heard_ = heard_ || context_.device().traits().completion_means_arrival;
+    other_signs_ += context_.device().traits().completion_means_arrival ? 1 : 0;
     if (usable()) limit_copies();
   }
   card_.resume();
@@ -53,7 +53,8 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   if (!started_ || size < packet_header::size || !receives.credits().consume()) [[unlikely]] {
     return on_violation("sent a packet that is too short, or without a credit");
   }
-  heard_ = may_speak_ = true;
+  may_speak_ = true;
+  ++other_signs_;
   quiet_packets_ = 0;
   const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
   if (header.credits.count != 0) {

@@ -32,6 +32,7 @@ class rdma_link final : public offering_link, private card_host {
   bool peer_has_gone() const noexcept override;
   duration patience_left() const noexcept override;
   bool probe_peer() noexcept override;
+  bool is_silent(bool waiting) noexcept override;
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
   /// The fast path, for a packet with one small message. False for any other completion.
@@ -115,7 +116,7 @@ class rdma_link final : public offering_link, private card_host {
   void stop_card() noexcept override { stop_pair(); }
   void destroy_pair() noexcept override;
 
-  void on_failed() noexcept override;
+  void on_failed() noexcept override { packet_start_ = nullptr; }
   void drain_input() noexcept override;
   void disconnect() noexcept override;
   duration time_to_settle() noexcept override;
@@ -129,7 +130,9 @@ class rdma_link final : public offering_link, private card_host {
   void tick() noexcept;
   void tick_later(duration least) noexcept;
   duration tick_interval() const noexcept;
-  bool has_heard() const noexcept { return heard_ || bytes_received_ != received_at_tick_; }
+  /// It grows with each sign of the peer's card.
+  std::uint64_t signs() const noexcept { return other_signs_ + bytes_received_; }
+  bool has_heard() const noexcept { return signs() != signs_at_tick_; }
   void give_back_memory() noexcept;
 
   /// `parts()`, with their whole type.
@@ -152,13 +155,14 @@ class rdma_link final : public offering_link, private card_host {
   std::uint32_t drain_left_ = 0;
   bool may_speak_ = false;
   bool owner_waits_ = false;
-  bool heard_ = false;
+  std::uint64_t other_signs_ = 1;
 
   card_path card_;
-  /// Where the cursor was when the link failed.
-  std::byte* last_cursor_ = nullptr;
   std::uint64_t written_in_all_ = 0;
-  std::uint64_t received_at_tick_ = 0;
+  std::uint64_t signs_at_tick_ = 0;
+  /// For `is_silent`.
+  std::uint64_t signs_at_look_ = 0;
+  std::uint64_t written_at_probe_ = 0;
   verbs::remote_address probe_target_;
   timer nudge_timer_;
   int silent_ticks_ = 0;

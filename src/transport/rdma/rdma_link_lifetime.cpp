@@ -65,7 +65,7 @@ void rdma_link::start(const rdma_offer& peer, bool connected) {
                largest,
                probe_target_,
                {peer.flush_address, peer.flush_key}});
-  started_ = heard_ = true;
+  started_ = true;
   may_speak_ = connected;
   tick_later({});
   if (connected && is_on_stream())
@@ -136,8 +136,7 @@ void rdma_link::tick() noexcept {
   if (!has_heard() && probing_) poller_->drain();
   if (!usable()) return;
   silent_ticks_ = has_heard() || !may_speak_ ? 0 : silent_ticks_ + 1;
-  heard_ = false;
-  received_at_tick_ = bytes_received_;
+  signs_at_tick_ = signs();
   if (silent_ticks_ >= fifths_to_death * ticks_per_fifth(peer_timeout_)) {
     const auto words = [this] {
       return "the peer's card has not answered within peer_timeout (" +
@@ -169,6 +168,14 @@ bool rdma_link::probe_peer() noexcept {
   return std::exchange(probe_answered_, false);
 }
 
+bool rdma_link::is_silent(bool waiting) noexcept {
+  if (usable() && probing_) poller_->drain();
+  if (!usable() || !may_speak_ || std::exchange(signs_at_look_, signs()) != signs()) return false;
+  if (probing_) return true;
+  if (std::exchange(written_at_probe_, bytes_written()) != bytes_written() || waiting) probe();
+  return false;
+}
+
 void rdma_link::give_back_memory() noexcept {
   if (hardware_->receives.review()) ask_for_drain();
   if (packet_ && !packet_has_frames() && context_.pool().is_stray(*packet_)) {
@@ -195,7 +202,8 @@ void rdma_link::limit_copies() noexcept {
 
 void rdma_link::on_probe_answered() noexcept {
   probing_ = false;
-  heard_ = probe_answered_ = true;
+  probe_answered_ = true;
+  ++other_signs_;
   hardware_->sends.sent().confirm(sent_before_probe_);
   if (usable()) limit_copies();
   if (usable() && owner_waits_) resume_sending();
@@ -206,13 +214,8 @@ void rdma_link::on_probe_answered() noexcept {
 
 // Making way for another link
 
-void rdma_link::on_failed() noexcept {
-  if (usable()) last_cursor_ = cursor_;
-  packet_start_ = nullptr;
-}
-
 byte_view rdma_link::buffered_frames() const noexcept {
-  const std::byte* const end = usable() ? cursor_ : last_cursor_;
+  const std::byte* const end = last_cursor();
   return packet_ && end != nullptr ? byte_view(first_frame(), end) : byte_view();
 }
 

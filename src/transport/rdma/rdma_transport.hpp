@@ -33,6 +33,8 @@ result<std::unique_ptr<acceptor>> listen_qpid(loop_core& loop, ip_address& addre
 /// Sets the message size and the window to what that wire allows and needs.
 result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings);
 
+// A `device_name` may be a list.
+
 /// An empty name passes.
 result<void> check_device_exists(const std::string& device_name);
 
@@ -40,16 +42,11 @@ result<void> check_device_exists(const std::string& device_name);
 /// one.
 result<std::vector<ip_address>> rdma_addresses(const std::string& device_name);
 
-/// An address that a port of an RDMA device serves.
-struct card_address : interface_address {
-  /// The same for all addresses of one port.
-  std::uint8_t card = 0;
-  /// The port's rate. 0 if it is down.
-  std::uint16_t gigabits = 0;
-};
-
 /// As `rdma_addresses`, which asks the devices for less.
 result<std::vector<card_address>> card_addresses(const std::string& device_name);
+/// Each port that `verbs://` may use, with its own address if it has one, and else with `shared`.
+result<std::vector<card_address>> verbs_addresses(loop_core& loop, const link_settings& settings,
+                                                  const ip_address& shared);
 
 /// The address of the named device that is likeliest to reach `server`.
 result<ip_address> source_on(const std::string& device_name, const ip_address& server);

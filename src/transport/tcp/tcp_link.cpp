@@ -9,7 +9,6 @@
 #include <array>
 
 #include "base/failure.hpp"
-#include "base/text.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -47,6 +46,7 @@ void discard_input(const descriptor& socket) noexcept {
 link_description describe_ends(int socket, const ip_address& peer) {
   link_description ends;
   ends.transport.kind = transport_kind::tcp;
+  ends.scheme = url_scheme::tcp;
   ends.local_address = ip_address::local_end(socket).to_url(url_scheme::tcp);
   ends.peer_address = peer.to_url(url_scheme::tcp);
   return ends;
@@ -80,6 +80,7 @@ tcp_link::tcp_link(loop_core& loop, int socket, const ip_address& peer,
       busy_polled_(loop.use<busy_polled_socket>()),
       liveness_(socket, settings.peer_timeout) {
   direct_threshold_ = direct_size;
+  capabilities_.replay = true;
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // There is no network to share within a host, and BBR's pacing would cost a third of the speed.
@@ -90,7 +91,7 @@ tcp_link::tcp_link(loop_core& loop, int socket, const ip_address& peer,
 bool tcp_link::use_output_buffer(std::size_t size) noexcept {
   if (!output_ || capacity_of(*output_) < size) output_ = pool_.take(std::max(size, buffer_size));
   if (!output_) {
-    lose({errc::no_resources, "no memory for a socket's output"});
+    lack_memory("no memory for a socket's output");
     return false;
   }
   cursor_ = unsent_ = output_->data;
@@ -128,6 +129,10 @@ std::size_t tcp_link::write(std::span<const byte_view> parts) noexcept {
   ++stats_.packets_sent;
   ++stats_.doorbells;
   const auto taken = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+  bytes_sent_ += taken;
+  for (std::size_t i = 0, left = taken; sent_ && left > 0;
+       left -= std::min(left, parts[i++].size()))
+    sent_->add(parts[i].first(std::min(left, parts[i].size())));
   if (taken < total) {
     socket_full_ = true;
     update_watch();
@@ -188,7 +193,8 @@ void tcp_link::end_turn() noexcept {
   // This is the last chance, and the socket may have drained since.
   if (closed()) socket_full_ = false;
   transmit();
-  if (socket_full_) return;
+  // What a lost link has not sent may yet be replayed.
+  if (socket_full_ || !usable()) return;
   output_.reset();
   cursor_ = limit_ = unsent_ = nullptr;
 }
@@ -233,7 +239,7 @@ bool tcp_link::read() noexcept {
   if (closed() || input_is_broken_) return false;
   if (!input_) input_ = pool_.take(buffer_size);
   if (!input_) {
-    lose({errc::no_resources, "no memory for a socket's input"});
+    lack_memory("no memory for a socket's input");
     return false;
   }
 
@@ -247,6 +253,7 @@ bool tcp_link::read() noexcept {
     size = ::readv(socket_.get(), vectors.data(), vectors.size());
     if (size > 0) {
       const std::size_t filled = std::min(sink.size(), static_cast<std::size_t>(size));
+      bytes_received_ += filled;
       events().on_sink_filled(filled);
       if (!closed()) deliver(static_cast<std::size_t>(size) - filled);
     }
@@ -256,6 +263,11 @@ bool tcp_link::read() noexcept {
     lose({errc::peer_lost, "the peer's socket closed without a goodbye: it has died or aborted"});
   } else if (size < 0 && errno != EAGAIN && errno != EINTR) {
     lose_to(errno);
+  }
+  if (sent_ && !closed() &&
+      bytes_received_ - received_at_receipt_ >= replay_log::receipt_interval) {
+    received_at_receipt_ = bytes_received_;
+    events().on_receipt_due();
   }
   if (closed() || (leftover_ == 0 && !polled_)) input_.reset();
   return size > 0;
@@ -267,6 +279,7 @@ void tcp_link::deliver(std::size_t held) noexcept {
   const bool lend = held >= worth_lending && pool_.may_lend(buffer->size_class);
   const byte_view bytes(buffer->data, held);
   const byte_view rest = bytes.subspan(events().on_input(bytes, lend ? buffer.get() : nullptr));
+  bytes_received_ += held - rest.size();
   leftover_ = 0;
   if (closed()) return;
   if (buffer->shared()) {
@@ -274,8 +287,7 @@ void tcp_link::deliver(std::size_t held) noexcept {
     input_ = pool_.take(buffer_size);
     // What follows the start of a frame that has been lost must not be read.
     input_is_broken_ = !input_ && !rest.empty();
-    if (!input_)
-      return rest.empty() ? void() : lose({errc::no_resources, "no memory for a socket's input"});
+    if (!input_) return rest.empty() ? void() : lack_memory("no memory for a socket's input");
   } else {
     input_ = std::move(buffer);
   }
@@ -299,39 +311,10 @@ void tcp_link::disconnect() noexcept {
   ::shutdown(socket_.get(), SHUT_WR);
   socket_.reset();
   input_.reset();
+  bytes_sent_ = bytes_written();
+  cursor_ = unsent_ = nullptr;
   output_.reset();
-}
-
-void tcp_link::lose_to(int number) noexcept {
-  if (number == ENOMEM || number == ENOBUFS)
-    return lose(error::from_errno(number, "the socket has failed"));
-  lose({errc::peer_lost, text_of(error::from_errno(number, "the peer has died or the link is cut")),
-        number});
-}
-
-void tcp_link::check_peer_later() noexcept {
-  if (liveness_timer_.running()) return;
-  liveness_timer_.start(loop(), liveness_.check_interval(),
-                        continuation::to<&tcp_link::check_peer>(this));
-}
-
-void tcp_link::check_peer() noexcept {
-  switch (liveness_.check()) {
-    case tcp_liveness::finding::dead:
-      return lose(worded(
-          errc::peer_lost,
-          [this] {
-            return "the peer's host has not answered within peer_timeout (" +
-                   format_duration(liveness_.timeout()) + "): the link is cut or the host is down";
-          },
-          ETIMEDOUT));
-    case tcp_liveness::finding::waiting: return check_peer_later();
-    case tcp_liveness::finding::all_delivered:
-      if (liveness_.needs_probes() && reserve(frame_header_size)) {
-        start_frame(cursor_, {0, frame_type::nothing});
-        append(frame_header_size);
-      }
-  }
+  sent_.reset();
 }
 
 }  // namespace rdmio::detail

@@ -24,6 +24,13 @@ void set(int socket, int level, int option, std::int64_t value) noexcept {
   ::setsockopt(socket, level, option, &narrow, sizeof narrow);
 }
 
+bool has_undelivered(int socket, tcp_info& info) noexcept {
+  int undelivered = 0;
+  socklen_t size = sizeof info;
+  return ::ioctl(socket, SIOCOUTQ, &undelivered) == 0 && undelivered > 0 &&
+         ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0;
+}
+
 }  // namespace
 
 tcp_liveness::tcp_liveness(int socket, duration peer_timeout) noexcept
@@ -44,11 +51,8 @@ tcp_liveness::tcp_liveness(int socket, duration peer_timeout) noexcept
 }
 
 tcp_liveness::finding tcp_liveness::check() noexcept {
-  int undelivered = 0;
   tcp_info info{};
-  socklen_t size = sizeof info;
-  if (::ioctl(socket_, SIOCOUTQ, &undelivered) != 0 || undelivered == 0 ||
-      ::getsockopt(socket_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
+  if (!has_undelivered(socket_, info)) {
     was_unanswered_ = false;
     return finding::all_delivered;
   }
@@ -68,6 +72,16 @@ tcp_liveness::finding tcp_liveness::check() noexcept {
   // Twice in a row, because the first question after a long quiet may have left only just now.
   const bool twice = std::exchange(was_unanswered_, unanswered) && unanswered;
   return twice && silence >= timeout_ * 3 / 4 ? finding::dead : finding::waiting;
+}
+
+std::optional<bool> tcp_liveness::is_silent() noexcept {
+  const auto before = std::exchange(segments_in_, std::nullopt);
+  tcp_info info{};
+  if (!has_undelivered(socket_, info)) return std::nullopt;
+  // With room in the peer's window, bytes stay unsent only if there is no route.
+  if (info.tcpi_unacked > 0 || info.tcpi_snd_wnd >= info.tcpi_snd_mss)
+    segments_in_ = info.tcpi_segs_in;
+  return before && before == segments_in_;
 }
 
 }  // namespace rdmio::detail

@@ -2,6 +2,8 @@
 
 #include <rdmio/clock.hpp>
 
+#include <optional>
+
 #include "transport/tcp/stall_watch.hpp"
 
 namespace rdmio::detail {
@@ -23,12 +25,16 @@ class tcp_liveness {
   bool needs_probes() const noexcept { return timeout_ < std::chrono::seconds(5); }
 
   finding check() noexcept;
+  /// As `link::is_silent`. Nothing if all has been delivered.
+  std::optional<bool> is_silent() noexcept;
 
  private:
   int socket_;
   duration timeout_;
   stall_watch stall_;
   bool was_unanswered_ = false;
+  /// At the last `is_silent`, if an answer was owed then.
+  std::optional<std::uint32_t> segments_in_;
 };
 
 }  // namespace rdmio::detail

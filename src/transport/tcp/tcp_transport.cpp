@@ -43,7 +43,7 @@ class tcp_arrival final : public arrival {
 
 task<result<link_ptr>> dial_tcp(loop_core& owner, ip_address server, const link_settings& settings,
                                 link_events& events) {
-  auto socket = co_await connect_socket(owner, server);
+  auto socket = co_await connect_socket(owner, server, settings.source);
   if (!socket) co_return failure(socket.error());
   co_return tcp_link::open(owner, *socket, server, settings, events);
 }
@@ -56,6 +56,14 @@ result<std::unique_ptr<acceptor>> listen_tcp(loop_core& loop, ip_address& addres
       loop, std::move(*socket), events, [](descriptor client, const sockaddr_storage& peer) {
         return std::make_unique<tcp_arrival>(std::move(client), ip_address(peer));
       });
+}
+
+std::vector<card_address> tcp_addresses() {
+  std::vector<card_address> found;
+  for (const interface_address& each : interface_address::all()) {
+    if (!each.address.is_loopback() && !each.address.host().contains('%')) found.push_back({each});
+  }
+  return found;
 }
 
 }  // namespace rdmio::detail

@@ -12,4 +12,7 @@ task<result<link_ptr>> dial_tcp(loop_core& owner, ip_address server, const link_
 result<std::unique_ptr<acceptor>> listen_tcp(loop_core& loop, ip_address& address,
                                              acceptor_events& events);
 
+/// The addresses that another host could reach.
+std::vector<card_address> tcp_addresses();
+
 }  // namespace rdmio::detail

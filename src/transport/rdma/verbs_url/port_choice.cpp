@@ -1,9 +1,6 @@
 #include "transport/rdma/verbs_url/port_choice.hpp"
 
-#include <netinet/in.h>
-
 #include <algorithm>
-#include <cstring>
 #include <tuple>
 
 #include "base/failure.hpp"
@@ -19,18 +16,6 @@ bool is_ipv4(const gid_bytes& gid) noexcept {
 }
 
 bool is_link_local(const gid_bytes& gid) noexcept { return gid[0] == 0xfe && gid[1] == 0x80; }
-
-gid_bytes gid_of(const ip_address& address) noexcept {
-  gid_bytes gid{};
-  const auto* const raw = reinterpret_cast<const std::byte*>(address.get());
-  if (address.family() == AF_INET6) {
-    std::memcpy(gid.data(), raw + offsetof(sockaddr_in6, sin6_addr), gid.size());
-  } else {
-    std::ranges::copy(ipv4_prefix, gid.begin());
-    std::memcpy(&gid[ipv4_prefix.size()], raw + offsetof(sockaddr_in, sin_addr), sizeof(in_addr));
-  }
-  return gid;
-}
 
 port_address address_of(const surveyed_port& port, const verbs::gid_entry& entry) noexcept {
   port_address address;
@@ -49,7 +34,7 @@ port_address address_of(const surveyed_port& port, const verbs::gid_entry& entry
 /// Lower is better.
 auto rank(const port_address& candidate, const port_wishes& wishes) noexcept {
   const bool roce = candidate.fabric != fabric_kind::infiniband;
-  const gid_bytes own = wishes.address ? gid_of(*wishes.address) : gid_bytes{};
+  const gid_bytes own = wishes.address ? wishes.address->to_bytes() : gid_bytes{};
   // A link-local address can answer only another.
   const bool wanted_link_local = wishes.peer && is_link_local(wishes.peer->gid);
   return std::tuple(candidate.fabric == fabric_kind::roce_v1,
@@ -156,7 +141,7 @@ result<chosen_port> choose_port(std::span<const surveyed_port> ports, const port
   auto chosen = search.outcome();
   // Whoever names an iWARP card's address means that card, and not another fabric's.
   const surveyed_port* const meant = iwarp_port_on(ports, wishes.interface_index);
-  if (meant != nullptr && !(chosen && chosen->address.gid == gid_of(*wishes.address)))
+  if (meant != nullptr && !(chosen && chosen->address.gid == wishes.address->to_bytes()))
     return failure(iwarp_refusal(*meant));
   return chosen;
 }

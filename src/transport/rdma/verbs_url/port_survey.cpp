@@ -3,6 +3,7 @@
 #include <rdmio/verbs/device_list.hpp>
 
 #include "base/failure.hpp"
+#include "base/text.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -30,7 +31,7 @@ result<std::vector<surveyed_port>> read_ports(const std::string& device_name) {
   std::vector<surveyed_port> found;
   error obstacle(errc::no_device, "this host has no RDMA device (see `rdmio devices`)");
   std::vector<std::string> names = devices->names();
-  if (!device_name.empty()) names.assign(1, device_name);
+  if (!device_name.empty()) names = split_list(device_name);
   for (const std::string& name : names) {
     const auto added = add_ports(*devices, name, found);
     if (added) continue;

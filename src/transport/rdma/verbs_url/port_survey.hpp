@@ -24,7 +24,7 @@ class port_survey final : public service {
  public:
   explicit port_survey(loop_core& loop) noexcept : loop_(loop) {}
 
-  /// Of the named device, or of all that can be opened. At least one. Valid until the next call.
+  /// Of the named devices, or of all that can be opened. At least one. Valid until the next call.
   result<const std::vector<surveyed_port>*> ports(const std::string& device_name);
   /// For when what it said has not served.
   void forget() noexcept { readings_.clear(); }

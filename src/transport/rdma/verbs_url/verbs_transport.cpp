@@ -240,6 +240,9 @@ class verbs_arrival final : public arrival {
 /// A port that is down may yet come up, and a client is told so until then.
 result<void> check_for_port(loop_core& loop, const link_settings& settings,
                             const std::optional<ip_address>& address) {
+  if (settings.device_name.contains(',')) {
+    if (auto known = check_device_exists(settings.device_name); !known) return known;
+  }
   const auto port = pick_port(loop, settings, address);
   if (!port && port.error() != errc::unreachable) return failure(port.error());
   return {};
@@ -251,7 +254,7 @@ task<result<link_ptr>> dial_verbs(loop_core& owner, ip_address server,
                                   const link_settings& settings, link_events& events) {
   auto step = check_for_port(owner, settings, std::nullopt);
   if (!step) co_return failure(step.error());
-  auto socket = co_await connect_socket(owner, server);
+  auto socket = co_await connect_socket(owner, server, settings.source);
   if (!socket) co_return failure(socket.error());
 
   pair_set_up own(std::move(*socket), settings);

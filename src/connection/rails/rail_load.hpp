@@ -1,0 +1,50 @@
+#pragma once
+
+#include <rdmio/clock.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+namespace rdmio::detail {
+
+/// How fast a rail has moved its slices, and how much it has been given. No I/O.
+class rail_load {
+ public:
+  std::size_t queued() const noexcept { return queued_; }
+  /// In bytes for each nanosecond. 0 until a slice has ended.
+  double rate() const noexcept { return time_ > 0 ? bytes_ / time_ : 0; }
+  /// One that has been given nothing for long may have become faster.
+  bool is_stale(time_point now) const noexcept {
+    return queued_ == 0 && now - busy_since_ > std::chrono::seconds(1);
+  }
+
+  /// Enough to keep any link busy, and little enough that a cancellation need not wait long.
+  std::size_t most_queued() const noexcept {
+    constexpr double horizon_ns = 50e6;
+    return static_cast<std::size_t>(std::clamp(rate() * horizon_ns, 256e0 * 1024, 4096e0 * 1024));
+  }
+  bool has_room() const noexcept { return queued_ < most_queued(); }
+  std::size_t largest_slice() const noexcept { return most_queued() / 4; }
+
+  void add(std::size_t size, time_point now) noexcept {
+    if (queued_ == 0) busy_since_ = now;
+    queued_ += size;
+  }
+  void drop(std::size_t size) noexcept { queued_ -= size; }
+  /// Sums are averaged and not rates, since completions come in batches.
+  void finish(std::size_t size, time_point now) noexcept {
+    constexpr double kept = 0.875;
+    queued_ -= size;
+    bytes_ = bytes_ * kept + static_cast<double>(size);
+    time_ = time_ * kept + static_cast<double>((now - busy_since_).count());
+    busy_since_ = now;
+  }
+
+ private:
+  std::size_t queued_ = 0;
+  double bytes_ = 0;
+  double time_ = 0;
+  time_point busy_since_;
+};
+
+}  // namespace rdmio::detail

@@ -1,0 +1,80 @@
+#include "connection/rma/transfer_job.hpp"
+
+#include "base/failure.hpp"
+#include "connection/connection_context.hpp"
+#include "connection/rails/rail_set.hpp"
+#include "connection/rma/one_sided.hpp"
+
+namespace rdmio::detail {
+
+transfer_job::transfer_job() noexcept = default;
+transfer_job::~transfer_job() = default;
+
+void transfer_job::forget_aim() noexcept {
+  aimed = direct = bulk = piecewise = false;
+  registration.reset();
+  keyed_end = SIZE_MAX;
+  striped.reset();
+}
+
+bool transfer_job::aim_at_rails(connection_context& context, std::size_t size) noexcept {
+  // One that has been interrupted may have to be repeated as it was.
+  rail_set* const rails =
+      size >= stripe::least_size && interruptions == 0 ? context.want_rails() : nullptr;
+  if (rails == nullptr) return false;
+  had_memory([&] {
+    if (!stripe::suits(*this, size, context.has_card())) return;
+    striped = std::make_unique<stripe>(rails->stripes(), *this, size);
+    direct = bulk = false;
+  });
+  return striped != nullptr;
+}
+
+result<bool> transfer_job::aim_at_window(connection_context& context) noexcept {
+  const bool has_card = context.has_card();
+  const bool on_device = target->card_only || local.on_device;
+  if (on_device && !has_card)
+    return detail::failure(errc::unsupported, "a dma-buf works only on RDMA");
+  card_only = on_device || (is_atomic() && target->card_atomics && has_card);
+  bulk = !card_only && has_card && target->takes_bulk && worth_bulk;
+  direct = has_card && (bulk || !target->keyless) && (card_only || !is_atomic());
+  // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
+  if (!card_only && (!target->key_works || interruptions > 0)) direct = bulk = false;
+  if (card_only && !target->key_works && !target->revoked) return false;
+  if (card_only && (!direct || !target->key_works))
+    return detail::failure(errc::access_denied, "the window has lost its key with a queue pair");
+  if (!direct) return true;
+
+  remote = {target->place.address + base, target->place.key};
+  const auto tested = is_atomic() ? context.requests().test_atomics(*target) : result<void>();
+  auto ready = tested ? prepare_path(context) : detail::failure(tested.error());
+  if (ready || card_only) return ready;
+  direct = false;
+  if (ready.error() != errc::unsupported) context.note_fallback(ready.error());
+  return true;
+}
+
+result<bool> transfer_job::aim_at_offer(connection_context& context, bool key_works) noexcept {
+  direct = bulk = false;
+  if (!key_works || context.direct() == nullptr || remote == message_offer::framed) return true;
+  const bool keyless = context.has_card() && remote.address == 0;
+  if (keyless && local.home == nullptr) return true;
+  bulk = keyless;
+  const auto ready = prepare_path(context);
+  if (!ready) context.note_fallback(ready.error());
+  return ready.value_or(true);
+}
+
+result<bool> transfer_job::prepare_path(connection_context& context) noexcept {
+  auto ready = bulk ? context.bulk().open() : true;
+  if (ready && *ready) {
+    if (const auto keyed = context.direct()->prepare(*this); !keyed)
+      ready =
+          keyed.error() == errc::would_block ? result<bool>(false) : detail::failure(keyed.error());
+  }
+  direct = ready.value_or(false);
+  bulk = bulk && direct;
+  return ready;
+}
+
+}  // namespace rdmio::detail
