@@ -3,7 +3,7 @@ add_library(rdmio_sim STATIC
   address.cpp buffer.cpp cm_address.cpp cm_channel.cpp cm_connection.cpp cm_wire.cpp
   completion.cpp device.cpp fabric.cpp faults.cpp memory.cpp post.cpp profile.cpp queue_pair.cpp
   queue_pair_state.cpp ready_flag.cpp requester.cpp responder.cpp shared_queue.cpp
-  device_writes.cpp timed_wire.cpp world.cpp)
+  device_writes.cpp late_writes.cpp timed_wire.cpp world.cpp)
 add_library(rdmio::sim ALIAS rdmio_sim)
 set_target_properties(rdmio_sim PROPERTIES EXPORT_NAME sim POSITION_INDEPENDENT_CODE ON)
 target_compile_features(rdmio_sim PUBLIC cxx_std_23)

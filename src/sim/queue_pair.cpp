@@ -110,6 +110,7 @@ int create_queue_pair(world& w, protection_domain& domain, ibv_qp_init_attr& wan
 }
 
 void discard_work(world& w, queue_pair& qp) {
+  leave_late_writes(w, qp);
   ++qp.epoch;
   for (send_request& request : qp.sends.requests) request.buffer.release(w);
   for (receive_request& request : qp.receives.waiting) request.buffer.release(w);
@@ -136,6 +137,7 @@ void dismantle(world& w, queue_pair& qp) {
 }
 
 void fail_queue_pair(world& w, queue_pair& qp) {
+  leave_late_writes(w, qp);
   if (std::exchange(qp.attributes.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
   ++qp.epoch;
   schedule_flush(w, qp);

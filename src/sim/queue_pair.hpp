@@ -162,5 +162,7 @@ ibv_wc_status finish_request(world& w, queue_pair& from, queue_pair& to, send_re
 /// A READ or atomic is carried out, and its result placed.
 ibv_wc_status serve_request(world& w, queue_pair& from, queue_pair& to, send_request& request);
 void fail_receive(world& w, queue_pair& qp, receive_request& request, ibv_wc_status status);
+/// Call it just before a queue pair stops.
+void leave_late_writes(world& w, queue_pair& qp);
 
 }  // namespace rdmio::sim

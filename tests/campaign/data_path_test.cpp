@@ -1,25 +1,10 @@
 // What the card is asked to do, which only a simulated one can tell.
 #include <rdmio/verbs/cm_channel.hpp>
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-
 #include "base/ip_address.hpp"
 #include "campaign/delivery.hpp"
+#include "campaign/fake_host.hpp"
 #include "campaign/rig.hpp"
-
-// The option `device` looks for its source among the host's addresses. Here sim2 has the only one.
-int list_host_addresses(ifaddrs** first) asm("getifaddrs");
-int list_host_addresses(ifaddrs** first) {
-  static sockaddr_in address{AF_INET, 0, {::inet_addr("192.0.2.3")}, {}};
-  static ifaddrs only{};
-  only.ifa_flags = IFF_UP | IFF_RUNNING;
-  only.ifa_addr = reinterpret_cast<sockaddr*>(&address);
-  *first = &only;
-  return 0;
-}
-extern "C" void freeifaddrs(ifaddrs* /*first*/) noexcept {}
 
 namespace rdmio::campaign {
 namespace {
@@ -218,6 +203,7 @@ TEST(options, read_depth_is_asked_of_the_peer_as_far_as_the_card_goes) {
 TEST(options, device_overrides_the_route) {
   sim::fabric_options cards;
   cards.devices.push_back({"sim2", "192.0.2.3"});
+  const fake_host host({cards.devices.back()});
   rig ends(cards);
   ASSERT_OK(ends.open());
   EXPECT_EQ(ends.client.transport().device, "sim1");

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "campaign/rail_workload.hpp"
 #include "campaign/services.hpp"
 #include "campaign/workload.hpp"
 
@@ -26,17 +27,20 @@ constexpr unsigned seconds_for_a_seed = 120;
 
 constexpr const char* usage =
     "Usage: soak COUNT [--first SEED] [--jobs N]   play COUNT seeds, from 1 unless told\n"
-    "       soak --replay SEED                     play one seed and print every step\n";
+    "       soak --replay SEED                     play one seed and print every step\n"
+    "With --rails, either plays the workload for rails.\n";
 
 struct request {
   std::uint64_t count = 0;
   std::uint64_t first = 1;
   std::uint64_t jobs = 1;
   std::uint64_t replay = 0;
+  bool rails = false;
 };
 
 /// In memory that the children share.
 struct progress {
+  bool rails;
   std::atomic<std::uint64_t> next;
   std::atomic<std::uint64_t> passed;
   std::atomic<unsigned> failures;
@@ -47,6 +51,8 @@ struct progress {
 std::optional<request> parse(const std::vector<std::string_view>& words) {
   request asked;
   for (auto word = words.begin(); word != words.end(); ++word) {
+    asked.rails |= *word == "--rails";
+    if (*word == "--rails") continue;
     std::uint64_t* const target = *word == "--first"    ? &asked.first
                                   : *word == "--jobs"   ? &asked.jobs
                                   : *word == "--replay" ? &asked.replay
@@ -63,12 +69,13 @@ std::optional<request> parse(const std::vector<std::string_view>& words) {
 void report(progress& shared, std::uint64_t seed, const std::string& problem) {
   ++shared.failures;
   std::cout << "seed " << seed << ": " << problem << "\n  replay: scripts/soak --replay " << seed
-            << '\n'
+            << (shared.rails ? " --rails" : "") << '\n'
             << std::flush;
 }
 
 /// Every fourth seed has RPC services besides.
-std::optional<std::string> run_seed(std::uint64_t seed, bool tracing) {
+std::optional<std::string> run_seed(std::uint64_t seed, bool tracing, bool on_rails) {
+  if (on_rails) return rdmio::campaign::run_rails(seed, tracing);
   auto problem = rdmio::campaign::run_workload(seed, tracing);
   return problem || seed % 4 != 0 ? problem : rdmio::campaign::run_services(seed / 4, tracing);
 }
@@ -82,7 +89,7 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
   for (std::uint64_t seed = 0; shared.failures < most_failures && (seed = shared.next++) < end;) {
     shared.playing[job] = seed;
     ::alarm(seconds_for_a_seed);
-    if (const auto problem = run_seed(seed, false)) {
+    if (const auto problem = run_seed(seed, false, shared.rails)) {
       report(shared, seed, *problem);
     } else {
       ++shared.passed;
@@ -94,8 +101,8 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
   return 1;
 }
 
-int replay(std::uint64_t seed) {
-  const auto problem = run_seed(seed, true);
+int replay(std::uint64_t seed, bool on_rails) {
+  const auto problem = run_seed(seed, true, on_rails);
   std::cout << "seed " << seed << ": " << problem.value_or("passed") << '\n';
   return problem ? 1 : 0;
 }
@@ -104,7 +111,7 @@ int soak(const request& asked) {
   void* const memory =
       ::mmap(nullptr, sizeof(progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return std::perror("soak: mmap"), 1;
-  progress& shared = *new (memory) progress{asked.first, 0, 0, {}};
+  progress& shared = *new (memory) progress{asked.rails, asked.first, 0, 0, {}};
 
   std::vector<pid_t> children;
   while (children.size() < asked.jobs) {
@@ -133,5 +140,5 @@ int main(int count, char** words) {
   // Giving the heap back after each seed, and faulting it in again, would take most of the time.
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
   ::mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  return asked->replay != 0 ? replay(asked->replay) : soak(*asked);
+  return asked->replay != 0 ? replay(asked->replay, asked->rails) : soak(*asked);
 }

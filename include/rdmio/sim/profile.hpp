@@ -79,6 +79,9 @@ struct profile {
 
   std::uint32_t gigabits_per_second = 100;  ///< 10, 25, 40, 50, 100, 200 or 400
   std::optional<sim::timing> timing = std::nullopt;
+  /// WRITEs that are on their way when their queue pair stops still land, unless the peer's has
+  /// stopped too by then.
+  bool late_writes = false;
 
   static profile connectx();
   /// A virtual function, whose memory windows cannot be bound.

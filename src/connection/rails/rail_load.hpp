@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "connection/rails/stripe.hpp"
+
 namespace rdmio::detail {
 
 /// How fast a rail has moved its slices, and how much it has been given. No I/O.
@@ -21,7 +23,8 @@ class rail_load {
   /// Enough to keep any link busy, and little enough that a cancellation need not wait long.
   std::size_t most_queued() const noexcept {
     constexpr double horizon_ns = 50e6;
-    return static_cast<std::size_t>(std::clamp(rate() * horizon_ns, 256e0 * 1024, 4096e0 * 1024));
+    return std::clamp(static_cast<std::size_t>(rate() * horizon_ns), stripe::least_size / 4,
+                      stripe::least_size * 4);
   }
   bool has_room() const noexcept { return queued_ < most_queued(); }
   std::size_t largest_slice() const noexcept { return most_queued() / 4; }

@@ -7,9 +7,6 @@
 namespace rdmio::detail {
 namespace {
 
-/// Slices are cut at multiples of this where they can be, so that cards move whole packets.
-constexpr std::size_t cut_grain = 4096;
-
 template <auto Offset>
 bool ascends(std::span<const transfer> ranges) noexcept {
   const auto crosses = [](const transfer& one, const transfer& next) {
@@ -103,7 +100,8 @@ stripe::~stripe() {
 
 void stripe::cut(std::size_t size) {
   auto made = std::make_unique<slice>(*this);
-  size = std::min(round_up(size, cut_grain), uncut);
+  // So that cards move whole packets.
+  size = std::min(round_up(size, least_size / 256), uncut);
   made->set_range(whole.next_piece(size));
   made->bytes = made->single.size;
   if (made->bytes < size) made->own_ranges.push_back(made->single);

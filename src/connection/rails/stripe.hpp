@@ -18,9 +18,8 @@ struct slice final : transfer_job, list_hook<slice>, recycled {
   void on_failed(const error& cause) noexcept override;
 
   /// Whether a card may be using its memory, or its bytes may land after a later frame.
-  bool is_in_the_way() const noexcept {
-    return direct || (what == transfer_kind::write && started && slot != 0);
-  }
+  bool is_in_the_way() const noexcept { return direct || (slot != 0 && may_land()); }
+  bool may_land() const noexcept { return what == transfer_kind::write && (started || framed); }
 
   stripe& home;
   /// Of a batch.
@@ -34,7 +33,8 @@ struct slice final : transfer_job, list_hook<slice>, recycled {
 /// The slices of one job. It owns them.
 struct stripe : list_hook<stripe>, recycled {
   /// A smaller job is not worth it. A striped write also costs a round trip after its end.
-  static constexpr std::size_t least_size = std::size_t{1} << 20;
+  /// The sizes of slices follow it. Tests lower it, so that they need not move megabytes.
+  static inline std::size_t least_size = std::size_t{1} << 20;
 
   /// Whether slices of it can go side by side with the same result, and without a high price.
   static bool suits(const transfer_job& job, std::size_t size, bool on_cards);

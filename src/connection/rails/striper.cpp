@@ -6,9 +6,6 @@
 namespace rdmio::detail {
 namespace {
 
-/// A smaller one costs more than it saves.
-constexpr double least_slice = 32 << 10;
-
 constexpr unsigned bit(unsigned slot) noexcept { return 1U << slot; }
 
 template <class Visit>
@@ -119,6 +116,8 @@ void striper::hand_out(stripe& job) {
       expected |= bit(slot);
     }
   }
+  // A smaller one costs more than it saves.
+  const double least_slice = static_cast<double>(stripe::least_size) / 32;
   const time_point now = context_.loop()->now();
   for (std::size_t left = job.left(); left > 0 && able != 0; left = job.left()) {
     double rate = 0;
@@ -216,7 +215,7 @@ void striper::on_slice_ended(slice& ended, bool lost) noexcept {
     return events_.on_moved(ended.slot, ended.bytes);
   }
   load.drop(ended.bytes);
-  if (lost && ended.what == transfer_kind::write && ended.started) return job.unfenced.steal(ended);
+  if (lost && ended.may_land()) return job.unfenced.steal(ended);
   if (ended.slot == 0 && !job.failure) job.failure = ended.failure;
   if (ended.slot != 0) job.unfit |= bit(ended.slot);
   take_back(ended);

@@ -25,6 +25,11 @@ error card_path::unwritable_pages() noexcept {
 registrar& card_path::registrations() const noexcept { return context_.device().registrations(); }
 
 result<void> card_path::wake_if_waiting(result<void> step) noexcept {
+  // The link has yet to hear of it. Whoever asks can do so again on the next path.
+  if (!step && step.error() == errc::no_device) {
+    host_.check_post(step);
+    return failure(errc::would_block);
+  }
   if (!step && step.error() == errc::would_block && !registering_.running()) {
     registering_.start(context_.home(), registration_poll,
                        continuation::to<&card_path::report_room>(this));

@@ -62,8 +62,6 @@ void completion_poller::free_vacated() noexcept {
 }
 
 [[gnu::always_inline]] inline int completion_poller::poll_batch() noexcept {
-  if (broken_) [[unlikely]]
-    return 0;
   const int count = ibv_poll_cq(queue_.native(), batch_size, batch_.data());
   if (count == 1) {
     deliver(batch_.front());
@@ -79,8 +77,9 @@ void completion_poller::free_vacated() noexcept {
   for (const ibv_wc& done : std::span(batch_).first(count)) deliver(done);
 }
 
-bool completion_poller::poll() noexcept { return poll_batch() > 0; }
+bool completion_poller::poll() noexcept { return !broken_ && poll_batch() > 0; }
 
+/// Also once the device has gone: the peer has forgotten what that has acknowledged.
 void completion_poller::drain() noexcept {
   // Busy neighbours might never let it run empty.
   for (std::size_t seen = 0; seen < queue_.capacity();) {
