@@ -6,7 +6,7 @@ export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 role=${lab_role:?the kernel command line sets it}
 own=/run/lab/$role
-declare folder merge_output
+declare folder merge_output roce_links
 declare -a command variables
 # shellcheck source=/dev/null
 source "$own/settings"
@@ -48,7 +48,7 @@ make_link() {
 }
 
 prepare_devices() {
-  local host=1 other=2
+  local host=1 other=2 link
   [[ $role == main ]] || host=2 other=1
   export ROCE_LINK=roce0 ROCE_ADDR=10.99.0.$host IWARP_LINK=iwarp0 IWARP_ADDR=10.99.1.$host
   export RDMIO_LAB=1 RDMIO_TEST_DEVICES="rxe0=$ROCE_ADDR siw0=$IWARP_ADDR"
@@ -59,9 +59,13 @@ prepare_devices() {
     echo "link set lo up"
     make_link roce0 "$ROCE_ADDR" 4200 eth0 # room for RoCE's largest MTU, 4096, and its headers
     make_link iwarp0 "$IWARP_ADDR" 1500 eth1
+    for ((link = 1; link < roce_links; ++link)); do
+      make_link "roce$link" "10.99.1$link.$host" 4200 "eth$((link + 1))"
+    done
   } | ip -batch -
   rdma link add rxe0 type rxe netdev roce0
   rdma link add siw0 type siw netdev iwarp0
+  for ((link = 1; link < roce_links; ++link)); do rdma link add "rxe$link" type rxe netdev "roce$link"; done
   chmod 666 /dev/infiniband/*
 }
 

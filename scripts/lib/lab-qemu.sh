@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# Starts and stops the guests of scripts/lab, which sets job, image, folder, cpus, memory and
-# deadline. A guest's role is main or peer.
+# Starts and stops the guests of scripts/lab, which sets job, image, folder, cpus, memory,
+# roce_links and deadline. A guest's role is main or peer.
 
 declare -A guests=() # role -> process id
 
@@ -22,11 +22,11 @@ add_share() {
     -device "virtio-9p-pci,fsdev=$1,mount_tag=$1")
 }
 
-# add_links ROLE: a cable for each driver, as a Unix socket on which the peer listens.
+# add_links ROLE: a cable for each device, as a Unix socket on which the peer listens.
 add_links() {
   local link server=off host=1
   [[ $1 == main ]] || server=on host=2
-  for link in 0 1; do
+  for ((link = 0; link <= roce_links; ++link)); do
     options+=(-netdev "stream,id=link$link,server=$server,addr.type=unix,addr.path=link$link"
       -device "virtio-net-pci,netdev=link$link,mac=02:00:00:00:0$link:0$host,speed=10000,romfile=")
   done
@@ -56,7 +56,7 @@ guests_may_go_on() {
 }
 
 wait_for_links() {
-  while [[ ! -S $job/link0 || ! -S $job/link1 ]] && guests_may_go_on; do sleep 0.1; done
+  while [[ ! -S $job/link$roce_links ]] && guests_may_go_on; do sleep 0.1; done
 }
 
 # Also waits until all their output has been copied.

@@ -109,6 +109,14 @@ std::string as_json(const bench_report& report) {
     value["beside_p50_ns"] = report.beside->p50_ns;
   }
   if (!report.path.device.empty()) value["device"] = report.path.device;
+  value["rails"] = std::ranges::count_if(report.rails, &rail_stats::up);
+  for (const rail_stats& rail : report.rails) {
+    value["rail_shares"].push_back({{"local_device", rail.device},
+                                    {"local_host", rail.local_host},
+                                    {"peer_host", rail.peer_host},
+                                    {"up", rail.up},
+                                    {"share", report.share_of(rail)}});
+  }
   return text_of(value, -1);
 }
 

@@ -21,7 +21,7 @@ add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign
   SOURCES bulk_test.cpp cards_test.cpp slow_registration_test.cpp
           data_path_test.cpp events_test.cpp failing_calls_test.cpp failover_test.cpp
           fairness_test.cpp handshakes_test.cpp pools_test.cpp races_test.cpp rig.cpp shared_receives_test.cpp
-          transfers_test.cpp verbs_url_test.cpp dialling_test.cpp)
+          transfers_test.cpp verbs_url_test.cpp dialling_test.cpp rails_test.cpp)
 target_compile_options(campaign_tests PRIVATE ${unoptimised})
 
 # Network namespaces take root, which everyone is in the lab.

@@ -24,7 +24,7 @@ bool drop_ipc_lock_capability() {
 void set_locked_limit(std::size_t bytes) {
   static const bool dropped = drop_ipc_lock_capability();
   rlimit limit{};
-  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  ::prlimit(0, RLIMIT_MEMLOCK, nullptr, &limit);
   limit.rlim_cur = bytes;
   if (!dropped || ::setrlimit(RLIMIT_MEMLOCK, &limit) != 0) {
     throw std::system_error(errno, std::generic_category(),

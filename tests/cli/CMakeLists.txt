@@ -50,14 +50,15 @@ add_test_program(verify_sim_tests TIMEOUT 300
   LIBRARIES rdmio_subcommands rdmio::sim json_fields)
 
 if(NOT RDMIO_SANITIZE) # there, no test that starts the lab runs
-  add_executable(two_hosts_tests two_hosts_test.cpp ../faults/fixture.cpp)
+  add_executable(two_hosts_tests two_hosts_test.cpp rails_test.cpp ../faults/fixture.cpp)
   target_link_libraries(two_hosts_tests PRIVATE fault_traffic json_fields GTest::gtest_main)
   target_compile_definitions(two_hosts_tests PRIVATE
     RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>" FAULT_PEER="$<TARGET_FILE:fault_peer>")
   add_dependencies(two_hosts_tests rdmio_command)
   set(agent ${PROJECT_SOURCE_DIR}/tests/faults/agent.sh)
   add_test(NAME two_hosts_tests
-    COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab --timeout 580 --memory 2048 --peer "'${agent}' peer"
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab --timeout 580 --memory 2048 --roce-links 3
+            --peer "'${agent}' peer"
             ${agent} main $<TARGET_FILE:two_hosts_tests>)
   set_tests_properties(two_hosts_tests PROPERTIES LABELS lab-host TIMEOUT 600)
 endif()

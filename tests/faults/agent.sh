@@ -19,8 +19,8 @@ run_jobs() {
 }
 
 # Now, because Soft-RoCE can fail a queue pair that sends while its link changes discipline.
-for link in "$ROCE_LINK" "$IWARP_LINK"; do
-  echo "qdisc add dev $link root netem limit 100000"
+for link in /sys/class/net/{roce,iwarp}*; do
+  echo "qdisc add dev ${link##*/} root netem limit 100000"
 done | tc -batch - || exit
 
 run_jobs &

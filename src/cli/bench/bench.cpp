@@ -62,6 +62,7 @@ task<result<bench_report>> measure(const bench_settings& settings,
   task_group alarm(session.owner);
   alarm.spawn(set_after(session.owner, length, over));
 
+  const std::vector<rail_stats> rails_before = session.peer.rails();
   const time_point start = session.owner.now();
   const auto ran = co_await all_done(std::move(runs)).timeout(length + settings.timeout);
   const std::chrono::duration<double> elapsed = session.owner.now() - start;
@@ -75,6 +76,9 @@ task<result<bench_report>> measure(const bench_settings& settings,
                       .path = session.peer.transport(),
                       .size = session.request.size,
                       .seconds = counted_time(tallies).value_or(elapsed).count()};
+  report.rails = session.peer.rails();
+  for (std::size_t i = 0; i < rails_before.size(); ++i)
+    report.rails[i].bytes -= rails_before[i].bytes;
   for (const tally& counted : tallies) report.messages += counted.messages;
   if (!times.empty()) {
     report.times = {.p50_ns = times.quantile(0.5) * test.time_scale,
@@ -140,6 +144,12 @@ void print_for_people(const workload& test, const bench_report& report) {
   }
   say("  {} {}/s, {}/s", rounded_count(report.messages_per_s()), test.unit,
       rounded_bytes(report.bytes_per_s()));
+  for (const rail_stats& rail : report.rails) {
+    if (report.rails.size() == 1) break;
+    say("  {:3.0f}% from {}{} to {}{}", 100 * report.share_of(rail),
+        rail.device + (rail.device.empty() ? "" : " at "), rail.local_host, rail.peer_host,
+        rail.up ? "" : " (down)");
+  }
   if (report.beside) {
     say("  beside {} calls with replies of {}: median {}", report.beside->calls,
         format_size(report.beside->size), rounded_time(report.beside->p50_ns));

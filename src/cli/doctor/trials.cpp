@@ -10,6 +10,7 @@
 #include "cli/byte_block.hpp"
 #include "cli/client.hpp"
 #include "cli/console.hpp"
+#include "cli/doctor/rail_trials.hpp"
 #include "cli/doctor/remedies.hpp"
 
 namespace rdmio::cli {
@@ -36,7 +37,9 @@ task<> echo_for_trial(listener& entrance) {
   (void)co_await peer->close();
 }
 
-trial run_trial(loop& owner, const std::string& address, duration timeout) {
+/// Adds to `rails` what it finds of those, unless that is null.
+trial run_trial(loop& owner, const std::string& address, duration timeout,
+                findings* rails = nullptr) {
   trial done;
   auto peer = owner.run(connect(owner, address, {.timeout = timeout}));
   if (!peer) {
@@ -56,6 +59,7 @@ trial run_trial(loop& owner, const std::string& address, duration timeout) {
       return done;
     }
   }
+  if (rails != nullptr) std::ranges::move(try_rails(owner, *peer), std::back_inserter(*rails));
   // The replies have proved delivery, so how the connection ends changes nothing.
   (void)owner.run(peer->close().timeout(timeout));
   return done;
@@ -105,24 +109,27 @@ result<findings> try_server(const std::string& url, duration timeout, bool has_d
   const auto server = parse_url(url);
   if (!server) return failure(server.error());
   loop owner;
-  const trial plain = run_trial(owner, url, timeout);
+  findings rails;
+  const trial plain = run_trial(owner, url, timeout, &rails);
 
   const bool has_choice =
       server->scheme == url_scheme::automatic && plain.step != trial_step::connecting &&
       std::ranges::none_of(server->query,
                            [](const auto& item) { return item.first == "transports"; });
-  if (!has_choice) {
-    if (!plain.failed) return findings{{severity::ok, what_happened(plain)}};
-    return findings{{severity::problem, what_happened(plain), remote_fix(plain, *server)}};
-  }
-
   findings found;
+  if (!has_choice) {
+    found.push_back(
+        plain.failed ? finding{severity::problem, what_happened(plain), remote_fix(plain, *server)}
+                     : finding{severity::ok, what_happened(plain)});
+  }
   for (const auto kind : {transport_kind::shm, transport_kind::rdma, transport_kind::tcp}) {
+    if (!has_choice) break;
     const std::string only =
         fmt::format("{}{}transports={}", trim(url), url.contains('?') ? '&' : '?', to_string(kind));
-    const trial done = kind == plain.path.kind ? plain : run_trial(owner, only, timeout);
+    const trial done = kind == plain.path.kind ? plain : run_trial(owner, only, timeout, &rails);
     found.push_back(judge_choice(kind, done, *server, has_device));
   }
+  std::ranges::move(rails, std::back_inserter(found));
   return found;
 }
 

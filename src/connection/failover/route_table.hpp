@@ -28,6 +28,7 @@ class route_table {
   void learn(const hello& peer);
   void learn(join_addresses said) noexcept { theirs_ = std::move(said); }
 
+  std::span<const join_address> peer_addresses() const noexcept { return theirs_.entries; }
   /// The most that both ends allow.
   unsigned rails() const noexcept { return std::min<unsigned>(own_rails(), theirs_.rails); }
   /// As `pair_up`. Unless both ends allow rails, that is at most the first.
