@@ -116,15 +116,15 @@ TEST_F(two_hosts_on_rails, carry_a_pipe_while_each_link_is_cut_and_devices_are_d
     go_on([] { return true; });
     undo_changes();
   }
-  for (const fabric& each : links_) {
+  for (const fabric& each : std::span(links_).first(3)) {
     const job removal(guest::main, "rdma link delete " + each.device);
     go_on([&] { return removal.line("status").has_value(); });
   }
-  EXPECT_EQ(peer.transport().kind, transport_kind::tcp);
-  for (const fabric& each : links_)
-    shell(guest::main,
-          "rdma link add " + each.device + " type " + each.driver + " netdev " + each.link);
-  go_on([&] { return peer.transport().kind == transport_kind::rdma; });
+  cut({links_[3]});
+  go_on([&] { return peer.transport().kind == transport_kind::tcp; });
+  for (const fabric& each : std::span(links_).first(3))
+    shell(guest::main, "rdma link add " + each.device + " type rxe netdev " + each.link);
+  go_on([&] { return peer.transport().device.starts_with("rxe"); });
   shell(guest::main, "chmod 666 /dev/infiniband/*; touch /tmp/enough");
   finish(source);
   finish(sink);
