@@ -80,7 +80,7 @@ TEST(a_dma_buf, shows_its_bytes_to_a_kernel_once_a_transfer_is_complete_or_annou
 
       const std::string_view announced = payload(host.size(), 2 * round + 1);
       ends.client.write_then_send(announced, on_device.remote(), 0, "there").then(expect_success);
-      ASSERT_OK(ends.finish(ends.server.receive()));
+      ASSERT_OK(ends.scene.loop_at(0).run(ends.server.receive()));
       ASSERT_TRUE(far.all().contains(announced));
     }
     EXPECT_FAILS(ends.finish(ends.server.expose(far.pinned, rights::write)), errc::unsupported,
