@@ -97,7 +97,7 @@ void connection_core::on_transfer_frame(frame_header header, byte_view payload) 
       or_out_of_memory([&] { return transfers().on_frame(header, payload, keys_work); });
   if (!taken) fail(taken.error());
   if (header.type == frame_type::released) continue_closing();
-  if (header.type != frame_type::expose) return;
+  if (header.type != frame_type::expose && header.type != frame_type::revoke) return;
   if (rail_owner_ != nullptr) rail_owner_->on_progress();
   if (rails_) rails_->stripes().pump_soon();
 }

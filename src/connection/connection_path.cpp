@@ -75,9 +75,10 @@ void connection_core::lose_path(const error& cause) noexcept {
 void connection_core::release_transfers() noexcept {
   if (is_open() && rails_) rails_->stripes().stop_cancelled();
   if (is_open() && transfers_) transfers_->on_path_lost();
-  if (is_open() && rails_) rails_->stripes().pump();
   if (is_open()) sender_.on_path_lost();
   if (is_open()) check_input(receiver_.on_path_lost());
+  // Only now, or another rail would be given the slices of a cancelled receive.
+  if (is_open() && rails_) rails_->stripes().pump();
   continue_closing();
 }
 

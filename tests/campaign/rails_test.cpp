@@ -6,6 +6,8 @@
 #include "campaign/fake_host.hpp"
 #include "campaign/rig.hpp"
 #include "campaign/two_hosts.hpp"
+#include "connection/rails/rail.hpp"
+#include "connection/rails/rail_set.hpp"
 #include "support/pattern.hpp"
 
 namespace rdmio::campaign {
@@ -282,6 +284,70 @@ TEST(a_failed_rail, stalls_its_connection_only_briefly) {
         EXPECT_EQ(ends.write(), std::max(pairs - 1, 1));
       }
     }
+  }
+}
+
+TEST(a_failed_rail, lands_no_late_write_while_the_owner_is_stopped) {
+  sim::profile card = on_time();
+  card.late_writes = true;
+  hosts ends(2, card);
+  ends.open();
+  ends.warm_up();
+  ends.scene.pause_second_loop(4s);
+  ends.fabric().cut_link("c1");
+  ends.client.write(ends.here, ends.remote()).then([&](const result<>& first) {
+    EXPECT_OK(first);
+    std::ranges::fill(ends.here.bytes(), std::byte{7});
+    ends.client.write(ends.here, ends.remote()).then([](const result<>& next) { EXPECT_OK(next); });
+  });
+  ends.scene.run_for(1500ms);
+  ends.fabric().restore_link("c1");
+  ends.scene.run_for(6s);
+  EXPECT_EQ(std::ranges::count(ends.there.bytes(), std::byte{7}), large);
+}
+
+TEST(a_failed_rail, leaves_no_slice_of_a_cancelled_receive_to_another) {
+  hosts ends(3, on_time());
+  ends.open("auto", "", "&grace_period=10ms");
+  ends.warm_up();
+  buffer target = ends.scene.loop_at(1).allocate(large).value();
+  ends.client.send(ends.here).then([](const result<>& sent) { EXPECT_OK(sent); });
+  std::optional<result<std::size_t>> taken;
+  ends.server.receive_into(target).timeout(5ms).then([&](auto outcome) { taken = outcome; });
+  ends.scene.run_for(40us);
+  ends.fabric().cut_link("s2");
+  ends.scene.run_for(100ms);
+  EXPECT_FAILS(taken.value(), errc::timed_out);
+  EXPECT_TRUE(
+      std::ranges::equal(ends.finish(ends.server.receive()).value().bytes(), ends.here.bytes()));
+}
+
+TEST(a_failed_rail, may_be_fenced_in_one_frame_with_the_next_of_its_slot) {
+  hosts ends(2);
+  ends.open();
+  ends.warm_up();
+  detail::connection_context& context = detail::connection_access::core(ends.server);
+  detail::rail_set& rails = *context.rails();
+  rails.at(1)->core().abort();
+  rails.on_fence(0x20, true);
+  EXPECT_TRUE(ends.server.is_open());
+  rails.on_fence(0x40, true);
+  EXPECT_FAILS(ends.finish(ends.server.receive()), errc::protocol, "never had");
+}
+
+TEST(rails, that_are_opening_end_with_their_connection) {
+  for (duration delay{}; delay < 2ms; delay += 40us) {
+    hosts ends(3);
+    ends.open();
+    const buffer block = ends.buffer_of(std::string(mib, 'x'));
+    buffer target = ends.scene.loop_at(1).allocate(mib).value();
+    const window offered = ends.offer(target, rights::write);
+    ends.client.write(block, offered.remote()).then([](const result<>&) {});
+    ends.scene.run_for(delay);
+    ends.client.abort();
+    ends.server.abort();
+    ends.scene.run_for(1s);
+    ASSERT_EQ(ends.fabric().live().queue_pairs, 0U);
   }
 }
 

@@ -37,13 +37,13 @@ void rail_dialler::want() noexcept {
 void rail_dialler::stop() noexcept {
   stopped_ = true;
   timer_.stop();
-  // Making a link can deliver completions, so this may be running inside one of them.
-  if (!attempts_.empty())
-    timer_.start(loop_, duration::zero(), continuation::to<&rail_dialler::plan>(this));
+  // Making a link can deliver completions, so this may be running inside an attempt. They must go
+  // before their routes do, which `failover::stop` queues next.
+  drop_later_.next = continuation::to<&rail_dialler::drop_attempts>(this);
+  loop_.make_ready(drop_later_);
 }
 
 void rail_dialler::plan() noexcept {
-  if (stopped_) return attempts_.clear();
   if (loop_.now() >= wanted_until_) return;
   timer_.start(loop_, plan_interval, continuation::to<&rail_dialler::plan>(this));
   if (!routes_.route().own->fallback) had_memory([this] { start_attempts(); });

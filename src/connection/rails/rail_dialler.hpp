@@ -52,6 +52,7 @@ class rail_dialler {
   };
 
   void plan() noexcept;
+  void drop_attempts() noexcept { attempts_.clear(); }
   void start_attempts();
   std::vector<join_route> in_use(bool with_young_attempts) const;
   bool adds_speed(const join_route& route, std::span<const join_route> used) const noexcept;
@@ -66,6 +67,7 @@ class rail_dialler {
   std::map<join_route::key, history> histories_;
   time_point wanted_until_;
   timer timer_;
+  operation_node drop_later_;
   bool stopped_ = false;
   std::list<attempt> attempts_;
 };

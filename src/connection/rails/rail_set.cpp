@@ -176,18 +176,21 @@ void rail_set::fence(unsigned slot, bool on_purpose) noexcept {
 }
 
 void rail_set::on_fence(std::uint64_t word, bool on_purpose) noexcept {
-  const fence_counts before = std::exchange(peer_fences_, {word});
-  for (unsigned slot = 1; slot < most_rails && context_.is_open(); ++slot) {
-    if (peer_fences_.of(slot) == before.of(slot)) continue;
-    const bool peer_was_first = own_fences_.of(slot) == before.of(slot);
-    if (peer_was_first && slots_[slot].working) {
-      slots_[slot].working->core().lose({errc::peer_lost, "the peer has stopped its end"});
-    } else if (peer_was_first) {
-      fence(slot, true);
+  const fence_counts told{word};
+  for (unsigned slot = 1; slot < most_rails; ++slot) {
+    // One frame may have the peer's answer, and its end of the slot's next rail.
+    while (context_.is_open() && peer_fences_.of(slot) != told.of(slot)) {
+      if ((told.of(slot) - own_fences_.of(slot)) % rail_id::generations > 1)
+        return context_.fail(protocol_violation("stopped a rail that it never had"));
+      const bool peer_was_first = own_fences_.of(slot) == peer_fences_.of(slot);
+      peer_fences_.advance(slot);
+      if (peer_was_first && slots_[slot].working) {
+        slots_[slot].working->core().lose({errc::peer_lost, "the peer has stopped its end"});
+      } else if (peer_was_first) {
+        fence(slot, true);
+      }
+      on_fenced(slot, on_purpose);
     }
-    if (peer_fences_.of(slot) != own_fences_.of(slot))
-      return context_.fail(protocol_violation("stopped a rail that it never had"));
-    on_fenced(slot, on_purpose);
   }
 }
 
