@@ -51,8 +51,11 @@ void path::suspend() noexcept {
   link_remains left = newest().suspend();
   if (closed_) return;
   const std::uint64_t taken = received() + repeated_;
-  repeated_ = taken % 8;
-  received_base_ = taken - repeated_;
+  received_base_ = taken - taken % 8;
+  // The start of a header must come again, since the peer may flag it meanwhile.
+  const std::size_t unused = std::min<std::size_t>(taken % 8, partial_frame_.size());
+  partial_frame_.resize(partial_frame_.size() - unused);
+  repeated_ = static_cast<std::uint8_t>(taken % 8 - unused);
   backlog_end_ = written();
   if (!next_) backlog_ = std::move(left.unconfirmed);
   old_control_channel_ = std::move(left.control_channel);

@@ -91,6 +91,12 @@ TEST(decoders, survive_any_frames) {
 
 TEST(path, carries_frames_whole_once_and_in_order_or_fails) { for_any_bytes(20, check_path); }
 
+TEST(path, flags_a_frame_of_which_a_replay_has_brought_part_of_the_header) {
+  constexpr std::array<std::uint8_t, 25> script{0, 0, 0,  0,   155, 36, 218, 36,  28, 0, 0,   0, 64,
+                                                0, 0, 45, 139, 0,   26, 183, 155, 0,  0, 216, 94};
+  EXPECT_NO_THROW(check_path(std::string(script.begin(), script.end())));
+}
+
 TEST(decoders, survive_any_rpc) { for_any_bytes(5, check_rpc); }
 
 TEST(decoders, survive_any_ring) { for_any_bytes(10, check_ring); }
