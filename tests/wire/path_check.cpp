@@ -95,12 +95,17 @@ struct path_end final : path_events {
 
   std::size_t on_input(byte_view bytes, block* /*holder*/) noexcept override {
     std::string_view rest = as_text(bytes);
-    while (!misled && rest.size() >= frame_header_size) {
-      const auto header = frame_header::decode(load_frame_header(view_of(rest).data()));
-      const std::size_t size = frame_size(header.length);
-      if (size > rest.size()) break;
-      if (header.type != frame_type::nothing) take(rest.substr(0, size));
-      rest.remove_prefix(size);
+    while (!misled && rest.size() >= (begun.empty() ? frame_header_size : 1)) {
+      const auto header =
+          frame_header::decode(load_frame_header(view_of(begun.empty() ? rest : begun).data()));
+      const std::size_t lacking = frame_size(header.length) - begun.size();
+      // Frames of odd length are used as they come, as fragments are.
+      if (lacking > rest.size() && header.length % 2 == 0) break;
+      begun += rest.substr(0, lacking);
+      rest.remove_prefix(std::min(lacking, rest.size()));
+      if (begun.size() < frame_size(header.length)) break;
+      if (header.type != frame_type::nothing) take(begun);
+      begun.clear();
     }
     return misled ? bytes.size() : bytes.size() - rest.size();
   }
@@ -123,6 +128,7 @@ struct path_end final : path_events {
   scripted_link* newest;
   path route;
   std::deque<awaited> due;
+  std::string begun;
   /// A false count of what it has got was taken, so that its input may be anything.
   bool misled = false;
   bool garbled = false;
