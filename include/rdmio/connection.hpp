@@ -143,10 +143,13 @@ class connection {
   detail::expose_operation expose(memory_view bytes, rights allowed) noexcept {
     return {core_.get(), detail::part_of(bytes), allowed};
   }
+  /// The same for `size` new zeros, which the window owns, with all rights. A peer on shm reaches
+  /// up to 16 MiB of those, in all, with its own loads and stores, without this end's loop.
+  detail::expose_operation share(std::size_t size) noexcept { return {core_.get(), size}; }
 
   /// Fills `into` from the peer's window, starting at `offset` there. Yields `result<void>`, as do
   /// the other reads and writes.
-  detail::transfer_operation read(memory_view into, const remote_window& from,
+  detail::transfer_operation read(const memory_view& into, const remote_window& from,
                                   std::uint64_t offset = 0) noexcept {
     return one_range(transfer_kind::read, into, from, offset);
   }
@@ -157,7 +160,7 @@ class connection {
   }
 
   /// Succeeds once the bytes have reached the peer.
-  detail::transfer_operation write(memory_view from, const remote_window& to,
+  detail::transfer_operation write(const memory_view& from, const remote_window& to,
                                    std::uint64_t offset = 0) noexcept {
     return one_range(transfer_kind::write, from, to, offset);
   }
@@ -236,34 +239,41 @@ class connection {
   using request_kind = detail::request::kind;
   using receive_kind = detail::receive_request::kind;
   using transfer_kind = detail::transfer_kind;
+  using transfer_order = detail::transfer_order;
 
   explicit connection(std::unique_ptr<detail::connection_core> core) noexcept;
   result<void> send_copy(std::span<const std::byte> bytes) noexcept;
   void drop_core() noexcept;
 
-  detail::transfer_operation one_range(transfer_kind what, memory_view local,
-                                       const remote_window& remote, std::uint64_t offset) noexcept {
-    return {core_.get(), {what, remote, detail::part_of(local), {0, offset, local.size()}}};
+  RDMIO_INLINE detail::transfer_operation one_range(transfer_kind what, const memory_view& local,
+                                                    const remote_window& remote,
+                                                    std::uint64_t offset) noexcept {
+    return {core_.get(), [&] {
+              return transfer_order{
+                  what, remote, detail::memory_access::part(local), {0, offset, local.size()}};
+            }};
   }
-  detail::transfer_operation batch(transfer_kind what, memory_view local,
+  detail::transfer_operation batch(transfer_kind what, const memory_view& local,
                                    const remote_window& remote,
                                    std::span<const transfer> ranges) noexcept {
-    return {core_.get(),
-            {.what = what,
-             .remote = remote,
-             .local = detail::part_of(local),
-             .batched = true,
-             .batch = ranges}};
+    return {core_.get(), [&] {
+              return transfer_order{.what = what,
+                                    .remote = remote,
+                                    .local = detail::part_of(local),
+                                    .batched = true,
+                                    .batch = ranges};
+            }};
   }
-  detail::atomic_operation atomic(transfer_kind what, const remote_window& remote,
-                                  std::uint64_t offset, std::uint64_t operand,
-                                  std::uint64_t desired) noexcept {
-    return {core_.get(),
-            {.what = what,
-             .remote = remote,
-             .single = {0, offset, sizeof operand},
-             .operand = operand,
-             .desired = desired}};
+  RDMIO_INLINE detail::atomic_operation atomic(transfer_kind what, const remote_window& remote,
+                                               std::uint64_t offset, std::uint64_t operand,
+                                               std::uint64_t desired) noexcept {
+    return {core_.get(), [&] {
+              return transfer_order{.what = what,
+                                    .remote = remote,
+                                    .single = {0, offset, sizeof operand},
+                                    .operand = operand,
+                                    .desired = desired};
+            }};
   }
 
   std::unique_ptr<detail::connection_core> core_;

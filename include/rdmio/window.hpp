@@ -89,6 +89,8 @@ class window {
 
   /// What to send to the peer.
   remote_window remote() const noexcept;
+  /// Those of a window from `connection::share`. They last as long as this does.
+  std::span<std::byte> bytes() const noexcept;
   /// Whether the peer can still reach the bytes.
   bool is_open() const noexcept;
 

@@ -11,7 +11,7 @@ target_sources(rdmio PRIVATE
   opening/listening.cpp opening/path_choice.cpp opening/route_order.cpp opening/route_race.cpp
   opening/settings.cpp
   rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp rma/atomic_claim.cpp
-  rma/bulk_channel.cpp rma/bulk_transfers.cpp
+  rma/bulk_channel.cpp rma/bulk_transfers.cpp rma/mapped_transfer.cpp
   rma/atomics_test.cpp rma/exposed_windows.cpp rma/one_sided.cpp rma/peer_windows.cpp
   rma/requester.cpp rma/requester_failures.cpp rma/requester_frames.cpp rma/responder.cpp
   rma/transfer_job.cpp rma/user_transfer.cpp rma/window.cpp stats/stats_registry.cpp)

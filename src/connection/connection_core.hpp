@@ -94,6 +94,10 @@ class connection_core final : public path_events,
   one_sided& transfers();
   /// Only after that.
   one_sided& started_transfers() const noexcept { return *transfers_; }
+  /// Null if there are none yet, or if `one_sided_refusal` or a failed write may refuse the next.
+  one_sided* unhindered_transfers() const noexcept {
+    return closing_ || sender_.bars_any() ? nullptr : transfers_.get();
+  }
 
   std::size_t on_input(byte_view bytes, block* holder) noexcept override;
   bool on_lone_message(byte_view bytes) noexcept override;

@@ -54,7 +54,14 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
                                        block*& holder) noexcept {
   if (header.type == frame_type::fragment) {
     bytes = bytes.subspan(frame_header_size);
-    check_input(receiver_.on_fragment(header.length));
+    if (header.flags != fragment_of_write) {
+      check_input(receiver_.on_fragment(header.length));
+    } else if (const auto begun = transfers_ ? transfers_->answers.begin_stream(header.length)
+                                             : failure(malformed_request())) {
+      receiver_.on_fragment_for(transfers_->answers, header.length);
+    } else {
+      fail(begun.error());
+    }
     return is_open() && take_fragment_bytes(bytes, holder);
   }
   const bool skipped = header.type >= frame_type::nothing;

@@ -35,6 +35,9 @@ constexpr unsigned spin_retry_interval = 16;
 constexpr int always_hot = 4;
 constexpr int idle_rounds_beside_work = 10;
 constexpr duration cooling_interval = 1ms;
+/// With many busy connections a turn is long, and one that has had no work in it is not idle.
+/// Waking it would cost as much as hundreds of polls.
+constexpr std::uint64_t least_turns_to_cool = 64;
 
 [[noreturn]] void refuse_inherited_loop() {
   throw std::logic_error(
@@ -231,6 +234,10 @@ bool loop_core::arm_for_host() {
   while (!unvisited.empty()) {
     poller& source = unvisited.pop_front();
     pollers_.push_back(source);
+    if (const poller* const next = unvisited.first()) {
+      __builtin_prefetch(next->watched);
+      __builtin_prefetch(unvisited.after(*next));
+    }
     if (source.poll()) worked = source.worked_lately = true;
   }
   return worked;
@@ -284,8 +291,10 @@ bool loop_core::look_outside() {
     worked |= poll_hot();
     worked |= timers_.expire(moment);
   }
-  if (moment - last_cooling_ >= cooling_interval) {
+  if (moment - last_cooling_ >= cooling_interval &&
+      turn_number_ - cooled_in_turn_ >= least_turns_to_cool) {
     last_cooling_ = moment;
+    cooled_in_turn_ = turn_number_;
     cool_idle_pollers();
   }
 
@@ -322,6 +331,7 @@ void loop_core::cool_idle_pollers() {
     ++hot;
     any_worked |= source->worked_lately;
   }
+  hot_pollers_ = hot;
   list<poller> idle;
   for (poller* source = pollers_.first(); source != nullptr;) {
     poller& visited = *std::exchange(source, pollers_.after(*source));

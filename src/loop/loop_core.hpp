@@ -69,6 +69,8 @@ class loop_core final : public scheduler {
   timer_queue& timers() noexcept { return timers_; }
   /// Never 0.
   std::uint64_t turn_number() const noexcept { return turn_number_; }
+  /// As of its last count.
+  int hot_pollers() const noexcept { return hot_pollers_; }
   log_queue& log() noexcept { return log_; }
   std::uint64_t wake_ups() const noexcept { return wake_ups_; }
   frame_cache& frames() noexcept { return frames_; }
@@ -161,6 +163,8 @@ class loop_core final : public scheduler {
   time_point last_event_;
   time_point last_check_;
   time_point last_cooling_;
+  std::uint64_t cooled_in_turn_ = 0;
+  int hot_pollers_ = 0;
 };
 
 inline loop_core& core_of(scheduler& loop) noexcept { return static_cast<loop_core&>(loop); }

@@ -18,6 +18,9 @@ class poller : public list_hook<poller> {
   /// If that poll finds work it is hot again, even if the work has closed it.
   virtual void arm() noexcept = 0;
 
+  /// Where its next work will show, if it knows. The loop prefetches that.
+  const void* watched = nullptr;
+
   /// For the loop.
   bool worked_lately = false;
   int idle_rounds = 0;

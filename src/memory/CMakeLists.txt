@@ -1,4 +1,4 @@
 target_sources(rdmio PRIVATE
   block_pool.cpp buffer_chunk.cpp buffer_pool.cpp heap_pool.cpp locked_budget.cpp mapping_count.cpp
   pages.cpp pin_cache.cpp public_memory.cpp region.cpp registered_pool.cpp registrar.cpp
-  registration.cpp)
+  registration.cpp unpinnable.cpp)

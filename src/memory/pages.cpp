@@ -79,6 +79,13 @@ result<pages> pages::allocate(std::size_t size, int node) noexcept {
   return mapped;
 }
 
+void pages::move_over(std::span<std::byte> others) && noexcept {
+  // It fails only for lack of mappings, of which `mapping_claim` leaves enough.
+  if (::mremap(start_.release(), others.size(), others.size(), MREMAP_MAYMOVE | MREMAP_FIXED,
+               others.data()) == MAP_FAILED)
+    std::terminate();
+}
+
 void pages::unmapper::operator()(std::byte* start) const noexcept {
   if (!made.inherited()) ::munmap(start, size);
 }

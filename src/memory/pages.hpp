@@ -35,6 +35,8 @@ class pages {
   /// Whether `discard_pages` works on a part of them. Of an explicit huge page the kernel frees all
   /// or nothing, and reports success either way.
   bool divisible() const noexcept { return divisible_; }
+  /// Has them replace as many others, in one step. Whoever owns those owns these.
+  void move_over(std::span<std::byte> others) && noexcept;
 
  private:
   struct unmapper {

@@ -1,9 +1,11 @@
 #include "memory/registration.hpp"
 
 #include "base/bytes.hpp"
+#include "base/failure.hpp"
 #include "base/fork.hpp"
 #include "memory/pages.hpp"
 #include "memory/region.hpp"
+#include "memory/unpinnable.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -42,7 +44,9 @@ void registration::start(loop_core& loop, std::shared_ptr<const void> domain) no
 }
 
 void registration::make() noexcept {
-  memory_ = or_out_of_memory([this] {
+  memory_ = or_out_of_memory([this]() -> result<verbs::memory_region> {
+    if (!bytes_.on_device && unpinnable::any_within({bytes_.data, bytes_.size}))
+      return failure(errc::unsupported, "no card may register pages that a peer has mapped");
     if (!bytes_.on_device)
       return verbs::memory_region::create(*domain_, {bytes_.data, bytes_.size}, access_);
     return verbs::memory_region::create_from_dmabuf(

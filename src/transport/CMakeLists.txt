@@ -9,4 +9,4 @@ target_sources(rdmio PRIVATE
   rdma/verbs_url/port_choice.cpp rdma/verbs_url/port_survey.cpp
   rdma/verbs_url/verbs_addresses.cpp tcp/tcp_link_lifetime.cpp rdma/verbs_url/verbs_transport.cpp
   shm/shm_link.cpp shm/shm_mapping.cpp shm/shm_path.cpp shm/shm_setup.cpp shm/shm_transport.cpp
-  shm/shm_users.cpp tcp/tcp_link.cpp tcp/tcp_liveness.cpp tcp/tcp_transport.cpp)
+  shm/shared_window.cpp shm/shm_users.cpp tcp/tcp_link.cpp tcp/tcp_liveness.cpp tcp/tcp_transport.cpp)

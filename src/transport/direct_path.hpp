@@ -9,6 +9,7 @@
 #include <span>
 
 #include "memory/registrar.hpp"
+#include "transport/mapped_window.hpp"
 #include "wire/transfer_codec.hpp"
 
 namespace rdmio::detail {
@@ -26,6 +27,8 @@ class exposure {
   virtual bool ends_at_once() const noexcept { return true; }
   /// Begins to cut access, in a way that is cheaper than destruction. It is cut once not `busy`.
   virtual void close() noexcept {}
+  /// Its bytes will be freed with it.
+  virtual void discard() noexcept {}
 
   remote_place place;
   /// Set in place of `place` if the peer gets no key, and must ask for the bytes as bulk data.
@@ -140,7 +143,14 @@ class direct_path {
                                                            registration_tries& /*tries*/) noexcept {
     return failure(errc::unsupported);
   }
+  /// Fills `into` with pages that the peer can map as window `id`. Null if it cannot.
+  virtual std::unique_ptr<exposure> prepare_shared(std::uint64_t /*id*/, std::size_t /*size*/,
+                                                   pages& /*into*/) noexcept {
+    return nullptr;
+  }
   virtual void expose(exposure& /*prepared*/) noexcept {}
+  /// Those of the peer, or none.
+  virtual mapped_window take_shared(std::uint64_t /*id*/) noexcept { return {}; }
 
   /// Whether `recall` works, whatever the peer is doing.
   virtual bool can_recall() const noexcept { return false; }

@@ -135,7 +135,9 @@ class link : private flusher, public link_cursor {
   static constexpr std::size_t max_direct_size = std::size_t{1} << 20;
   /// Sends a fragment frame from the caller's memory, and is done with that on return.
   /// If it fails, it has taken nothing, and `on_room` or `on_lost` follows.
-  virtual bool send_directly(byte_view /*fragment*/) noexcept { return false; }
+  virtual bool send_directly(byte_view /*fragment*/, std::uint8_t /*flags*/) noexcept {
+    return false;
+  }
 
   /// Null if everything must travel as frames.
   direct_path* direct() const noexcept { return direct_; }

@@ -82,6 +82,9 @@ inline constexpr std::uint8_t fence_on_purpose = 1;
 /// A flag of a `grant`: the sender must keep the message until it is confirmed, or asked for again.
 inline constexpr std::uint8_t grant_is_provisional = 1;
 
+/// The flag of a `fragment` that has the data of the last streamed `write`.
+inline constexpr std::uint8_t fragment_of_write = 1;
+
 /// The flags of a `rejection` frame, whose payload is text.
 enum class rejection_kind : std::uint8_t {
   by_filter = 0,

@@ -58,6 +58,41 @@ served_request served_request::decode(byte_view fields) noexcept {
           load<std::uint64_t>(&copy[16]), load<std::uint64_t>(&copy[24])};
 }
 
+void range_list::encode(std::byte* to, std::uint64_t id, std::uint64_t base,
+                        std::span<const transfer> ranges) noexcept {
+  store(to, id);
+  store<std::uint64_t>(to + 8, ranges.size());
+  for (const transfer& each : ranges) {
+    to += 16;
+    store<std::uint64_t>(to, base + each.remote_offset);
+    store<std::uint64_t>(to + 8, each.size);
+  }
+}
+
+bool range_list::decode(byte_view& payload) noexcept {
+  const auto take_pair = [&payload] {
+    std::array<std::uint64_t, 2> pair{load<std::uint64_t>(payload.data()),
+                                      load<std::uint64_t>(&payload[8])};
+    asm volatile("" : "+r"(pair[0]), "+r"(pair[1]));
+    payload = payload.subspan(16);
+    return pair;
+  };
+  if (payload.size() < wire_size(1)) return false;
+  const auto [window, listed] = take_pair();
+  if (listed > most || payload.size() < 16 * listed) return false;
+  id = window;
+  count = listed;
+  end = total = 0;
+  for (transfer& each : std::span(ranges).first(count)) {
+    const auto [offset, size] = take_pair();
+    if (size > longest || !fits_within(offset, size, UINT64_MAX)) return false;
+    each = {0, offset, size};
+    end = std::max(end, offset + size);
+    total += size;
+  }
+  return total > 0;
+}
+
 std::size_t message_offer::message_size() const noexcept {
   std::size_t total = enclosed;
   for (const piece& each : std::span(pieces).first(count)) total += each.size;

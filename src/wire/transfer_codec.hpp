@@ -72,6 +72,10 @@ struct served_request {
   static constexpr std::uint8_t follows_write = 4;
   /// As `independent`, for the slices of striped transfers.
   static constexpr std::uint8_t slice = 8;
+  /// Of a `read` or a `write`: it starts with a `range_list` instead.
+  static constexpr std::uint8_t listed = 16;
+  /// Of a `write`: its data comes in a `fragment`, which a byte stream moves without a copy.
+  static constexpr std::uint8_t streamed = 32;
 
   /// The flags of each lane. Answers are in order only within one.
   static constexpr std::array<std::uint8_t, 3> lanes{0, independent, slice};
@@ -88,6 +92,26 @@ struct served_request {
   void encode(std::byte* to, std::size_t size) const noexcept;
   /// `fields` has at most `wire_size` bytes.
   static served_request decode(byte_view fields) noexcept;
+};
+
+/// Several ranges of one window, whose bytes travel one after another.
+struct range_list {
+  static constexpr std::size_t most = 64;
+  /// A longer range gains nothing from it.
+  static constexpr std::size_t longest = std::size_t{16} << 10;
+
+  static constexpr std::size_t wire_size(std::size_t count) noexcept { return 16 + 16 * count; }
+  static void encode(std::byte* to, std::uint64_t id, std::uint64_t base,
+                     std::span<const transfer> ranges) noexcept;
+  /// Reads it from the start of `payload`, and leaves the rest there. False if it is malformed.
+  bool decode(byte_view& payload) noexcept;
+
+  std::uint64_t id = 0;
+  /// Where the furthest ends, and the sum of their sizes.
+  std::uint64_t end = 0;
+  std::size_t total = 0;
+  std::size_t count = 0;
+  std::array<transfer, most> ranges;
 };
 
 /// An `offer` frame: a message, most of whose bytes the receiver fetches.

@@ -8,7 +8,7 @@ add_library(conformance_cases OBJECT
   budgets_test.cpp bystanders_test.cpp cancelling_test.cpp connecting_test.cpp ending_test.cpp
   flow_test.cpp giving_back_test.cpp keeping_test.cpp lifetimes_test.cpp messages_test.cpp
   observing_test.cpp one_sided_test.cpp passing_test.cpp registration_test.cpp stream_test.cpp
-  trespass_test.cpp zero_copy_test.cpp)
+  shared_windows_test.cpp trespass_test.cpp zero_copy_test.cpp)
 target_include_directories(conformance_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 

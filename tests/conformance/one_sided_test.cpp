@@ -100,6 +100,31 @@ TEST_P(windows, a_batch_of_thousands_completes_once_under_few_doorbells) {
   EXPECT_EQ(client_.stats().reads, 1);
 }
 
+TEST_P(windows, a_batch_may_mix_empty_short_and_long_ranges) {
+  open();
+  std::vector<transfer> ranges;
+  std::size_t total = 0;
+  for (std::size_t i = 0; i < 300; ++i) {
+    const std::size_t size = i % 97 == 3 ? 16 * kib + i % 2 : i % 7 == 0 ? 0 : i * 13 % 1500;
+    ranges.push_back({total, 0, size});
+    total += size;
+  }
+  const buffer source = filled(pattern(total));
+  std::string expected(total, '.');
+  for (transfer& each : ranges) {
+    each.remote_offset = total - each.local_offset - each.size;
+    expected.replace(each.remote_offset, each.size,
+                     text_of(source).substr(each.local_offset, each.size));
+  }
+  buffer owned = blank(total);
+  const offer shared = share(owned, rights::read_write);
+  ASSERT_OK(run(client_.write(source, shared.remote, ranges)));
+  EXPECT_TRUE(text_of(owned) == expected);
+  buffer back = blank(total);
+  ASSERT_OK(run(client_.read(back, shared.remote, ranges)));
+  EXPECT_TRUE(text_of(back) == text_of(source));
+}
+
 TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connection_survives) {
   open();
   buffer owned = blank(4096);

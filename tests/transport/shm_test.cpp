@@ -8,6 +8,7 @@
 #include <sys/un.h>
 
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "support/child_process.hpp"
@@ -159,6 +160,46 @@ TEST_F(shm, a_frame_that_overruns_its_record_is_a_protocol_error_and_earlier_mes
   std::memset(client.outbound.view().data, 0xff, client.outbound.view().size);
   EXPECT_EQ(run(server.receive()).value().text(), "first");
   EXPECT_FAILS(run(server.receive()), errc::protocol);
+}
+
+TEST_F(shm, a_peer_that_keeps_a_shared_window_mapped_is_cut_off_and_no_store_of_ours_is_lost) {
+  constexpr std::size_t size = 1 << 20;
+  serve(url_ + "?grace_period=1ms");
+  auto [client, server] = open_bare();
+  window shared = run(server.share(size)).value();
+  descriptor file;
+  for (std::array<std::byte, 1> carrier{}; !file;)
+    ASSERT_GT(receive_with_file(client.socket.get(), carrier, file), 0);
+  const pages theirs = map_peer_window(file).value();
+  // As `mlockall` would, to the mapping that will take over.
+  std::ifstream maps("/proc/self/maps");
+  int locked = 0;
+  for (std::string line; std::getline(maps, line);) {
+    void* start = nullptr;
+    if (line.contains(" rw-p ") && line.contains("rdmio-window") &&
+        std::istringstream(line) >> start)
+      locked += ::mlock(start, 4096) == 0 ? 1 : 0;
+  }
+  ASSERT_EQ(locked, 1);
+  EXPECT_NE(::ftruncate(file.get(), 0), 0);
+  theirs.bytes()[1] = std::byte{1};
+
+  const std::atomic_ref counter(*reinterpret_cast<std::uint64_t*>(&shared.bytes()[size / 2]));
+  std::uint64_t additions = 0;
+  {
+    const std::jthread adder([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++additions) ++counter;
+    });
+    while (counter == 0) std::this_thread::yield();
+    ASSERT_OK(run(shared.revoke()));
+  }
+  std::ranges::fill(theirs.bytes(), std::byte{0xff});
+  ASSERT_EQ(::fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 4096), 0);
+  EXPECT_EQ(counter.exchange(0), additions);
+  EXPECT_EQ(shared.bytes()[1], std::byte{1});
+  EXPECT_EQ(std::ranges::count(shared.bytes(), std::byte{}), size - 1);
+  shared.bytes()[5000] = std::byte{7};
+  EXPECT_EQ(theirs.bytes()[5000], std::byte{0xff});
 }
 
 TEST_F(shm, a_reader_that_lies_about_its_position_is_a_protocol_error) {

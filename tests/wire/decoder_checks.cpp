@@ -169,7 +169,10 @@ void check_ring(std::string_view input) {
         break;
       }
       case 1: control.read_position = script.get<std::uint64_t>(); break;
-      case 2: writer.refresh(); break;
+      case 2:
+        writer.refresh();
+        writer.take_all_room();
+        break;
       case 3:
         require(writer.room() <= ring.longest_record() && inside(writer.payload(), writer.room()),
                 "the writer may leave the ring");
@@ -179,7 +182,7 @@ void check_ring(std::string_view input) {
         break;
       default:
         if (byte_view record; reader.peek(record) == ring_reader::state::ready) {
-          require(!record.empty() && inside(record.data(), record.size()),
+          require(record.empty() || inside(record.data(), record.size()),
                   "a record leaves the ring");
           reader.consume(record);
         }

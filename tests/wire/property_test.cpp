@@ -101,15 +101,50 @@ TEST(decoders, survive_any_rpc) { for_any_bytes(5, check_rpc); }
 
 TEST(decoders, survive_any_ring) { for_any_bytes(10, check_ring); }
 
+TEST(ring, keeps_light_traffic_in_one_page_and_still_holds_a_burst_for_a_stopped_reader) {
+  constexpr std::size_t size = 64 << 10;
+  for (std::size_t before = 0; before < 100; ++before) {
+    const auto mapping = ring_mapping::map(create_ring_file(size).value()).value();
+    ring_writer writer(mapping.view());
+    ring_reader reader(mapping.view());
+    std::uint64_t written = 0;
+    std::uint64_t read = 0;
+    const auto write = [&] {
+      store(writer.payload(), written++);
+      writer.publish(72);
+      writer.prepare();
+    };
+    const auto read_all = [&] {
+      for (byte_view record; reader.peek(record) == ring_reader::state::ready;
+           reader.consume(record))
+        require(record.empty() || load<std::uint64_t>(record.data()) == read++, "out of order");
+    };
+    for (std::size_t i = 0; i < before; ++i, read_all()) write();
+    EXPECT_LT(writer.payload() - mapping.view().data, 4096);
+    for (; writer.room() >= 72; write()) {
+      if (writer.room() < 256) writer.take_all_room();
+    }
+    EXPECT_GT((written - before) * 128, size - 4096);
+    read_all();
+    EXPECT_EQ(read, written);
+  }
+}
+
 TEST(ring, carries_records_whole_and_in_order_however_the_ends_take_turns) {
   for_any_bytes(20, [](std::string_view turns) {
     const auto mapping = ring_mapping::map(create_ring_file(smallest_ring).value()).value();
     ring_writer writer(mapping.view());
     ring_reader reader(mapping.view());
     std::deque<std::string> on_the_way;
+    const auto pass_skips = [&] {
+      for (byte_view next; reader.peek(next) == ring_reader::state::ready && next.empty();)
+        reader.consume(next);
+    };
     for (const auto turn :
          std::span(reinterpret_cast<const std::uint8_t*>(turns.data()), turns.size())) {
       if (turn % 2 == 0) {
+        if (turn % 16 == 0) writer.take_all_room();
+        if (on_the_way.empty()) pass_skips();
         require(writer.refresh(), "an honest reader was doubted");
         require(!on_the_way.empty() || writer.room() == mapping.view().longest_record(),
                 "an empty ring lacks room");
@@ -124,6 +159,7 @@ TEST(ring, carries_records_whole_and_in_order_however_the_ends_take_turns) {
       byte_view record;
       const auto expected =
           on_the_way.empty() ? ring_reader::state::empty : ring_reader::state::ready;
+      pass_skips();
       require(reader.peek(record) == expected,
               "old bytes passed for a record, or a record was missed");
       if (on_the_way.empty()) continue;

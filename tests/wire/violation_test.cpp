@@ -122,6 +122,13 @@ std::string times(std::size_t count, const std::string& bytes) {
   return all;
 }
 
+std::string list_frame(type what, std::uint64_t id, const std::vector<transfer>& ranges,
+                       std::string_view bytes = {}) {
+  std::string list(detail::range_list::wire_size(ranges.size()), 0);
+  detail::range_list::encode(reinterpret_cast<std::byte*>(list.data()), id, 0, ranges);
+  return frame(what, list += bytes, served_request::listed);
+}
+
 TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
   const std::string exposes = expose_frame({1, 8, {}, rights::read});
   const std::string renews = expose_frame({1, 8, {}, rights::read}, detail::expose_renews);
@@ -154,6 +161,14 @@ TEST(violations, with_windows_and_offers_fail_the_connection_and_are_named) {
       {frame(type::fetch_add, std::string(40, '\0')), "malformed one-sided"},
       {request_frame(type::read, {1, 0, 0}), "malformed one-sided"},
       {frame(type::write, "short"), "malformed one-sided"},
+      {list_frame(type::read, 1, {}), "malformed one-sided"},
+      {list_frame(type::read, 1, {{0, 0, 0}}), "malformed one-sided"},
+      {list_frame(type::read, 1, {{0, 0, 1}}, "x"), "malformed one-sided"},
+      {list_frame(type::read, 1, {{0, ~0ULL, 2}}), "malformed one-sided"},
+      {list_frame(type::read, 1, {{0, 0, 16 * 1024 + 1}}), "malformed one-sided"},
+      {list_frame(type::read, 1, std::vector<transfer>(65, {0, 0, 1})), "malformed one-sided"},
+      {list_frame(type::write, 1, {{0, 0, 2}}, "x"), "malformed one-sided"},
+      {frame(type::fragment, "x", detail::fragment_of_write), "malformed one-sided"},
       {says(type::fetched, 1), "not offered"},
       {offer_frame({}), "may not"},
       {says(type::offer, 1), "may not"},
@@ -212,6 +227,48 @@ TEST(violations, of_a_window_are_never_served) {
     EXPECT_FAILS(owner.run(peer.subject().closed()), errc::access_denied, "not offered");
     EXPECT_EQ(words, (std::array<std::uint64_t, 4>{}));
     EXPECT_EQ(peer.heard(), before);
+  }
+}
+
+TEST(violations, in_one_range_of_a_list_keep_all_of_it_from_being_served) {
+  loop owner;
+  for (const type what : {type::read, type::write}) {
+    std::array<std::uint64_t, 4> words{};
+    scripted_peer peer(owner);
+    const window offered =
+        owner.run(peer.subject().expose(std::span(words).first(2), rights::read_write)).value();
+    const std::string before = peer.heard();
+    peer.say(list_frame(what, detail::window_access::id(offered.remote()),
+                        {{0, 0, 2}, {0, 15, 2}, {0, 4, 2}}, what == type::write ? "aabbcc" : ""));
+    EXPECT_FAILS(owner.run(peer.subject().closed()), errc::access_denied, "not offered");
+    EXPECT_EQ(words, (std::array<std::uint64_t, 4>{}));
+    EXPECT_EQ(peer.heard(), before);
+  }
+}
+
+TEST(a_streamed_write, stays_inside_its_window_and_stops_where_that_is_cut) {
+  loop owner;
+  for (const std::uint64_t offset : {0, 1}) {
+    std::string bytes(32, '.');
+    scripted_peer peer(owner);
+    window offered =
+        owner.run(peer.subject().expose(std::span(bytes).first(24), rights::write)).value();
+    std::string header(served_request::write_header_size, 0);
+    served_request{detail::window_access::id(offered.remote()), offset}.encode(
+        reinterpret_cast<std::byte*>(header.data()), header.size());
+    const std::string data = frame(type::fragment, std::string(24, 'x'), detail::fragment_of_write);
+    peer.say(frame(type::write, header, served_request::streamed | served_request::last_of_write) +
+             data.substr(0, 13));
+    if (offset > 0) {
+      EXPECT_FAILS(owner.run(peer.subject().closed()), errc::access_denied, "not offered");
+      EXPECT_EQ(bytes, std::string(32, '.'));
+      continue;
+    }
+    offered = {};
+    peer.say(data.substr(13));
+    owner.poll();
+    EXPECT_EQ(bytes, "xxxxx" + std::string(27, '.'));
+    EXPECT_TRUE(peer.heard().ends_with(frame(type::answer, "", served_request::refused)));
   }
 }
 

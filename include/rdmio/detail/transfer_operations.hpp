@@ -27,16 +27,28 @@ struct transfer_order {
 
 /// A one-sided operation. It yields what an atomic found.
 struct transfer_request : waiting_node<std::uint64_t> {
-  /// It copies a batch's list.
-  transfer_request(connection_core* target, const transfer_order& wanted) noexcept;
+  /// It copies a batch's list. The order is made in place, since copying what has just been stored
+  /// stalls for longer than a small write on shm takes.
+  template <std::invocable MakeOrder>
+  RDMIO_INLINE transfer_request(connection_core* target, MakeOrder make) noexcept
+      : connection(target), order(make()), local_share(order.local.holder) {
+    if (order.batched) copy_ranges();
+  }
   transfer_request(transfer_request&&) noexcept = default;
-  ~transfer_request() {
+  RDMIO_INLINE ~transfer_request() {
     if (waiting) [[unlikely]]
       abandon();
   }
 
   scheduler* home() const noexcept { return home_of(connection); }
-  bool start(const start_context& context) noexcept;
+  RDMIO_INLINE bool start(const start_context& context) noexcept {
+    return !outcome || (!context.stopped() && finish_in_place()) || submit(context);
+  }
+  /// Carries it out with loads and stores, if this end has mapped its window. False if it has done
+  /// nothing: `submit` then starts it, or says why it is refused.
+  bool finish_in_place() noexcept;
+  bool submit(const start_context& context) noexcept;
+  void copy_ranges() noexcept;
   void cancel(errc why) noexcept;
   void abandon() noexcept;
   /// The notice behind this write has been started.
@@ -56,6 +68,8 @@ template <class Derived>
 class transferable : public awaitable<Derived, transfer_request> {
  public:
   using awaitable<Derived, transfer_request>::awaitable;
+  transferable(transferable&&) noexcept = default;
+  RDMIO_INLINE ~transferable() = default;
 
   /// It keeps its order only with other one-sided operations that are independent. So it waits for
   /// no other write, and no message waits for it.
@@ -75,10 +89,11 @@ class [[nodiscard]] transfer_operation : public transferable<transfer_operation>
   using transferable::transferable;
   using result_type = result<void>;
 
-  result_type finish() noexcept {
+  RDMIO_INLINE result_type finish() noexcept {
     local_share = {};
     unreported.unlink();
-    if (!outcome) return std::unexpected(std::move(outcome.error()));
+    if (!outcome) [[unlikely]]
+      return std::unexpected(std::move(outcome.error()));
     return {};
   }
 };
@@ -134,6 +149,11 @@ class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send
 struct expose_request : waiting_node<window> {
   expose_request(connection_core* target, const memory_part& offered, rights granted) noexcept
       : connection(target), bytes(offered), share(offered.holder), allowed(granted) {}
+  expose_request(connection_core* target, std::size_t size) noexcept
+      : connection(target),
+        bytes{.size = size, .writable = true},
+        allowed(rights::read_write | rights::atomic),
+        wants_pages(true) {}
   expose_request(expose_request&&) noexcept = default;
   ~expose_request() {
     if (waiting) [[unlikely]]
@@ -150,6 +170,7 @@ struct expose_request : waiting_node<window> {
   /// Passes to the window.
   block_share share;
   rights allowed;
+  bool wants_pages = false;
 };
 
 class [[nodiscard]] expose_operation : public awaitable<expose_operation, expose_request> {

@@ -383,6 +383,7 @@ void receiver::discard() noexcept {
 void receiver::stop(const error& cause) noexcept {
   if (!ending_) ending_ = cause;
   fragment_left_ = padding_left_ = 0;
+  diverted_to_ = nullptr;
   if (offers_) offers_->stop();
   forget_incoming();
   account_.stop();
@@ -404,7 +405,7 @@ void receiver::forget_served() noexcept {
 
 void receiver::update_fast_path() noexcept {
   const bool plain =
-      incoming_.reached == stage::none && !ending_ && !fetching() && padding_left_ == 0;
+      incoming_.reached == stage::none && !ending_ && !fetching() && !inside_fragment();
   fast_path_limit_ =
       plain ? std::min({max_message_size_, window_.size(), max_frame_payload}) + 1 : 0;
 }

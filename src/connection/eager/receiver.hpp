@@ -9,6 +9,7 @@
 #include "connection/eager/message_queue.hpp"
 #include "connection/eager/reassembly_budget.hpp"
 #include "connection/eager/receive_account.hpp"
+#include "connection/fragment_target.hpp"
 #include "connection/rendezvous/rendezvous_events.hpp"
 
 namespace rdmio::detail {
@@ -104,6 +105,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool on_announce(std::uint64_t size) noexcept;
   bool on_begin(std::uint64_t size) noexcept;
   bool on_fragment(std::size_t length) noexcept;
+  void on_fragment_for(fragment_target& other, std::size_t length) noexcept;
   bool on_withdraw() noexcept;
   bool on_end(std::uint64_t messages) noexcept;
 
@@ -203,6 +205,8 @@ class receiver final : public receive_lane, private rendezvous_events {
   receive_account account_;
 
   std::size_t fragment_left_ = 0;
+  /// Null if those are a message's.
+  fragment_target* diverted_to_ = nullptr;
   std::size_t padding_left_ = 0;
 
   connection_context& context_;

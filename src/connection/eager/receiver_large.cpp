@@ -167,7 +167,15 @@ bool receiver::on_fragment(std::size_t length) noexcept {
   return true;
 }
 
+void receiver::on_fragment_for(fragment_target& other, std::size_t length) noexcept {
+  diverted_to_ = &other;
+  fragment_left_ = length;
+  padding_left_ = -length % 8;
+  update_fast_path();
+}
+
 std::span<std::byte> receiver::sink() const noexcept {
+  if (diverted_to_ != nullptr) return diverted_to_->sink(fragment_left_);
   if (incoming_.data == nullptr) return {};
   return {incoming_.data + incoming_.filled, fragment_left_};
 }
@@ -179,12 +187,18 @@ bool receiver::take_fragment_bytes(byte_view& bytes) noexcept {
   padding_left_ -= padding;
   if (padding > 0) update_fast_path();
   if (payload.empty()) return true;
-  if (incoming_.data != nullptr) copy_bytes(sink().data(), payload);
+  if (const std::span to = sink(); !to.empty()) copy_bytes(to.data(), payload);
   return on_sink_filled(payload.size());
 }
 
 bool receiver::on_sink_filled(std::size_t size) noexcept {
   fragment_left_ -= size;
+  if (fragment_target* const other = diverted_to_) {
+    if (fragment_left_ == 0) diverted_to_ = nullptr;
+    update_fast_path();
+    other->on_filled(size, fragment_left_ == 0);
+    return true;
+  }
   incoming_.filled += size;
   claim_.note_progress(size);
   return incoming_.filled < incoming_.size || incoming_.recalled || finish_incoming();

@@ -334,7 +334,7 @@ bool sender::write_fragments(const request& front) noexcept {
     const byte_view run = contiguous(front);
     if (const std::size_t size = std::min({run.size(), left, turn_of(front)});
         size >= out().direct_threshold()) {
-      if (!out().send_directly(run.first(size))) return false;
+      if (!out().send_directly(run.first(size), 0)) return false;
       step(size);
       written_in_turn_ += size;
       continue;

@@ -62,6 +62,7 @@ class sender final : public send_lane {
   void bar(request_tie& unreported) noexcept;
   /// Why `starter` may not, if so.
   std::optional<error> barring(request_id starter) const noexcept;
+  bool bars_any() const noexcept { return !barred_.empty(); }
   /// Refuses new sends, and has an `end` frame follow the queued ones.
   void end() noexcept;
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.

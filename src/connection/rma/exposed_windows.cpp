@@ -13,6 +13,8 @@ namespace {
 
 using window_stage = window_state::stage;
 
+constexpr std::size_t largest_shared = std::size_t{1} << 30;
+
 /// Random, so that the name of another connection's window names nothing here.
 std::uint64_t first_window_id() {
   std::random_device entropy;
@@ -27,6 +29,7 @@ mirrored_bytes for_rails(const window_state& offered) noexcept {
 }  // namespace
 
 window_state::~window_state() {
+  if (on_card) on_card->discard();
   if (table != nullptr) table->cut(*this);
 }
 
@@ -39,6 +42,8 @@ result<void> exposed_windows::vet(const expose_request& added) const {
   const memory_part& bytes = added.bytes;
   const bool atomic = grants(added.allowed, rights::atomic);
   if (bytes.size == 0) return refuse(errc::invalid_argument, "a window needs at least 1 byte");
+  if (added.wants_pages && bytes.size > largest_shared)
+    return refuse(errc::too_large, "a window of its own pages has at most 1 GiB");
   if (added.allowed == rights::none || !grants(all_rights, added.allowed))
     return refuse(errc::invalid_argument, "the rights must be read, write or atomic, or several");
   if (added.allowed != rights::read && !bytes.writable)
@@ -136,6 +141,22 @@ result<void> exposed_windows::give_keys() noexcept {
   return {};
 }
 
+result<void> exposed_windows::give_pages(window_state& added) {
+  const std::size_t size = added.bytes.size;
+  direct_path* const direct = context_.direct();
+  if (direct != nullptr && mapped_ < mapped_window::most &&
+      mapped_bytes_ + size <= mapped_window::largest)
+    added.on_card = direct->prepare_shared(added.id, size, added.own_pages);
+  added.is_mapped = added.on_card != nullptr;
+  if (!added.is_mapped) {
+    auto made = pages::allocate(size);
+    if (!made) return failure(made.error());
+    added.own_pages = std::move(*made);
+  }
+  added.bytes.data = added.own_pages.bytes().data();
+  return {};
+}
+
 result<void> exposed_windows::enqueue(window_state& added) {
   auto keyed = context_.path_is_up() ? give_key(added) : failure(errc::would_block);
   if (!keyed && keyed.error() != errc::would_block) return keyed;
@@ -146,6 +167,8 @@ result<void> exposed_windows::enqueue(window_state& added) {
   context_.loop()->attach(added);
   (keyed ? queued_ : unkeyed_).push_back(added);
   ++unreleased_;
+  mapped_ += added.is_mapped ? 1 : 0;
+  mapped_bytes_ += added.is_mapped ? added.bytes.size : 0;
   return {};
 }
 
@@ -171,14 +194,16 @@ result<void> exposed_windows::add_test_window() {
 
 result<void> exposed_windows::submit(expose_request& added) {
   if (auto sound = vet(added); !sound) return sound;
-  if (!added.bytes.on_device) check_usable(added.bytes.data, added.bytes.size);
+  if (!added.bytes.on_device && !added.wants_pages)
+    check_usable(added.bytes.data, added.bytes.size);
   if (next_id_ == 0) next_id_ = first_window_id();
   auto made = std::make_unique<window_state>();
   made->id = next_id_++;
   made->bytes = added.bytes;
   made->share = std::move(added.share);
   made->allowed = added.allowed;
-  const auto queued = or_out_of_memory([&] { return enqueue(*made); });
+  auto queued = added.wants_pages ? give_pages(*made) : result<void>();
+  if (queued) queued = or_out_of_memory([&] { return enqueue(*made); });
   if (queued) {
     made->creator = &added;
     added.waiting = true;
@@ -229,8 +254,8 @@ void exposed_windows::pump() noexcept {
 bool exposed_windows::announce(window_state& queued) noexcept {
   link& out = context_.carrier();
   constexpr std::size_t size = frame_size(window_record::wire_size);
-  if (!out.reserve(size) || (queued.on_card && !context_.card()->may_expose(1))) return false;
-  if (queued.on_card) context_.card()->expose(*queued.on_card);
+  if (!out.reserve(size) || (queued.on_card && !context_.direct()->may_expose(1))) return false;
+  if (queued.on_card) context_.direct()->expose(*queued.on_card);
   // That post may have lost the link.
   if (out.room() < size) return false;
   const std::uint8_t flags = queued.reached == window_stage::queued ? 0 : expose_renews;
@@ -328,6 +353,8 @@ void exposed_windows::cut(window_state& offered) noexcept {
 void exposed_windows::forget(window_state& offered) noexcept {
   if (offered.reached == window_stage::closing) --closing_;
   offered.table = nullptr;
+  mapped_ -= offered.is_mapped ? 1 : 0;
+  mapped_bytes_ -= offered.is_mapped ? offered.bytes.size : 0;
   if (rail_set* const rails = context_.rails()) rails->cut(offered.id);
   offered.list_hook<window_state>::unlink();
   offered.deadline.stop();

@@ -38,6 +38,9 @@ struct window_state final : list_hook<window_state>, dependent {
   memory_part bytes;
   /// Before `on_card`, which must go first.
   block_share share;
+  /// Likewise. Those of `connection::share`.
+  pages own_pages;
+  bool is_mapped = false;
   rights allowed = rights::none;
   std::unique_ptr<exposure> on_card;
   registration_tries tries;
@@ -107,6 +110,7 @@ class exposed_windows {
 
  private:
   result<void> vet(const expose_request& added) const;
+  result<void> give_pages(window_state& added);
   result<void> enqueue(window_state& added);
   result<void> give_key(window_state& added);
   result<void> prepare_key(window_state& added);
@@ -130,6 +134,9 @@ class exposed_windows {
   std::size_t unreleased_ = 0;
   /// Those of `windows_` that the peer has released.
   std::size_t closing_ = 0;
+  /// Of the windows whose pages the peer can map.
+  std::size_t mapped_ = 0;
+  std::size_t mapped_bytes_ = 0;
   bool all_revoked_ = false;
   std::uint64_t test_word_ = test_word;
   std::unique_ptr<window_state> test_window_;

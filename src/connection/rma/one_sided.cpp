@@ -29,9 +29,11 @@ result<void> one_sided::on_frame(frame_header header, byte_view payload, bool ke
       const auto said = window_record::decode(payload);
       const bool renews = (header.flags & expose_renews) != 0;
       if (renews) requests.pump_soon();
-      return require(said && (renews ? theirs.on_renewed(*said, keys_work)
-                                     : theirs.on_expose(*said, keys_work)),
-                     "exposed a malformed window, or too many");
+      const bool sound = said && (renews ? theirs.on_renewed(*said, keys_work)
+                                         : theirs.on_expose(*said, keys_work));
+      if (sound && !renews && said->place.key == mapped_window::key && context.direct() != nullptr)
+        theirs.map(said->id, context.direct()->take_shared(said->id));
+      return require(sound, "exposed a malformed window, or too many");
     }
     case frame_type::revoke:
       // An operation may be waiting for a key that will not come now.
@@ -78,6 +80,7 @@ void one_sided::stop(const error& cause) noexcept {
   answers.stop();
   requests.stop(cause);
   ours.stop(cause);
+  theirs.unmap_all();
 }
 
 }  // namespace rdmio::detail

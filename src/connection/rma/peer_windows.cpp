@@ -23,6 +23,19 @@ bool peer_windows::on_renewed(const window_record& said, bool key_works) noexcep
   return true;
 }
 
+void peer_windows::map(std::uint64_t id, mapped_window pages) noexcept {
+  peer_window* const known = find(id);
+  if (known == nullptr || !pages || pages.size() < known->size || mapped_ == mapped_window::most)
+    return;
+  known->mapped = std::move(pages);
+  ++mapped_;
+}
+
+void peer_windows::unmap_all() noexcept {
+  for (auto& [id, known] : windows_) known.mapped = {};
+  last_mapped_ = nullptr;
+}
+
 void peer_windows::forget_keys() noexcept {
   for (auto& [id, known] : windows_) known.key_works = false;
 }
@@ -31,6 +44,8 @@ bool peer_windows::on_revoke(std::uint64_t id) noexcept {
   peer_window* const known = find(id);
   if (known == nullptr) return false;
   known->revoked = true;
+  if (std::exchange(known->mapped, {})) --mapped_;
+  last_mapped_ = nullptr;
   ++known->users;
   leave(*known);
   return true;

@@ -7,6 +7,7 @@
 
 #include "connection/rma/atomics_test.hpp"
 #include "connection/rma/peer_windows.hpp"
+#include "connection/rma/range_cursor.hpp"
 
 namespace rdmio::detail {
 
@@ -52,8 +53,9 @@ class requester {
   void pump() noexcept;
   void pump_soon() noexcept;
   bool idle() const noexcept {
-    return issued_.empty() &&
-           std::ranges::all_of(lanes_, [](const lane& each) { return each.queue.empty(); });
+    const auto& [in_order, independent, slices] = lanes_;
+    return issued_.empty() && in_order.queue.empty() && independent.queue.empty() &&
+           slices.queue.empty();
   }
   void stop(const error& cause) noexcept;
 
@@ -63,6 +65,8 @@ class requester {
     std::size_t local_offset;
     std::size_t size;
     std::size_t left;
+    /// For a list. It is void once the job has failed.
+    local_cursor listed;
   };
 
   struct lane {
@@ -96,7 +100,9 @@ class requester {
 
   bool frame_write(transfer_job& job) noexcept;
   bool frame_requests(transfer_job& job) noexcept;
-  bool expect(transfer_job& job, std::size_t local_offset, std::size_t size) noexcept;
+  bool frame_listed_read(transfer_job& job, std::span<const transfer> ranges, std::size_t bytes) noexcept;
+  bool expect(transfer_job& job, std::size_t local_offset, std::size_t size,
+              std::span<const transfer> listed = {}) noexcept;
 
   bool card_has_atomics() const noexcept;
   void take_back(transfer_job& job) noexcept;

@@ -7,26 +7,37 @@
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
-namespace {
 
-std::unexpected<error> malformed_request() {
-  return failure(protocol_violation("sent a malformed one-sided request"));
+error malformed_request() noexcept {
+  return protocol_violation("sent a malformed one-sided request");
 }
-
-}  // namespace
 
 result<void> responder::on_request(frame_header header, byte_view payload) {
   if (header.type == frame_type::write) return write(header, payload);
-  if (payload.size() != served_request::wire_size) return malformed_request();
+  if (header.type == frame_type::read && (header.flags & served_request::listed) != 0)
+    return read_list(header, payload);
+  if (payload.size() != served_request::wire_size) return failure(malformed_request());
   answer due{header.type, header.flags, served_request::decode(payload), follows_refusal(header)};
   if (header.type != frame_type::read) {
     if (auto applied = apply_atomic(due); !applied) return applied;
   } else if (due.asked.operand == 0) {
-    return malformed_request();
+    return failure(malformed_request());
   } else if (const auto source = source_of(due); !source) {
     return failure(source.error());
   }
-  return add(due);
+  return add(std::move(due));
+}
+
+result<void> responder::read_list(frame_header header, byte_view payload) {
+  range_list list;
+  if (!list.decode(payload) || !payload.empty() || (header.flags & served_request::of_offer) != 0)
+    return failure(malformed_request());
+  answer due{header.type, header.flags, {list.id, 0, list.total}, follows_refusal(header)};
+  due.ranges.assign(list.ranges.data(), list.ranges.data() + list.count);
+  due.listed.ranges = due.ranges;
+  due.end = list.end;
+  if (const auto source = source_of(due); !source) return failure(source.error());
+  return add(std::move(due));
 }
 
 bool responder::follows_refusal(frame_header header) const noexcept {
@@ -43,18 +54,67 @@ result<std::byte*> responder::target_of(const answer& due, std::size_t size,
 }
 
 result<void> responder::write(frame_header header, byte_view payload) {
-  if (payload.size() < served_request::write_header_size) return malformed_request();
-  answer due{frame_type::write, header.flags,
-             served_request::decode(payload.first(served_request::write_header_size)),
-             follows_refusal(header)};
+  if (payload.size() < served_request::write_header_size) return failure(malformed_request());
+  answer due{frame_type::write, header.flags, {}, follows_refusal(header)};
+  if ((header.flags & served_request::streamed) != 0) {
+    if (payload.size() != served_request::write_header_size) return failure(malformed_request());
+    due.asked = served_request::decode(payload);
+    streamed_ = std::move(due);
+    return {};
+  }
+  const auto written = (header.flags & served_request::listed) != 0 ? write_list(due, payload)
+                                                                    : write_range(due, payload);
+  return written ? end_write(std::move(due)) : written;
+}
+
+result<void> responder::end_write(answer due) {
+  if (served_request::lane_of(due.flags) == 0) refused_last_write_ = due.refused;
+  if ((due.flags & served_request::last_of_write) == 0) return {};
+  return add(std::move(due));
+}
+
+result<void> responder::begin_stream(std::size_t size) noexcept {
+  if (!streamed_ || size == 0) return failure(malformed_request());
+  if (const auto target = target_of(*streamed_, size, rights::write); !target)
+    return failure(target.error());
+  return {};
+}
+
+/// Looked up anew each time, since the window may have been cut meanwhile.
+std::span<std::byte> responder::sink(std::size_t left) const noexcept {
+  const served_request& asked = streamed_->asked;
+  std::byte* const target = parts_.ours.reach(asked.id, asked.offset, left, rights::write).data;
+  return {target, target == nullptr || streamed_->refused ? 0 : left};
+}
+
+void responder::on_filled(std::size_t size, bool last) noexcept {
+  streamed_->refused = sink(size).empty();
+  streamed_->asked.offset += size;
+  if (!last) return;
+  const auto ended = or_out_of_memory([this] { return end_write(*std::exchange(streamed_, {})); });
+  if (!ended) context_.fail(ended.error());
+}
+
+result<void> responder::write_range(answer& due, byte_view payload) const {
+  due.asked = served_request::decode(payload.first(served_request::write_header_size));
   const byte_view bytes = payload.subspan(served_request::write_header_size);
   const auto target = target_of(due, bytes.size(), rights::write);
   if (!target) return failure(target.error());
   due.refused = *target == nullptr;
   if (!due.refused) copy_bytes(*target, bytes);
-  if (served_request::lane_of(header.flags) == 0) refused_last_write_ = due.refused;
-  if ((header.flags & served_request::last_of_write) == 0) return {};
-  return add(due);
+  return {};
+}
+
+result<void> responder::write_list(answer& due, byte_view payload) const {
+  range_list list;
+  if (!list.decode(payload) || payload.size() != list.total) return failure(malformed_request());
+  due.asked.id = list.id;
+  const auto target = target_of(due, list.end, rights::write);
+  if (!target) return failure(target.error());
+  due.refused = *target == nullptr;
+  if (!due.refused)
+    remote_cursor{std::span(list.ranges).first(list.count)}.scatter(*target, payload);
+  return {};
 }
 
 result<void> responder::apply_atomic(answer& due) const {
@@ -78,18 +138,18 @@ result<void> responder::apply_atomic(answer& due) const {
 result<const std::byte*> responder::source_of(const answer& read) const noexcept {
   const served_request& asked = read.asked;
   if ((read.flags & served_request::of_offer) == 0)
-    return target_of(read, asked.operand, rights::read);
+    return target_of(read, read.ranges.empty() ? asked.operand : read.end, rights::read);
   const std::byte* const source =
       parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand).data;
   if (source == nullptr) return failure(trespass());
   return source;
 }
 
-result<void> responder::add(const answer& due) {
+result<void> responder::add(answer due) {
   std::deque<answer>& lane = due_[served_request::lane_of(due.flags)];
   if (lane.size() == most_unanswered)
     return failure(protocol_violation("sent more one-sided requests than it may"));
-  lane.push_back(due);
+  lane.push_back(std::move(due));
   return lane.size() == 1 ? pump() : result<void>();
 }
 
@@ -113,7 +173,10 @@ result<bool> responder::answer_next(std::deque<answer>& lane) noexcept {
                                 (next.refused ? served_request::refused : 0));
   std::byte* const payload =
       start_frame(out.cursor(), {static_cast<std::uint32_t>(size), frame_type::answer, flags});
-  if (read) {
+  if (read && !next.ranges.empty()) {
+    if (size > 0) next.listed.gather(*source, {payload, size});
+    next.asked.operand -= size;
+  } else if (read) {
     copy_bytes(payload, {*source, size});
     next.asked.offset += size;
     next.asked.operand -= size;

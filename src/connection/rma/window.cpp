@@ -31,15 +31,12 @@ bool start_one_sided(Request& added, const start_context& context, Submit submit
 
 }  // namespace
 
-transfer_request::transfer_request(connection_core* target, const transfer_order& wanted) noexcept
-    : connection(target), order(wanted), local_share(wanted.local.holder) {
-  if (order.batched &&
-      !had_memory([this] { ranges.assign(order.batch.begin(), order.batch.end()); }))
+void transfer_request::copy_ranges() noexcept {
+  if (!had_memory([this] { ranges.assign(order.batch.begin(), order.batch.end()); }))
     refuse(out_of_memory());
 }
 
-bool transfer_request::start(const start_context& context) noexcept {
-  if (!outcome) return true;
+bool transfer_request::submit(const start_context& context) noexcept {
   return start_one_sided(*this, context, [&](connection_core& core) {
     return user_transfer::submit(core.transfers(), *this, context.from.request);
   });
@@ -169,6 +166,11 @@ window::~window() {
 remote_window window::remote() const noexcept {
   if (!state_) return {};
   return detail::window_access::name(state_->id, 0, state_->bytes.size, state_->allowed, true);
+}
+
+std::span<std::byte> window::bytes() const noexcept {
+  if (!state_ || state_->own_pages.bytes().empty()) return {};
+  return {state_->bytes.data, state_->bytes.size};
 }
 
 bool window::is_open() const noexcept { return state_ && state_->table != nullptr; }

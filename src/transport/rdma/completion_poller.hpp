@@ -79,7 +79,7 @@ class completion_poller final : public poller {
     std::uint32_t entries;
   };
 
-  static constexpr std::size_t batch_size = 16;
+  static constexpr std::size_t batch_size = 64;
 
   int poll_batch() noexcept;
   void deliver(const ibv_wc& done) const noexcept;

@@ -15,15 +15,14 @@ namespace {
 constexpr std::size_t packed_record = (std::size_t{16} << 10) - record_header_size;
 /// The same for the fragments of a large message.
 constexpr std::size_t bulk_record = (std::size_t{64} << 10) + ring_line - record_header_size;
-/// The room that is always open. It is less than `reserve_piece` settles for, so that bulk data
-/// asks for a long record.
-constexpr std::size_t small_frame = 1016;
 /// Frames up to this size are packed in private memory first. One long copy into lines that the
 /// peer has read is several times faster than many short ones.
 constexpr std::size_t packed_frame = frame_size(4096);
 /// A turn reads about as much as a task can receive in it. More would only go cold in our own
 /// queue.
 constexpr std::size_t bytes_per_turn = std::size_t{24} << 10;
+/// Keeping to a ring's first page costs a few cache misses in each round of it.
+constexpr int most_whole_rings = 16;
 
 }  // namespace
 
@@ -48,17 +47,23 @@ shm_link::shm_link(loop_core& loop, parts made, const link_settings& settings, l
 
       path_(loop, *this) {
   direct_ = &path_;
-  open_record(small_frame);
+  open_small_record();
 }
 
-void shm_link::open_record(std::size_t wanted) noexcept {
-  cursor_ = record_ = writer_.payload();
+void shm_link::open_record(std::byte* start, std::size_t wanted) noexcept {
+  cursor_ = record_ = start;
   limit_ = cursor_ + std::min(writer_.room(), wanted);
 }
 
 bool shm_link::has_room_for(std::size_t wanted) noexcept {
   wanted = std::min(wanted, writer_.ring().longest_record());
   if (writer_.room() < wanted && !writer_.refresh()) lose_to_garbage();
+  if (writer_.room() < wanted) transmit();
+  if (usable() && writer_.room() < wanted && writer_.take_all_room()) {
+    open_small_record();
+    published_ = true;
+    flush_later();
+  }
   return usable() && writer_.room() >= wanted;
 }
 
@@ -68,7 +73,7 @@ bool shm_link::make_room(std::size_t wanted) noexcept {
   const bool packs = holding_ && wanted <= packed_frame;
   wanted = std::clamp(wanted, packed_record, bulk_record);
   if (has_room_for(wanted)) {
-    open_record(wanted);
+    open_record(writer_.payload(), wanted);
     if (packs) pack_aside();
     return true;
   }
@@ -82,16 +87,24 @@ void shm_link::pack_aside() noexcept {
   if (!aside_) return;
   limit_ = aside_->data + room();
   cursor_ = record_ = aside_->data;
+  // A whole line is copied, and must not have what the block held before.
+  std::memset(record_, 0, ring_line);
 }
 
 void shm_link::transmit() noexcept {
   if (!usable() || cursor_ == record_) return;
   const auto length = static_cast<std::size_t>(cursor_ - record_);
-  if (record_ != writer_.payload()) std::memcpy(writer_.payload(), record_, length);
+  if (std::byte* const to = writer_.payload(); record_ != to) {
+    // The first line last and in one go, or the reader that watches it takes it away in between.
+    constexpr std::size_t first = ring_line - record_header_size;
+    if (length > first) std::memcpy(to + first, record_ + first, length - first);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    std::memcpy(to, record_, first);
+  }
   writer_.publish(length);
   ++stats_.packets_sent;
   published_ = true;
-  open_record(small_frame);
+  open_small_record();
   wake_peer_if(writer_.ring().control->reader_sleeps);
 }
 
@@ -99,14 +112,16 @@ void shm_link::end_turn() noexcept {
   transmit();
   if (aside_) [[unlikely]] {
     aside_.reset();
-    if (usable()) open_record(small_frame);
+    if (usable()) open_small_record();
   }
   if (!std::exchange(published_, false)) return;
   // Without the fence, `transmit` can miss a reader that is just falling asleep. It is slow, so
   // there is one for the whole turn.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   wake_peer_if(writer_.ring().control->reader_sleeps);
-  writer_.prepare();
+  if (!usable()) return;
+  writer_.prepare(loop().hot_pollers() > most_whole_rings);
+  open_small_record();
   // A reply is likely.
   stay_awake();
 }
@@ -126,6 +141,7 @@ bool shm_link::poll() noexcept {
   // there is hardly ever one, and the first should be answered meanwhile.
   bool worked = read(was_empty_ ? 1 : bytes_per_turn) > 0;
   was_empty_ = !worked;
+  watched = reader_.next_line();
   if (awaited_room_ != 0 && usable() && has_room_for(awaited_room_)) [[unlikely]] {
     awaited_room_ = 0;
     events().on_room();
@@ -150,7 +166,7 @@ std::size_t shm_link::read(std::size_t enough) noexcept {
     }
     total += record_size(record.size());
     reading_ = true;
-    deliver(record);
+    if (!record.empty()) deliver(record);
     reading_ = false;
     if (closed()) {
       inbound_.reset();

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "base/descriptor.hpp"
+#include <array>
 
+#include "base/descriptor.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "transport/shm/shm_path.hpp"
 #include "transport/transport.hpp"
@@ -34,7 +35,8 @@ class shm_link final : public link, private poller, private shm_path::host {
   bool poll() noexcept override;
   void arm() noexcept override;
 
-  void open_record(std::size_t wanted) noexcept;
+  void open_record(std::byte* start, std::size_t wanted) noexcept;
+  void open_small_record() noexcept { open_record(small_.data(), small_.size()); }
   void pack_aside() noexcept;
   bool has_room_for(std::size_t wanted) noexcept;
   std::size_t read(std::size_t enough) noexcept;
@@ -53,7 +55,7 @@ class shm_link final : public link, private poller, private shm_path::host {
   ring_reader reader_;
   ring_writer writer_;
 
-  /// Where the open record starts: in the ring, or in `aside_`.
+  /// Where the open record starts: in the ring, in `aside_` or in `small_`.
   std::byte* record_ = nullptr;
   block_ptr aside_;
   shm_path path_;
@@ -65,6 +67,9 @@ class shm_link final : public link, private poller, private shm_path::host {
   bool was_empty_ = true;
   /// The rings stay mapped while their bytes are being delivered.
   bool reading_ = false;
+  /// The room that is always open. It is less than `reserve_piece` settles for, so that bulk data
+  /// asks for a long record.
+  alignas(8) std::array<std::byte, 1016> small_{};
 };
 
 }  // namespace rdmio::detail

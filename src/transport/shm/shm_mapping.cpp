@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include "base/failure.hpp"
+#include "transport/mapped_window.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -52,10 +53,10 @@ void keep_from_children(const pages& mapped) noexcept {
 
 /// It will be split into `mappings`.
 result<pages> map_file(const descriptor& file, std::size_t size, int access,
-                       int mappings) noexcept {
+                       int mappings, int sharing = MAP_SHARED) noexcept {
   auto counted = mapping_claim::make(mappings);
   if (!counted) return failure(in_context(cannot_map, counted.error()));
-  void* const start = ::mmap(nullptr, size, access, MAP_SHARED, file.get(), 0);
+  void* const start = ::mmap(nullptr, size, access, sharing, file.get(), 0);
   if (start == MAP_FAILED) return failure(mapping_failure(cannot_map));
   return pages(start, size, std::move(*counted));
 }
@@ -65,6 +66,20 @@ result<pages> map_arena(const descriptor& file, std::size_t size, int access) no
   auto memory = map_file(file, size, access, access == PROT_READ ? 1 : 3);
   if (memory) keep_from_children(*memory);
   return memory;
+}
+
+result<pages> map_window(const descriptor& file, std::size_t size, int sharing) noexcept {
+  auto memory = map_file(file, size, PROT_READ | PROT_WRITE, 1, sharing);
+  if (memory) keep_from_children(*memory);
+  return memory;
+}
+
+/// That of a file with up to `most` bytes of whole pages, and one page more.
+result<std::size_t> size_with_trailer(const descriptor& file, std::size_t most) {
+  auto size = sealed_size(file);
+  if (size && (*size < page_size() || *size > most + page_size() || *size % page_size() != 0))
+    return failure(errc::protocol, "the peer's shared memory has an impossible size");
+  return size;
 }
 
 }  // namespace
@@ -89,11 +104,27 @@ result<own_arena> create_arena(std::size_t size) noexcept {
 }
 
 result<pages> map_peer_arena(const descriptor& file) noexcept {
-  const auto size = sealed_size(file);
-  if (!size) return failure(size.error());
-  if (*size < page_size() || *size > largest_arena + page_size() || *size % page_size() != 0)
-    return failure(errc::protocol, "the peer's arena has an impossible size");
-  return map_arena(file, *size, PROT_READ);
+  const auto size = size_with_trailer(file, largest_arena);
+  return size ? map_arena(file, *size, PROT_READ) : failure(size.error());
+}
+
+bool is_arena(const descriptor& file) noexcept {
+  return (::fcntl(file.get(), F_GET_SEALS) & F_SEAL_FUTURE_WRITE) != 0;
+}
+
+result<window_file> create_window_file(std::size_t size) noexcept {
+  size += page_size();
+  auto file = create_file("rdmio-window", size);
+  const auto sealed = file ? seal(*file, size_seals) : failure(file.error());
+  auto shared = sealed ? map_window(*file, size, MAP_SHARED) : failure(sealed.error());
+  auto copy = shared ? map_window(*file, size, MAP_PRIVATE) : failure(shared.error());
+  if (!copy) return failure(copy.error());
+  return window_file{std::move(*file), std::move(*shared), std::move(*copy)};
+}
+
+result<pages> map_peer_window(const descriptor& file) noexcept {
+  const auto size = size_with_trailer(file, mapped_window::largest);
+  return size ? map_window(file, *size, MAP_SHARED) : failure(size.error());
 }
 
 result<ring_mapping> ring_mapping::map(const descriptor& file) noexcept {

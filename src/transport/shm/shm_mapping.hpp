@@ -26,6 +26,18 @@ struct own_arena {
 /// pages are made when they are first touched.
 result<own_arena> create_arena(std::size_t size) noexcept;
 result<pages> map_peer_arena(const descriptor& file) noexcept;
+/// Whether it is sealed against writing, as an arena is and a window is not.
+bool is_arena(const descriptor& file) noexcept;
+
+struct window_file {
+  descriptor file;
+  pages shared;
+  pages copy_on_write;
+};
+
+/// A sealed memfd of `size` bytes and one page more, which the peer can write too.
+result<window_file> create_window_file(std::size_t size) noexcept;
+result<pages> map_peer_window(const descriptor& file) noexcept;
 
 class ring_mapping {
  public:

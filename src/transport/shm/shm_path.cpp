@@ -1,9 +1,11 @@
 #include "transport/shm/shm_path.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "transport/shm/shared_window.hpp"
 #include "transport/shm/shm_mapping.hpp"
 
 namespace rdmio::detail {
@@ -60,8 +62,35 @@ void shm_path::recall(std::uint64_t offer) noexcept {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
+std::unique_ptr<exposure> shm_path::prepare_shared(std::uint64_t id, std::size_t size,
+                                                   pages& into) noexcept {
+  return shared_window::create(id, size, into);
+}
+
+void shm_path::expose(exposure& prepared) noexcept {
+  // Messages have no file of their own.
+  auto* const window = dynamic_cast<shared_window*>(&prepared);
+  if (window == nullptr) return;
+  if (link_.pass_to_peer(window->file)) window->place.key = mapped_window::key;
+  window->file.reset();
+}
+
+mapped_window shm_path::take_shared(std::uint64_t id) noexcept {
+  link_.read_socket();
+  const auto found = std::ranges::find(peer_windows_, id, &mapped_window::id);
+  if (found == peer_windows_.end()) return {};
+  mapped_window taken = std::move(*found);
+  peer_windows_.erase(found);
+  return taken;
+}
+
 void shm_path::adopt(const descriptor& file) noexcept {
-  if (peer_arena_.bytes().empty()) peer_arena_ = map_peer_arena(file).value_or(pages());
+  if (is_arena(file)) {
+    if (peer_arena_.bytes().empty()) peer_arena_ = map_peer_arena(file).value_or(pages());
+  } else if (peer_windows_.size() < mapped_window::most) {
+    if (auto mapped = map_peer_window(file))
+      had_memory([&] { peer_windows_.emplace_back(std::move(*mapped)); });
+  }
 }
 
 result<void> shm_path::prepare(direct_job& job) noexcept {
@@ -99,6 +128,7 @@ void shm_path::work() noexcept {
 void shm_path::cut(bool /*orderly*/) noexcept {
   jobs_.clear();
   peer_arena_ = {};
+  peer_windows_.clear();
   arena_file_.reset();
   if (!pool_) return;
   withdrawal_of(arena_).store(1, std::memory_order_relaxed);

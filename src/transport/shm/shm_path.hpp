@@ -9,15 +9,16 @@
 namespace rdmio::detail {
 
 /// Large messages with one copy. Each end may have an arena, from which `connection::allocate`
-/// takes its buffers, and which the peer maps read-only to fetch messages from.
+/// takes its buffers, and which the peer maps read-only to fetch messages from. It also passes
+/// the pages of shared windows.
 class shm_path final : public direct_path {
  public:
   /// What it needs of its link.
   class host {
    public:
     /// False if the socket has no room just now.
-    virtual bool pass_to_peer(const descriptor& arena) noexcept = 0;
-    /// Reads the socket, so that an arena which is on its way gets to `adopt`.
+    virtual bool pass_to_peer(const descriptor& file) noexcept = 0;
+    /// Reads the socket, so that a file which is on its way gets to `adopt`.
     virtual void read_socket() noexcept = 0;
     /// Has `work` called on the loop's next turns.
     virtual void stay_awake() noexcept = 0;
@@ -37,13 +38,17 @@ class shm_path final : public direct_path {
   std::size_t most_exposures() const noexcept override { return SIZE_MAX; }
   bool may_expose(std::size_t /*count*/) noexcept override { return true; }
   result<std::unique_ptr<exposure>> prepare_message(const memory_part& bytes) noexcept override;
+  std::unique_ptr<exposure> prepare_shared(std::uint64_t id, std::size_t size,
+                                           pages& into) noexcept override;
+  void expose(exposure& prepared) noexcept override;
+  mapped_window take_shared(std::uint64_t id) noexcept override;
   bool can_recall() const noexcept override { return true; }
   void recall(std::uint64_t offer) noexcept override;
   result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
   void cut(bool orderly) noexcept override;
 
-  /// Takes the peer's arena. Only the first counts.
+  /// Takes a window of the peer's, or its arena, of which only the first counts.
   void adopt(const descriptor& file) noexcept;
   bool has_work() const noexcept { return !jobs_.empty(); }
   /// Copies for a short while.
@@ -60,6 +65,8 @@ class shm_path final : public direct_path {
   descriptor arena_file_;
 
   pages peer_arena_;
+  /// Those whose frames have yet to be read.
+  std::vector<mapped_window> peer_windows_;
   std::vector<direct_job*> jobs_;
 };
 

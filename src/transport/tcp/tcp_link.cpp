@@ -148,27 +148,27 @@ void tcp_link::transmit() noexcept {
   if (usable() && !socket_full_) cursor_ = unsent_ = output_->data;
 }
 
-bool tcp_link::pack(byte_view fragment) noexcept {
+bool tcp_link::pack(frame_header start, byte_view fragment) noexcept {
   const std::size_t size = frame_size(fragment.size());
   if (room() < size && (!make_room(size) || !use_output_buffer(burst_size))) return false;
-  copy_bytes(
-      start_frame(cursor_, {static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}),
-      fragment);
+  copy_bytes(start_frame(cursor_, start), fragment);
   append(size);
   return true;
 }
 
-bool tcp_link::send_directly(byte_view fragment) noexcept {
+bool tcp_link::send_directly(byte_view fragment, std::uint8_t flags) noexcept {
   if (!usable()) return false;
-  if (wrote_in_turn_ && packing() && fragment.size() <= burst_size / 2) return pack(fragment);
+  const frame_header start{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment,
+                           flags};
+  if (wrote_in_turn_ && packing() && fragment.size() <= burst_size / 2)
+    return pack(start, fragment);
   if (socket_full_) {
     ++stats_.credit_stalls;
     return false;
   }
   wrote_in_turn_ = true;
   std::array<std::byte, frame_header_size> header{};
-  store(header.data(),
-        frame_header{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}.encode());
+  store(header.data(), start.encode());
   std::array<byte_view, 4> parts{unsent(), header, fragment,
                                  byte_view(padding).first(-fragment.size() % 8)};
   std::size_t taken = write(parts);

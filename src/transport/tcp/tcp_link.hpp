@@ -36,7 +36,7 @@ class tcp_link final : public link, private poller {
   struct busy_polled_socket;
 
   bool make_room(std::size_t wanted) noexcept override;
-  bool send_directly(byte_view fragment) noexcept override;
+  bool send_directly(byte_view fragment, std::uint8_t flags) noexcept override;
   void transmit() noexcept override;
   void end_turn() noexcept override;
   void drain_input() noexcept override;
@@ -51,7 +51,7 @@ class tcp_link final : public link, private poller {
   bool read() noexcept;
   void deliver(std::size_t held) noexcept;
   std::size_t write(std::span<const byte_view> parts) noexcept;
-  bool pack(byte_view fragment) noexcept;
+  bool pack(frame_header start, byte_view fragment) noexcept;
   bool use_output_buffer(std::size_t size) noexcept;
   byte_view unsent() const noexcept {
     return unsent_ != nullptr ? byte_view(unsent_, last_cursor()) : byte_view();
