@@ -1,5 +1,6 @@
 # Programs for scripts/compare, which builds them when it needs them.
 add_executable(bare_ring EXCLUDE_FROM_ALL bare_ring.cpp)
+add_executable(bare_copy EXCLUDE_FROM_ALL bare_copy.cpp)
 
 # Its time is simulated, so its figures repeat exactly and a test can hold them.
 add_executable(line_rate line_rate.cpp)

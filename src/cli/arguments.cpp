@@ -213,21 +213,30 @@ void describe(CLI::App& command, bench_settings& settings) {
             "Connections that all run the test at once (default 1)");
   add_value(command, "--idle", "N", settings.idle, parse_count,
             "Further connections to hold open, unused (default 0)");
+  add_value(command, "--in-flight", "N", settings.in_flight, read_positive_count,
+            "In rpc, calls under way at once on each connection (default 1)");
   add_value(command, "--beside", "SIZE", settings.beside, read_message_size,
             "In rpc, keep a call with a reply of this size under way on the same connection");
-  command.add_flag(
-      "--plain", settings.plain,
-      "Use ordinary memory instead of buffers, in bandwidth, write, read and --beside");
+  add_value(command, "--working-set", "SIZE", settings.working_set, read_message_size,
+            "In write and read, move batches of blocks of --size, scattered over so much memory");
+  command.add_flag("--plain", settings.plain,
+                   "Use ordinary memory instead of buffers, and no shared window");
   add_placement(command, settings.place);
   command.add_flag("--json", settings.json, "Print one JSON object");
   command.parse_complete_callback([&settings] {
     const workload& test = *settings.test;
     if (settings.beside && test.service != service_kind::rpc)
       throw CLI::ValidationError("--beside", "only rpc takes it");
+    if (settings.in_flight > 1 && (test.service != service_kind::rpc || settings.beside))
+      throw CLI::ValidationError("--in-flight", "only rpc takes it, and not with --beside");
     if (settings.beside && *settings.beside < reply_header_size)
       throw CLI::ValidationError("--beside",
                                  "a reply has at least " + format_size(reply_header_size));
     const std::size_t size = settings.size.value_or(test.default_size);
+    if (settings.working_set && test.name != "write" && test.name != "read")
+      throw CLI::ValidationError("--working-set", "only write and read take it");
+    if (settings.working_set && (size < 64 || size > *settings.working_set))
+      throw CLI::ValidationError("--working-set", "--size must be from 64 B to the working set");
     if (size >= test.least_size && size <= test.most_size) return;
     const bool fixed = test.least_size == test.most_size;
     throw CLI::ValidationError(

@@ -52,8 +52,10 @@ struct bench_settings {
   std::string url;
   std::optional<std::size_t> size;
   std::optional<std::size_t> beside;
+  std::optional<std::size_t> working_set;
   std::uint64_t connections = 1;
   std::uint64_t idle = 0;
+  std::uint64_t in_flight = 1;
   bool plain = false;
   duration length = std::chrono::seconds(2);
   duration timeout = std::chrono::seconds(60);

@@ -37,9 +37,13 @@ task<> sink_into_buffer(loop& owner, connection& peer, service_request request) 
 }
 
 task<> offer_window(loop& owner, connection& peer, service_request request) {
-  auto room = owner.allocate(request.room());
+  const bool shares =
+      request.kind == service_kind::shared_window && peer.transport().kind == transport_kind::shm;
+  auto room = owner.allocate(shares ? 0 : request.room());
   if (!room) co_return;
-  auto offered = co_await peer.expose(*room, rights::read_write | rights::atomic);
+  auto offering =
+      shares ? peer.share(request.room()) : peer.expose(*room, rights::read_write | rights::atomic);
+  auto offered = co_await offering;
   const std::string answer = offered ? std::string() : offered.error().message();
   const auto name = (offered ? offered->remote() : remote_window()).encode();
   while (const auto asked = co_await peer.receive()) {

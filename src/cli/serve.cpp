@@ -84,14 +84,15 @@ task<> sink_into(connection& peer, std::span<std::byte> room, std::size_t expect
 task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget,
                std::string_view url) {
   const memory_budget::share held(budget, request.room());
-  if (!held || request.size > peer.max_message_size()) co_return;
+  if (!held || (!request.is_window() && request.size > peer.max_message_size())) co_return;
   const byte_block room(request.room());
   switch (request.kind) {
     case service_kind::echo: co_await echo_through(peer, room.span()); break;
     case service_kind::sink: co_await sink_into(peer, room.span(), request.size); break;
     case service_kind::rpc: co_await answer_calls(owner, std::move(peer)); break;
     case service_kind::buffer_sink: co_await sink_into_buffer(owner, peer, request); break;
-    case service_kind::window: co_await offer_window(owner, peer, request); break;
+    case service_kind::window:
+    case service_kind::shared_window: co_await offer_window(owner, peer, request); break;
     case service_kind::verify:
     case service_kind::buffer_verify: co_await follow_orders(owner, peer, request, url); break;
     case service_kind::replies:

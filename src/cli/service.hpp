@@ -30,6 +30,8 @@ enum class service_kind {
   verify,
   /// The same on a `buffer`.
   buffer_verify,
+  /// As `window`, but on shm from `connection::share`.
+  shared_window,
 };
 
 /// What RPC adds to the payload of a reply.
@@ -47,12 +49,15 @@ struct service_request {
     if (markers_have_bytes) return size == 1 ? 2 : 1;
     return size == 0 ? 1 : 0;
   }
+  bool is_window() const noexcept {
+    return kind == service_kind::window || kind == service_kind::shared_window;
+  }
   /// Enough for a message or a marker.
   std::size_t room() const noexcept { return size + marker_size(); }
   /// How many transfers to keep going at once. Small messages are copied, so one task keeps up with
   /// them.
   std::size_t lanes() const noexcept {
-    if (kind != service_kind::window && size < least_in_lanes) return 1;
+    if (!is_window() && size < least_in_lanes) return 1;
     return std::clamp<std::size_t>(bytes_in_lanes / room(), 2, 32);
   }
 

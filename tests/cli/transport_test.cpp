@@ -57,6 +57,17 @@ TEST_P(serve, every_bench_reports_its_fields) {
   EXPECT_EQ(bench(host, "echo").numbers.at("/size"), 64);
 }
 
+TEST_P(serve, bench_keeps_calls_in_flight_and_scatters_blocks) {
+  const server host(url());
+  EXPECT_TRUE(succeeded(
+      run(rdmio({"bench", "rpc", host.url(), "--seconds", "0.05", "--in-flight", "64"})), "calls"));
+  for (const char* test : {"write", "read"}) {
+    EXPECT_TRUE(succeeded(run(rdmio({"bench", test, host.url(), "--seconds", "0.05", "--size",
+                                     "500", "--working-set", "1500k"})),
+                          "500 bytes"));
+  }
+}
+
 TEST_P(serve, bench_holds_idle_connections_beside_its_own) {
   const process host(rdmio({"serve", url(), "--max-clients", "3"}));
   const auto with_idle = [&](const char* count) {

@@ -41,6 +41,21 @@ cost_row() {
     END { print "| " title " | " value " | " (limit == "" ? "| |" : "≤ " limit " | " (value + 0 <= limit + 0 ? "yes" : "**no**") " |") }'
 }
 
+# The counts depend on the compiler and the processor's architecture, and on nothing else.
+guard_counts() {
+  local recorded=benchmarks/instructions.tsv compiler work count limit status=0
+  compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$build/CMakeCache.txt")
+  compiler=$("$compiler" -dumpmachine)-$("$compiler" -dumpversion)
+  for work in lone lone-into burst burst-into; do
+    printf -v count %.0f "$(cost_of $work 'n["instructions"] / n["messages"]')"
+    limit=$(awk -v compiler="$compiler" -v work=$work '$1 == compiler && $2 == work { print $3 }' $recorded)
+    [[ $limit ]] && ((count * 100 <= limit * 103)) && continue
+    echo "compare: '$compiler $work' takes $count instructions, and $recorded has ${limit:-no count}" >&2
+    status=1
+  done
+  return $status
+}
+
 list_functions() {
   printf '\n%s\n\n' "Instructions per message, by function: $1 ($output/cost-$1.callgrind)"
   awk -v messages="$(cost_of "$1" 'n["messages"]')" '$1 / messages >= 0.05 {

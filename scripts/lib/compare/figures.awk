@@ -29,7 +29,7 @@ function median_of(file,    list, i) {
   return median(list, rounds[file])
 }
 
-function rounded(x) { return sprintf(x >= 100 ? "%.0f" : x >= 10 ? "%.1f" : "%.2f", x) }
+function rounded(x) { return sprintf(x >= 100 ? "%.0f" : x >= 10 ? "%.1f" : x >= 0.01 ? "%.2f" : "%.4f", x) }
 
 function with_unit(x,    units, count, step, i) {
   step = measure == "bandwidth" ? 1024 : 1000

@@ -57,12 +57,13 @@ read_json() {
     END { printf "%.6g %.6g %.6g %.6g\n", value["messages_per_s"] * messages, value["p50_ns"], value["p99_ns"], value["beside_p50_ns"] }'
 }
 
-# run_rdmio SIZE TEST [?QUERY] OPTION...
+# run_rdmio SIZE TEST [?QUERY] [adaptive] OPTION...
 # Both ends spin, except in long transfers that a card makes: there a software card needs the processor.
 run_rdmio() {
   local size=$1 test=$2 url query='' messages=1 wait=spin
   shift 2
   if [[ ${1-} == \?* ]]; then query=$1 && shift; fi
+  if [[ ${1-} == adaptive ]]; then wait=$1 && shift; fi
   [[ $test != latency ]] || messages=2
   if [[ $transport == rdma && $test != latency ]] && ((size >= 1 << 17)); then wait=adaptive; fi
   url=$(rdmio_url)$query
@@ -73,6 +74,9 @@ run_rdmio() {
 }
 
 run_ring() { "$bin/bare_ring" "$server_cpu" "$client_cpu" "$seconds" | read_json 0; }
+
+# run_copy SIZE WORKING_SET
+run_copy() { taskset -c "$client_cpu" "$bin/bare_copy" "$1" "$2" "$seconds" | read_json 1; }
 
 # run_ucx SIZE TEST [SETTING=VALUE...] OPTION...
 run_ucx() {

@@ -5,18 +5,14 @@
 mebibyte=1048576
 
 shm_latency() {
-  local by_peer='' by_ring=''
   enter ours rdmio rdmio 64 latency
   enter ucx 'UCX ucp_am_lat' ucx 64 ucp_am_lat
   enter ucx_tail 'UCX ucp_am_lat' ucx 64 ucp_am_lat -R 99
   enter ring 'a bare ring' ring 64
   race
-  # The target is the looser of these two.
-  if meets median '<=0.8' ours ucx; then by_peer='by the row above'; fi
-  if meets median +30 ours ring; then by_ring='by the next row'; fi
-  excuse=$by_ring row 'latency, 64 B' median '<=0.8' ours ucx
-  excuse=$by_peer row 'latency, 64 B' median +30 ours ring
-  row 'latency, 64 B, p99' p99 - ours ucx_tail
+  row 'latency, 64 B' median '<=0.9' ours ucx
+  row 'latency, 64 B' median +30 ours ring
+  row 'latency, 64 B, p99' p99 '<=1' ours ucx_tail
 }
 
 shm_rate() {
@@ -35,6 +31,69 @@ shm_bandwidth() {
   race
   row 'bandwidth, 1 MiB, buffers' bandwidth '>=2' ours ucx ucx_put
   row 'bandwidth, 1 MiB, ordinary memory' bandwidth '>=1' plain ucx ucx_put
+}
+
+shm_one-sided() {
+  enter put 'UCX ucp_put_bw' ucx 64 ucp_put_bw
+  enter write 'rdmio write' rdmio 64 write
+  enter plain_write 'rdmio write --plain' rdmio 64 write --plain
+  enter fadd 'UCX ucp_fadd' ucx 8 ucp_fadd
+  enter add 'rdmio atomic' rdmio 8 atomic
+  enter plain_add 'rdmio atomic --plain' rdmio 8 atomic --plain
+  enter large_put 'UCX ucp_put_bw' ucx $mebibyte ucp_put_bw
+  enter large 'rdmio write' rdmio $mebibyte write
+  enter plain_large 'rdmio write --plain' rdmio $mebibyte write --plain
+  race
+  row 'write, 64 B, shared window' rate '>=1' write put
+  row 'write, 64 B, ordinary memory' rate - plain_write put
+  row 'fetch_add, shared window' rate '>=1' add fadd
+  row 'fetch_add, ordinary memory' rate - plain_add fadd
+  row 'write, 1 MiB, shared window' bandwidth '>=1' large large_put
+  row 'write, 1 MiB, ordinary memory' bandwidth '>=1' plain_large large_put
+}
+
+# Far more than a cache holds.
+shm_cold() {
+  local size way total=$((1024 * mebibyte))
+  for size in 512 16384; do
+    enter copy memcpy copy $size $total
+    for way in write read; do enter $way "rdmio $way" rdmio $size $way --working-set $total; done
+    race
+    for way in write read; do
+      row "$way, cold scattered blocks of $(size_text $size)" bandwidth '>=0.8' $way copy
+    done
+  done
+}
+
+tcp_one-sided() {
+  enter put 'UCX ucp_put_bw' ucx $mebibyte ucp_put_bw
+  enter ours 'rdmio write' rdmio $mebibyte write
+  race
+  row 'write, 1 MiB' bandwidth '>=1.2' ours put
+}
+
+# processor_share ARGUMENT...: of one processor, what a server in the default wait mode takes.
+processor_share() (
+  local url before after start
+  url=$(rdmio_url)
+  start_server output "$PWD/$bin/rdmio" serve "$url"
+  read -r before _ <"/proc/$server_process/schedstat"
+  start=${EPOCHREALTIME/./}
+  taskset -c "$client_cpu" "$bin/rdmio" "$1" "${@:2}" "$url" >/dev/null
+  read -r after _ <"/proc/$server_process/schedstat"
+  printf '%.1f%%' $(((after - before) / (${EPOCHREALTIME/./} - start)))e-1
+  stop_server
+)
+
+any_waiting() {
+  local test
+  for test in latency rate; do
+    enter spinning 'rdmio, spinning' rdmio 64 $test
+    enter ours 'rdmio, default wait' rdmio 64 $test adaptive
+    race
+    row "$test, 64 B, default wait mode" "${test/latency/median}" - ours spinning
+    echo "| $place $test, its server's processor time | $(processor_share bench $test) | | | | | |"
+  done
 }
 
 shm_rpc() {
@@ -94,6 +153,7 @@ rdma_latency() {
   enter verbs ib_send_lat perftest 64 ib_send_lat
   race
   row 'latency, 64 B, mean' mean '<=1' ours "${peers[@]}"
+  row 'latency, 64 B, mean' mean '<=1' ours rstream
   row 'latency, 64 B' median - ours verbs
   row 'latency, 64 B, p99' p99 - ours verbs
 }
@@ -106,7 +166,7 @@ rdma_rate() {
   enter unpacked 'rdmio, packing off' rdmio 64 rate '?packing=false'
   race
   if ((${#peers[@]})); then row 'rate, 64 B' rate '>=20' ours ucx; else row 'rate, 64 B' rate - ours verbs; fi
-  row 'rate, 64 B, packing off' rate - unpacked verbs
+  row 'rate, 64 B, packing off' rate '>=0.95' unpacked verbs
 }
 
 # On iWARP the card does bulk transfers only with shared keys, so those get rows of their own.
@@ -171,6 +231,7 @@ any_connections() {
   for number in 10 100 1000; do row "latency, one of $number busy" median - "idle$number" alone; done
   for number in 10 100 1000; do row "latency, one of $number busy, p99" p99 - "idle$number" alone; done
   for number in 10 100 1000; do row "messages, all $number busy" rate - "busy$number" alone; done
+  [[ $transport != shm ]] || row 'messages, all 1000 busy' rate '>=0.6' busy1000 busy10
   for number in 10 100 1000; do row "latency, all $number busy, p99" p99 - "busy$number" alone; done
 }
 

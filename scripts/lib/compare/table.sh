@@ -37,7 +37,7 @@ race() {
   best_rate=()
   for name in "${entered[@]}"; do
     : >"$scratch/$name.samples"
-    if [[ ${entry[$name]} =~ ^(rdmio|ring|sockperf) ]] || run_once "$name"; then running+=("$name"); fi
+    if [[ ${entry[$name]} =~ ^(rdmio|ring|copy|sockperf|peer) ]] || run_once "$name"; then running+=("$name"); fi
   done
   for ((round = 0; round < pairs; ++round)); do
     for index in "${!running[@]}"; do
@@ -62,8 +62,8 @@ print_heading() {
     '|---|--:|---|--:|---|---|---|'
 }
 
-# row TITLE MEASURE TARGET OURS PEER...: compares with the peer whose median is best. If $excuse is
-# set, it stands in for a missed target. Sets our_value and their_value, which are plain numbers.
+# row TITLE MEASURE TARGET OURS PEER...: compares with the peer whose median is best. Sets our_value
+# and their_value, which are plain numbers.
 row() {
   local peer ours theirs ratio target met
   IFS='|' read -r peer our_value their_value ours theirs ratio target met < <(figures "${@:2}") || true
@@ -71,9 +71,6 @@ row() {
     echo "| $place $1 | | | | **a run failed** | | |"
     return
   fi
-  [[ $met != no ]] || met=${excuse:-'**no**'}
+  [[ $met != no ]] || met='**no**'
   echo "| $place $1 | $ours | ${title[$peer]} | $theirs | $ratio | $target | $met |"
 }
-
-# meets MEASURE TARGET OURS PEER...
-meets() { [[ $(figures "$@") == *'|yes' ]]; }

@@ -74,7 +74,7 @@ task<result<bench_report>> measure(const bench_settings& settings,
 
   bench_report report{.test = test.name,
                       .path = session.peer.transport(),
-                      .size = session.request.size,
+                      .size = session.block_size.value_or(session.request.size),
                       .seconds = counted_time(tallies).value_or(elapsed).count()};
   report.rails = session.peer.rails();
   for (std::size_t i = 0; i < rails_before.size(); ++i)
@@ -104,7 +104,8 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
                                          service_request request, bench_client& client) {
   const workload& test = *settings.test;
   const std::string greeting = is_qpid(settings.url) ? "" : greeting_for(request);
-  auto peer = co_await connect_for(owner, settings.url, greeting, request.size);
+  auto peer =
+      co_await connect_for(owner, settings.url, greeting, request.is_window() ? 0 : request.size);
   if (!peer) co_return failure(peer.error());
   // Any program that echoes will do for an echo.
   if (request.kind != service_kind::echo && peer->greeting() != greeting) {
@@ -115,8 +116,10 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
 
   const bool buffers = !settings.plain && (test.service == service_kind::buffer_sink ||
                                            test.service == service_kind::window);
-  auto source = peer->allocate(buffers ? request.room() : 0);
-  auto destination = owner.allocate(buffers ? request.room() : 0);
+  const std::size_t room = buffers ? request.room() : 0;
+  // Only messages are fetched from the connection's own buffers.
+  auto source = request.is_window() ? owner.allocate(room) : peer->allocate(room);
+  auto destination = owner.allocate(room);
   if (!source || !destination) co_return failure(source ? destination.error() : source.error());
   client.peer = std::move(*peer);
   client.source = std::move(*source);
@@ -168,8 +171,13 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
                                   "reaches (use echo, latency or connect)",
                                   test.name));
   }
-  const service_request request{plain_sink ? service_kind::sink : test.service,
-                                settings.size.value_or(test.default_size), qpid};
+  const bool shares = !settings.plain && test.service == service_kind::window;
+  const std::size_t size = settings.size.value_or(test.default_size);
+  const service_request request{
+      plain_sink ? service_kind::sink
+      : shares   ? service_kind::shared_window
+                 : test.service,
+      settings.working_set.value_or(size) / std::max<std::size_t>(size, 1) * size, qpid};
   std::deque<bench_client> clients;
   std::vector<bench_session> sessions;
   while (sessions.size() < settings.connections) {
@@ -177,6 +185,8 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     const auto session = co_await open_session(owner, settings, request, client);
     if (!session) co_return failure(session.error());
     sessions.push_back(*session);
+    sessions.back().in_flight = settings.in_flight;
+    if (settings.working_set) sessions.back().block_size = size;
     if (settings.beside) {
       sessions.back().beside = {
           settings.plain ? service_kind::replies : service_kind::buffer_replies, *settings.beside};

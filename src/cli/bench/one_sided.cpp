@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <rdmio/when_all.hpp>
 
+#include <algorithm>
+#include <random>
 #include <vector>
 
 #include "base/failure.hpp"
@@ -15,6 +17,8 @@ namespace {
 using namespace detail;
 
 enum class direction { write, read };
+
+constexpr std::size_t batch_bytes = std::size_t{1} << 20;
 
 task<result<remote_window>> ask_for_window(const bench_session& session) {
   const auto asked = co_await session.peer.send(session.marker());
@@ -29,20 +33,55 @@ task<result<remote_window>> ask_for_window(const bench_session& session) {
   co_return remote_window::decode(answer->bytes());
 }
 
+memory_view local_view(const bench_session& session, direction way) {
+  const std::size_t size = session.request.size;
+  // Holding a share of a buffer would take longer than such a copy.
+  if (size < 4096 && session.peer.transport().kind == transport_kind::shm)
+    return way == direction::write ? memory_view(session.payload()) : session.incoming.first(size);
+  return (way == direction::write ? session.source : session.destination).view(0, size);
+}
+
 transfer_operation move_once(const bench_session& session, const remote_window& far,
                              direction way) {
-  const std::size_t size = session.request.size;
-  return way == direction::write ? session.peer.write(session.source.view(0, size), far)
-                                 : session.peer.read(session.destination.view(0, size), far);
+  return way == direction::write ? session.peer.write(local_view(session, way), far)
+                                 : session.peer.read(local_view(session, way), far);
 }
 
 task<result<void>> move_until(const bench_session& session, remote_window far, direction way,
                               const bool& over, tally& counted) {
+  connection& peer = session.peer;
+  const memory_view local = local_view(session, way);
   do {
-    const auto moved = co_await move_once(session, far, way);
-    if (!moved) co_return moved;
+    auto moving = way == direction::write ? peer.write(local, far) : peer.read(local, far);
+    if (const auto moved = co_await moving; !moved) co_return moved;
     ++counted.messages;
   } while (!over);
+  co_return {};
+}
+
+/// Every block of the working set once, in an order that no prefetcher can follow.
+std::vector<transfer> scatter(std::size_t total, std::size_t size) {
+  std::vector<transfer> blocks;
+  blocks.reserve(total / size);
+  for (std::size_t offset = 0; offset < total; offset += size)
+    blocks.push_back({offset, offset, size});
+  std::ranges::shuffle(blocks, std::minstd_rand(std::random_device()()));
+  return blocks;
+}
+
+/// `next` is the first block that no lane has taken.
+task<result<void>> move_batches(const bench_session& session, remote_window far, direction way,
+                                std::span<const transfer> blocks, std::size_t& next,
+                                const bool& over, tally& counted) {
+  const std::size_t most = std::max<std::size_t>(1, batch_bytes / blocks.front().size);
+  do {
+    const auto batch = blocks.subspan(next, std::min(most, blocks.size() - next));
+    next = (next + batch.size()) % blocks.size();
+    auto moving = way == direction::write ? session.peer.write(session.source, far, batch)
+                                          : session.peer.read(session.destination, far, batch);
+    if (const auto moved = co_await moving; !moved) co_return moved;
+    counted.messages += batch.size();
+  } while (!over || counted.messages < blocks.size());
   co_return {};
 }
 
@@ -56,8 +95,13 @@ task<result<void>> move_many(const bench_session& session, direction way, const 
   if (!step) co_return step;
 
   std::vector<task<result<void>>> lanes;
-  while (lanes.size() < session.request.lanes())
-    lanes.push_back(move_until(session, *far, way, over, counted));
+  const auto blocks = session.block_size ? scatter(session.request.size, *session.block_size)
+                                         : std::vector<transfer>();
+  std::size_t next = 0;
+  while (lanes.size() < session.request.lanes()) {
+    lanes.push_back(blocks.empty() ? move_until(session, *far, way, over, counted)
+                                   : move_batches(session, *far, way, blocks, next, over, counted));
+  }
   const time_point start = session.owner.now();
   const auto outcomes = co_await when_all(std::move(lanes));
   counted.span = {start, session.owner.now()};
@@ -85,16 +129,20 @@ task<result<void>> add_to_window(const bench_session& session, const bool& over,
   if (!far) co_return failure(far.error());
   const auto first = co_await session.peer.fetch_add(*far, 0, 0);
   if (!first) co_return failure(first.error());
+  // On shm, reading the clock takes longer than an addition.
+  const std::uint64_t stride = session.peer.transport().kind == transport_kind::shm ? 16 : 1;
   time_point previous = std::chrono::steady_clock::now();
   do {
-    const auto found = co_await session.peer.fetch_add(*far, 0, 1);
-    if (!found) co_return failure(found.error());
-    if (const std::uint64_t expected = *first + counted.messages++; *found != expected) {
-      co_return failure(errc::protocol,
-                        fmt::format("the counter held {} instead of {}", *found, expected));
+    for (std::uint64_t left = stride; left > 0; --left) {
+      const auto found = co_await session.peer.fetch_add(*far, 0, 1);
+      if (!found) co_return failure(found.error());
+      if (const std::uint64_t expected = *first + counted.messages++; *found != expected) {
+        co_return failure(errc::protocol,
+                          fmt::format("the counter held {} instead of {}", *found, expected));
+      }
     }
     const time_point moment = std::chrono::steady_clock::now();
-    counted.times.record(moment - std::exchange(previous, moment));
+    counted.times.record((moment - std::exchange(previous, moment)) / stride);
   } while (!over);
   co_return {};
 }

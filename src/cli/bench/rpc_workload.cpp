@@ -83,7 +83,16 @@ task<result<void>> call_in_a_row(const bench_session& session, const bool& over,
   rpc::client client(session.owner, std::move(*peer));
   const auto connected = co_await client.connect();
   if (!connected) co_return connected;
-  if (!session.beside) co_return co_await call_echo(client, payload, over, counted);
+  if (!session.beside) {
+    std::vector<task<result<void>>> lanes;
+    while (lanes.size() < session.in_flight)
+      lanes.push_back(call_echo(client, payload, over, counted));
+    const auto outcomes = co_await when_all(std::move(lanes));
+    for (const result<void>& outcome : outcomes) {
+      if (!outcome) co_return outcome;
+    }
+    co_return {};
+  }
 
   // Not before now, since the server has had to fill its reply.
   const time_point start = session.owner.now();
@@ -95,7 +104,8 @@ task<result<void>> call_in_a_row(const bench_session& session, const bool& over,
 }
 
 task<> answer_calls(loop& owner, connection peer) {
-  rpc::server server(owner, {.max_calls_per_client = 1, .max_bytes_per_client = 1});
+  // Little more than the one call that `serve` has counted.
+  rpc::server server(owner, {.max_bytes_per_client = std::size_t{1} << 20});
   server.add(echo_method, echo_call);
   static_cast<void>(co_await server.serve(std::move(peer)));
 }

@@ -29,6 +29,10 @@ struct bench_session {
   memory_view destination;
   /// The service that gives the large replies of `--beside`.
   std::optional<service_request> beside = std::nullopt;
+  /// Calls under way at once.
+  std::uint64_t in_flight = 1;
+  /// With `--working-set`, which is `request.size` then.
+  std::optional<std::size_t> block_size = std::nullopt;
 
   std::span<const std::byte> payload() const noexcept { return outgoing.first(request.size); }
   std::span<const std::byte> marker() const noexcept {
