@@ -14,6 +14,7 @@ dependencies:
   - ninja
   - pkg-config
   - rdma-core
+  - openssl >=3
   - cli11 >=2.6
   - fmt
   - nlohmann_json
@@ -24,6 +25,5 @@ dependencies:
   - gtest
   - libboost-devel
   - llvm-tools
-  - openssl
   - procps-ng
   - rapidcheck

@@ -12,18 +12,19 @@ set(CMAKE_UNITY_BUILD ${RDMIO_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
-                    -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough)
+                    -Wimplicit-fallthrough
+                    "$<$<COMPILE_LANGUAGE:CXX>:-Wnon-virtual-dtor;-Woverloaded-virtual>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports overlapping copies inside std::string's operator+ that cannot happen.
-  add_compile_options(-Wno-restrict)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND RDMIO_UNITY_BUILD)
   # This warning is for headers, and a unity build makes every source look like one.
-  add_compile_options(-Wno-subobject-linkage)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 21)
   # Final classes keep their virtual destructors, which do no harm.
-  add_compile_options(-Wno-unnecessary-virtual-specifier)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-unnecessary-virtual-specifier>)
 endif()
 if(RDMIO_WERROR)
   add_compile_options(-Werror)

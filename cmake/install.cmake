@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rdmio)
-install(TARGETS rdmio rdmio_sim EXPORT rdmio)
+install(TARGETS rdmio rdmio_c rdmio_sim EXPORT rdmio)
 if(RDMIO_BUILD_COMMAND)
   install(TARGETS rdmio_command)
 endif()
@@ -21,7 +21,7 @@ install(FILES cmake/rdmio-config.cmake ${PROJECT_BINARY_DIR}/rdmio-config-versio
 # The paths are relative to the .pc files, so that the prefix can be chosen at installation or moved.
 set(pkgconfig_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 file(RELATIVE_PATH pkgconfig_to_include ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(name IN ITEMS rdmio rdmio-sim)
+foreach(name IN ITEMS rdmio rdmio-c rdmio-sim)
   configure_file(cmake/${name}.pc.in ${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()

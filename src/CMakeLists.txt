@@ -29,6 +29,7 @@ add_subdirectory(path)
 add_subdirectory(connection)
 add_subdirectory(api)
 add_subdirectory(rpc)
+add_subdirectory(engine)
 
 # One translation unit for each layer, and one for each transport.
 set_target_properties(rdmio PROPERTIES UNITY_BUILD_MODE GROUP)
@@ -39,6 +40,7 @@ foreach(source IN LISTS sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_2})
 endforeach()
 
+add_subdirectory(c)
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)
 endif()

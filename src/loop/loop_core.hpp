@@ -23,8 +23,9 @@
 
 namespace rdmio::detail {
 
-/// The loop that is inside `run` or `poll` on this thread.
-[[gnu::tls_model("initial-exec")]] extern thread_local constinit loop_core* running_loop;
+/// The loop that is inside `run` or `poll` on this thread. The initial-exec model would fail
+/// in a library that is loaded late, as a Python module is. A linker picks it where it can.
+extern thread_local constinit loop_core* running_loop;
 
 /// A loop as the rest of the library sees it.
 ///

@@ -1,0 +1,156 @@
+#include "engine/block_stream.hpp"
+
+#include <rdmio/when_all.hpp>
+
+#include <algorithm>
+
+namespace rdmio::detail {
+namespace {
+
+/// Other transfers and messages wait for a slice.
+constexpr std::size_t most_slice_bytes = std::size_t{4} << 20;
+constexpr std::size_t most_slice_pieces = 256;
+constexpr std::size_t most_piece_bytes = std::size_t{1} << 20;
+
+using piece_size = std::uint32_t;
+
+static_assert(sizeof(engine_frame_header) + most_slice_pieces * sizeof(piece_size) <=
+              block_stream::least_message_size);
+
+}  // namespace
+
+task<result<void>> block_stream::send(engine_frame_header header, std::span<const std::byte> body) {
+  const auto turn = co_await turn_.acquire();
+  if (!turn) co_return std::unexpected(turn.error());
+  co_return co_await link_.send(wire_bytes(header), body);
+}
+
+task<> block_stream::send_or_abort(engine_frame_header header, std::span<const std::byte> body) {
+  const auto sent = co_await send(header, body);
+  // Any other failure means that the connection is ending anyway.
+  if (!sent && sent.error() == errc::no_resources) link_.abort();
+}
+
+task<result<void>> block_stream::close() {
+  const auto turn = co_await turn_.acquire();
+  if (!turn) co_return std::unexpected(turn.error());
+  co_return co_await link_.close();
+}
+
+task<result<engine_frame>> block_stream::receive() {
+  engine_frame next;
+  // After a plain `receive`, a card would not wait for the receives of the pieces behind it.
+  const auto size = co_await link_.receive_into(frame_);
+  if (size) {
+    next.body = std::span(frame_).first(*size);
+  } else if (size.error() == errc::too_large) {
+    auto large = co_await link_.receive();
+    if (!large) co_return std::unexpected(large.error());
+    next.owner = std::make_shared<const message>(std::move(*large));
+    next.body = next.owner->bytes();
+  } else {
+    co_return std::unexpected(size.error());
+  }
+  if (next.body.size() < sizeof next.header) co_return std::unexpected(broken_engine_protocol());
+  next.header = from_wire<engine_frame_header>(next.body);
+  next.body = next.body.subspan(sizeof next.header);
+  co_return next;
+}
+
+result<void> block_stream::on_ready(block_transfer* sender, const engine_frame& said) {
+  if (sender == nullptr) return {};
+  if (sender->ready.is_set() || said.body.size() > max_listed_blocks / 8)
+    return std::unexpected(broken_engine_protocol());
+  sender->other_joins.assign(said.body.begin(), said.body.end());
+  sender->ready.set();
+  return {};
+}
+
+task<result<void>> block_stream::receive_blocks(block_transfer& into, engine_frame_header ready) {
+  std::vector<std::byte> joins = into.cursor.blocks().join_bits();
+  // The bits that are left out count as 0, which costs only speed.
+  joins.resize(std::min(joins.size(), link_.max_message_size() - sizeof ready));
+  into.takes_slices = true;
+  auto step = co_await send(ready, joins);
+  if (step && !into.cursor.at_end()) step = co_await into.landed.wait();
+  co_return step;
+}
+
+task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
+                                                     engine_frame_header slice) {
+  const auto ready = co_await from.ready.wait();
+  if (!ready) co_return ready.error();
+  from.other_joins.resize(from.cursor.blocks().numbers.size() / 8 + 1);
+  const std::size_t longest = std::min(most_piece_bytes, link_.max_message_size());
+  while (!from.cursor.at_end()) {
+    auto turn = co_await turn_.acquire();
+    if (!turn) co_return turn.error();
+    std::vector<piece_size> sizes;
+    std::vector<decltype(link_.send(memory_view()))> sends;
+    sends.reserve(most_slice_pieces);
+    for (std::size_t total = 0;
+         !from.cursor.at_end() && total < most_slice_bytes && sizes.size() < most_slice_pieces;
+         total += sizes.back()) {
+      const memory_view piece = from.cursor.next(longest, from.other_joins);
+      sizes.push_back(static_cast<piece_size>(piece.size()));
+      sends.push_back(link_.send(memory_view(piece)));
+    }
+    const auto listed = co_await link_.send(wire_bytes(slice), std::as_bytes(std::span(sizes)));
+    if (!listed) co_return listed.error();
+    const auto sent = co_await when_all(std::move(sends));
+    const auto has_failed = [](const result<void>& each) { return !each; };
+    if (const auto failed = std::ranges::find_if(sent, has_failed); failed != sent.end()) {
+      tasks_.spawn(pad(std::move(*turn), std::ranges::count_if(sent, has_failed)));
+      co_return failed->error();
+    }
+  }
+  co_return std::nullopt;
+}
+
+/// Stands in for the pieces that were cancelled, since the peer counts messages. It may have to
+/// wait for the peer, but no blocks wait for it.
+task<> block_stream::pad(permit /*turn*/, std::size_t missing) {
+  for (; missing > 0; --missing) {
+    auto sent = co_await link_.send("");
+    // `qpid://` has no empty messages.
+    if (!sent && sent.error() == errc::unsupported) sent = co_await link_.send("-");
+    if (sent) continue;
+    // What is sent next would be taken for a piece.
+    if (sent.error() != errc::peer_closed) link_.abort();
+    co_return;
+  }
+}
+
+task<std::optional<error>> block_stream::receive_slice(std::shared_ptr<block_transfer> into,
+                                                       std::span<const std::byte> listed) {
+  std::size_t left = listed.size() / sizeof(piece_size);
+  if (left == 0 || left > most_slice_pieces || listed.size() % sizeof(piece_size) != 0)
+    co_return broken_engine_protocol();
+  const auto size_of = [listed](std::size_t i) {
+    return from_wire<piece_size>(listed.subspan(i * sizeof(piece_size)));
+  };
+  if (into && into->takes_slices) {
+    std::vector<decltype(link_.receive_into(memory_view()))> receives;
+    receives.reserve(left);
+    for (std::size_t i = 0; i < left; ++i) {
+      const memory_view piece = into->cursor.next(size_of(i));
+      if (piece.size() == 0 || piece.size() != size_of(i)) co_return broken_engine_protocol();
+      receives.push_back(link_.receive_into(memory_view(piece)));
+    }
+    const auto got = co_await when_all(std::move(receives)).stop_on(into->stop.get_token());
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      if (got[i]) --left;
+      // Either end has given up, and the sender will say why if it was the one.
+      if (got[i] != size_of(i)) into->takes_slices = false;
+    }
+    if (into->takes_slices && into->cursor.at_end()) into->landed.set();
+  }
+  into.reset();
+  for (; left > 0; --left) {
+    const auto dropped = co_await link_.receive();
+    if (!dropped) co_return dropped.error();
+  }
+  co_return std::nullopt;
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <rdmio/listener.hpp>
+
+#include "engine/peer_handle.hpp"
+
+namespace rdmio::detail {
+
+/// An engine's listener, with a part on each of its loops. Any thread may use it.
+class engine_acceptor {
+ public:
+  static result<engine_listener> open(const std::shared_ptr<engine_core>& engine,
+                                      std::string_view url, listen_options options);
+
+  engine_acceptor(std::shared_ptr<engine_core> engine, duration hello_timeout)
+      : engine_(std::move(engine)), hello_timeout_(hello_timeout) {}
+
+  const std::string& address() const noexcept { return address_; }
+  engine_operation<engine_peer> accept();
+  void close();
+
+ private:
+  static task<> take_clients(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
+                             std::shared_ptr<listener> part);
+  static task<> serve(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
+                      connection client);
+  void end(const error& cause) noexcept;
+  void forget_old_peers(const engine_thread& thread);
+
+  const std::shared_ptr<engine_core> engine_;
+  const duration hello_timeout_;
+  std::string address_;
+  /// In the order of the threads. Each is owned by its task, and so is destroyed on its thread.
+  std::vector<std::weak_ptr<listener>> parts_;
+  const std::shared_ptr<engine_mailbox<engine_peer>> unaccepted_ =
+      std::make_shared<engine_mailbox<engine_peer>>();
+};
+
+}  // namespace rdmio::detail

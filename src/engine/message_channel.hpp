@@ -1,0 +1,54 @@
+#pragma once
+
+#include <rdmio/engine/peer.hpp>
+
+#include "engine/engine_mailbox.hpp"
+#include "engine/transfer_client.hpp"
+
+namespace rdmio::detail {
+
+/// The program's messages on one connection. It belongs to its loop's thread.
+///
+/// The connection is always read, so that transfers go on while nobody receives. Messages therefore
+/// have a window of their own.
+class message_channel {
+ public:
+  message_channel(loop& home, block_stream& stream, transfer_client& transfers, task_group& tasks,
+                  engine_mailbox<engine_message>& inbox) noexcept
+      : loop_(home), stream_(stream), transfers_(transfers), tasks_(tasks), inbox_(inbox) {}
+
+  void send(std::vector<std::byte> bytes, engine_promise done);
+  /// Waits for the sends that have started, and fails if the connection has lost one of them.
+  task<result<void>> drain();
+  /// Why sends fail once their tasks have been stopped.
+  void explain_stop(const error& cause) noexcept { cause_ = cause; }
+
+  result<void> on_message(const engine_frame& said);
+  result<void> on_credit(std::uint64_t amount) noexcept;
+  /// The program has received messages of this weight.
+  void on_taken(std::size_t weight);
+
+ private:
+  task<> run(std::vector<std::byte> bytes, std::uint64_t mark, engine_promise done);
+  task<result<void>> send_in_turn(std::span<const std::byte> bytes, std::uint64_t mark);
+
+  loop& loop_;
+  block_stream& stream_;
+  transfer_client& transfers_;
+  task_group& tasks_;
+  engine_mailbox<engine_message>& inbox_;
+  std::optional<error> cause_;
+
+  /// Keeps the sends in order.
+  const semaphore turn_{1};
+  /// The weight that has been sent, and not been credited.
+  std::uint64_t sent_ = 0;
+  const event credited_;
+  bool lost_one_ = false;
+
+  /// The same of the peer's, and how much of that the program has taken.
+  std::uint64_t received_ = 0;
+  std::uint64_t taken_ = 0;
+};
+
+}  // namespace rdmio::detail

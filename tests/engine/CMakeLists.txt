@@ -1,0 +1,31 @@
+add_library(engine_cases OBJECT engine_case.cpp messages_test.cpp transfers_test.cpp)
+target_link_libraries(engine_cases PUBLIC test_support)
+
+add_test_program(engine_tests TIMEOUT 240 LABEL threads SOURCES host_subjects.cpp host_test.cpp
+  LIBRARIES engine_cases rdmio::sim)
+target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+if(NOT RDMIO_SANITIZE)
+  add_test_program(engine_rdma_tests TIMEOUT 300 LABEL lab SOURCES card_subjects.cpp
+    LIBRARIES engine_cases test_devices)
+endif()
+
+# It loads librdmio_c, so it must not link the library a second time.
+add_executable(c_api_tests c_api_test.cpp)
+target_link_libraries(c_api_tests PRIVATE rdmio::c GTest::gtest_main)
+add_test(NAME c_api_tests COMMAND c_api_tests)
+
+add_executable(engine_soak engine_soak.cpp)
+target_include_directories(engine_soak PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(engine_soak PRIVATE rdmio::sim rdmio::rdmio)
+add_test(NAME engine_soak COMMAND engine_soak 100)
+
+add_executable(lease_stress lease_stress.cpp)
+target_link_libraries(lease_stress PRIVATE test_support)
+if(RDMIO_SANITIZE)
+  add_test(NAME lease_stress COMMAND lease_stress auto://127.0.0.1:0 5000)
+  set_tests_properties(lease_stress PROPERTIES LABELS threads)
+else()
+  add_test(NAME lease_stress_shm COMMAND lease_stress auto://127.0.0.1:0?transports=shm 100000)
+  add_test(NAME lease_stress_tcp COMMAND lease_stress tcp://127.0.0.1:0 20000)
+endif()

@@ -1,0 +1,76 @@
+#include "engine/engine_case.hpp"
+
+#include <thread>
+
+#include "support/pattern.hpp"
+
+namespace rdmio::test {
+namespace {
+
+std::vector<std::string> make_regions(std::size_t count, std::size_t size, std::size_t seed) {
+  std::vector<std::string> made;
+  while (made.size() < count) made.push_back(pattern(size, seed * 1000 + made.size()));
+  return made;
+}
+
+}  // namespace
+
+void engine_setting::idle(duration span) { std::this_thread::sleep_for(span); }
+
+void PrintTo(const engine_subject& subject, std::ostream* out) { *out << subject.name; }
+
+engine_subject subject_at(const std::string& name, const std::string& url) {
+  return {name, [url] {
+            auto made = std::make_unique<engine_setting>();
+            made->url = url;
+            return made;
+          }};
+}
+
+std::vector<std::int64_t> first_blocks(std::size_t count) {
+  std::vector<std::int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+test_pool::test_pool(engine& owner, std::size_t count, std::size_t blocks, std::size_t block_bytes,
+                     std::size_t seed)
+    : regions(make_regions(count, blocks * block_bytes, seed)),
+      pool(owner.register_pool({regions.begin(), regions.end()}, block_bytes).wait().value()) {}
+
+std::string test_pool::block(std::int64_t number) const {
+  std::string all;
+  for (const std::string& each : regions)
+    all += each.substr(number * pool.block_bytes(), pool.block_bytes());
+  return all;
+}
+
+void engines::SetUp() {
+  listener_ = owner_.listen(setting_->url).value();
+  const std::size_t query = std::min(setting_->url.find('?'), setting_->url.size());
+  to_owner_ = finish(client_.connect(listener_->address() + setting_->url.substr(query))).value();
+}
+
+bool engines::run_until(const std::function<bool()>& happened, duration limit) {
+  for (duration pause = 1us; !happened();) {
+    const bool owner_worked = owner_.poll();
+    if (client_.poll() || owner_worked) {
+      pause = 1us;
+      continue;
+    }
+    if ((limit -= pause) < 0s) return false;
+    setting_->idle(pause);
+    pause = std::min<duration>(pause * 2, 1ms);
+  }
+  return true;
+}
+
+std::string engines::receive(const engine_peer& from) {
+  const auto got = finish(from.receive());
+  return got ? std::string(got->text()) : "failed: " + got.error().message();
+}
+
+INSTANTIATE_TEST_SUITE_P(all, engines, testing::ValuesIn(engine_subjects()),
+                         testing::PrintToStringParamName());
+
+}  // namespace rdmio::test

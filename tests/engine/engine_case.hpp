@@ -1,0 +1,78 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <rdmio/engine.hpp>
+
+#include <numeric>
+
+#include "support/checks.hpp"
+
+namespace rdmio::test {
+
+using namespace std::chrono_literals;
+
+/// Where a test's engines meet.
+class engine_setting {
+ public:
+  virtual ~engine_setting() = default;
+
+  virtual engine_options options() { return {}; }
+  /// Lets time pass while no engine has work.
+  virtual void idle(duration span);
+
+  std::string url;
+};
+
+struct engine_subject {
+  std::string name;
+  std::function<std::unique_ptr<engine_setting>()> make;
+};
+
+void PrintTo(const engine_subject& subject,  // NOLINT(readability-identifier-naming): GoogleTest's
+             std::ostream* out);
+engine_subject subject_at(const std::string& name, const std::string& url);
+/// Each program defines its own.
+std::vector<engine_subject> engine_subjects();
+
+std::vector<std::int64_t> first_blocks(std::size_t count);
+
+/// A pool whose bytes differ from seed to seed and from place to place.
+class test_pool {
+ public:
+  test_pool(engine& owner, std::size_t regions, std::size_t blocks, std::size_t block_bytes,
+            std::size_t seed);
+
+  /// That block of every region.
+  std::string block(std::int64_t number) const;
+
+  std::vector<std::string> regions;
+  /// Last, so that it closes before the regions go.
+  engine_pool pool;
+};
+
+/// An owner of leases, and a client that is connected to it.
+class engines : public testing::TestWithParam<engine_subject> {
+ protected:
+  void SetUp() override;
+
+  /// Returns false if that has not happened in `limit`.
+  bool run_until(const std::function<bool()>& happened, duration limit = 60s);
+  void run_for(duration span) {
+    run_until([] { return false; }, span);
+  }
+  template <class T>
+  result<T> finish(const engine_operation<T>& work) {
+    EXPECT_TRUE(run_until([&] { return work.done(); })) << "an operation hangs";
+    return work.wait();
+  }
+  std::string receive(const engine_peer& from);
+
+  std::unique_ptr<engine_setting> setting_ = GetParam().make();
+  engine owner_{setting_->options()};
+  engine client_{setting_->options()};
+  std::optional<engine_listener> listener_;
+  std::optional<engine_peer> to_owner_;
+};
+
+}  // namespace rdmio::test

@@ -1,0 +1,42 @@
+#include <unistd.h>
+
+#include <rdmio/sim.hpp>
+
+#include "engine/engine_case.hpp"
+
+namespace rdmio::test {
+namespace {
+
+class simulated_setting final : public engine_setting {
+ public:
+  explicit simulated_setting(const sim::profile& card) : fabric_(card) {}
+
+  engine_options options() override {
+    return {.threads = 0, .loop = {.clock = &fabric_.clock(), .worker_threads = 0}};
+  }
+  void idle(duration span) override { fabric_.run_for(span); }
+
+ private:
+  sim::fabric fabric_;
+};
+
+engine_subject simulated(const std::string& name, const sim::profile& card,
+                         const std::string& url) {
+  return {name, [=] {
+            auto made = std::make_unique<simulated_setting>(card);
+            made->url = url;
+            return made;
+          }};
+}
+
+}  // namespace
+
+std::vector<engine_subject> engine_subjects() {
+  return {subject_at("shm", "shm://engine-test-" + std::to_string(::getpid())),
+          subject_at("tcp", "tcp://127.0.0.1:0"),
+          simulated("connectx", sim::profile::connectx(), "rdma://192.0.2.1:0"),
+          simulated("iwarp", sim::profile::iwarp(), "rdma://192.0.2.1:0?zero_copy_threshold=4k"),
+          simulated("qpid", sim::profile::connectx(), "qpid://192.0.2.1:0")};
+}
+
+}  // namespace rdmio::test
