@@ -13,3 +13,7 @@ if(RDMIO_CALLGRIND_HEADERS)
   target_include_directories(message_cost SYSTEM PRIVATE ${RDMIO_CALLGRIND_HEADERS})
   target_link_libraries(message_cost PRIVATE rdmio::sim rdmio::rdmio)
 endif()
+
+# For scripts/compare-engine.
+add_executable(engine_transfer EXCLUDE_FROM_ALL engine_transfer.cpp)
+target_link_libraries(engine_transfer PRIVATE rdmio::rdmio)
