@@ -5,6 +5,7 @@ channels:
   - nodefaults
 variables:
   RDMIO_SKIP_SETUP: "1"
+  RDMIO_PYTHON: python
 dependencies:
   # The tests treat warnings as errors, and a later compiler brings new ones.
   - gxx <17
@@ -18,6 +19,11 @@ dependencies:
   - cli11 >=2.6
   - fmt
   - nlohmann_json
+  # For the Python package.
+  - python >=3.10
+  - nanobind >=2.4
+  - pip
+  - scikit-build-core
   # For the tests only.
   - asio
   - compiler-rt
@@ -25,5 +31,10 @@ dependencies:
   - gtest
   - libboost-devel
   - llvm-tools
+  - mypy
+  - numpy
   - procps-ng
+  - pytest
   - rapidcheck
+  - ruff
+  - uvloop

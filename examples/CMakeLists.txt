@@ -28,6 +28,9 @@ target_compile_definitions(asio_echo PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_CORO
 add_test(NAME example_asio_echo COMMAND asio_echo)
 set_tests_properties(example_asio_echo PROPERTIES PASS_REGULAR_EXPRESSION "^hello from Asio over shm")
 
+if(CMAKE_CROSSCOMPILING) # which names only a C++ compiler
+  return()
+endif()
 enable_language(C)
 add_executable(engine_c engine.c)
 target_link_libraries(engine_c PRIVATE rdmio::c)

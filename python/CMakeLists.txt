@@ -21,3 +21,17 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} rdmio/*
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
 endforeach()
+
+if(NOT PROJECT_IS_TOP_LEVEL OR NOT BUILD_TESTING)
+  return()
+endif()
+set(python ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR} ${Python_EXECUTABLE})
+foreach(check IN ITEMS "pytest;pytest;-q" "ruff;ruff;check" "ruff_format;ruff;format;--diff" "mypy;mypy")
+  list(POP_FRONT check name)
+  add_test(NAME python_${name} COMMAND ${python} -m ${check} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python_${name} PROPERTIES LABELS python)
+endforeach()
+add_test(NAME python_example_on_rdma
+         COMMAND sh -ec [[for pair in ${RDMIO_TEST_DEVICES:?}; do "$@" "rdma://${pair#*=}:0"; done]] sh
+                 ${python} ${PROJECT_SOURCE_DIR}/examples/python/prefill_decode.py)
+set_tests_properties(python_example_on_rdma PROPERTIES LABELS lab)

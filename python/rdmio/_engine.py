@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import weakref
 from typing import Any
 
 from . import _memory, _native, _service
@@ -127,7 +126,10 @@ class Engine(Handle):
         super().__init__(None)
         self._options = options
         self._service, self._native = _service.open_engine(integer("threads", threads, 1, 256))
-        weakref.finalize(self, self._service.close_later, self._native).atexit = False
+
+    def __del__(self) -> None:
+        if hasattr(self, "_native"):
+            self._service.close_later(self._native)
 
     def listen(self, address: str, **options: object) -> Listener:
         """Listens on a URL, such as "auto://0.0.0.0:7471". Port 0 picks a free one."""

@@ -3,6 +3,7 @@ import datetime
 import logging
 import pickle
 import signal
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,7 @@ def test_errors_name_the_cause_and_fit_pythons_own(engine: rdmio.Engine, peer: r
     closed = engine.listen("tcp://127.0.0.1:0")
     closed.close()
     wrong: Any = "text"
-    for call, kind, words in [
+    cases: list[tuple[Callable[[], object], type[Exception], str]] = [
         (lambda: peer.read(pool, [1], stale.token).wait(), PermissionError, "expired"),
         (lambda: peer.read(pool, [1], stale.token[::-1]).wait(), ValueError, "mangled"),
         (lambda: peer.read(pool, [1], wrong), TypeError, "token must be"),
@@ -112,12 +113,13 @@ def test_errors_name_the_cause_and_fit_pythons_own(engine: rdmio.Engine, peer: r
         (lambda: pool.lease([0], "read", ttl=float("inf")), ValueError, "365 days"),
         (lambda: peer.send(wrong), TypeError, "not str"),
         (lambda: peer.send(bytes(peer.max_message_size + 1)).wait(), ValueError, "67108864"),
-        (lambda: peer.receive().wait(0.001), TimeoutError, "deadline"),
+        (lambda: peer.receive().wait(0.001), TimeoutError, "timed out"),
         (lambda: engine.connect(closed.address).wait(), ConnectionError, "refused|listen"),
         (lambda: engine.listen("nonsense://"), ValueError, "nonsense"),
         (lambda: engine.listen(closed.address, luck=1), ValueError, "luck"),
         (lambda: rdmio.Engine(threads=0), ValueError, "at least 1"),
-    ]:
+    ]
+    for call, kind, words in cases:
         with pytest.raises(rdmio.Error, match=words) as raised:
             call()
         assert isinstance(raised.value, kind)

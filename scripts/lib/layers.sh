@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fails if a file under src/ or include/ includes one from a layer above its own.
+# Fails if a file under src/ or include/ includes one from a layer above its own, or if the engine
+# or its C API includes more than the public headers of another.
 # Usage: layers.sh [ROOT]
 set -euo pipefail
 cd "${1-.}"
@@ -20,6 +21,8 @@ connection  window detail/connection_operations detail/lanes detail/transfer_ope
 api         connection listener loop rdmio signal_set stream
 rpc         rpc rpc/ detail/rpc_call
 asio        asio detail/asio_driver detail/asio_jobs detail/asio_operation
+engine      engine engine/
+c
 cli'
 
 # shellcheck disable=SC2016 # the dollars are awk's
@@ -47,5 +50,6 @@ find src include -name '*.[ch]pp' -print0 | LAYERS=$layers xargs -0 awk '
   /^#include ("|<rdmio\/)/ && own != "" {
     used = layer_of(($2 ~ /^"/ ? "src/" : "include/") substr($2, 2, length($2) - 2))
     if (used != "" && height[used] > height[own]) complain(own " includes " $2 " of " used)
+    if (own ~ /^(engine|c)$/ && used != "" && used != own && $2 ~ /^"/) complain($2 " is not public")
   }
   END { exit failed }'

@@ -82,6 +82,9 @@ task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
   if (!ready) co_return ready.error();
   from.other_joins.resize(from.cursor.blocks().numbers.size() / 8 + 1);
   const std::size_t longest = std::min(most_piece_bytes, link_.max_message_size());
+  // There a pool is always copied, and a send of plain bytes does not spend a tenth of its time
+  // on finding that out.
+  const bool is_shm = link_.transport().kind == transport_kind::shm;
   while (!from.cursor.at_end()) {
     auto turn = co_await turn_.acquire();
     if (!turn) co_return turn.error();
@@ -93,7 +96,7 @@ task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
          total += sizes.back()) {
       const memory_view piece = from.cursor.next(longest, from.other_joins);
       sizes.push_back(static_cast<piece_size>(piece.size()));
-      sends.push_back(link_.send(memory_view(piece)));
+      sends.push_back(link_.send(is_shm ? memory_view(piece.bytes()) : memory_view(piece)));
     }
     const auto listed = co_await link_.send(wire_bytes(slice), std::as_bytes(std::span(sizes)));
     if (!listed) co_return listed.error();

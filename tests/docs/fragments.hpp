@@ -10,6 +10,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <rdmio/asio.hpp>
+#include <rdmio/engine.hpp>
 #include <rdmio/rdmio.hpp>
 #include <rdmio/rpc.hpp>
 #include <rdmio/verbs.hpp>
@@ -25,6 +26,10 @@ extern rdmio::loop loop;
 extern rdmio::listener listener;
 extern rdmio::connection peer;
 extern std::string url;
+
+namespace engine_md {
+extern std::vector<std::byte> keys, values;
+}  // namespace engine_md
 
 namespace guide_md {
 extern std::stop_token token;

@@ -9,6 +9,11 @@ hidden { next }
   sub(/^(class|struct|enum class) (\[\[nodiscard\]\] )?/, "", type)
   if (type ~ /^std::/) next
   sub(/[^a-z_].*/, "", type)
+  if (FILENAME ~ /\/engine/) {
+    print "engine", type
+    if (type ~ /_options$/) page = "engine"
+    next
+  }
   print "reference", type
   if (type ~ /_stats$/) page = "operating"
   if (type ~ /_options$/ || type == "errc") page = FILENAME ~ /\/rpc\// ? "rpc" : "reference"

@@ -14,7 +14,7 @@ anchors_of() { sed -nE '/^#+ /{ s/^#+ //; s/[^[:alnum:] _-]//g; s/ /-/g; s/.*/\L
 
 # The simulator and the verbs layer have pages of their own.
 headers=()
-for header in include/rdmio/*.hpp include/rdmio/rpc/*.hpp; do
+for header in include/rdmio/*.hpp include/rdmio/{engine,rpc}/*.hpp; do
   [[ $header == */sim.hpp ]] || headers+=("$header")
 done
 names=$(awk -f tests/docs/names.awk "${headers[@]}")

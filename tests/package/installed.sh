@@ -21,6 +21,11 @@ grep -qF "rdmio_DIR:PATH=$scratch/prefix/" built/CMakeCache.txt || fail "another
 "$cmake" --build built
 check_programs built
 check_pkg_config "$scratch/prefix"
+read -ra flags < <(pkg-config --cflags --libs rdmio-c)
+cc -std=c99 -pedantic-errors "$checkout/examples/engine.c" "${flags[@]}" -o plain/engine_c
+LD_LIBRARY_PATH=$(pkg-config --variable=libdir rdmio-c) plain/engine_c || fail "the C example has failed"
+! nm --dynamic --defined-only "$(find prefix -name librdmio_c.so.1)" | grep -viE ' rdmio_\w+(@|$)' ||
+  fail "librdmio_c exports more than its C API"
 
 # includes_verbs HEADER
 includes_verbs() {
