@@ -7,9 +7,11 @@
 namespace rdmio::detail {
 namespace {
 
-/// Other transfers and messages wait for a slice.
+/// Other transfers and messages wait for a slice. But a card idles for a round trip after each.
 constexpr std::size_t most_slice_bytes = std::size_t{4} << 20;
+constexpr std::size_t most_slice_bytes_on_card = std::size_t{16} << 20;
 constexpr std::size_t most_slice_pieces = 256;
+/// The least that a connection stripes over its rails.
 constexpr std::size_t most_piece_bytes = std::size_t{1} << 20;
 
 using piece_size = std::uint32_t;
@@ -82,9 +84,9 @@ task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
   if (!ready) co_return ready.error();
   from.other_joins.resize(from.cursor.blocks().numbers.size() / 8 + 1);
   const std::size_t longest = std::min(most_piece_bytes, link_.max_message_size());
-  // There a pool is always copied, and a send of plain bytes does not spend a tenth of its time
-  // on finding that out.
-  const bool is_shm = link_.transport().kind == transport_kind::shm;
+  const transport_kind way = link_.transport().kind;
+  const std::size_t enough =
+      way == transport_kind::rdma ? most_slice_bytes_on_card : most_slice_bytes;
   while (!from.cursor.at_end()) {
     auto turn = co_await turn_.acquire();
     if (!turn) co_return turn.error();
@@ -92,11 +94,13 @@ task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
     std::vector<decltype(link_.send(memory_view()))> sends;
     sends.reserve(most_slice_pieces);
     for (std::size_t total = 0;
-         !from.cursor.at_end() && total < most_slice_bytes && sizes.size() < most_slice_pieces;
+         !from.cursor.at_end() && total < enough && sizes.size() < most_slice_pieces;
          total += sizes.back()) {
       const memory_view piece = from.cursor.next(longest, from.other_joins);
       sizes.push_back(static_cast<piece_size>(piece.size()));
-      sends.push_back(link_.send(is_shm ? memory_view(piece.bytes()) : memory_view(piece)));
+      // shm copies a pool anyway, and would spend a tenth of its time on finding that out.
+      sends.push_back(
+          link_.send(way == transport_kind::shm ? memory_view(piece.bytes()) : memory_view(piece)));
     }
     const auto listed = co_await link_.send(wire_bytes(slice), std::as_bytes(std::span(sizes)));
     if (!listed) co_return listed.error();
