@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <cstring>
 #include <iostream>
-#include <numeric>
 #include <random>
 
 namespace {
@@ -26,7 +25,7 @@ constexpr std::size_t block_bytes = 16 << 10;
 class cache {
  public:
   cache(std::size_t blocks, unsigned seed) : order(blocks) {
-    std::iota(order.begin(), order.end(), 0);
+    std::ranges::copy(std::views::iota(0, int(blocks)), order.begin());
     std::ranges::shuffle(order, std::mt19937(seed));
     const std::size_t size = regions * blocks * block_bytes;
     void* const mapped =

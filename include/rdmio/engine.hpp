@@ -42,7 +42,7 @@ class engine {
   explicit engine(const engine_options& options);
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
-  /// Closes it.
+  /// Closes it, and so must not run in a callback.
   ~engine();
 
   /// These take the URLs and options of `rdmio::listen` and `rdmio::connect`. The other end must be

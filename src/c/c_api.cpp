@@ -24,8 +24,7 @@ struct rdmio_queue {
 };
 struct rdmio_operation {
   const rdmio::engine_operation<>& any() const {
-    return std::visit([](const auto& each) -> const rdmio::engine_operation<>& { return each; },
-                      inner);
+    return *std::visit([](const rdmio::engine_operation<>& each) { return &each; }, inner);
   }
 
   std::variant<rdmio::engine_operation<>, rdmio::engine_operation<rdmio::engine_peer>,
@@ -90,7 +89,7 @@ int make_handle(Handle** out, Make make) noexcept {
   return guarded([&] {
     *needed(out) = nullptr;
     // The handle's memory comes first, so that nothing starts that nobody could wait for.
-    *out = new Handle{make()};
+    *out = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new): it is guarded
   });
 }
 

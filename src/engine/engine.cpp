@@ -37,6 +37,7 @@ engine::engine() : engine(engine_options()) {}
 engine::engine(const engine_options& options)
     : core_(std::make_shared<detail::engine_core>(options)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only in a callback, where it would deadlock
 engine::~engine() {
   if (!core_->inherited()) {
     core_->close();

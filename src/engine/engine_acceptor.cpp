@@ -13,6 +13,16 @@ constexpr std::size_t most_departed_bytes = std::size_t{256} << 20;
 
 }  // namespace
 
+/// Accepts fail when it goes, even with a task that has never run.
+struct engine_acceptor::listener_part {
+  listener_part(listener made, std::shared_ptr<engine_mailbox<engine_peer>> peers) noexcept
+      : own(std::move(made)), unaccepted(std::move(peers)) {}
+  ~listener_part() { unaccepted->end(engine_closed()); }
+
+  listener own;
+  std::shared_ptr<engine_mailbox<engine_peer>> unaccepted;
+};
+
 result<engine_listener> engine_acceptor::open(const std::shared_ptr<engine_core>& engine,
                                               std::string_view url, listen_options options) {
   if (const auto open = engine->usable(); !open) return std::unexpected(open.error());
@@ -27,7 +37,7 @@ result<engine_listener> engine_acceptor::open(const std::shared_ptr<engine_core>
         share = made->share();
         self->address_ = made->address();
       }
-      auto part = std::make_shared<listener>(std::move(*made));
+      auto part = std::make_shared<listener_part>(std::move(*made), self->unaccepted_);
       self->parts_.push_back(part);
       thread->spawn(take_clients(self, *thread, std::move(part)));
       return {};
@@ -40,17 +50,11 @@ result<engine_listener> engine_acceptor::open(const std::shared_ptr<engine_core>
 }
 
 task<> engine_acceptor::take_clients(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
-                                     std::shared_ptr<listener> part) {
-  // Also when the loop is destroyed under this task.
-  struct ending {
-    ~ending() { acceptor.end(cause); }
-    engine_acceptor& acceptor;
-    error cause;
-  } at_end{*self, engine_closed()};
+                                     std::shared_ptr<listener_part> part) {
   while (true) {
-    auto client = co_await part->accept().stop_on(thread.closing());
+    auto client = co_await part->own.accept().stop_on(thread.closing());
     if (!client) {
-      if (client.error() != errc::cancelled) at_end.cause = client.error();
+      if (client.error() != errc::cancelled) self->unaccepted_->end(client.error());
       co_return;
     }
     thread.spawn(serve(self, thread, std::move(*client)));
@@ -82,8 +86,9 @@ void engine_acceptor::forget_old_peers(const engine_thread& thread) {
     if (!port.has_ended) return false;
     const std::size_t unread = port.inbox->weight();
     bytes += unread;
+    ++peers;
     const bool is_dropped =
-        ++peers > 1 && (peers > most_departed_peers || bytes > most_departed_bytes);
+        peers > 1 && (peers > most_departed_peers || bytes > most_departed_bytes);
     if (is_dropped && unread > 0) ++with_messages;
     return is_dropped;
   });
@@ -99,17 +104,13 @@ engine_operation<engine_peer> engine_acceptor::accept() {
   return unaccepted_->take();
 }
 
-void engine_acceptor::end(const error& cause) noexcept {
-  unaccepted_->end(cause);
-  if (cause == errc::closed) unaccepted_->drop_if([](const engine_peer& /*each*/) { return true; });
-}
-
 void engine_acceptor::close() {
   if (engine_->inherited()) return;
-  end({errc::closed, "the listener has been closed"});
+  unaccepted_->end({errc::closed, "the listener has been closed"});
+  unaccepted_->drop_if([](const engine_peer& /*each*/) { return true; });
   for (std::size_t i = 0; i < parts_.size(); ++i) {
     static_cast<void>(engine_->threads()[i]->call([&] {
-      if (const auto part = parts_[i].lock()) part->close();
+      if (const auto part = parts_[i].lock()) part->own.close();
       return true;
     }));
   }

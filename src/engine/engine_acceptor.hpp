@@ -20,18 +20,19 @@ class engine_acceptor {
   void close();
 
  private:
+  struct listener_part;
+
   static task<> take_clients(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
-                             std::shared_ptr<listener> part);
+                             std::shared_ptr<listener_part> part);
   static task<> serve(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
                       connection client);
-  void end(const error& cause) noexcept;
   void forget_old_peers(const engine_thread& thread);
 
   const std::shared_ptr<engine_core> engine_;
   const duration hello_timeout_;
   std::string address_;
   /// In the order of the threads. Each is owned by its task, and so is destroyed on its thread.
-  std::vector<std::weak_ptr<listener>> parts_;
+  std::vector<std::weak_ptr<listener_part>> parts_;
   const std::shared_ptr<engine_mailbox<engine_peer>> unaccepted_ =
       std::make_shared<engine_mailbox<engine_peer>>();
 };

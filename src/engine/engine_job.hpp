@@ -37,7 +37,7 @@ class engine_job {
   bool settle(outcome value, give_back undo = {}) noexcept;
   void announce() noexcept;
   void complete(outcome value) noexcept {
-    if (settle(std::move(value))) announce();
+    if (!made_.inherited() && settle(std::move(value))) announce();
   }
 
   bool done() noexcept;

@@ -23,6 +23,7 @@ struct lease_core::lent_blocks {
   std::shared_ptr<const block_set> blocks;
   /// So that the pool still closes with its engine when the program has dropped it.
   std::shared_ptr<pool_core> pool;
+  std::optional<std::stop_callback<revoker>> with_pool;
   std::shared_ptr<lease_core> lease;
 };
 
@@ -50,7 +51,7 @@ result<std::shared_ptr<lease_core>> lease_core::grant(const std::shared_ptr<pool
     const std::scoped_lock lock(made->mutex_);
     made->blocks_ = {lent, lent->blocks.get()};
   }
-  made->with_pool_.emplace(pool->closing(), revoker{made});
+  lent->with_pool.emplace(pool->closing(), revoker{made});
   made->start_timer(deadline);
   return made;
 }

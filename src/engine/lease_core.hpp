@@ -61,7 +61,6 @@ class lease_core : public std::enable_shared_from_this<lease_core> {
   const std::shared_ptr<engine_job> released_ =
       std::make_shared<engine_job>(engine_job::kind::release);
   std::stop_source ending_;
-  std::optional<std::stop_callback<revoker>> with_pool_;
 
   std::mutex mutex_;
   /// Null once it is ending.

@@ -142,6 +142,7 @@ engine_operation<> pool_core::close() noexcept {
   return engine_operation<>(released_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it waits only where that is allowed
 pool_handle::~pool_handle() {
   if (!borrows_) return;
   const engine_operation<> released = core->close();

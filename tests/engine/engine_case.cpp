@@ -28,9 +28,8 @@ engine_subject subject_at(const std::string& name, const std::string& url) {
 }
 
 std::vector<std::int64_t> first_blocks(std::size_t count) {
-  std::vector<std::int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+  const auto numbers = std::views::iota(0, int(count));
+  return {numbers.begin(), numbers.end()};
 }
 
 test_pool::test_pool(engine& owner, std::size_t count, std::size_t blocks, std::size_t block_bytes,
@@ -58,7 +57,8 @@ bool engines::run_until(const std::function<bool()>& happened, duration limit) {
       pause = 1us;
       continue;
     }
-    if ((limit -= pause) < 0s) return false;
+    limit -= pause;
+    if (limit < 0s) return false;
     setting_->idle(pause);
     pause = std::min<duration>(pause * 2, 1ms);
   }

@@ -4,8 +4,6 @@
 
 #include <rdmio/engine.hpp>
 
-#include <numeric>
-
 #include "support/checks.hpp"
 
 namespace rdmio::test {
@@ -40,7 +38,7 @@ std::vector<std::int64_t> first_blocks(std::size_t count);
 /// A pool whose bytes differ from seed to seed and from place to place.
 class test_pool {
  public:
-  test_pool(engine& owner, std::size_t regions, std::size_t blocks, std::size_t block_bytes,
+  test_pool(engine& owner, std::size_t count, std::size_t blocks, std::size_t block_bytes,
             std::size_t seed);
 
   /// That block of every region.
@@ -58,9 +56,6 @@ class engines : public testing::TestWithParam<engine_subject> {
 
   /// Returns false if that has not happened in `limit`.
   bool run_until(const std::function<bool()>& happened, duration limit = 60s);
-  void run_for(duration span) {
-    run_until([] { return false; }, span);
-  }
   template <class T>
   result<T> finish(const engine_operation<T>& work) {
     EXPECT_TRUE(run_until([&] { return work.done(); })) << "an operation hangs";

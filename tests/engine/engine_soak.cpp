@@ -96,7 +96,7 @@ class soak_run {
   soak_run(std::uint64_t seed, soak_totals& totals)
       : chance_(seed), totals_(totals), fabric_(pick_card(), seed) {
     const std::size_t regions = 1 + below(3);
-    const std::size_t block_bytes = pick<std::size_t>({8, 1000, 4096, 16 << 10, 40 << 10});
+    const auto block_bytes = pick<std::size_t>({8, 1000, 4096, 16 << 10, 40 << 10});
     const auto query = pick<std::string>({"", "?zero_copy_threshold=4k", "?receive_window=16k",
                                           "?zero_copy_threshold=4k&shared_keys=on",
                                           "?max_message_size=6k&queue_depth=4"});
@@ -191,7 +191,7 @@ class soak_run {
     const bool reads = below(2) == 0;
     const std::uint64_t stamp = leases_.size() + 1;
     if (reads) owner.memory.stamp(blocks, stamp);
-    const duration ttl = pick<duration>({microseconds(1 + below(300)), 20ms, 1h});
+    const auto ttl = pick<duration>({microseconds(1 + below(300)), 20ms, 1h});
     const auto lease = owner.pool.lease(blocks, reads ? rights::read : rights::write, ttl).value();
     leases_.push_back({{&owner, blocks, lease.ended()}, lease, reads, stamp});
   }

@@ -102,8 +102,8 @@ TEST(engine, serves_many_threads_that_time_out_and_revoke) {
       EXPECT_TRUE(!moved || own.block(block) == lent.block(block));
     }
   };
-  std::vector<std::jthread> running;
-  for (int i = 0; i < threads; ++i) running.emplace_back(work, i);
+  std::array<std::jthread, threads> running;
+  for (int i = 0; i < threads; ++i) running[i] = std::jthread(work, i);
 }
 
 TEST(engine, tells_a_queue_and_refuses_to_block_a_callback) {

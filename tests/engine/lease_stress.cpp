@@ -89,10 +89,10 @@ int run_worker(const std::string& url, int file, std::uint64_t seed) {
   const engine own({.threads = 1});
   const engine_peer owner = own.connect(url, {.timeout = 60s}).wait().value();
   tallies& seen = map_tallies(file);
-  std::vector<std::jthread> threads;
+  std::array<std::jthread, worker_threads> threads;
   for (std::size_t i = 0; i < worker_threads; ++i)
-    threads.emplace_back([&, i] { use_leases(own, owner, seen, seed + i); });
-  threads.clear();
+    threads[i] = std::jthread([&, i] { use_leases(own, owner, seen, seed + i); });
+
   return 0;
 }
 

@@ -94,8 +94,12 @@ TEST_P(engines, closing_an_engine_completes_everything_and_its_handles_outlive_i
                                                  listener_->accept(), to_client.receive()};
   const auto written = to_owner_->write(own.pool, first_blocks(64), lease.token());
   const auto received = to_owner_->receive();
+  const auto of_new_listener =
+      owner_.listen(setting_->url.starts_with("shm") ? setting_->url + "-new" : setting_->url)
+          ->accept();
   owner_.close();
   for (const auto& each : at_owner) EXPECT_TRUE(each.done());
+  EXPECT_TRUE(of_new_listener.done());
   static_cast<void>(finish(written));
   EXPECT_FALSE(finish(received));
 

@@ -166,7 +166,7 @@ TEST_P(engines, a_transfer_that_is_cut_off_touches_nothing_later_and_spares_the_
                             : to_owner_->write(own.pool, blocks, lease.token());
     const auto beside = to_owner_->read(bystander.pool, {0}, lasting.token());
     engine& sender = reads ? owner_ : client_;
-    const std::uint64_t goal = sender.counters()->at("messages_sent") + 1 + round * 8;
+    const std::uint64_t goal = sender.counters()->at("messages_sent") + 1 + round * 8UL;
     run_until([&] { return work.done() || sender.counters()->at("messages_sent") >= goal; });
 
     // Whoever gives up takes its blocks back at once.
