@@ -47,7 +47,10 @@ task<> transfer_server::serve(std::shared_ptr<block_transfer> own, engine_frame_
 
   const auto failure = co_await exchange(*own, *lease, header).stop_on(own->stop.get_token());
   if (const auto held = lease->blocks(); !held) co_return deny(held.error());
-  if (failure) co_return deny({errc::peer_closed, "the peer is closing the connection"});
+  // A client that has given up does not read the verdict.
+  if (failure == errc::cancelled)
+    co_return deny({errc::peer_closed, "the peer is closing the connection"});
+  if (failure) co_return deny(failure->with_context("at the lease's owner"));
 
   // The program may exit once it hears of the transfer, so the verdict leaves first.
   tasks_.spawn(send_verdict(header.number, {}, sent));
