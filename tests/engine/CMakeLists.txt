@@ -16,8 +16,7 @@ target_link_libraries(c_api_tests PRIVATE rdmio::c GTest::gtest_main)
 add_test(NAME c_api_tests COMMAND c_api_tests)
 
 add_executable(engine_soak engine_soak.cpp)
-target_include_directories(engine_soak PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(engine_soak PRIVATE rdmio::sim rdmio::rdmio)
+target_link_libraries(engine_soak PRIVATE campaign)
 add_test(NAME engine_soak COMMAND engine_soak 100)
 
 add_executable(lease_stress lease_stress.cpp)

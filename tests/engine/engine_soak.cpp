@@ -10,6 +10,8 @@
 #include <list>
 #include <random>
 
+#include "campaign/fake_host.hpp"
+#include "campaign/two_hosts.hpp"
 #include "engine/stamps.hpp"
 
 namespace rdmio::test {
@@ -19,7 +21,6 @@ using namespace std::chrono_literals;
 using std::chrono::microseconds;
 
 constexpr std::size_t soak_engines = 3;
-constexpr std::size_t soak_blocks = 64;
 /// The default `grace_period`, and some slack.
 constexpr duration longest_release = 1500ms;
 
@@ -29,12 +30,13 @@ void require(bool holds, std::string_view otherwise) {
 
 struct soak_totals {
   std::uint64_t succeeded = 0, denied = 0, cancelled = 0, lost = 0, messages = 0, failovers = 0;
+  std::uint64_t with_rails = 0;
 };
 
 /// An engine, and its blocks. Each block that is not in use holds the stamp 0.
 struct soak_node {
-  soak_node(sim::fabric& fabric, std::size_t regions, std::size_t block_bytes)
-      : memory(regions, soak_blocks, block_bytes),
+  soak_node(sim::fabric& fabric, std::size_t regions, std::size_t blocks, std::size_t block_bytes)
+      : memory(regions, blocks, block_bytes),
         own({.threads = 0, .loop = {.clock = &fabric.clock(), .worker_threads = 0}}),
         pool(own.register_pool({memory.regions.begin(), memory.regions.end()}, block_bytes)
                  .wait()
@@ -94,19 +96,29 @@ struct soak_transfer {
 class soak_run {
  public:
   soak_run(std::uint64_t seed, soak_totals& totals)
-      : chance_(seed), totals_(totals), fabric_(pick_card(), seed) {
-    const std::size_t regions = 1 + below(3);
-    const auto block_bytes = pick<std::size_t>({8, 1000, 4096, 16 << 10, 40 << 10});
-    const auto query = pick<std::string>({"", "?zero_copy_threshold=4k", "?receive_window=16k",
-                                          "?zero_copy_threshold=4k&shared_keys=on",
-                                          "?max_message_size=6k&queue_depth=4"});
+      : chance_(seed),
+        totals_(totals),
+        has_rails_(seed % 16 == 0),
+        cards_(campaign::cards_of_two_hosts(has_rails_ ? 2 : 1, pick_card())),
+        fabric_({.seed = seed, .devices = cards_}) {
+    // Only large pieces are striped.
+    const std::size_t regions = has_rails_ ? 1 : 1 + below(3);
+    const std::int64_t blocks = has_rails_ ? 8 : 64;
+    const auto block_bytes =
+        has_rails_ ? 1 << 20 : pick<std::size_t>({8, 1000, 4096, 16 << 10, 40 << 10});
+    const auto tuning = pick<std::string>({"", "&zero_copy_threshold=4k", "&receive_window=16k",
+                                           "&zero_copy_threshold=4k&shared_keys=on",
+                                           has_rails_ ? "" : "&max_message_size=6k&queue_depth=4"});
+    const auto query = [&](char host) {
+      return "?rails=2&device=" + campaign::device_list(host, cards_.size() / 2) + tuning;
+    };
     for (std::size_t i = 0; i < soak_engines; ++i) {
-      soak_node& added = nodes_.emplace_back(fabric_, regions, block_bytes);
-      for (std::int64_t each = 0; each < std::int64_t{soak_blocks}; ++each) added.give_back({each});
+      soak_node& added = nodes_.emplace_back(fabric_, regions, blocks, block_bytes);
+      for (std::int64_t each = 0; each < blocks; ++each) added.give_back({each});
     }
-    const auto listener = nodes_[0].own.listen("rdma://192.0.2.1:7471" + query).value();
+    const auto listener = nodes_[0].own.listen("rdma://*:7471" + query('s')).value();
     for (std::size_t i = 1; i < soak_engines; ++i) {
-      const auto dialling = nodes_[i].own.connect(listener.address() + query);
+      const auto dialling = nodes_[i].own.connect("rdma://198.18.0.1:7471" + query('c'));
       run_until([&] { return dialling.done(); });
       ends_.push_back({&nodes_[i], &nodes_.front(), dialling.wait().value()});
       ends_.push_back({&nodes_.front(), &nodes_[i], listener.accept().wait().value()});
@@ -132,6 +144,7 @@ class soak_run {
       for (const std::int64_t block : each.spare) each.check_spare(block);
       totals_.failovers += each.own.counters()->at("failovers");
     }
+    if (nodes_.back().own.counters()->at("rails") > 1) ++totals_.with_rails;
   }
 
  private:
@@ -164,12 +177,13 @@ class soak_run {
       // Long enough for whatever has been asked to let go, although its peer may be stopped.
       run_until([&] { return !has_overdue_hold(0s); });
     } else if (has_faults && choice < 98) {
-      if (queue_pair_faults_++ < 3) fabric_.fail_queue_pair(pick({"sim0", "sim1"}));
+      if (queue_pair_faults_++ < 3) fabric_.fail_queue_pair(cards_[below(cards_.size())].name);
     } else if (has_faults && below(4) == 0) {
-      may_lose_ = true;
       const std::uint64_t kind = below(3);
-      if (kind == 0) fabric_.cut_link("sim1");
-      if (kind == 1) fabric_.kill("sim1");
+      // A connection must outlive one of two links.
+      may_lose_ |= kind != 0 || !has_rails_;
+      if (kind == 0) fabric_.cut_link(cards_.back().name);
+      if (kind == 1) fabric_.kill("c0");
       if (kind == 2) static_cast<void>(ends_[below(ends_.size())].peer.close());
     }
   }
@@ -298,6 +312,9 @@ class soak_run {
 
   std::mt19937_64 chance_;
   soak_totals& totals_;
+  const bool has_rails_;
+  const std::vector<sim::device> cards_;
+  const campaign::fake_host host_{cards_};
   sim::fabric fabric_;
   std::deque<soak_node> nodes_;
   /// In pairs.
@@ -330,5 +347,6 @@ int main(int count, char** words) {
   std::cout << seeds << " seeds: " << totals.succeeded << " transfers succeeded, " << totals.denied
             << " were denied, " << totals.cancelled << " cancelled and " << totals.lost
             << " lost with their connection; " << totals.messages << " messages, "
-            << totals.failovers << " failovers\n";
+            << totals.failovers << " failovers; " << totals.with_rails
+            << " seeds ended on two rails\n";
 }
