@@ -1,6 +1,10 @@
 # Programs for scripts/compare, which builds them when it needs them.
 add_executable(bare_ring EXCLUDE_FROM_ALL bare_ring.cpp)
 
+# For scripts/compare-engine.
+add_executable(engine_transfer EXCLUDE_FROM_ALL engine_transfer.cpp)
+target_link_libraries(engine_transfer PRIVATE rdmio::rdmio)
+
 # Its time is simulated, so its figures repeat exactly and a test can hold them.
 add_executable(line_rate line_rate.cpp)
 target_link_libraries(line_rate PRIVATE rdmio::sim rdmio::rdmio)
@@ -13,7 +17,3 @@ if(RDMIO_CALLGRIND_HEADERS)
   target_include_directories(message_cost SYSTEM PRIVATE ${RDMIO_CALLGRIND_HEADERS})
   target_link_libraries(message_cost PRIVATE rdmio::sim rdmio::rdmio)
 endif()
-
-# For scripts/compare-engine.
-add_executable(engine_transfer EXCLUDE_FROM_ALL engine_transfer.cpp)
-target_link_libraries(engine_transfer PRIVATE rdmio::rdmio)
