@@ -25,6 +25,9 @@ using seconds = std::chrono::duration<double>;
 /// An address, a size, and whether it is writable.
 using extent = std::tuple<std::uintptr_t, std::size_t, bool>;
 
+/// The name and the exception of each `errc`. Its reference is never given up.
+nb::handle error_kinds;
+
 /// Lets other threads run Python meanwhile.
 class without_gil {
  public:
@@ -66,12 +69,16 @@ block_list unpack_blocks(const nb::bytes& packed) {
   return list;
 }
 
+/// It runs no Python code, in which an exiting interpreter could end a daemon thread under us.
 void raise_error(const error& failure) {
   const std::string text = failure.message();
-  const nb::object made = nb::module_::import_("rdmio._errors")
-                              .attr("from_native")(static_cast<int>(failure.kind()),
-                                                   nb::bytes(text.data(), text.size()));
-  PyErr_SetObject(made.type().ptr(), made.ptr());
+  const nb::object entry =
+      error_kinds[std::min(std::size_t(failure.kind()), nb::len(error_kinds)) - 1];
+  const nb::object type = entry[1];
+  const nb::object made =
+      type(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace")));
+  made.attr("kind") = entry[0];
+  PyErr_SetObject(type.ptr(), made.ptr());
 }
 
 void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -310,6 +317,7 @@ NB_MODULE(_native, module) {
   using namespace rdmio::python;
   // Daemon threads and forked children keep objects until the process ends.
   nb::set_leak_warnings(false);
+  error_kinds = nb::object(nb::module_::import_("rdmio._errors").attr("KINDS")).release();
   nb::register_exception_translator(translate_exception);
   module.attr("VERSION") = RDMIO_VERSION;
   bind_operations(module);

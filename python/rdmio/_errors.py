@@ -53,8 +53,8 @@ class AccessDenied(Error, PermissionError, ValueError):
     kind = "access_denied"
 
 
-# In the order of `rdmio::errc`, which never changes.
-_KINDS: list[tuple[str, type[Error]]] = [
+# For the native module, in the order of `rdmio::errc`, which never changes.
+KINDS: list[tuple[str, type[Error]]] = [
     ("end_of_stream", EndOfStream),
     ("timed_out", TimedOut),
     ("cancelled", Cancelled),
@@ -75,10 +75,3 @@ _KINDS: list[tuple[str, type[Error]]] = [
     ("protocol", ConnectionFailed),
     ("io_error", Error),
 ]
-
-
-def from_native(code: int, message: bytes) -> Error:
-    kind, error_type = _KINDS[min(code, len(_KINDS)) - 1]
-    error = error_type(message.decode(errors="backslashreplace"))
-    error.kind = kind
-    return error
