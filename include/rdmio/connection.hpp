@@ -220,6 +220,9 @@ class connection {
 
   /// What the peer said in the handshake: the client's greeting, or the server's reply.
   std::string_view greeting() const noexcept;
+  /// The name in the certificate that the peer has proved: its first URI, else its first DNS name,
+  /// else its common name. Empty if it has proved none, as with a pre-shared key.
+  std::string_view peer_identity() const noexcept;
   /// URLs, such as "rdma://192.0.2.7:7471".
   std::string local_address() const;
   std::string peer_address() const;

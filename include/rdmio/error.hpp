@@ -31,7 +31,7 @@ enum class errc {
   too_large,          ///< A size is past its limit.
   invalid_argument,   ///< A URL, an option or an argument is wrong.
   unsupported,        ///< The transport or the device cannot do that.
-  access_denied,      ///< A permission is missing.
+  access_denied,      ///< A permission is missing, or credentials were not accepted.
   no_resources,       ///< Memory, locked memory, descriptors or device queues ran out.
   protocol,           ///< The peer does not speak rdmio, or broke its rules.
   io_error,           ///< The system or the device failed in some other way.

@@ -83,6 +83,10 @@ class listener {
   /// The URL of each transport and address that it serves.
   std::vector<std::string> addresses() const;
 
+  /// Takes the credentials in `options` for the clients to come, on all its loops, and ignores the
+  /// rest. If it fails, the old ones stay. Only for a listener that has credentials.
+  result<void> replace_credentials(const connection_options& options) noexcept;
+
   /// For spreading its clients over several loops.
   listener_share share() const noexcept;
 

@@ -2,6 +2,7 @@
 
 #include <rdmio/clock.hpp>
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -27,6 +28,8 @@ struct transport_info {
   /// For `auto://`, at the connecting end or after a failover: why each better transport is not
   /// used. Else empty.
   std::string reason;
+  /// Whether all that the connection carries is encrypted.
+  bool encrypted = false;
 
   std::string_view name() const noexcept { return to_string(kind); }
 };
@@ -121,6 +124,26 @@ struct connection_options {
   /// addresses, and otherwise 1. The smaller of both ends' values holds.
   unsigned rails = 0;
 
+  /// Credentials, with which the ends prove who they are by TLS 1.3: either a key that both have,
+  /// as `rdmio keygen` or `openssl rand -hex 32` writes it,
+  std::string_view psk_file = {};
+  /// or PEM files of this end's certificate with its chain, of its private key, and of the
+  /// authorities that it trusts. A listener needs the first two, and with the third it demands a
+  /// certificate of each client. A client needs the third. A listener follows changes to its files.
+  std::string_view cert_file = {};
+  std::string_view key_file = {};
+  std::string_view ca_file = {};
+  /// In place of each of those four: what its file would hold. These do not work as a query.
+  std::string_view psk = {};
+  std::string_view cert = {};
+  std::string_view key = {};
+  std::string_view ca = {};
+  /// For a client: the name that the server's certificate must have, if not the URL's host.
+  std::string_view server_name = {};
+  /// With credentials: if both ends turn this off, each path is authenticated, and then carries
+  /// plain text with zero copy. Only for a fabric on which nobody reads or changes packets.
+  bool encrypt = true;
+
   bool operator==(const connection_options&) const = default;
 };
 
@@ -136,11 +159,54 @@ struct connect_options {
   connection_options connection = {};
 };
 
+namespace detail {
+
+inline constexpr std::array credential_options{
+    &connection_options::psk_file, &connection_options::cert_file, &connection_options::key_file,
+    &connection_options::ca_file,  &connection_options::psk,       &connection_options::cert,
+    &connection_options::key,      &connection_options::ca};
+
+/// Options for a later `connect`, with a copy of all the text that they point to.
+class kept_connect_options {
+ public:
+  explicit kept_connect_options(const connect_options& given) : options_(given) {
+    for_each_text(options_, [this](std::string_view text) { texts_ += text; });
+  }
+
+  /// It points into this object.
+  connect_options view() const noexcept {
+    connect_options made = options_;
+    std::string_view rest = texts_;
+    for_each_text(made, [&rest](std::string_view& text) {
+      text = rest.substr(0, text.size());
+      rest.remove_prefix(text.size());
+    });
+    return made;
+  }
+
+ private:
+  template <class Visit>
+  static void for_each_text(connect_options& options, Visit visit) {
+    visit(options.greeting);
+    visit(options.connection.device);
+    visit(options.connection.server_name);
+    for (const auto member : credential_options) visit(options.connection.*member);
+  }
+
+  /// Only the sizes of its texts count.
+  connect_options options_;
+  std::string texts_;
+};
+
+}  // namespace detail
+
 /// What a listener's filter sees. The views last for the call.
 struct connect_request {
   std::string_view peer_address;
   std::string_view greeting;
   transport_kind transport;
+  /// As `connection::peer_identity`.
+  std::string_view peer_identity = {};
 };
 
 /// A filter's answer. A reply past 1 KiB rejects the client with a reason that says so.

@@ -53,6 +53,9 @@ std::size_t connection::max_message_size() const noexcept {
 std::string_view connection::greeting() const noexcept {
   return core_ ? core_->greeting() : std::string_view();
 }
+std::string_view connection::peer_identity() const noexcept {
+  return core_ ? core_->peer_identity() : std::string_view();
+}
 std::string connection::local_address() const {
   return core_ ? core_->description().local_address : std::string();
 }

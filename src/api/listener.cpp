@@ -2,6 +2,7 @@
 
 #include "api/listener_core.hpp"
 #include "base/failure.hpp"
+#include "path/tls/credentials.hpp"
 
 namespace rdmio {
 namespace detail {
@@ -66,6 +67,15 @@ std::string listener::address() const { return core_ ? core_->group()->address :
 
 std::vector<std::string> listener::addresses() const {
   return core_ ? core_->group()->addresses : std::vector<std::string>();
+}
+
+result<void> listener::replace_credentials(const connection_options& options) noexcept {
+  if (!core_) return detail::failure(errc::closed);
+  const auto& own = core_->group()->settings.link.own_credentials;
+  if (!own || !detail::has_credentials(options))
+    return detail::failure(errc::invalid_argument,
+                           own ? "the options have no credentials" : "the listener has no credentials");
+  return detail::or_out_of_memory([&] { return own->replace(options, true); });
 }
 
 listener_share listener::share() const noexcept {

@@ -42,7 +42,8 @@ std::size_t send_routes(handshake& talk, const routes& offered, std::size_t firs
 verdict judge(const listen_settings& settings, const handshake& talk, const hello& client) {
   const link_description& path = talk.description();
   if (!settings.filter) return verdict::accept(settings.greeting);
-  verdict answer = settings.filter({path.peer_address, client.greeting, path.transport.kind});
+  const std::string identity = talk.peer_identity();
+  verdict answer = settings.filter({path.peer_address, client.greeting, path.transport.kind, identity});
   if (answer.accepted && !answer.reply.empty() && !talk.can().greetings)
     return verdict::reject(
         talk.can().lacking("cannot carry the reply of the server's filter").message());
@@ -203,6 +204,7 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   if (group_->meeting) talk.set_meeting_point({*group_->meeting});
   auto opened = co_await client.open(*home(), settings, talk);
   if (auto attached = talk.attach(std::move(opened)); !attached) co_return attached;
+  talk.secure({.own = settings.own_credentials});
   if (const auto implied = talk.implied_hello()) {
     auto deciding = decide(talk, *implied);
     co_return co_await deciding;
@@ -220,8 +222,15 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
     if (!frame && frame.error() == errc::refused) co_return {};
   }
   if (!frame) co_return failure(in_context(talk.description().peer_address, frame.error()));
+  if (frame->header.type == frame_type::tls) {
+    talk.send(frame_type::rejection, {}, std::to_underlying(rejection_kind::has_no_credentials));
+    co_return failure(errc::access_denied, talk.description().peer_address +
+                                               ": the client has credentials, and this end has none");
+  }
+  // It may have come before the link could be asked what it is for.
+  const bool greets = frame->header.type == frame_type::hello && !talk.is_for_bulk();
   const auto said =
-      frame->header.type == frame_type::hello ? decode_hello(frame->payload) : failure(not_rdmio());
+      greets ? decode_hello(frame->payload) : failure(not_rdmio());
   if (!said && said.error() == errc::unsupported)
     co_return reject(talk, rejection_kind::other_version, said.error().message());
   if (!said) co_return failure(in_context(talk.description().peer_address, said.error()));

@@ -144,10 +144,17 @@ std::string_view name_of(url_scheme scheme) noexcept {
   return std::ranges::find(scheme_names, scheme, &scheme_name::scheme)->name;
 }
 
+std::string quote_url(std::string_view text) {
+  const std::size_t mark = std::min(text.find('?'), text.size());
+  const std::string query = lower_case(text.substr(mark));
+  const bool hidden = query.contains("psk") || query.contains("-----");
+  return hidden ? quote(std::string(text.substr(0, mark)) + "?...") : quote(text);
+}
+
 result<url> parse_url(std::string_view text) {
   url parsed;
   if (const auto parts = parse_parts(trim(text), parsed); !parts) {
-    return failure(in_context("bad URL " + quote(text), parts.error()));
+    return failure(in_context("bad URL " + quote_url(text), parts.error()));
   }
   return parsed;
 }

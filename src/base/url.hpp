@@ -30,6 +30,8 @@ struct url {
 std::string_view name_of(url_scheme scheme) noexcept;
 
 result<url> parse_url(std::string_view text);
+/// For an error. It leaves out a query into which somebody may have put a key.
+std::string quote_url(std::string_view text);
 /// Without the query.
 std::string to_string(const url& address);
 

@@ -19,7 +19,8 @@ connection_core::connection_core(link_ptr& carrier, const link_settings& setting
               std::min(settings.max_message_size, peer.max_message_size)),
       receiver_(this, *this, control_, std::move(opening.window), sender_.max_message_size()),
       is_rail_(opening.is_rail),
-      greeting_(peer.greeting) {
+      greeting_(peer.greeting),
+      peer_identity_(std::move(opening.peer_identity)) {
   description_.transport.reason = std::move(opening.why_this_path);
   if (opening.routes && peer.join_port != 0) {
     failover_ = std::make_unique<failover>(*this, static_cast<failover_events&>(*this),

@@ -38,6 +38,7 @@ struct connection_opening {
   bool is_client = false;
   std::string why_this_path = {};
   bool is_rail = false;
+  std::string peer_identity = {};
 };
 
 /// An open connection on any transport: routes frames to its parts, and decides how it ends.
@@ -77,6 +78,7 @@ class connection_core final : public path_events,
   bool inherited() const noexcept { return loop_ != nullptr && loop_->inherited(); }
   const sender& output() const noexcept { return sender_; }
   const std::string& greeting() const noexcept { return greeting_; }
+  const std::string& peer_identity() const noexcept { return peer_identity_; }
   connection_stats stats() const noexcept;
 
   std::vector<rail_stats> list_rails() const;
@@ -181,6 +183,7 @@ class connection_core final : public path_events,
   request_queue awaiting_close_;
 
   std::string greeting_;
+  std::string peer_identity_;
 };
 
 using core_ptr = std::unique_ptr<connection_core>;

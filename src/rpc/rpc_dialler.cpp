@@ -56,13 +56,11 @@ rpc_dialler::rpc_dialler(loop& owner, std::vector<std::string> urls,
                          const rpc::client_options& options)
     : loop_(owner),
       urls_(std::move(urls)),
-      greeting_(options.connect.greeting),
-      device_(options.connect.connection.device),
+      kept_(options.connect),
       options_(options),
       pauses_(options.first_pause, options.longest_pause,
               options.seed != 0 ? options.seed : std::random_device()()) {
-  options_.connect.greeting = greeting_;
-  options_.connect.connection.device = device_;
+  options_.connect = kept_.view();
 }
 
 duration rpc_dialler::pause_left() const noexcept {

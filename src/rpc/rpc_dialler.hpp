@@ -50,8 +50,7 @@ class rpc_dialler {
 
   loop& loop_;
   std::vector<std::string> urls_;
-  std::string greeting_;
-  std::string device_;
+  kept_connect_options kept_;
   rpc::client_options options_;
   back_off pauses_;
   /// The address in use, or the first to try.

@@ -23,7 +23,7 @@ class bulk_events {
 };
 
 /// A queue pair whose SENDs go from users' memory to users' memory, so that no key leaves a host.
-/// Its link carries one set-up frame in each direction, and reports its loss.
+/// Its link carries the set-up frames, by turns, and reports its loss.
 class bulk_path {
  public:
   /// How many SENDs, and how many receives, each end may have posted.

@@ -26,11 +26,15 @@ void link::flush_turn() noexcept {
   end_turn();
 }
 
-void link::lose(error cause) noexcept {
-  if (!std::exchange(usable_, false)) return;
+bool link::stop_output() noexcept {
+  if (!std::exchange(usable_, false)) return false;
   cursor_at_loss_ = cursor_;
   cursor_ = limit_ = nullptr;
-  if (closed()) return;
+  return true;
+}
+
+void link::lose(error cause) noexcept {
+  if (!stop_output() || closed()) return;
   loss_ = std::move(cause);
   loss_report_.next = continuation::to<&link::report_loss>(this);
   loop_.make_ready(loss_report_);

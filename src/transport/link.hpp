@@ -80,6 +80,8 @@ struct link_capabilities {
   bool passing = true;
   /// Whether it can keep what it has sent until that has arrived, so that another can take over.
   bool replay = false;
+  /// Whether it carries any bytes, and not only frames.
+  bool byte_stream = false;
   std::optional<agreed_terms> agreed = std::nullopt;
 
   error lacking(std::string_view what) const noexcept {
@@ -130,6 +132,12 @@ class link : private flusher, public link_cursor {
     flush_later();
   }
 
+  /// Has it end its turn after all links that wait for that now.
+  void flush_last() noexcept {
+    flusher::unlink();
+    flush_later();
+  }
+
   /// Contiguous bytes from this size up are better sent with `send_directly`.
   std::size_t direct_threshold() const noexcept { return direct_threshold_; }
   static constexpr std::size_t max_direct_size = std::size_t{1} << 20;
@@ -146,14 +154,14 @@ class link : private flusher, public link_cursor {
   /// transport can manage that without the owner's help.
   void close() noexcept;
 
-  // The next ten are for links that can `replay`.
+  // The next eleven are for links that can `replay`.
 
   /// Call it before anything is written that a later link may have to repeat.
   virtual void keep_for_replay() noexcept {}
   /// The peer has taken so many of the `bytes_written`.
   virtual void confirm(std::uint64_t /*bytes*/) noexcept {}
   /// Another route could take over, so a port that goes down need not be waited for.
-  void set_has_alternatives(bool has) noexcept { has_alternatives_ = has; }
+  virtual void set_has_alternatives(bool has) noexcept { has_alternatives_ = has; }
   /// Whether the peer's card or kernel has owed an answer since the last call, and given none. If
   /// the owner is `waiting` for the peer, the link sees to it that one is owed.
   virtual bool is_silent(bool /*waiting*/) noexcept { return false; }
@@ -164,6 +172,9 @@ class link : private flusher, public link_cursor {
   /// Of frames, since the link was made.
   virtual std::uint64_t bytes_written() const noexcept { return 0; }
   virtual std::uint64_t bytes_received() const noexcept { return 0; }
+  /// For a byte stream on which frames begin now, behind `received` other bytes: makes both counts
+  /// multiples of 8, as they are between frames.
+  virtual void align_counts(std::uint64_t /*received*/) noexcept {}
   /// After a loss: whether it is known that the peer has gone, and not just this link.
   virtual bool peer_has_gone() const noexcept { return true; }
   /// How much longer the link would have waited for a sign of the peer.
@@ -194,6 +205,8 @@ class link : private flusher, public link_cursor {
 
   /// Stops output, and has the loop tell the owner. Only the first cause counts.
   void lose(error cause) noexcept;
+  /// Only the first half of that. False if output has been stopped before.
+  bool stop_output() noexcept;
   bool usable() const noexcept { return usable_; }
   bool has_alternatives() const noexcept { return has_alternatives_; }
   /// The cursor, or where it was when the link was lost.

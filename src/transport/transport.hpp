@@ -13,7 +13,9 @@
 
 namespace rdmio::detail {
 
-/// Checked options that own their text. The inherited `device` is empty.
+class credentials;
+
+/// Checked options that own their text. The inherited texts are empty.
 struct link_settings : connection_options {
   std::string device_name;
   /// For a dial on RDMA: the link is to carry bulk data beside a connection's path.
@@ -22,6 +24,11 @@ struct link_settings : connection_options {
   std::optional<ip_address> source = std::nullopt;
   /// Whether `rails`, which is never 0 here, also holds for a connection that begins on TCP.
   bool rails_on_tcp = false;
+  /// Whether every link must pass a TLS handshake.
+  bool secured = false;
+  /// For that of a first link. Further links have a key of their connection instead.
+  std::shared_ptr<credentials> own_credentials = nullptr;
+  std::string name_to_verify = {};
 
   bool operator==(const link_settings&) const = default;
 };

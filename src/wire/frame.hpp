@@ -55,10 +55,16 @@ enum class frame_type : std::uint8_t {
   routes = 0x44,
   join = 0x45,
   joined = 0x46,
+  /// A piece of the TLS records that carry all other frames, on a link that is no byte stream.
+  tls = 0x47,
 
   /// This type and all above it are skipped by a receiver that does not know them.
   nothing = 0x80,
 };
+
+constexpr bool is_set_up(frame_type type) noexcept {
+  return type >= frame_type::hello && type <= frame_type::joined;
+}
 
 /// The largest payload of any frame but a fragment.
 inline constexpr std::size_t max_frame_payload = std::size_t{64} << 10;
@@ -88,7 +94,9 @@ enum class rejection_kind : std::uint8_t {
   no_room = 1,
   transport_forbidden = 2,
   no_resources = 3,
-  other_version = 4
+  other_version = 4,
+  needs_credentials = 5,
+  has_no_credentials = 6
 };
 
 struct frame_header {

@@ -116,11 +116,23 @@ error decode_rejection(std::uint8_t flags, byte_view text) {
       return {errc::refused, "the server refused: " + printable(reason)};
     case rejection_kind::other_version:
       return {errc::unsupported, "the server refused: " + printable(reason)};
+    case rejection_kind::needs_credentials:
+      return {errc::access_denied,
+              "the server demands credentials, and this end has none (set psk_file or ca_file)"};
+    case rejection_kind::has_no_credentials:
+      return {errc::access_denied, "the server has no credentials, and this end demands them"};
     default: break;
   }
   return {errc::rejected,
           "the server rejected the connection" + (reason.empty() ? "" : ": " + printable(reason)),
           0, reason};
+}
+
+bool starts_tls(byte_view first, bool on_byte_stream) noexcept {
+  if (!on_byte_stream) return first[4] == std::byte{std::to_underlying(frame_type::tls)};
+  // An alert or a handshake record, and a version. As a frame's length that would be too much.
+  return (first[0] == std::byte{21} || first[0] == std::byte{22}) && first[1] == std::byte{3} &&
+         first[2] != std::byte{0};
 }
 
 std::vector<std::byte> encode_survey(std::size_t size) {

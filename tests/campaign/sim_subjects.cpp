@@ -2,6 +2,8 @@
 
 #include <rdmio/sim.hpp>
 
+#include <algorithm>
+
 #include "conformance/environment.hpp"
 
 namespace rdmio::test {
@@ -61,7 +63,7 @@ std::vector<subject> subjects() {
   // As Soft-RoCE, where a window's key opens all of the region that it is bound to.
   sim::profile loose = sim::profile::connectx();
   loose.enforces_window_bounds = false;
-  return {card("connectx", sim::profile::connectx()),
+  std::vector<subject> all{card("connectx", sim::profile::connectx()),
           card("connectx_vf", sim::profile::connectx_vf()),
           card("broadcom", sim::profile::broadcom()),
           card("e810_roce", sim::profile::e810_roce()),
@@ -75,6 +77,13 @@ std::vector<subject> subjects() {
           card("shared_connectx", sim::profile::connectx(), "rdma", true),
           card("shared_iwarp", sharing_iwarp, "rdma", true),
           card("shared_minimal", sim::profile::minimal(), "verbs", true)};
+  const auto named = [&all](std::string_view name) {
+    return *std::ranges::find(all, name, &subject::name);
+  };
+  add_secured(all, {secured(named("connectx"), security::key),
+                    secured(named("iwarp"), security::cleartext),
+                    secured(named("verbs_minimal"), security::certificates)});
+  return all;
 }
 
 }  // namespace rdmio::test

@@ -1,7 +1,7 @@
 # One suite for every transport. A program links the cases that suit it, and a file that defines
 # subjects() (see environment.hpp).
-add_library(conformance_fixture STATIC fixture.cpp)
-target_link_libraries(conformance_fixture PUBLIC test_support)
+add_library(conformance_fixture STATIC environment.cpp fixture.cpp)
+target_link_libraries(conformance_fixture PUBLIC test_certificates test_support)
 
 # These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
 add_library(conformance_cases OBJECT
@@ -38,7 +38,7 @@ add_executable(conformance_tests)
 target_link_libraries(conformance_tests PRIVATE
   conformance_cases conformance_system_cases conformance_host_subjects GTest::gtest_main)
 add_dependencies(conformance_tests conformance_peer)
-foreach(transport tcp shm auto)
+foreach(transport tcp shm auto psk_tcp cert_shm clear_auto)
   add_test(NAME conformance_${transport} COMMAND conformance_tests --gtest_filter=*/${transport})
   set_tests_properties(conformance_${transport} PROPERTIES
     TIMEOUT 240 FAIL_REGULAR_EXPRESSION "Running 0 tests")

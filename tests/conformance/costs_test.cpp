@@ -134,7 +134,7 @@ TEST_P(costs, a_large_registration_is_no_work_for_the_loop) {
     const auto offered =
         run(server_.expose(std::span(static_cast<std::byte*>(pages), size), rights::read_write));
     EXPECT_OK(offered);
-    EXPECT_EQ(loop_->stats().process_pinned_bytes >= pinned_before + size, on_rdma());
+    EXPECT_EQ(loop_->stats().process_pinned_bytes >= pinned_before + size, uses_card());
     EXPECT_LT(faults() - before, size / static_cast<std::size_t>(::getpagesize()) / 2);
   }
   ::munmap(pages, size);

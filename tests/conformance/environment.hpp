@@ -7,9 +7,13 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rdmio::test {
+
+/// The credentials of both ends. `cleartext` is a key with `encrypt=false`.
+enum class security { none, key, certificates, cleartext };
 
 /// Where a conformance case runs. Each case gets a new one, which outlives the case's loops.
 class environment {
@@ -41,13 +45,25 @@ class environment {
   virtual std::uint64_t receiver_not_ready_count() { return 0; }
   /// For the case whose peer posts its receives late.
   virtual void allow_receiver_not_ready() {}
+
+  bool encrypts() const { return secured == security::key || secured == security::certificates; }
+  /// `url` with the credentials in its query.
+  std::string with_credentials(std::string_view url) const;
+
+  security secured = security::none;
 };
 
 struct subject {
   /// Ends the name of each case: letters, digits and underscores.
   std::string name;
   std::function<std::unique_ptr<environment>()> make;
+  security secured = security::none;
 };
+
+/// The same with credentials, and named "psk_", "cert_" or "clear_" after any other prefix.
+subject secured(const subject& plain, security how);
+/// Adds `chosen`. With RDMIO_TEST_ALL_CREDENTIALS set, it adds each of `all` in each way instead.
+void add_secured(std::vector<subject>& all, const std::vector<subject>& chosen);
 
 /// What the cases run on. Each program that links them defines it.
 std::vector<subject> subjects();

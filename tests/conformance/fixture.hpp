@@ -65,6 +65,19 @@ class conformance_case : public testing::TestWithParam<subject> {
     return {*loop_, std::move(work)};
   }
 
+  // These take the place of the library's, and add the subject's credentials.
+  std::string secured(std::string_view url) const { return environment_->with_credentials(url); }
+  result<listener> listen(loop& owner, std::string_view url, const listen_options& options = {}) const {
+    return rdmio::listen(owner, secured(url), options);
+  }
+  static result<listener> listen(loop& owner, const listener_share& share) {
+    return rdmio::listen(owner, share);
+  }
+  task<result<connection>> connect(loop& owner, std::string_view url,
+                                   const connect_options& options = {}) const {
+    return rdmio::connect(owner, secured(url), options);
+  }
+
   /// Sets `listener_`.
   void serve(const listen_options& options = {}, const std::string& query = {});
   /// Connects to `listener_`.
@@ -96,12 +109,14 @@ class conformance_case : public testing::TestWithParam<subject> {
   bool eventually(const std::function<bool()>& reached);
 
   bool on_rdma() const { return environment_->kind() == transport_kind::rdma; }
+  /// Whether a card may touch the program's memory.
+  bool uses_card() const { return on_rdma() && !environment_->encrypts(); }
   /// Whether a card reaches the peer's memory by itself.
   bool has_keys() const {
-    return on_rdma() && (shares_keys_ || environment_->has_memory_windows());
+    return uses_card() && (shares_keys_ || environment_->has_memory_windows());
   }
   /// Whether the peer fetches large messages for itself.
-  bool fetches() const { return environment_->kind() != transport_kind::tcp; }
+  bool fetches() const { return environment_->kind() != transport_kind::tcp && !environment_->encrypts(); }
 
   template <class T>
   T scaled(T usual, T when_slow) const {

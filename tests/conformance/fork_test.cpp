@@ -32,7 +32,7 @@ class forking : public memory_case {
 INSTANTIATE_TEST_SUITE_P(, forking, testing::ValuesIn(subjects_but({"shared_"})), subject_name);
 
 TEST_P(forking, a_child_hides_neither_its_parents_death_nor_its_address) {
-  child_process peer({RDMIO_PEER, "listen", environment_->listen_url()});
+  child_process peer({RDMIO_PEER, "listen", secured(environment_->listen_url())});
   const std::string url = peer.read_line();
   client_ = run(connect(*loop_, url, {.greeting = "fork"})).value();
   ASSERT_EQ(peer.read_line(), "the child runs");

@@ -4,6 +4,7 @@
 
 #include "api/connection_access.hpp"
 #include "conformance/memory_fixture.hpp"
+#include "path/tls/tls_link.hpp"
 #include "transport/rdma/pair_link.hpp"
 #include "transport/rdma/software_drivers.hpp"
 
@@ -19,7 +20,9 @@ class new_paths : public memory_case {
       return client_.stats().failovers == failures_ && server_.stats().failovers == failures_;
     }));
     ++failures_;
-    auto& link = static_cast<detail::pair_link&>(connection_access::core(end).carrier());
+    detail::link& carrier = connection_access::core(end).carrier();
+    auto& link = static_cast<detail::pair_link&>(
+        environment_->encrypts() ? static_cast<detail::tls_link&>(carrier).transport() : carrier);
     link.parts()->pair.to_error().value();
     // With shared receives, only a request that fails would show it.
     link.probe_peer();
@@ -90,7 +93,7 @@ TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {
   };
   const std::uint64_t before = transfers();
   EXPECT_OK(run(client_.write(source, shared.remote)));
-  EXPECT_EQ(transfers() > before, on_rdma());
+  EXPECT_EQ(transfers() > before, uses_card());
 }
 
 TEST_P(new_paths, keep_independent_writes_in_their_order) {

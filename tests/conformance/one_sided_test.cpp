@@ -227,7 +227,7 @@ TEST_P(windows, a_card_and_a_loop_never_serve_atomics_on_the_same_word) {
   const std::uint64_t requests = client_.stats().work_requests - client_.stats().packets_sent;
   ASSERT_OK(run(client_.fetch_add(first.remote, 0, 1)));
   const bool by_card =
-      on_rdma() && client_.stats().work_requests - client_.stats().packets_sent > requests;
+      uses_card() && client_.stats().work_requests - client_.stats().packets_sent > requests;
   EXPECT_EQ(run(by_loop.client.expose(word, rights::atomic)).has_value(), !by_card);
 
   ASSERT_OK(run(first.local.revoke()));

@@ -12,7 +12,7 @@ class processes : public conformance_case {
   std::string start_server(const std::string& query) {
     const char* const sharing = environment_->is_sharing() ? "&shared_receives=on" : "";
     peer_.emplace(std::vector<std::string>{RDMIO_PEER, "listen",
-                                           environment_->listen_url() + query + sharing});
+                                           secured(environment_->listen_url() + query + sharing)});
     return peer_->read_line();
   }
 
@@ -61,7 +61,7 @@ TEST_P(processes, a_killed_client_fails_every_operation_and_the_server_serves_on
   serve({.greeting = "deaf"});
   auto bystander = dial_and_accept();
   peer_.emplace(
-      std::vector<std::string>{RDMIO_PEER, "connect", listener_.address() + "?receive_window=4k"});
+      std::vector<std::string>{RDMIO_PEER, "connect", secured(listener_.address() + "?receive_window=4k")});
   server_ = run(listener_.accept()).value();
   expect_prompt_failures(server_);
 

@@ -70,6 +70,14 @@ std::vector<subject> subjects() {
     add("shared_", "rdma", true);
     if (!verbs::device::open(device.name).value().is_iwarp()) add("verbs_", "verbs", false);
   }
+  std::vector<subject> chosen;
+  for (const subject& each : all) {
+    if (each.name.starts_with("shared_")) continue;
+    const bool by_hand = each.name.starts_with("verbs_");
+    chosen.push_back(secured(each, by_hand ? security::certificates : security::key));
+    if (!by_hand) chosen.push_back(secured(each, security::cleartext));
+  }
+  add_secured(all, chosen);
   return all;
 }
 

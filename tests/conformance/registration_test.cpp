@@ -60,7 +60,7 @@ TEST_P(registrations, of_a_memory_serve_every_client) {
     if (number == 0) after_first = loop_->stats().process_registrations;
     EXPECT_EQ(loop_->stats().process_registrations, after_first);
   }
-  EXPECT_EQ(after_first > 0, on_rdma());
+  EXPECT_EQ(after_first > 0, uses_card());
 }
 
 TEST_P(registrations, are_not_needed_for_a_writable_mapping_of_a_file) {

@@ -165,7 +165,7 @@ TEST_P(dma_bufs, are_never_sent_and_are_unsupported_without_a_driver_for_them) {
   const auto names = [](std::string_view part) { return GetParam().name.contains(part); };
   const bool lacks_them =
       std::ranges::any_of(std::array{"iwarp", "mana", "minimal", "rxe", "siw"}, names);
-  if (!on_rdma() || (lacks_them && !names("e810"))) {
+  if (!uses_card() || (lacks_them && !names("e810"))) {
     buffer owned = blank(4096);
     const offer shared = share(owned, rights::read_write);
     EXPECT_FAILS(run(client_.expose(pinned, rights::read)), errc::unsupported);

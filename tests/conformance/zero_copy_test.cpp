@@ -141,8 +141,8 @@ TEST_P(zero_copy, any_buffer_pin_or_message_can_be_sent_and_a_card_fetches_them_
     ASSERT_OK(run(server_.send(run(server_.receive()).value())));
     EXPECT_TRUE(is_pattern(next_text(client_), large, seed));
   }
-  EXPECT_EQ(server_.stats().zero_copy_receives, on_rdma() ? 2 : 0);
-  EXPECT_EQ(client_.stats().zero_copy_receives, on_rdma() ? 2 : 0);
+  EXPECT_EQ(server_.stats().zero_copy_receives, uses_card() ? 2 : 0);
+  EXPECT_EQ(client_.stats().zero_copy_receives, uses_card() ? 2 : 0);
 }
 
 TEST_P(zero_copy, a_cancelled_send_is_dropped_unless_it_has_been_offered) {

@@ -53,7 +53,7 @@ TEST_P(rpc_calls, move_large_buffers_without_a_copy_both_ways) {
   // A card can also fetch a request that is sent back, whether it is moved or borrowed.
   for (const char* method : {"echo", "view"})
     EXPECT_TRUE(is_pattern(text_of(start(caller_->call(method, borrowed))), size, 1));
-  EXPECT_EQ(peer.stats().zero_copy_receives, on_rdma() ? 5 : fetched);
+  EXPECT_EQ(peer.stats().zero_copy_receives, uses_card() ? 5 : fetched);
   EXPECT_EQ(peer.stats().copy_fallbacks, 0);
 }
 
@@ -209,7 +209,7 @@ TEST_P(rpc_calls, end_with_their_client) {
   EXPECT_TRUE(eventually([&] { return service_->clients() == 0; }));
   EXPECT_EQ(stopped_, std::vector{errc::cancelled});
 
-  caller_.emplace(*loop_, listener_.address());
+  caller_.emplace(*loop_, secured(listener_.address()));
   held = call("hold");
   caller_->call("echo").then([&](const result<rpc::payload>& /*reply*/) { caller_.reset(); });
   EXPECT_FAILS(held.wait(), errc::closed);

@@ -18,7 +18,7 @@ class rpc_draining : public rpc_case {
       co_return "spare";
     });
     spare_serving_.spawn(spare_.serve(spare_door_));
-    caller_.emplace(*loop_, texts{listener_.address(), spare_door_.address()},
+    caller_.emplace(*loop_, texts{secured(listener_.address()), secured(spare_door_.address())},
                     rpc::client_options{.connect = {.connection = {.shared_keys = shares_keys_}}});
   }
 
@@ -87,7 +87,7 @@ TEST_P(rpc_draining, tells_a_client_whose_loop_stood_still_that_its_next_call_ha
   start_server();
   start_spare();
   const std::unique_ptr<loop> other = environment_->make_loop({});
-  rpc::client slow(*other, texts{listener_.address(), spare_door_.address()});
+  rpc::client slow(*other, texts{secured(listener_.address()), secured(spare_door_.address())});
   const auto both = [&](auto waiting) {
     EXPECT_TRUE(eventually([&] { return other->poll(), waiting.done(); }));
     return waiting.wait();
@@ -141,7 +141,7 @@ TEST_P(rpc_draining, cannot_be_awaited_by_a_hook_but_by_whoever_serves_a_connect
 TEST_P(rpc_draining, does_not_wait_for_a_client_that_has_given_up_and_stands_still) {
   start_server();
   const std::unique_ptr<loop> other = environment_->make_loop({});
-  rpc::client slow(*other, listener_.address());
+  rpc::client slow(*other, secured(listener_.address()));
   pending called(*other, slow.call("hold"));
   ASSERT_TRUE(eventually([&] { return other->poll(), holding_ == 1; }));
   called.cancel();
@@ -223,7 +223,7 @@ TEST_P(rpc_draining, a_client_passes_over_servers_that_are_down_or_silent_and_co
   start_spare();
   let_go_ = true;
   const std::string first = listener_.address();
-  caller_.emplace(*loop_, texts{vacant, silent.address(), first, spare_door_.address()},
+  caller_.emplace(*loop_, texts{vacant, secured(silent.address()), secured(first), secured(spare_door_.address())},
                   rpc::client_options{.connect = {.timeout = 1h}});
   // On a slow machine the last one may be the first to answer.
   ASSERT_OK(call("hold").wait());

@@ -43,7 +43,7 @@ TEST_P(rpc_limits, on_handlers_do_not_hold_up_cancellations) {
 
 TEST_P(rpc_limits, on_handlers_let_clients_take_turns) {
   start_both({.max_handlers = 1});
-  rpc::client other(*loop_, listener_.address());
+  rpc::client other(*loop_, secured(listener_.address()));
   call("hold", "1");
   call("hold", "2");
   call("hold", "3");
@@ -78,7 +78,7 @@ RPC_SUITE(rpc_reconnecting);
 TEST_P(rpc_reconnecting, repeats_no_call_and_keeps_those_that_never_left) {
   start_server({.max_calls_per_client = 1});
   const std::string address = listener_.address();
-  caller_.emplace(*loop_, address, rpc::client_options{.wait_for_server = true});
+  caller_.emplace(*loop_, secured(address), rpc::client_options{.wait_for_server = true});
   auto sent = call("hold", "sent");
   auto unsent = call("hold", "unsent");
   ASSERT_TRUE(holds(1));
@@ -97,7 +97,7 @@ TEST_P(rpc_reconnecting, repeats_no_call_and_keeps_those_that_never_left) {
 
 TEST_P(rpc_reconnecting, fails_calls_at_once_and_none_after_the_server_is_back) {
   const std::string address = vacant_address();
-  caller_.emplace(*loop_, address, rpc::client_options{.first_pause = 1h, .longest_pause = 1h});
+  caller_.emplace(*loop_, secured(address), rpc::client_options{.first_pause = 1h, .longest_pause = 1h});
   for (int attempt = 0; attempt < 4; ++attempt)
     EXPECT_FAILS(call("echo", "", patience).wait(), errc::refused);
   start_server({}, address);
@@ -109,7 +109,7 @@ TEST_P(rpc_reconnecting, fails_calls_at_once_and_none_after_the_server_is_back) 
 
 TEST_P(rpc_reconnecting, keeps_no_call_waiting_for_a_server_that_was_slow_to_fail) {
   serve();
-  caller_.emplace(*loop_, listener_.address(),
+  caller_.emplace(*loop_, secured(listener_.address()),
                   rpc::client_options{.connect = {.timeout = scaled(1s, 3s)}, .longest_pause = 1h});
   EXPECT_FAILS(call("echo").wait(), errc::timed_out, "handshake");
   EXPECT_FAILS(call("echo").wait(), errc::timed_out, "handshake");

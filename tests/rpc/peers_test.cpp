@@ -100,7 +100,7 @@ TEST_P(rpc_peers, that_break_the_rules_are_dropped_by_the_client) {
       {errc::protocol, "answers no call", {welcome(2, 2), "short"}},
       {errc::io_error, "a later kind", {welcome(2, 2), header(0, 5, 99) + "a later kind"}}};
   for (const auto& [kind, words, frames] : cases) {
-    caller_.emplace(*loop_, listener_.address());
+    caller_.emplace(*loop_, secured(listener_.address()));
     auto called = call("echo");
     server_ = run(listener_.accept()).value();
     EXPECT_EQ(next_text(server_), rpc_hello);

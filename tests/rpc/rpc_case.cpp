@@ -17,7 +17,7 @@ void rpc_case::start_server(const rpc::server_options& options, const std::strin
 
 void rpc_case::start_both(const rpc::server_options& options, const std::string& query) {
   start_server(options);
-  caller_.emplace(*loop_, listener_.address() + query,
+  caller_.emplace(*loop_, secured(listener_.address() + query),
                   rpc::client_options{.connect = {.connection = {.shared_keys = shares_keys_}}});
 }
 

@@ -37,7 +37,7 @@ TEST_P(rpc_services, keep_each_clients_state_until_it_has_gone_and_its_handlers_
     co_return std::to_string(asked.session.state<account>().number);
   });
   EXPECT_EQ(text_of(call("who")), "1");
-  rpc::client second(*loop_, listener_.address());
+  rpc::client second(*loop_, secured(listener_.address()));
   EXPECT_EQ(text_of(call(second, "who", "")), "2");
   call("hold");
   ASSERT_TRUE(holds(1));
@@ -148,7 +148,7 @@ TEST_P(rpc_services, pass_on_their_own_codes_but_never_that_a_call_has_not_run) 
 
 TEST_P(rpc_services, know_that_a_call_which_waited_on_its_connection_has_not_run) {
   serve({.connection = narrow()});
-  caller_.emplace(*loop_, listener_.address());
+  caller_.emplace(*loop_, secured(listener_.address()));
   auto connected = start(caller_->connect());
   server_ = run(listener_.accept()).value();
   next_text(server_);

@@ -135,7 +135,7 @@ TEST_P(rpc_writes, of_a_caller_take_along_its_calls_even_if_those_wait_their_tur
   auto writing = start(long_write(caller_->underlying(), name.bytes()));
   auto queued = call("hold", "queued");
   auto waiting = call("hold", "waiting");
-  rpc::client other(*loop_, listener_.address());
+  rpc::client other(*loop_, secured(listener_.address()));
   auto elsewhere = call(other, "echo", "on another connection");
   writing.cancel();
   EXPECT_EQ(text_of(std::move(elsewhere)), "on another connection");

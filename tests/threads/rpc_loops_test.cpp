@@ -36,7 +36,7 @@ class rpc_loops : public conformance_case {
     serving_.emplace(start(service_->serve(listener_)));
     std::set<std::string> threads;
     while (threads.size() < 3 && callers_.size() < 200) {
-      rpc::client& caller = callers_.emplace_back(*loop_, listener_.address());
+      rpc::client& caller = callers_.emplace_back(*loop_, secured(listener_.address()));
       threads.emplace(run(caller.call("where")).value().text());
       calls_.push_back(start(caller.call("hold")));
     }

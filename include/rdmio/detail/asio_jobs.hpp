@@ -72,16 +72,12 @@ class connect_job {
   connect_job(asio_stream_state& state, std::string_view url, const connect_options& options)
       : state_(&state),
         url_(url),
-        greeting_(options.greeting),
-        device_(options.connection.device),
         options_(options) {}
 
   auto begin(loop& driven) {
     state_->close();
     generation_ = state_->generation;
-    options_.greeting = greeting_;
-    options_.connection.device = device_;
-    return connect(driven, url_, options_);
+    return connect(driven, url_, options_.view());
   }
 
   std::tuple<asio_error> end(result<connection> outcome) {
@@ -93,9 +89,7 @@ class connect_job {
  private:
   asio_stream_state* state_;
   std::string url_;
-  std::string greeting_;
-  std::string device_;
-  connect_options options_;
+  kept_connect_options options_;
   unsigned generation_ = 0;
 };
 

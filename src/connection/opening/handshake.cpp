@@ -1,16 +1,15 @@
 #include "connection/opening/handshake.hpp"
 
 #include "base/failure.hpp"
+#include "path/tls/tls_link.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 /// So that a server cannot make the list of routes endless.
 constexpr int most_surveys = 256;
-
-bool is_setup(frame_type type) noexcept {
-  return type >= frame_type::hello && type <= frame_type::joined;
-}
+/// More than a peer can send before it has had an answer.
+constexpr std::size_t most_early_bytes = std::size_t{32} << 10;
 
 /// What a client makes of a frame that is not the one it waited for.
 error unexpected_answer(const setup_frame& frame) {
@@ -37,8 +36,40 @@ result<void> handshake::attach(result<link_ptr> opened) {
   return {};
 }
 
+void handshake::secure(tls_terms terms) {
+  if (!awaits_tls() || failure_) return;
+  auto made = std::make_unique<tls_link>(link_, settings_, std::move(terms), *this);
+  tls_ = made.get();
+  link_.reset(made.release());
+  tls_->start(std::exchange(early_, {}));
+}
+
+std::string handshake::peer_identity() const {
+  return tls_ != nullptr ? tls_->session().peer_name() : std::string();
+}
+
+/// A queue pair for bulk data stays in TLS, which only its set-up frames pass through.
+void handshake::leave_tls_if_agreed() noexcept {
+  if (tls_ == nullptr || left_tls_ || tls_->session().encrypts() || is_for_bulk()) return;
+  left_tls_ = std::exchange(link_, tls_->unwrap());
+}
+
+link_ptr handshake::take_link() noexcept {
+  leave_tls_if_agreed();
+  return std::move(link_);
+}
+
 void handshake::send(frame_type type, byte_view payload, std::uint8_t flags) noexcept {
-  if (!failure_) write_set_up_frame(*link_, type, payload, flags);
+  if (!failure_ && !awaits_tls()) write_set_up_frame(*link_, type, payload, flags);
+}
+
+result<join_ticket> handshake::issue_ticket() const {
+  if (!settings_.secured) return join_ticket::issue(loop_, description(), settings_);
+  // Further links need no credentials, so connections with different ones share a listener.
+  link_settings further = settings_;
+  further.own_credentials.reset();
+  further.name_to_verify.clear();
+  return join_ticket::issue(loop_, description(), further);
 }
 
 result<std::vector<std::byte>> handshake::our_hello(std::string greeting, const hello* client) {
@@ -46,14 +77,16 @@ result<std::vector<std::byte>> handshake::our_hello(std::string greeting, const 
   is_rail_              ? window_.emplace(smallest_window)
   : link_->can().agreed ? window_.emplace(settings_.receive_window)
                         : window_.emplace(loop_, settings_.receive_window);
-  const bool atomics = link_->direct() != nullptr && link_->direct()->has_atomics();
+  const direct_path* const direct =
+      (tls_ != nullptr && !settings_.encrypt ? tls_->transport() : *link_).direct();
+  const bool atomics = direct != nullptr && direct->has_atomics();
   hello own{settings_.max_message_size, window_->window(), std::move(greeting), atomics,
             window_->widest()};
   const bool on_tcp = description().transport.kind == transport_kind::tcp;
   if (link_->can().replay &&
       (!on_tcp ||
        (settings_.rails_on_tcp && (client == nullptr || client->join_port != 0) && !is_rail_))) {
-    auto issued = join_ticket::issue(loop_, description(), settings_);
+    auto issued = issue_ticket();
     if (!issued) return failure(issued.error());
     const join_ticket& ticket = routes_.emplace(std::move(*issued), description(), met_).ticket();
     own.token = ticket.token();
@@ -65,11 +98,12 @@ result<std::vector<std::byte>> handshake::our_hello(std::string greeting, const 
   return encode(own);
 }
 
-core_ptr handshake::open_with(const hello& peer, bool is_client) {
+result<core_ptr> handshake::open_with(const hello& peer, bool is_client) {
+  leave_tls_if_agreed();
   return std::make_unique<connection_core>(
       link_, settings_, peer,
       connection_opening{std::move(*window_), std::move(routes_), is_client,
-                         why_this_path_.value_or(""), is_rail_});
+                         why_this_path_.value_or(""), is_rail_, peer_identity()});
 }
 
 std::optional<hello> handshake::implied_hello() const {
@@ -125,18 +159,42 @@ result<core_ptr> handshake::welcome(const hello& client, std::string reply) {
 }
 
 std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
+  if (opened_) return opened_->on_input(bytes, holder);
+  if (awaits_tls()) {
+    if (early_.size() + bytes.size() > most_early_bytes ||
+        !had_memory([&] { early_.insert(early_.end(), bytes.begin(), bytes.end()); }))
+      give_up(early_.empty() ? out_of_memory() : not_rdmio());
+    return bytes.size();
+  }
+  if (!has_heard_ && tls_ == nullptr && bytes.size() >= frame_header_size) {
+    has_heard_ = true;
+    is_deaf_ = starts_tls(bytes, link_ && can().byte_stream);
+    if (is_deaf_) frame_ = setup_frame{{0, frame_type::tls}, {}};
+    wake();
+  }
+  return is_deaf_ ? bytes.size() : take_frames(bytes, holder);
+}
+
+/// A `hello` would make a connection of a queue pair for bulk data.
+bool handshake::is_expected(frame_type type) const noexcept {
+  if (link_ && is_for_bulk() && type != frame_type::join && type != frame_type::joined &&
+      type != frame_type::rejection)
+    return false;
+  return type >= frame_type::nothing || (is_set_up(type) && !frame_);
+}
+
+std::size_t handshake::take_frames(byte_view bytes, block* holder) noexcept {
   std::size_t used = 0;
   while (!failure_ && bytes.size() - used >= frame_header_size) {
     const auto header = frame_header::decode(load_frame_header(bytes.data() + used));
-    const bool skipped = header.type >= frame_type::nothing;
-    if (header.length > max_setup_payload || (!skipped && (!is_setup(header.type) || frame_))) {
+    if (header.length > max_setup_payload || !is_expected(header.type)) {
       give_up(not_rdmio());
       break;
     }
     if (frame_size(header.length) > bytes.size() - used) return used;
     const byte_view payload = bytes.subspan(used + frame_header_size, header.length);
     used += frame_size(header.length);
-    if (skipped) continue;
+    if (header.type >= frame_type::nothing) continue;
 
     const auto opened = or_out_of_memory([&] { return take_frame(header, payload); });
     if (!opened) {
@@ -156,7 +214,8 @@ result<bool> handshake::take_frame(frame_header header, byte_view payload) {
   if (header.type != frame_type::welcome || !why_this_path_) return false;
   const auto server = decode_hello(frame_->payload);
   if (!server) return failure(server.error());
-  opened_ = open_with(*server, true);
+  if (const auto opened = assign(opened_, open_with(*server, true)); !opened)
+    return failure(opened.error());
   return true;
 }
 

@@ -4,10 +4,13 @@
 #include <vector>
 
 #include "connection/connection_core.hpp"
+#include "path/tls/tls_terms.hpp"
 #include "transport/transport.hpp"
 #include "wire/handshake_codec.hpp"
 
 namespace rdmio::detail {
+
+class tls_link;
 
 inline constexpr std::size_t max_setup_payload = link::assured_room - frame_header_size;
 
@@ -17,6 +20,7 @@ struct setup_frame {
 };
 
 /// Owns a link until it becomes a connection, and lets a coroutine talk on it, one frame at a time.
+/// With credentials, no frame passes in either direction before `secure`.
 class handshake final : public link_events {
  public:
   class [[nodiscard]] next_operation : public awaitable<next_operation, waiting_node<setup_frame>> {
@@ -42,6 +46,10 @@ class handshake final : public link_events {
 
   /// Takes the link that was opened with this as its events.
   result<void> attach(result<link_ptr> opened);
+  /// Puts TLS on that link, if the settings ask for it and it has none yet.
+  void secure(tls_terms terms);
+  /// After a frame has come: the name that the peer has proved, if any.
+  std::string peer_identity() const;
   const link_settings& settings() const noexcept { return settings_; }
   /// For a link of `auto://`, whose connection may fall back to TCP.
   void set_meeting_point(const meeting_point& met) { met_ = met; }
@@ -54,7 +62,7 @@ class handshake final : public link_events {
   bool is_for_bulk() const noexcept { return link_->bulk() != nullptr; }
   bool has_link() const noexcept { return link_ != nullptr; }
   /// Its events must be handed on at once.
-  link_ptr take_link() noexcept { return std::move(link_); }
+  link_ptr take_link() noexcept;
   bool probe_peer() noexcept { return link_->probe_peer(); }
   bool broken() const noexcept { return failure_.has_value(); }
 
@@ -80,7 +88,12 @@ class handshake final : public link_events {
  private:
   /// A server has its `client`'s by then.
   result<std::vector<std::byte>> our_hello(std::string greeting, const hello* client);
-  core_ptr open_with(const hello& peer, bool is_client);
+  result<join_ticket> issue_ticket() const;
+  result<core_ptr> open_with(const hello& peer, bool is_client);
+  bool awaits_tls() const noexcept { return settings_.secured && tls_ == nullptr; }
+  void leave_tls_if_agreed() noexcept;
+  bool is_expected(frame_type type) const noexcept;
+  std::size_t take_frames(byte_view bytes, block* holder) noexcept;
   result<bool> take_frame(frame_header header, byte_view payload);
   void give_up(error cause) noexcept;
   bool answer(next_operation& asking) noexcept;
@@ -89,6 +102,15 @@ class handshake final : public link_events {
   loop_core& loop_;
   const link_settings& settings_;
   link_ptr link_;
+  /// The same, from `secure` on.
+  tls_link* tls_ = nullptr;
+  /// Has it once the link has left TLS, since that may be inside one of its events.
+  link_ptr left_tls_;
+  /// What has come before `secure`.
+  std::vector<std::byte> early_;
+  bool has_heard_ = false;
+  /// The peer has begun TLS, and this end has no credentials.
+  bool is_deaf_ = false;
   std::optional<meeting_point> met_;
   bool is_rail_ = false;
   /// From our `hello` or `welcome` on.

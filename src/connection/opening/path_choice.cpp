@@ -26,6 +26,7 @@ task<result<dialled_link>> open_with(url_scheme scheme, loop_core& owner, endpoi
   auto opened = co_await dialling;
   if (const auto attached = talk->attach(std::move(opened)); !attached)
     co_return failure(attached.error());
+  talk->secure({true, settings.own_credentials, settings.name_to_verify});
   dialled_link found;
   found.talk = std::move(talk);
   co_return found;

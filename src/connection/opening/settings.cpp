@@ -7,6 +7,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "path/schemes.hpp"
+#include "path/tls/credentials.hpp"
 #include "transport/shm/shm_mapping.hpp"
 #include "wire/rail_codec.hpp"
 #include "wire/verbs_codec.hpp"
@@ -128,7 +129,8 @@ class option_reader {
 
 link_settings read_link_options(option_reader& reader, const connection_options& options) {
   link_settings link{options, std::string(options.device)};
-  link.device = {};
+  link.device = link.server_name = {};
+  for (const auto member : credential_options) link.*member = {};
   reader.size("max_message_size", link.max_message_size, 1, largest_message_limit);
   reader.size("receive_window", link.receive_window, smallest_window, largest_window);
   reader.time("peer_timeout", link.peer_timeout, 100ms, 1h);
@@ -162,6 +164,37 @@ link_settings read_link_options(option_reader& reader, const connection_options&
   if (!link.transports.shm && !link.transports.rdma && !link.transports.tcp)
     reader.refuse("transports", "it allows none");
   return link;
+}
+
+/// The options' credentials, with those of the URL in their place. It points into both.
+connection_options read_credentials(option_reader& reader, const url& address,
+                                    connection_options given, link_settings& link) {
+  const auto read_text = [&](std::string_view name, std::string_view& value) {
+    const auto item = std::ranges::find_if(address.query, [&](const auto& each) { return each.first == name; });
+    // A variable that was not set must not turn encryption off.
+    reader.read(name, value, [&](const std::string& text) -> result<std::string_view> {
+      if (text.empty()) return failure(errc::invalid_argument, "it is empty");
+      return item->second;
+    });
+    return item != address.query.end();
+  };
+  if (read_text("psk_file", given.psk_file)) given.psk = {};
+  if (read_text("cert_file", given.cert_file)) given.cert = {};
+  if (read_text("key_file", given.key_file)) given.key = {};
+  if (read_text("ca_file", given.ca_file)) given.ca = {};
+  read_text("server_name", given.server_name);
+  std::optional<bool> encrypt;
+  reader.read("encrypt", encrypt, parse_switch);
+
+  link.encrypt = encrypt.value_or(given.encrypt);
+  link.secured = has_credentials(given);
+  if (link.secured) link.name_to_verify = given.server_name.empty() ? address.host : given.server_name;
+  if (encrypt == true && !link.secured)
+    reader.refuse("encrypt", "it needs credentials (set psk_file, or use certificates)");
+  if (!given.server_name.empty() && given.ca.empty() && given.ca_file.empty() &&
+      given.cert.empty() && given.cert_file.empty())
+    reader.refuse("server_name", "only a certificate can prove a name (set ca_file)");
+  return given;
 }
 
 /// With auto://, peers on several transports may share a word.
@@ -206,13 +239,17 @@ result<void> check_greeting(std::string_view greeting) {
                                       ", and the limit is " + format_size(max_greeting_size));
 }
 
-/// The last step, for a wire that cannot do all that the others can.
+/// The last steps: for a wire that cannot do all that the others can, and for credentials.
 template <class Settings>
-result<Settings> fitted_to(const url& address, Settings settings) {
+result<Settings> completed(const url& address, Settings settings, const connection_options& secrets) {
   if (const auto fit = transport_of(address.scheme).fit) {
     if (const auto fitted = fit(address, settings.greeting, settings.link); !fitted)
       return failure(fitted.error());
   }
+  if (!settings.link.secured) return settings;
+  const auto loaded = credentials::load(secrets, std::is_same_v<Settings, listen_settings>);
+  if (!loaded) return failure(loaded.error());
+  settings.link.own_credentials = *loaded;
   return settings;
 }
 
@@ -224,20 +261,21 @@ result<connect_settings> settle(std::string_view url_text, const connect_options
   if (server->host.empty() || (server->port == 0 && server->scheme != url_scheme::shm)) {
     return failure(
         errc::invalid_argument,
-        "bad URL " + quote(url_text) + ": connecting needs a host, and a port other than 0");
+        "bad URL " + quote_url(url_text) + ": connecting needs a host, and a port other than 0");
   }
   if (const auto fits = check_greeting(options.greeting); !fits) return failure(fits.error());
 
   option_reader reader(*server);
   connect_settings settings{*server, std::string(options.greeting), options.timeout, options.retry,
                             read_link_options(reader, options.connection)};
+  const auto secrets = read_credentials(reader, *server, options.connection, settings.link);
   reader.time("timeout", settings.timeout, 1ms);
   reader.read("retry", settings.retry, parse_switch);
   refuse_contradictions(reader, *server, settings.link);
   if (const auto read = reader.finish(); !read) return failure(read.error());
   keep_atomics_together(settings.link, server->scheme);
   settle_rails(settings.link, server->scheme, false);
-  return fitted_to(*server, std::move(settings));
+  return completed(*server, std::move(settings), secrets);
 }
 
 result<listen_settings> settle(std::string_view url_text, const listen_options& options) {
@@ -252,6 +290,7 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
                            options.backlog,
                            options.handshake_timeout,
                            read_link_options(reader, options.connection)};
+  const auto secrets = read_credentials(reader, *address, options.connection, settings.link);
   reader.count("backlog", settings.backlog, 1, UINT16_MAX);
   reader.time("handshake_timeout", settings.handshake_timeout, 1ms);
   refuse_contradictions(reader, *address, settings.link);
@@ -260,7 +299,7 @@ result<listen_settings> settle(std::string_view url_text, const listen_options& 
   const auto literal = ip_address::from_literal(address->host, 0);
   settle_rails(settings.link, address->scheme,
                address->host.empty() || (literal && literal->is_wildcard()));
-  return fitted_to(*address, std::move(settings));
+  return completed(*address, std::move(settings), secrets);
 }
 
 std::string past_message_limit(std::size_t size, std::size_t limit) {

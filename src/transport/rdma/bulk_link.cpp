@@ -7,7 +7,7 @@ namespace {
 
 /// Half of it keeps 400 Gb/s busy with pieces of 8 KiB.
 constexpr std::uint32_t wanted_bulk_depth = 256;
-/// For the set-up frame and two nudges.
+/// For a set-up frame and two nudges.
 constexpr std::uint32_t set_up_slots = 3;
 constexpr std::uint32_t least_bulk_depth = set_up_slots + 2;
 
@@ -33,7 +33,11 @@ result<void> bulk_link::prepare(control_channel& line, const link_settings& /*se
   install(std::move(whole), *made, nullptr);
   auto step = assign(hardware_->outgoing, context_.pool().take(small_class));
   if (step) step = assign(hardware_->incoming, context_.pool().take(small_class));
-  if (!step) return step;
+  return step ? expect_frame() : step;
+}
+
+result<void> bulk_link::expect_frame() noexcept {
+  expects_frame_ = true;
   return hardware_->pair.receive(id_for(work_kind::receive, true), whole_of(*hardware_->incoming));
 }
 
@@ -54,13 +58,13 @@ void bulk_link::nudge() noexcept {
 
 /// A READ, since that takes no receive.
 void bulk_link::nudge_again() noexcept {
-  if (usable() && has_spoken_ && !has_heard_)
+  if (usable() && awaits_answer_ && !has_heard_)
     check(hardware_->pair.read(id_for(work_kind::probe, true), context_.device().probe_sink(),
                                probe_target_));
 }
 
 bool bulk_link::make_room(std::size_t /*wanted*/) noexcept {
-  if (!usable() || has_spoken_) return false;
+  if (!usable() || awaits_answer_) return false;
   cursor_ = hardware_->outgoing->data;
   limit_ = cursor_ + assured_room;
   return true;
@@ -71,7 +75,10 @@ void bulk_link::transmit() noexcept {
   ibv_sge frame = whole_of(*hardware_->outgoing);
   frame.length = static_cast<std::uint32_t>(cursor_ - hardware_->outgoing->data);
   cursor_ = limit_ = nullptr;
-  has_spoken_ = true;
+  awaits_answer_ = true;
+  // The server's last frame has no answer, and bulk data takes the next receive.
+  if (!expects_frame_ && bulk_events_ == nullptr) check(expect_frame());
+  if (!usable()) return;
   check(hardware_->pair.send(id_for(work_kind::send, true), frame));
 }
 
@@ -92,11 +99,9 @@ void bulk_link::on_completion(work_id id, const ibv_wc& done) noexcept {
     return received ? bulk_events_->on_received(done.byte_len) : bulk_events_->on_sent();
   if (!received) return;
   has_heard_ = true;
+  awaits_answer_ = expects_frame_ = false;
   const byte_view frame(hardware_->incoming->data, done.byte_len);
-  const frame_type type = frame_header::decode(load_frame_header(frame.data())).type;
-  // A `hello` would make a connection of this link.
-  if (!started_ ||
-      (type != frame_type::join && type != frame_type::joined && type != frame_type::rejection))
+  if (!started_ || frame.size() < frame_header_size)
     return on_violation("opened a queue pair for bulk data in the wrong way");
   events().on_input(frame, nullptr);
 }

@@ -35,6 +35,7 @@ class bulk_link final : public offering_link, private bulk_path {
   void post_send(const bulk_piece& from) noexcept override;
   void cut() noexcept override;
 
+  result<void> expect_frame() noexcept;
   void nudge() noexcept;
   void nudge_again() noexcept;
   bool make_room(std::size_t wanted) noexcept override;
@@ -51,7 +52,9 @@ class bulk_link final : public offering_link, private bulk_path {
   std::uint32_t depth_ = 0;
   std::uint32_t largest_piece_ = 0;
   verbs::remote_address probe_target_;
-  bool has_spoken_ = false;
+  /// Set-up frames go by turns, so that one buffer serves for each direction.
+  bool awaits_answer_ = false;
+  bool expects_frame_ = false;
   bool has_heard_ = false;
 };
 

@@ -81,6 +81,7 @@ tcp_link::tcp_link(loop_core& loop, int socket, const ip_address& peer,
       liveness_(socket, settings.peer_timeout) {
   direct_threshold_ = direct_size;
   capabilities_.replay = true;
+  capabilities_.byte_stream = true;
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // There is no network to share within a host, and BBR's pacing would cost a third of the speed.

@@ -30,6 +30,7 @@ class tcp_link final : public link, private poller {
   link_remains suspend() noexcept override;
   std::uint64_t bytes_written() const noexcept override { return bytes_sent_ + unsent().size(); }
   std::uint64_t bytes_received() const noexcept override { return bytes_received_; }
+  void align_counts(std::uint64_t received) noexcept override;
   duration patience_left() const noexcept override;
 
  private:

@@ -66,6 +66,11 @@ void tcp_link::keep_for_replay() noexcept {
     lack_memory("no memory for a socket's output");
 }
 
+void tcp_link::align_counts(std::uint64_t received) noexcept {
+  bytes_sent_ += -bytes_written() % 8;
+  bytes_received_ += -received % 8;
+}
+
 void tcp_link::confirm(std::uint64_t bytes) noexcept {
   if (sent_) sent_->confirm(bytes);
 }

@@ -102,6 +102,8 @@ task<result<link_ptr>> dial_qpid_once(loop_core& owner, ip_address server,
 }  // namespace
 
 result<void> fit_to_qpid(const url& address, std::string_view greeting, link_settings& settings) {
+  if (settings.secured)
+    return failure(errc::unsupported, "Qpid's wire cannot use credentials (use rdma://)");
   if (!greeting.empty()) return failure(errc::unsupported, "Qpid's wire cannot carry a greeting");
   const bool in_query = std::ranges::any_of(
       address.query, [](const auto& item) { return item.first == "max_message_size"; });
