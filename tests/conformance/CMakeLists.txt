@@ -6,7 +6,7 @@ target_link_libraries(conformance_fixture PUBLIC test_certificates test_support)
 # These keep both ends on one loop and use no clock but the loop's, so a simulated card can run them.
 add_library(conformance_cases OBJECT
   budgets_test.cpp bystanders_test.cpp cancelling_test.cpp connecting_test.cpp ending_test.cpp
-  flow_test.cpp giving_back_test.cpp keeping_test.cpp lifetimes_test.cpp messages_test.cpp
+  credentials_test.cpp flow_test.cpp giving_back_test.cpp keeping_test.cpp lifetimes_test.cpp messages_test.cpp
   observing_test.cpp one_sided_test.cpp passing_test.cpp registration_test.cpp stream_test.cpp
   trespass_test.cpp zero_copy_test.cpp)
 target_include_directories(conformance_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -14,7 +14,7 @@ target_link_libraries(conformance_cases PUBLIC conformance_fixture)
 
 # These need a card, real or simulated.
 add_library(conformance_card_cases OBJECT
-  new_paths_test.cpp qpid_peer.cpp qpid_test.cpp sharing_test.cpp)
+  new_paths_test.cpp qpid_peer.cpp qpid_test.cpp sharing_test.cpp wire_tap_test.cpp)
 target_include_directories(conformance_card_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(conformance_card_cases PUBLIC conformance_fixture)
 

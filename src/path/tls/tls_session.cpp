@@ -22,12 +22,13 @@ struct tls_session::callbacks {
   }
 
   static int read(BIO* bio, char* into, std::size_t most, std::size_t* size) noexcept {
-    byte_view& input = static_cast<tls_session*>(BIO_get_data(bio))->input_;
-    *size = std::min(most, input.size());
-    copy_bytes(reinterpret_cast<std::byte*>(into), input.first(*size));
-    input = input.subspan(*size);
-    *size > 0 ? BIO_clear_retry_flags(bio) : BIO_set_retry_read(bio);
-    return *size > 0 ? 1 : 0;
+    auto& self = *static_cast<tls_session*>(BIO_get_data(bio));
+    *size = std::min(most, self.input_.size());
+    copy_bytes(reinterpret_cast<std::byte*>(into), self.input_.first(*size));
+    self.input_ = self.input_.subspan(*size);
+    self.starved_ = *size == 0;
+    self.starved_ ? BIO_set_retry_read(bio) : BIO_clear_retry_flags(bio);
+    return self.starved_ ? 0 : 1;
   }
 
   static int write(BIO* bio, const char* from, std::size_t size, std::size_t* taken) noexcept {
@@ -135,7 +136,7 @@ result<bool> tls_session::shake_hands(log_queue& log) noexcept {
   // A child must not find one of OpenSSL's locks taken.
   const fork_guard guard;
   established_ = SSL_do_handshake(ssl_.get()) == 1;
-  if (!established_ && !SSL_want_read(ssl_.get())) return failure(explain_failure());
+  if (!established_ && !std::exchange(starved_, false)) return failure(explain_failure());
   if (established_) ERR_clear_error();
   return established_;
 }
@@ -143,7 +144,7 @@ result<bool> tls_session::shake_hands(log_queue& log) noexcept {
 result<std::size_t> tls_session::read(std::span<std::byte> into) noexcept {
   std::size_t size = 0;
   if ((input_.empty() && SSL_pending(ssl_.get()) == 0) ||
-      SSL_read_ex(ssl_.get(), into.data(), into.size(), &size) == 1 || SSL_want_read(ssl_.get()))
+      SSL_read_ex(ssl_.get(), into.data(), into.size(), &size) == 1 || std::exchange(starved_, false))
     return size;
   return failure(explain_failure());
 }

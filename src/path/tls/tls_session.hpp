@@ -53,6 +53,9 @@ class tls_session {
   tls_terms terms_;
   bool encrypt_;
   bool established_ = false;
+  /// Whether OpenSSL has stopped for lack of input. Its own word for that goes by a queue of errors
+  /// that the program shares.
+  bool starved_ = false;
   bool lacked_memory_ = false;
   record_writer& output_;
   byte_view input_;
