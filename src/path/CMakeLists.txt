@@ -6,3 +6,6 @@ target_sources(rdmio PRIVATE
 # Global, for the command and the tests.
 find_package(OpenSSL 3.0 REQUIRED GLOBAL)
 target_link_libraries(rdmio PRIVATE OpenSSL::SSL OpenSSL::Crypto)
+if(TARGET rdmio_internals)
+  target_link_libraries(rdmio_internals PUBLIC OpenSSL::SSL OpenSSL::Crypto)
+endif()

@@ -9,6 +9,7 @@
 
 #include "campaign/chance.hpp"
 #include "campaign/delivery.hpp"
+#include "campaign/credentials.hpp"
 #include "campaign/locked_limit.hpp"
 #include "campaign/stage.hpp"
 
@@ -43,7 +44,8 @@ struct replica {
 class services {
  public:
   services(std::uint64_t seed, bool tracing)
-      : random_(~seed),
+      : seed_(seed),
+        random_(~seed),
         scene_({.seed = seed, .devices = sim::two_devices(card_for(seed))}, {},
                1 + random_.below(2), tracing),
         gentle_(random_.one_in(2)) {
@@ -96,10 +98,10 @@ class services {
   loop& server_loop() { return scene_.loop_at(scene_.loop_count() - 1); }
 
   connection_options some_options() {
-    return {.receive_window = random_.among<std::size_t>({4096, 1 << 20}),
+    return with_credentials_for(seed_, {.receive_window = random_.among<std::size_t>({4096, 1 << 20}),
             .zero_copy_threshold = 4096,
             .queue_depth = random_.among({4U, 16U}),
-            .packet_size = 4096};
+            .packet_size = 4096});
   }
 
   // Servers
@@ -275,6 +277,7 @@ class services {
     if (disk_.available() != permits) scene_.fail("a permit has been lost");
   }
 
+  std::uint64_t seed_;
   chance random_;
   stage scene_;
   /// Whether servers only drain, and in good time, so that no call may fail.

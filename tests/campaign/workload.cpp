@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "campaign/ballast.hpp"
+#include "campaign/credentials.hpp"
 #include "campaign/locked_limit.hpp"
 #include "campaign/party.hpp"
 
@@ -172,7 +173,7 @@ class workload {
     scene_.trace("options: largest %zu, window %zu, packing %d, depth %u, buffers %zu, retries %u",
                  options.max_message_size, options.receive_window, options.packing ? 1 : 0,
                  options.queue_depth, options.packet_size, options.retry_count);
-    return options;
+    return with_credentials_for(setting_.cards.seed, options);
   }
 
   void serve() {

@@ -1,5 +1,5 @@
 # Fails each allocation and each system call in turn. ../campaign does so with the verbs calls.
-add_test_program(shortage_tests TIMEOUT 300 LIBRARIES rdmio::sim
+add_test_program(shortage_tests TIMEOUT 300 LIBRARIES test_certificates rdmio::sim
   SOURCES lives.cpp saboteur.cpp shortage_test.cpp)
 target_include_directories(shortage_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 if(RDMIO_SANITIZE OR CMAKE_CROSSCOMPILING) # where all of them take minutes

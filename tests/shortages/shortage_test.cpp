@@ -9,6 +9,7 @@
 
 #include "shortages/lives.hpp"
 #include "shortages/saboteur.hpp"
+#include "support/certificates.hpp"
 #include "support/checks.hpp"
 #include "transport/rdma/card_trial.hpp"
 
@@ -24,6 +25,7 @@ struct place {
   sim::profile (*card)() = sim::profile::connectx;
   /// Goes behind other options.
   std::string query = {};
+  bool has_key = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const place& where) { return out << where.name; }
@@ -62,7 +64,8 @@ class shortages : public testing::TestWithParam<place> {
     connection near = home.run(connect(home, door.address())).value();
     connection far = home.run(door.accept()).value();
 
-    auto living = lived(home, where.url, where.query).timeout(on_card ? 1min : 20s);
+    const std::string query = where.query + (where.has_key ? '&' + key_query() : "");
+    auto living = lived(home, where.url, query).timeout(on_card ? 1min : 20s);
     std::optional<saboteur> enemy(std::in_place, kind, spared, failures);
     const result<> outcome = home.run(std::move(living));
     const std::string_view victim = enemy->victim();
@@ -110,7 +113,9 @@ INSTANTIATE_TEST_SUITE_P(
                     place{"connectx", on_fabric, sim::profile::connectx, "&card_atomics=on"},
                     place{"iwarp", on_fabric, sim::profile::iwarp, "&shared_keys=on"},
                     place{"verbs", "verbs://127.0.0.1:0", sim::profile::connectx,
-                          "&shared_receives=on"}),
+                          "&shared_receives=on"},
+                    place{"encrypted", "tcp://127.0.0.1:0", sim::profile::connectx, "", true},
+                    place{"authenticated", on_fabric, sim::profile::connectx, "&encrypt=off", true}),
     testing::PrintToStringParamName());
 
 TEST_P(shortages, any_one_allocation_may_fail) {
