@@ -13,3 +13,6 @@ if(RDMIO_CALLGRIND_HEADERS)
   target_include_directories(message_cost SYSTEM PRIVATE ${RDMIO_CALLGRIND_HEADERS})
   target_link_libraries(message_cost PRIVATE rdmio::sim rdmio::rdmio)
 endif()
+
+add_executable(tls_cost EXCLUDE_FROM_ALL tls_cost.cpp)
+target_link_libraries(tls_cost PRIVATE rdmio::sim rdmio::rdmio OpenSSL::SSL OpenSSL::Crypto)

@@ -188,7 +188,8 @@ int main() try {
   const bool small = compare_on_tcp("64 B", 64, 200'000, 10);
   std::printf("GB for each second of processor time, with 1 MiB messages on a simulated card:\n");
   std::printf("  no credentials  %6.2f\n", on_simulated_card({}));
-  std::printf("  encrypt=false   %6.2f\n", on_simulated_card({.psk = key_text.data(), .encrypt = false}));
+  std::printf("  encrypt=false   %6.2f\n",
+              on_simulated_card({.psk = key_text.data(), .encrypt = false}));
   std::printf("  encrypted       %6.2f\n", on_simulated_card({.psk = key_text.data()}));
   std::printf("  AES-128-GCM     %6.2f, and half of that for both ends\n", bare_cipher());
   return large && small ? 0 : 1;

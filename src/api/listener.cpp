@@ -73,8 +73,8 @@ result<void> listener::replace_credentials(const connection_options& options) no
   if (!core_) return detail::failure(errc::closed);
   const auto& own = core_->group()->settings.link.own_credentials;
   if (!own || !detail::has_credentials(options))
-    return detail::failure(errc::invalid_argument,
-                           own ? "the options have no credentials" : "the listener has no credentials");
+    return detail::failure(errc::invalid_argument, own ? "the options have no credentials"
+                                                       : "the listener has no credentials");
   return detail::or_out_of_memory([&] { return own->replace(options, true); });
 }
 

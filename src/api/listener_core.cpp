@@ -43,7 +43,8 @@ verdict judge(const listen_settings& settings, const handshake& talk, const hell
   const link_description& path = talk.description();
   if (!settings.filter) return verdict::accept(settings.greeting);
   const std::string identity = talk.peer_identity();
-  verdict answer = settings.filter({path.peer_address, client.greeting, path.transport.kind, identity});
+  verdict answer =
+      settings.filter({path.peer_address, client.greeting, path.transport.kind, identity});
   if (answer.accepted && !answer.reply.empty() && !talk.can().greetings)
     return verdict::reject(
         talk.can().lacking("cannot carry the reply of the server's filter").message());
@@ -224,13 +225,13 @@ task<result<void>> listener_core::shake_hands(arrival& client) {
   if (!frame) co_return failure(in_context(talk.description().peer_address, frame.error()));
   if (frame->header.type == frame_type::tls) {
     talk.send(frame_type::rejection, {}, std::to_underlying(rejection_kind::has_no_credentials));
-    co_return failure(errc::access_denied, talk.description().peer_address +
-                                               ": the client has credentials, and this end has none");
+    co_return failure(
+        errc::access_denied,
+        talk.description().peer_address + ": the client has credentials, and this end has none");
   }
   // It may have come before the link could be asked what it is for.
   const bool greets = frame->header.type == frame_type::hello && !talk.is_for_bulk();
-  const auto said =
-      greets ? decode_hello(frame->payload) : failure(not_rdmio());
+  const auto said = greets ? decode_hello(frame->payload) : failure(not_rdmio());
   if (!said && said.error() == errc::unsupported)
     co_return reject(talk, rejection_kind::other_version, said.error().message());
   if (!said) co_return failure(in_context(talk.description().peer_address, said.error()));

@@ -128,8 +128,8 @@ error decode_rejection(std::uint8_t flags, byte_view text) {
           0, reason};
 }
 
-bool starts_tls(byte_view first, bool on_byte_stream) noexcept {
-  if (!on_byte_stream) return first[4] == std::byte{std::to_underlying(frame_type::tls)};
+bool starts_tls(byte_view first) noexcept {
+  if (first[4] == std::byte{std::to_underlying(frame_type::tls)}) return true;
   // An alert or a handshake record, and a version. As a frame's length that would be too much.
   return (first[0] == std::byte{21} || first[0] == std::byte{22}) && first[1] == std::byte{3} &&
          first[2] != std::byte{0};

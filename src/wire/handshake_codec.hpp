@@ -75,7 +75,7 @@ error decode_rejection(std::uint8_t flags, byte_view text);
 
 inline constexpr std::size_t least_to_tell_tls = 5;
 /// Whether a peer's first bytes, at least so many, begin a TLS handshake or refuse one.
-bool starts_tls(byte_view first, bool on_byte_stream) noexcept;
+bool starts_tls(byte_view first) noexcept;
 
 /// The version, padded to `size`.
 std::vector<std::byte> encode_survey(std::size_t size);

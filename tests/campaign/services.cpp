@@ -8,8 +8,8 @@
 #include <ranges>
 
 #include "campaign/chance.hpp"
-#include "campaign/delivery.hpp"
 #include "campaign/credentials.hpp"
+#include "campaign/delivery.hpp"
 #include "campaign/locked_limit.hpp"
 #include "campaign/stage.hpp"
 
@@ -98,10 +98,11 @@ class services {
   loop& server_loop() { return scene_.loop_at(scene_.loop_count() - 1); }
 
   connection_options some_options() {
-    return with_credentials_for(seed_, {.receive_window = random_.among<std::size_t>({4096, 1 << 20}),
-            .zero_copy_threshold = 4096,
-            .queue_depth = random_.among({4U, 16U}),
-            .packet_size = 4096});
+    return with_credentials_for(seed_,
+                                {.receive_window = random_.among<std::size_t>({4096, 1 << 20}),
+                                 .zero_copy_threshold = 4096,
+                                 .queue_depth = random_.among({4U, 16U}),
+                                 .packet_size = 4096});
   }
 
   // Servers

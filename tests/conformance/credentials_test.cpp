@@ -24,10 +24,13 @@ const cast& known() {
 
 /// It trusts the authority, and expects the server to be "localhost".
 connection_options as(const certified_key& own) {
-  return {.cert = own.cert, .key = own.key, .ca = known().authority.cert, .server_name = "localhost"};
+  return {
+      .cert = own.cert, .key = own.key, .ca = known().authority.cert, .server_name = "localhost"};
 }
 
-connection_options anonymous() { return {.ca = known().authority.cert, .server_name = "localhost"}; }
+connection_options anonymous() {
+  return {.ca = known().authority.cert, .server_name = "localhost"};
+}
 
 class credentials : public memory_case {
  protected:
@@ -73,7 +76,8 @@ std::vector<subject> plain_subjects() {
 INSTANTIATE_TEST_SUITE_P(, credentials, testing::ValuesIn(plain_subjects()), subject_name);
 
 TEST_P(credentials, at_one_end_only_are_refused_at_both) {
-  for (const connection_options& some : {connection_options{.psk = known().key}, as(known().server)}) {
+  for (const connection_options& some :
+       {connection_options{.psk = known().key}, as(known().server)}) {
     expect_refusal({}, some, "the server demands credentials", "the client has no credentials");
     expect_refusal(some, {}, "the server has no credentials", "this end has none");
   }
@@ -85,8 +89,9 @@ TEST_P(credentials, a_wrong_key_or_another_kind_is_named_at_both_ends) {
   const connection_options keyed{.psk = known().key};
   expect_refusal({.psk = known().other_key}, keyed, "the server has a different pre-shared key",
                  "the client has a different pre-shared key");
-  expect_refusal({.psk = known().other_key, .encrypt = false}, {.psk = known().key, .encrypt = false},
-                 "different pre-shared key", "different pre-shared key");
+  expect_refusal({.psk = known().other_key, .encrypt = false},
+                 {.psk = known().key, .encrypt = false}, "different pre-shared key",
+                 "different pre-shared key");
   expect_refusal(anonymous(), keyed, "does it have a pre-shared key?", "has no pre-shared key");
   expect_refusal(keyed, as(known().server), "the server has a certificate", "pre-shared key");
 }
@@ -96,14 +101,16 @@ TEST_P(credentials, a_bad_certificate_is_named_at_both_ends) {
   const certified_key expired = certify({.ends = -1h}, &all.authority);
   const certified_key early = certify({.starts = 1h}, &all.authority);
   const certified_key foreign = certify({}, &all.stranger);
-  for (const auto& [bad, found, told] : {std::tuple(&expired, "has expired", "has expired"),
-                                         std::tuple(&early, "is not valid yet", "valid yet"),
-                                         std::tuple(&foreign, "is not trusted", "does not trust")}) {
+  for (const auto& [bad, found, told] :
+       {std::tuple(&expired, "has expired", "has expired"),
+        std::tuple(&early, "is not valid yet", "valid yet"),
+        std::tuple(&foreign, "is not trusted", "does not trust")}) {
     expect_refusal(as(all.alice), as(*bad), "the server's certificate "s + found, told);
     expect_refusal(as(*bad), as(all.server), told, "the client's certificate "s + found);
   }
   expect_refusal(anonymous(), as(all.server), "demands a certificate", "has no certificate");
-  expect_refusal(as(all.alice), as(all.alice), "not for the name \"localhost\"", "not for the name");
+  expect_refusal(as(all.alice), as(all.alice), "not for the name \"localhost\"",
+                 "not for the name");
 
   connection_options strict = as(all.server);
   const std::string with_list = all.authority.cert + revocation_list(all.authority, all.alice);
@@ -112,7 +119,8 @@ TEST_P(credentials, a_bad_certificate_is_named_at_both_ends) {
 }
 
 TEST_P(credentials, the_name_that_was_dialled_is_checked) {
-  const certified_key elsewhere = certify({.alternative_names = "DNS:elsewhere"}, &known().authority);
+  const certified_key elsewhere =
+      certify({.alternative_names = "DNS:elsewhere"}, &known().authority);
   expect_refusal({.ca = known().authority.cert}, {.cert = elsewhere.cert, .key = elsewhere.key},
                  "not for the name", "not for the name");
 
@@ -145,8 +153,8 @@ TEST_P(credentials, the_filter_and_handlers_see_only_a_proven_name) {
   EXPECT_EQ(identity_of(certify({.alternative_names = "DNS:a,DNS:b"}, &all.authority)), "a");
   EXPECT_EQ(identity_of(certify({.alternative_names = "DNS:a,URI:spiffe://x/y"}, &all.authority)),
             "spiffe://x/y");
-  EXPECT_EQ(identity_of(certify({.common_name = "admin\0.evil"s, .alternative_names = {}},
-                                &all.authority)),
+  EXPECT_EQ(identity_of(
+                certify({.common_name = "admin\0.evil"s, .alternative_names = {}}, &all.authority)),
             "");
 
   rpc::server service(*loop_);
@@ -188,7 +196,8 @@ TEST_P(credentials, encryption_is_off_only_if_both_ends_say_so) {
   for (const bool at_client : {true, false}) {
     for (const bool at_server : {true, false}) {
       serve({.connection = {.psk = known().key, .encrypt = at_server}});
-      auto [client, server] = dial_and_accept({.connection = {.psk = known().key, .encrypt = at_client}});
+      auto [client, server] =
+          dial_and_accept({.connection = {.psk = known().key, .encrypt = at_client}});
       EXPECT_EQ(client.transport().encrypted, at_client || at_server);
       EXPECT_EQ(server.transport().encrypted, at_client || at_server);
       EXPECT_TRUE(works(client, server));
@@ -200,7 +209,8 @@ TEST_P(credentials, encryption_is_off_only_if_both_ends_say_so) {
 
 TEST_P(credentials, a_listener_takes_new_ones_and_keeps_its_connections) {
   const cast& all = known();
-  const certified_key next = certify({.alternative_names = "DNS:next,DNS:localhost"}, &all.authority);
+  const certified_key next =
+      certify({.alternative_names = "DNS:next,DNS:localhost"}, &all.authority);
   const scratch_folder folder;
   serve({}, "?cert_file=" + folder.write("cert", all.server.cert) +
                 "&key_file=" + folder.write("key", all.server.key));
@@ -212,7 +222,10 @@ TEST_P(credentials, a_listener_takes_new_ones_and_keeps_its_connections) {
   folder.write("cert", next.cert);
   EXPECT_EQ(server_name(), "localhost");
   EXPECT_EQ(server_name(), "localhost");
-  EXPECT_EQ(std::ranges::count_if(complaints_, [](const std::string& each) { return each.contains("does not match"); }), 1);
+  EXPECT_EQ(
+      std::ranges::count_if(
+          complaints_, [](const std::string& each) { return each.contains("does not match"); }),
+      1);
   folder.write("key", next.key);
   EXPECT_EQ(server_name(), "next");
 

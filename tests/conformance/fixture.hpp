@@ -67,7 +67,8 @@ class conformance_case : public testing::TestWithParam<subject> {
 
   // These take the place of the library's, and add the subject's credentials.
   std::string secured(std::string_view url) const { return environment_->with_credentials(url); }
-  result<listener> listen(loop& owner, std::string_view url, const listen_options& options = {}) const {
+  result<listener> listen(loop& owner, std::string_view url,
+                          const listen_options& options = {}) const {
     return rdmio::listen(owner, secured(url), options);
   }
   static result<listener> listen(loop& owner, const listener_share& share) {
@@ -116,7 +117,9 @@ class conformance_case : public testing::TestWithParam<subject> {
     return uses_card() && (shares_keys_ || environment_->has_memory_windows());
   }
   /// Whether the peer fetches large messages for itself.
-  bool fetches() const { return environment_->kind() != transport_kind::tcp && !environment_->encrypts(); }
+  bool fetches() const {
+    return environment_->kind() != transport_kind::tcp && !environment_->encrypts();
+  }
 
   template <class T>
   T scaled(T usual, T when_slow) const {

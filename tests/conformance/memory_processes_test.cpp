@@ -13,7 +13,8 @@ class memory_processes : public memory_case {
  protected:
   /// Connects `client_` to another process.
   void meet_peer(std::string_view greeting, const connection_options& options = {}) {
-    peer_.emplace(std::vector<std::string>{RDMIO_PEER, "listen", secured(environment_->listen_url())});
+    peer_.emplace(
+        std::vector<std::string>{RDMIO_PEER, "listen", secured(environment_->listen_url())});
     const std::string url = peer_->read_line();
     client_ = run(connect(*loop_, url, {.greeting = greeting, .connection = options})).value();
   }

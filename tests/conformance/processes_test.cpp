@@ -60,8 +60,8 @@ TEST_P(processes, a_killed_server_fails_every_operation_within_a_second) {
 TEST_P(processes, a_killed_client_fails_every_operation_and_the_server_serves_on) {
   serve({.greeting = "deaf"});
   auto bystander = dial_and_accept();
-  peer_.emplace(
-      std::vector<std::string>{RDMIO_PEER, "connect", secured(listener_.address() + "?receive_window=4k")});
+  peer_.emplace(std::vector<std::string>{RDMIO_PEER, "connect",
+                                         secured(listener_.address() + "?receive_window=4k")});
   server_ = run(listener_.accept()).value();
   expect_prompt_failures(server_);
 

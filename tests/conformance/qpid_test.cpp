@@ -140,7 +140,8 @@ class qpid : public conformance_case {
 std::vector<subject> plain_cards() {
   auto all = subjects();
   std::erase_if(all, [](const subject& each) {
-    return each.name.starts_with("verbs_") || each.name.starts_with("shared_") || each.secured != security::none;
+    return each.name.starts_with("verbs_") || each.name.starts_with("shared_") ||
+           each.secured != security::none;
   });
   return all;
 }

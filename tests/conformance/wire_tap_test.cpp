@@ -39,7 +39,8 @@ class wire_tap {
       char* const bytes = reinterpret_cast<char*>(part.addr) + packet_header_size;
       std::string payload(bytes, part.length - packet_header_size);
       on_payload(payload);
-      part.length = static_cast<std::uint32_t>(packet_header_size + payload.copy(bytes, payload.size()));
+      part.length =
+          static_cast<std::uint32_t>(packet_header_size + payload.copy(bytes, payload.size()));
     }
   }
 
@@ -54,8 +55,10 @@ class tapped_wire : public memory_case {
   tapped_wire() {
     serve({.greeting = "a secret reply"});
     first_ = dial_and_accept();
-    auto& secure = static_cast<detail::tls_link&>(detail::connection_access::core(first_.client).carrier());
-    tap_.emplace(*static_cast<detail::pair_link&>(secure.transport()).parts()->pair.native()->context);
+    auto& secure =
+        static_cast<detail::tls_link&>(detail::connection_access::core(first_.client).carrier());
+    tap_.emplace(
+        *static_cast<detail::pair_link&>(secure.transport()).parts()->pair.native()->context);
     tap_->on_payload = [](std::string& /*payload*/) {};
   }
 
@@ -66,7 +69,8 @@ class tapped_wire : public memory_case {
 std::vector<subject> encrypting_subjects(std::string_view card = {}) {
   auto all = subjects();
   std::erase_if(all, [card](const subject& each) {
-    return each.secured == security::none || each.secured == security::cleartext || !each.name.contains(card);
+    return each.secured == security::none || each.secured == security::cleartext ||
+           !each.name.contains(card);
   });
   return all;
 }
@@ -102,7 +106,8 @@ TEST_P(tapped_wire, shows_no_greeting_no_payload_and_no_use_of_a_key) {
 
 // Only a simulated hour is short enough.
 using simulated_wire = tapped_wire;
-INSTANTIATE_TEST_SUITE_P(, simulated_wire, testing::ValuesIn(encrypting_subjects("connectx")), subject_name);
+INSTANTIATE_TEST_SUITE_P(, simulated_wire, testing::ValuesIn(encrypting_subjects("connectx")),
+                         subject_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(simulated_wire);
 
 TEST_P(simulated_wire, shows_that_keys_are_renewed_after_an_hour) {
@@ -122,7 +127,7 @@ TEST_P(simulated_wire, shows_that_keys_are_renewed_after_an_hour) {
 }
 
 TEST_P(tapped_wire, that_is_tampered_with_delivers_nothing_more) {
-  using change = std::function<void(std::string& packet, const std::string& before)>;
+  using change = std::function<void(std::string & packet, const std::string& before)>;
   const std::vector<std::pair<const char*, change>> changes{
       {"changed", [](auto& packet, auto&) { packet[40] ^= 1; }},
       {"byte dropped", [](auto& packet, auto&) { packet.erase(40, 1) += '\0'; }},

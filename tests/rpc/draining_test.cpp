@@ -223,8 +223,10 @@ TEST_P(rpc_draining, a_client_passes_over_servers_that_are_down_or_silent_and_co
   start_spare();
   let_go_ = true;
   const std::string first = listener_.address();
-  caller_.emplace(*loop_, texts{vacant, secured(silent.address()), secured(first), secured(spare_door_.address())},
-                  rpc::client_options{.connect = {.timeout = 1h}});
+  caller_.emplace(
+      *loop_,
+      texts{vacant, secured(silent.address()), secured(first), secured(spare_door_.address())},
+      rpc::client_options{.connect = {.timeout = 1h}});
   // On a slow machine the last one may be the first to answer.
   ASSERT_OK(call("hold").wait());
   kill_server();

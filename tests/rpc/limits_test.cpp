@@ -97,7 +97,8 @@ TEST_P(rpc_reconnecting, repeats_no_call_and_keeps_those_that_never_left) {
 
 TEST_P(rpc_reconnecting, fails_calls_at_once_and_none_after_the_server_is_back) {
   const std::string address = vacant_address();
-  caller_.emplace(*loop_, secured(address), rpc::client_options{.first_pause = 1h, .longest_pause = 1h});
+  caller_.emplace(*loop_, secured(address),
+                  rpc::client_options{.first_pause = 1h, .longest_pause = 1h});
   for (int attempt = 0; attempt < 4; ++attempt)
     EXPECT_FAILS(call("echo", "", patience).wait(), errc::refused);
   start_server({}, address);

@@ -107,15 +107,15 @@ const std::string on_fabric = "rdma://192.0.2.1:0";
 
 INSTANTIATE_TEST_SUITE_P(
     , shortages,
-    testing::Values(place{"tcp", "tcp://127.0.0.1:0"},
-                    place{"shm", "shm://shortages-" + std::to_string(::getpid())},
-                    place{"auto", "auto://127.0.0.1:0"},
-                    place{"connectx", on_fabric, sim::profile::connectx, "&card_atomics=on"},
-                    place{"iwarp", on_fabric, sim::profile::iwarp, "&shared_keys=on"},
-                    place{"verbs", "verbs://127.0.0.1:0", sim::profile::connectx,
-                          "&shared_receives=on"},
-                    place{"encrypted", "tcp://127.0.0.1:0", sim::profile::connectx, "", true},
-                    place{"authenticated", on_fabric, sim::profile::connectx, "&encrypt=off", true}),
+    testing::Values(
+        place{"tcp", "tcp://127.0.0.1:0"},
+        place{"shm", "shm://shortages-" + std::to_string(::getpid())},
+        place{"auto", "auto://127.0.0.1:0"},
+        place{"connectx", on_fabric, sim::profile::connectx, "&card_atomics=on"},
+        place{"iwarp", on_fabric, sim::profile::iwarp, "&shared_keys=on"},
+        place{"verbs", "verbs://127.0.0.1:0", sim::profile::connectx, "&shared_receives=on"},
+        place{"encrypted", "tcp://127.0.0.1:0", sim::profile::connectx, "", true},
+        place{"authenticated", on_fabric, sim::profile::connectx, "&encrypt=off", true}),
     testing::PrintToStringParamName());
 
 TEST_P(shortages, any_one_allocation_may_fail) {

@@ -22,7 +22,8 @@ class credential_files : public transport_case {
     EXPECT_FAILS(dialled, errc::invalid_argument, words);
     for (const error* each : {failure_of(listening), failure_of(dialled)}) {
       const std::string said = each != nullptr ? each->message() : "";
-      EXPECT_FALSE(said.contains(digits_.substr(0, 8)) || said.contains(own_.key.substr(28, 8))) << said;
+      EXPECT_FALSE(said.contains(digits_.substr(0, 8)) || said.contains(own_.key.substr(28, 8)))
+          << said;
     }
   }
 
@@ -66,7 +67,8 @@ TEST_F(credential_files, a_bad_key_is_refused_and_never_shown) {
   expect_refusal("?psk_file=" + digits_, "the name of a file");
   expect_refusal("?psk=" + digits_, "no such option");
   expect_refusal("x?psk=" + digits_, "bad URL");
-  expect_refusal("", "the name of a file", {.key_file = own_.key, .cert = own_.cert, .ca = own_.cert});
+  expect_refusal("", "the name of a file",
+                 {.key_file = own_.key, .cert = own_.cert, .ca = own_.cert});
 }
 
 TEST_F(credential_files, options_that_would_leave_a_connection_open_are_refused) {
@@ -80,9 +82,11 @@ TEST_F(credential_files, options_that_would_leave_a_connection_open_are_refused)
   expect_refusal("", "needs cert_file", {.key = own_.key});
   EXPECT_FAILS(listen(loop_, "tcp://127.0.0.1:0", {.connection = {.ca = own_.cert}}),
                errc::invalid_argument, "needs cert_file");
-  EXPECT_FAILS(run(connect(loop_, "tcp://127.0.0.1:1", {.connection = {.cert = own_.cert, .key = own_.key}})),
+  EXPECT_FAILS(run(connect(loop_, "tcp://127.0.0.1:1",
+                           {.connection = {.cert = own_.cert, .key = own_.key}})),
                errc::invalid_argument, "needs ca_file");
-  EXPECT_FAILS(listen(loop_, "qpid://127.0.0.1:0?" + key_query()), errc::unsupported, "credentials");
+  EXPECT_FAILS(listen(loop_, "qpid://127.0.0.1:0?" + key_query()), errc::unsupported,
+               "credentials");
   EXPECT_FAILS(dial("qpid://127.0.0.1:1?" + key_query()), errc::unsupported, "credentials");
   serve("tcp://127.0.0.1:0");
   EXPECT_FAILS(listener_.replace_credentials({.psk = digits_}), errc::invalid_argument);
@@ -90,19 +94,22 @@ TEST_F(credential_files, options_that_would_leave_a_connection_open_are_refused)
 
 TEST_F(credential_files, a_bad_certificate_or_private_key_is_refused) {
   const certified_key other = certify({});
-  const std::string locked = "-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----\n";
+  const std::string locked =
+      "-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----\n";
   const std::string cut = own_.cert.substr(0, 200);
   expect_refusal("", "does not match", {.cert = other.cert, .key = own_.key, .ca = own_.cert});
   expect_refusal("", "no private key", {.cert = own_.key, .key = own_.cert, .ca = own_.cert});
   expect_refusal("", "no certificate", {.cert = own_.key, .key = own_.key, .ca = own_.cert});
   expect_refusal("", "passphrase", {.cert = own_.cert, .key = locked, .ca = own_.cert});
   expect_refusal("", "damaged", {.cert = own_.cert, .key = own_.key, .ca = cut});
-  expect_refusal("?ca_file=" + folder_.write("ca", ""), "no certificate", {.cert = own_.cert, .key = own_.key});
+  expect_refusal("?ca_file=" + folder_.write("ca", ""), "no certificate",
+                 {.cert = own_.cert, .key = own_.key});
 }
 
 TEST_F(credential_files, one_file_with_crlf_may_hold_a_key_and_its_certificate) {
   std::string text;
-  for (const char letter : own_.key + own_.cert) text += letter == '\n' ? "\r\n"s : std::string(1, letter);
+  for (const char letter : own_.key + own_.cert)
+    text += letter == '\n' ? "\r\n"s : std::string(1, letter);
   const std::string file = folder_.write("both", text);
   serve("tcp://127.0.0.1:0?cert-file=" + file + "&KEY_FILE=" + file);
   const std::string port = listener_.address().substr(listener_.address().rfind(':'));

@@ -74,9 +74,11 @@ class tls : public transport_case {
              // NOLINTNEXTLINE(cert-env33-c): it is the test's own command
              std::FILE* const output = ::popen(command.c_str(), "re");
              std::string said;
-             for (int letter = 0; (letter = std::fgetc(output)) != EOF;) said += static_cast<char>(letter);
+             for (int letter = 0; (letter = std::fgetc(output)) != EOF;)
+               said += static_cast<char>(letter);
              return said + "status " + std::to_string(::pclose(output));
-           })).value();
+           }))
+        .value();
   }
 
   descriptor near_;
@@ -126,10 +128,9 @@ TEST_F(tls, records_may_come_a_byte_at_a_time) {
 }
 
 TEST_F(tls, nothing_that_a_relay_has_touched_is_delivered) {
-  using change = std::function<void(std::string& record, std::string& held)>;
+  using change = std::function<void(std::string & record, std::string & held)>;
   std::vector<change> changes{
-      [](auto& record, auto&) { record.clear(); },
-      [](auto& record, auto& held) { record = held; },
+      [](auto& record, auto&) { record.clear(); }, [](auto& record, auto& held) { record = held; },
       [](auto& record, auto& held) { held = std::exchange(record, {}) + "late"; },
       [](auto& record, auto&) { record.erase(20, 1); },
       [](auto& record, auto&) { record.insert(20, 1, record[20]); },
@@ -192,7 +193,9 @@ TEST_F(tls, a_truncation_is_never_a_clean_close) {
 TEST_F(tls, keys_are_renewed_after_many_records) {
   open_through_relay(key_query() + "&packing=off");
   int renewals = 0;
-  on_client_record_ = [&](const std::string& record) { renewals += record.size() == key_update_size; };
+  on_client_record_ = [&](const std::string& record) {
+    renewals += record.size() == key_update_size;
+  };
   for (int batch = 0; batch < 66; ++batch) {
     for (int i = 0; i < 1000; ++i) ASSERT_OK(run(client_.send("x")));
     for (int i = 0; i < 1000; ++i) ASSERT_OK(run(server_.receive()));
@@ -211,12 +214,15 @@ TEST_F(tls, openssl_s_client_completes_a_handshake) {
 
   const certified_key authority = make_authority("authority");
   const certified_key own = certify({}, &authority);
-  serve("tcp://127.0.0.1:0", {.connection = {.cert = own.cert, .key = own.key, .ca = authority.cert}});
+  serve("tcp://127.0.0.1:0",
+        {.connection = {.cert = own.cert, .key = own.key, .ca = authority.cert}});
   const std::string options = "-verify_return_error -verify_ip 127.0.0.1 -CAfile " +
                               folder.write("ca", authority.cert) + " -cert " +
                               folder.write("own", own.cert + own.key);
   said = run_s_client(options);
-  EXPECT_TRUE(said.contains("TLSv1.3") && said.contains("Verification: OK") && said.ends_with("status 0")) << said;
+  EXPECT_TRUE(said.contains("TLSv1.3") && said.contains("Verification: OK") &&
+              said.ends_with("status 0"))
+      << said;
   said = run_s_client(options + " -tls1_2");
   EXPECT_TRUE(said.contains("protocol version")) << said;
 }

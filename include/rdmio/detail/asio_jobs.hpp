@@ -70,9 +70,7 @@ class connect_job {
   static constexpr auto cancellations = net::cancellation_type::terminal;
 
   connect_job(asio_stream_state& state, std::string_view url, const connect_options& options)
-      : state_(&state),
-        url_(url),
-        options_(options) {}
+      : state_(&state), url_(url), options_(options) {}
 
   auto begin(loop& driven) {
     state_->close();

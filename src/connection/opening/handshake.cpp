@@ -168,7 +168,7 @@ std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
   }
   if (!has_heard_ && tls_ == nullptr && bytes.size() >= frame_header_size) {
     has_heard_ = true;
-    is_deaf_ = starts_tls(bytes, link_ && can().byte_stream);
+    is_deaf_ = starts_tls(bytes);
     if (is_deaf_) frame_ = setup_frame{{0, frame_type::tls}, {}};
     wake();
   }

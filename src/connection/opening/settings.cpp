@@ -170,7 +170,8 @@ link_settings read_link_options(option_reader& reader, const connection_options&
 connection_options read_credentials(option_reader& reader, const url& address,
                                     connection_options given, link_settings& link) {
   const auto read_text = [&](std::string_view name, std::string_view& value) {
-    const auto item = std::ranges::find_if(address.query, [&](const auto& each) { return each.first == name; });
+    const auto item =
+        std::ranges::find_if(address.query, [&](const auto& each) { return each.first == name; });
     // A variable that was not set must not turn encryption off.
     reader.read(name, value, [&](const std::string& text) -> result<std::string_view> {
       if (text.empty()) return failure(errc::invalid_argument, "it is empty");
@@ -188,7 +189,8 @@ connection_options read_credentials(option_reader& reader, const url& address,
 
   link.encrypt = encrypt.value_or(given.encrypt);
   link.secured = has_credentials(given);
-  if (link.secured) link.name_to_verify = given.server_name.empty() ? address.host : given.server_name;
+  if (link.secured)
+    link.name_to_verify = given.server_name.empty() ? address.host : given.server_name;
   if (encrypt == true && !link.secured)
     reader.refuse("encrypt", "it needs credentials (set psk_file, or use certificates)");
   if (!given.server_name.empty() && given.ca.empty() && given.ca_file.empty() &&
@@ -241,7 +243,8 @@ result<void> check_greeting(std::string_view greeting) {
 
 /// The last steps: for a wire that cannot do all that the others can, and for credentials.
 template <class Settings>
-result<Settings> completed(const url& address, Settings settings, const connection_options& secrets) {
+result<Settings> completed(const url& address, Settings settings,
+                           const connection_options& secrets) {
   if (const auto fit = transport_of(address.scheme).fit) {
     if (const auto fitted = fit(address, settings.greeting, settings.link); !fitted)
       return failure(fitted.error());

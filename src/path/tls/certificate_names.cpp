@@ -44,7 +44,8 @@ std::string identity_in(const X509& certificate) {
   for (const int wanted : {GEN_URI, GEN_DNS}) {
     for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
       int kind = 0;
-      const void* const value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &kind);
+      const void* const value =
+          GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &kind);
       if (kind == wanted) return name_in(static_cast<const ASN1_STRING*>(value));
     }
   }

@@ -28,7 +28,8 @@ bool looks_like_contents(std::string_view file) {
 /// A shell does not expand "~" inside a URL, and a server may change its folder after `listen`.
 std::string absolute_path(std::string_view file) {
   const char* const home = file.starts_with("~/") ? ::secure_getenv("HOME") : nullptr;
-  const std::string whole = home != nullptr ? std::string(home) += file.substr(1) : std::string(file);
+  const std::string whole =
+      home != nullptr ? std::string(home) += file.substr(1) : std::string(file);
   std::error_code failed;
   const std::filesystem::path found = std::filesystem::absolute(whole, failed);
   return failed ? whole : found.string();
@@ -40,13 +41,15 @@ result<void> read_file(credential& into) {
     return failure(cause == errc::no_resources ? in_context(into.name, cause)
                                                : into.refusal(cause.message()));
   };
-  const auto file = descriptor::open([&] { return ::open(into.path.c_str(), O_RDONLY | O_CLOEXEC); });
+  const auto file =
+      descriptor::open([&] { return ::open(into.path.c_str(), O_RDONLY | O_CLOEXEC); });
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return cannot_read();
   // A pipe gives its bytes only once.
   if (!S_ISREG(status.st_mode)) into.path.clear();
   // In one piece, so that growing leaves no copy behind.
-  const std::size_t expected = into.path.empty() ? SIZE_MAX : static_cast<std::size_t>(status.st_size);
+  const std::size_t expected =
+      into.path.empty() ? SIZE_MAX : static_cast<std::size_t>(status.st_size);
   std::string& text = into.text.get();
   text.resize(std::min(expected, largest_credential) + 1);
   std::size_t size = 0;
@@ -83,7 +86,8 @@ const char* flaw_of(const credential_set& given) noexcept {
   }
   if (given.cert && !given.key) return "cert_file needs key_file, which may name the same file";
   if (given.key && !given.cert) return "key_file needs cert_file (for a shared key, use psk_file)";
-  if (given.for_server && !given.cert) return "a listener with ca_file needs cert_file and key_file";
+  if (given.for_server && !given.cert)
+    return "a listener with ca_file needs cert_file and key_file";
   if (!given.for_server && !given.ca) return "a client needs ca_file, to check the server with";
   return nullptr;
 }

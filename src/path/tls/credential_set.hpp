@@ -13,7 +13,8 @@ class secret_text {
   secret_text() = default;
   explicit secret_text(std::string_view text) : text_(text) {}
   secret_text(const secret_text&) = default;
-  secret_text& operator=(secret_text other) noexcept {
+  secret_text(secret_text&&) noexcept = default;
+  secret_text& operator=(secret_text&& other) noexcept {
     text_.swap(other.text_);
     return *this;
   }

@@ -15,7 +15,8 @@ constexpr std::size_t overhead_of(std::size_t size) noexcept {
 void record_writer::write(byte_view& bytes) noexcept {
   const bool framed = !out_.can().byte_stream;
   while (!bytes.empty() && reserve_piece(out_, bytes.size())) {
-    const byte_view part = bytes.first(std::min(bytes.size(), framed ? payload_room(out_) : out_.room()));
+    const byte_view part =
+        bytes.first(std::min(bytes.size(), framed ? payload_room(out_) : out_.room()));
     const frame_header header{static_cast<std::uint32_t>(part.size()), frame_type::tls};
     copy_bytes(framed ? start_frame(out_.cursor(), header) : out_.cursor(), part);
     out_.append(framed ? frame_size(part.size()) : part.size());

@@ -23,7 +23,7 @@ constexpr const char* certificate_suites =
 
 struct contexts_in_use {
   std::mutex mutex;
-  std::vector<std::weak_ptr<const tls_context>> all;
+  std::vector<const tls_context*> all;
 };
 
 void free_pem_items(STACK_OF(X509_INFO) * items) noexcept {
@@ -77,15 +77,22 @@ result<std::shared_ptr<const tls_context>> tls_context::of(const credential_set&
   // A child must not find one of OpenSSL's locks taken.
   const fork_guard guard;
   auto& in_use = process_wide<contexts_in_use>();
-  const std::scoped_lock lock(in_use.mutex);
-  std::erase_if(in_use.all, [](const auto& each) { return each.expired(); });
-  for (const auto& each : in_use.all) {
-    if (auto known = each.lock(); known && known->given_ == given) return known;
+  std::unique_lock lock(in_use.mutex);
+  for (const tls_context* each : in_use.all) {
+    if (auto known = each->given_ == given ? each->weak_from_this().lock() : nullptr) return known;
   }
+  lock.unlock();
   auto made = std::make_shared<tls_context>(given);
   if (const auto loaded = made->load(); !loaded) return failure(loaded.error());
-  in_use.all.push_back(made);
+  const std::scoped_lock again(in_use.mutex);
+  in_use.all.push_back(made.get());
   return made;
+}
+
+tls_context::~tls_context() {
+  auto& in_use = process_wide<contexts_in_use>();
+  const std::scoped_lock lock(in_use.mutex);
+  std::erase(in_use.all, this);
 }
 
 result<void> tls_context::load() {
@@ -94,12 +101,13 @@ result<void> tls_context::load() {
   context_.reset(SSL_CTX_new(TLS_method()));
   SSL_CTX* const context = context_.get();
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
-      SSL_CTX_set_ciphersuites(context, uses_certificates() ? certificate_suites : key_suites) != 1 ||
+      SSL_CTX_set_ciphersuites(context, uses_certificates() ? certificate_suites : key_suites) !=
+          1 ||
       SSL_CTX_set_num_tickets(context, 0) != 1) {
     const openssl_error cause;
-    return failure(cause.lacked_memory()
-                       ? out_of_memory()
-                       : error(errc::unsupported, "OpenSSL cannot set up TLS 1.3: " + cause.text()));
+    return failure(cause.lacked_memory() ? out_of_memory()
+                                         : error(errc::unsupported,
+                                                 "OpenSSL cannot set up TLS 1.3: " + cause.text()));
   }
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
@@ -124,7 +132,8 @@ result<void> tls_context::load_pre_shared_key() {
   for (const char letter : text) {
     if (std::string_view(" \t\r\n").contains(letter)) continue;
     const int value = OPENSSL_hexchar2int(static_cast<unsigned char>(letter));
-    if (value < 0) return refuse(given_.psk, "a key is hexadecimal digits and nothing else" + advice);
+    if (value < 0)
+      return refuse(given_.psk, "a key is hexadecimal digits and nothing else" + advice);
     if (digits++ % 2 == 0) key += '\0';
     key.back() = static_cast<char>(key.back() * 16 + value);
   }
@@ -158,7 +167,8 @@ result<void> tls_context::load_certificate() {
   });
   if (!loaded) return loaded;
   if (X509_check_private_key(SSL_CTX_get0_certificate(context), key.get()) != 1)
-    return refuse(given_.key, "the key does not match the first certificate of " + given_.cert.name);
+    return refuse(given_.key,
+                  "the key does not match the first certificate of " + given_.cert.name);
   if (SSL_CTX_use_PrivateKey(context, key.get()) != 1) return refuse(given_.key);
   return {};
 }

@@ -8,13 +8,14 @@
 namespace rdmio::detail {
 
 /// Credentials as OpenSSL has parsed and checked them. It never changes, so any thread may use it.
-class tls_context {
+class tls_context : public std::enable_shared_from_this<tls_context> {
  public:
   /// Parsing costs more than a handshake, so all who have the same credentials at a time share one.
   /// An empty set is for handshakes that bring their own key.
   static result<std::shared_ptr<const tls_context>> of(const credential_set& given);
 
-  explicit tls_context(const credential_set& given) : given_(given) {}
+  explicit tls_context(credential_set given) noexcept : given_(std::move(given)) {}
+  ~tls_context();
 
   SSL_CTX* get() const noexcept { return context_.get(); }
   const credential_set& given() const noexcept { return given_; }

@@ -93,8 +93,8 @@ error tls_failure(const SSL& ssl, const openssl_error& cause, const tls_circumst
   if (reason == SSL_AD_REASON_OFFSET + SSL_AD_INTERNAL_ERROR)
     return {errc::peer_lost, "TLS has failed at the peer, which may be out of memory"};
   if (!known.established) return {errc::protocol, "the TLS handshake has failed: " + cause.text()};
-  return {errc::protocol, "encrypted bytes were changed, lost or repeated on the way (" +
-                              cause.text() + ')'};
+  return {errc::protocol,
+          "encrypted bytes were changed, lost or repeated on the way (" + cause.text() + ')'};
 }
 
 }  // namespace rdmio::detail

@@ -25,7 +25,8 @@ bool tls_link::make_room(std::size_t wanted) noexcept {
   const std::size_t fits = established_ ? writer_.reserve(wanted) : assured_room;
   if (fits == 0 || !usable()) return false;
   // Small frames fill one record, so that the peer need not put them together.
-  const std::size_t size = wanted <= record_writer::record_size ? record_writer::record_size : largest_frame;
+  const std::size_t size =
+      wanted <= record_writer::record_size ? record_writer::record_size : largest_frame;
   if (!output_ || capacity_of(*output_) < size) output_ = pool_.take(size);
   if (!output_) {
     lose({errc::no_resources, "no memory for what is to be encrypted"});

@@ -59,7 +59,8 @@ class tls_link final : public link, private link_events, private handshake_pacer
   void take_step() noexcept override;
 
   byte_view unsealed() const noexcept {
-    return output_ && last_cursor() != nullptr ? byte_view(output_->data, last_cursor()) : byte_view();
+    return output_ && last_cursor() != nullptr ? byte_view(output_->data, last_cursor())
+                                               : byte_view();
   }
   void seal() noexcept;
   void encrypt(byte_view plain) noexcept;

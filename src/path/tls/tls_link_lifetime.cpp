@@ -36,7 +36,7 @@ void tls_link::start(byte_view early) noexcept {
 std::size_t tls_link::take_first_input(byte_view bytes) noexcept {
   if (!is_listening()) return bytes.size();
   if (bytes.size() < least_to_tell_tls) return 0;
-  if (starts_tls(bytes, can().byte_stream)) {
+  if (starts_tls(bytes)) {
     has_heard_ = true;
     return on_input(bytes, nullptr);
   }

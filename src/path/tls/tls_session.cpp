@@ -34,7 +34,8 @@ struct tls_session::callbacks {
   static int write(BIO* bio, const char* from, std::size_t size, std::size_t* taken) noexcept {
     auto& self = *static_cast<tls_session*>(BIO_get_data(bio));
     BIO_clear_retry_flags(bio);
-    self.lacked_memory_ = self.lacked_memory_ || !self.output_.put(view_of(std::string_view(from, size)));
+    self.lacked_memory_ =
+        self.lacked_memory_ || !self.output_.put(view_of(std::string_view(from, size)));
     *taken = self.lacked_memory_ ? 0 : size;
     return self.lacked_memory_ ? 0 : 1;
   }
@@ -117,8 +118,8 @@ result<void> tls_session::start(log_queue& log) {
 
   // A client with a key trusts no authority, so a server cannot offer a certificate in its place.
   const bool verifies = terms_.dials || context_->given().ca;
-  SSL_set_verify(ssl, verifies ? SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT : SSL_VERIFY_NONE,
-                 nullptr);
+  SSL_set_verify(
+      ssl, verifies ? SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT : SSL_VERIFY_NONE, nullptr);
   if (!offer_protocols(*ssl, encrypt_)) return failure(out_of_memory());
   terms_.dials ? SSL_set_connect_state(ssl) : SSL_set_accept_state(ssl);
   if (context_->uses_certificates())
@@ -144,7 +145,8 @@ result<bool> tls_session::shake_hands(log_queue& log) noexcept {
 result<std::size_t> tls_session::read(std::span<std::byte> into) noexcept {
   std::size_t size = 0;
   if ((input_.empty() && SSL_pending(ssl_.get()) == 0) ||
-      SSL_read_ex(ssl_.get(), into.data(), into.size(), &size) == 1 || std::exchange(starved_, false))
+      SSL_read_ex(ssl_.get(), into.data(), into.size(), &size) == 1 ||
+      std::exchange(starved_, false))
     return size;
   return failure(explain_failure());
 }
