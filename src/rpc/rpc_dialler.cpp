@@ -3,6 +3,7 @@
 #include <rdmio/when_quorum.hpp>
 
 #include "base/failure.hpp"
+#include "loop/timer_queue.hpp"
 #include "rpc/rpc_connection.hpp"
 
 namespace rdmio::detail {

@@ -35,7 +35,6 @@ class wire_tap {
     if (request.opcode != IBV_WR_SEND) {
       one_sided += request.opcode == IBV_WR_RDMA_READ && request.sg_list->length == 1 ? 0 : 1;
     } else if (ibv_sge& part = *request.sg_list; part.length > packet_header_size) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): as verbs have it
       char* const bytes = reinterpret_cast<char*>(part.addr) + packet_header_size;
       std::string payload(bytes, part.length - packet_header_size);
       on_payload(payload);

@@ -71,7 +71,6 @@ class tls : public transport_case {
         std::to_string(detail::parse_url(listener_.address()).value().port) + ' ' + options +
         " </dev/null 2>&1";
     return run(loop_.offload([command] {
-             // NOLINTNEXTLINE(cert-env33-c): it is the test's own command
              std::FILE* const output = ::popen(command.c_str(), "re");
              std::string said;
              for (int letter = 0; (letter = std::fgetc(output)) != EOF;)

@@ -40,7 +40,6 @@ struct tls_session::callbacks {
     return self.lacked_memory_ ? 0 : 1;
   }
 
-  // NOLINTNEXTLINE(google-runtime-int): OpenSSL's signature
   static long control(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
     return command == BIO_CTRL_FLUSH ? 1 : 0;
   }
