@@ -4,13 +4,14 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 # A library, so that tests can run both ends on simulated cards.
 add_library(rdmio_subcommands STATIC
-  client.cpp console.cpp devices.cpp json.cpp ping.cpp placement.cpp serve.cpp service.cpp
+  client.cpp console.cpp devices.cpp json.cpp keygen.cpp ping.cpp placement.cpp serve.cpp
+  service.cpp
   bench/bench.cpp bench/one_sided.cpp bench/rpc_workload.cpp bench/workloads.cpp memory_services.cpp
   pipe/io_thread.cpp pipe/pipe.cpp pipe/progress.cpp pipe/standard_io.cpp pipe/transfer.cpp)
 target_include_directories(rdmio_subcommands PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(rdmio_subcommands PUBLIC RDMIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(rdmio_subcommands
-  PUBLIC rdmio::rdmio fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC rdmio::rdmio fmt::fmt PRIVATE nlohmann_json::nlohmann_json OpenSSL::SSL OpenSSL::Crypto)
 
 add_executable(rdmio_command arguments.cpp main.cpp)
 target_link_libraries(rdmio_command PRIVATE rdmio_subcommands CLI11::CLI11)

@@ -21,6 +21,7 @@ constexpr const char* main_notes = R"(URLs:
   tcp://host:port    plain TCP
   auto://host:port   the best of these that both ends can use; host:port alone means the same
   Options go in the query, as in 'rdma://host:7471?device=mlx5_0&peer_timeout=2s'.
+  So do credentials, which authenticate and encrypt: psk_file, or cert_file, key_file and ca_file.
 
 Examples:
   rdmio doctor
@@ -43,7 +44,15 @@ with 1 if it finds a problem; a host without an RDMA device only gets a warning.
 Examples:
   rdmio doctor
   rdmio doctor storage-7:7471
-  rdmio doctor rdma://storage-7:7471 --timeout 2s)";
+  rdmio doctor rdma://storage-7:7471 --timeout 2s
+  rdmio doctor --listen ':7471?cert_file=node.pem&key_file=node.key')";
+
+constexpr const char* keygen_notes =
+    R"(Only its owner can read the file, which must not exist yet. Copy it to each end.
+
+Examples:
+  rdmio keygen cluster.key
+  rdmio serve 'auto://0.0.0.0:7471?psk_file=cluster.key')";
 
 constexpr const char* serve_notes =
     R"(Any other client has its messages echoed. SIGINT or SIGTERM ends the server.
@@ -168,6 +177,15 @@ void describe(CLI::App& command, doctor_settings& settings) {
             "A server that echoes, such as `rdmio serve`");
   add_value(command, "--timeout", "TIME", settings.timeout, read_time,
             "How long to wait for each step (default " + format_duration(settings.timeout) + ")");
+  command
+      .add_flag("-l,--listen", settings.listen,
+                "The URL is one to listen on: check its options and credentials")
+      ->needs("URL");
+}
+
+void describe(CLI::App& command, keygen_settings& settings) {
+  command.description("Make a key with which to authenticate and encrypt")->footer(keygen_notes);
+  command.add_option("FILE", settings.file, "Where to write it")->required()->type_name("");
 }
 
 void describe(CLI::App& command, serve_settings& settings) {
@@ -284,6 +302,7 @@ result<action> parse_arguments(int count, const char* const* words) {
   action chosen;
   devices_settings devices;
   doctor_settings doctor;
+  keygen_settings keygen;
   serve_settings serve;
   ping_settings ping;
   bench_settings bench;
@@ -291,6 +310,7 @@ result<action> parse_arguments(int count, const char* const* words) {
   pipe_settings pipe;
   add_command(app, "devices", devices, chosen);
   add_command(app, "doctor", doctor, chosen);
+  add_command(app, "keygen", keygen, chosen);
   add_command(app, "serve", serve, chosen);
   add_command(app, "ping", ping, chosen);
   add_command(app, "bench", bench, chosen);

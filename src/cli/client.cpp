@@ -47,8 +47,9 @@ task<result<connection>> connect_for(loop& owner, std::string_view url, std::str
 }
 
 std::string describe(const transport_info& path) {
-  if (path.device.empty()) return std::string(path.name());
-  return fmt::format("{} ({})", path.name(), path.device);
+  std::string details = path.device;
+  if (path.encrypted) details += details.empty() ? "encrypted" : ", encrypted";
+  return details.empty() ? std::string(path.name()) : fmt::format("{} ({})", path.name(), details);
 }
 
 void fill_varied(std::span<std::byte> bytes, std::uint64_t number) noexcept {

@@ -29,6 +29,11 @@ struct devices_settings {
 struct doctor_settings {
   std::optional<std::string> url;
   duration timeout = std::chrono::seconds(10);
+  bool listen = false;
+};
+
+struct keygen_settings {
+  std::string file;
 };
 
 struct serve_settings {
@@ -81,6 +86,7 @@ struct pipe_settings {
 
 result<void> run(const devices_settings& settings);
 result<void> run(const doctor_settings& settings);
+result<void> run(const keygen_settings& settings);
 result<void> run(const serve_settings& settings);
 result<void> run(const ping_settings& settings);
 result<void> run(const bench_settings& settings);

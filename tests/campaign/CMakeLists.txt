@@ -5,7 +5,7 @@ add_library(campaign STATIC delivery.cpp locked_limit.cpp offer.cpp party.cpp pa
   party_windows.cpp services.cpp stage.cpp user_memory.cpp workload.cpp
   fake_host.cpp rail_traffic.cpp rail_workload.cpp)
 target_include_directories(campaign PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(campaign PUBLIC rdmio::sim rdmio::rdmio)
+target_link_libraries(campaign PUBLIC test_certificates rdmio::sim rdmio::rdmio)
 
 add_executable(soak soak.cpp)
 target_link_libraries(soak PRIVATE campaign)

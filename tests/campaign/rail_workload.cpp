@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "campaign/credentials.hpp"
 #include "campaign/fake_host.hpp"
 #include "campaign/locked_limit.hpp"
 #include "campaign/rail_traffic.hpp"
@@ -80,6 +81,8 @@ class rail_workload {
     if (random_.one_in(3)) query += "&grace_period=1ms";
     if (random_.one_in(4)) query += "&queue_depth=4";
     if (random_.one_in(4)) query += "&receive_window=32k";
+    if (has_key(cards_.seed)) query += '&' + test::key_query();
+    if (!encrypts(cards_.seed)) query += "&encrypt=off";
     return query;
   }
 

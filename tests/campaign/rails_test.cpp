@@ -6,8 +6,10 @@
 #include "campaign/fake_host.hpp"
 #include "campaign/rig.hpp"
 #include "campaign/two_hosts.hpp"
+#include "connection/opening/handshake.hpp"
 #include "connection/rails/rail.hpp"
 #include "connection/rails/rail_set.hpp"
+#include "support/certificates.hpp"
 #include "support/pattern.hpp"
 
 namespace rdmio::campaign {
@@ -392,6 +394,69 @@ TEST(the_last_rail, gives_way_to_tcp_and_takes_over_again) {
   const std::uint64_t packets = ends.client.stats().packets_sent;
   ends.write();
   EXPECT_LT(ends.client.stats().packets_sent - packets, 20U) << "the window has a key again";
+}
+
+bool is_encrypted(const detail::link& carrier) { return carrier.description().transport.encrypted; }
+
+TEST(credentials, hold_on_rails_and_on_the_fallback_to_tcp) {
+  // The client has no certificate, and the server's is gone by the time of the failover.
+  const test::certified_key own = test::certify({});
+  for (const bool encrypt : {true, false}) {
+    const std::string mode = encrypt ? "" : "&encrypt=off";
+    hosts ends(2, on_time());
+    {
+      const test::scratch_folder folder;
+      const std::string file = folder.write("pem", own.cert + own.key);
+      ends.open("auto", mode + "&ca_file=" + file,
+                mode + "&cert_file=" + file + "&key_file=" + file);
+    }
+    ends.door.close();
+    ASSERT_EQ(ends.warm_up(), 2U);
+    EXPECT_GT(least_share(ends.client, [&] { ends.write(); }), 0.1);
+    EXPECT_EQ(ends.client.stats().work_requests == ends.client.stats().packets_sent, encrypt);
+
+    for (const char* card : {"s0", "s1"}) ends.fabric().port_down(card);
+    ends.write();
+    for (connection* end : {&ends.client, &ends.server}) {
+      EXPECT_EQ(end->transport().kind, transport_kind::tcp);
+      EXPECT_EQ(is_encrypted(detail::connection_access::core(*end).carrier()), encrypt);
+    }
+    EXPECT_EQ(ends.client.peer_identity(), "localhost");
+    for (const char* card : {"s0", "s1"}) ends.fabric().port_up(card);
+    ends.warm_up(3s);
+    EXPECT_EQ(ends.client.transport().kind, transport_kind::rdma);
+  }
+}
+
+TEST(credentials, let_a_link_join_only_with_the_key_of_its_own_connection) {
+  using namespace detail;
+  for (const bool encrypt : {true, false}) {
+    const std::string key = test::random_key();
+    const connection_options keyed{.psk = key, .encrypt = encrypt};
+    rig ends;
+    ASSERT_OK(ends.open(keyed));
+    loop& home = ends.scene.loop_at(0);
+    connection other = ends.finish(connect(home, ends.url, {.connection = keyed})).value();
+    const failover& routes = *connection_access::core(ends.client).routes();
+    const auto knock = [&](const join_credentials& proof, bool secured = true) {
+      link_settings settings = routes.route().own->settings;
+      settings.secured = secured;
+      handshake talk(core_of(home), settings);
+      home.run(dial(core_of(home), routes.route(), talk)).value();
+      return home.run(join(routes.route(), talk, join_kind::probe, proof));
+    };
+
+    // Each has the right token.
+    join_credentials proof = routes.credentials();
+    EXPECT_OK(knock(proof));
+    EXPECT_FAILS(knock(proof, false), errc::rejected);
+    proof.key.secret[0] ^= 1;
+    EXPECT_FAILS(knock(proof), errc::rejected);
+    proof.key = connection_access::core(other).routes()->credentials().key;
+    EXPECT_FALSE(knock(proof));
+    EXPECT_OK(ends.exchange());
+    EXPECT_EQ(ends.server.stats().failovers, 0U);
+  }
 }
 
 TEST(the_last_rail, ends_the_connection_in_time_where_tcp_is_forbidden) {

@@ -22,8 +22,9 @@ target_link_libraries(command_harness PUBLIC rdmio json_fields GTest::gtest_main
 add_dependencies(command_harness rdmio_command)
 
 add_executable(command_tests
-  doctor_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp verify_test.cpp)
-target_link_libraries(command_tests PRIVATE command_harness rdmio_diagnosis rdmio_subcommands)
+  credentials_test.cpp doctor_test.cpp peer_test.cpp pipe_test.cpp usage_test.cpp verify_test.cpp)
+target_link_libraries(command_tests
+  PRIVATE command_harness rdmio_diagnosis rdmio_subcommands test_certificates)
 target_compile_definitions(command_tests PRIVATE RDMIO_ARCHIVE_MIB=${archive_mib})
 if(NOT RDMIO_SANITIZE)
   target_sources(command_tests PRIVATE broker_test.cpp examples_test.cpp store_test.cpp)

@@ -1,4 +1,4 @@
-target_sources(rdmio_subcommands PRIVATE doctor.cpp rail_trials.cpp trials.cpp)
+target_sources(rdmio_subcommands PRIVATE credential_checks.cpp doctor.cpp rail_trials.cpp trials.cpp)
 
 # A library, so that tests can show it hosts that they make up. It runs once.
 add_library(rdmio_diagnosis STATIC diagnosis.cpp host_facts.cpp remedies.cpp)

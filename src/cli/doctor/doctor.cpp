@@ -9,9 +9,11 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/doctor/credential_checks.hpp"
 #include "cli/doctor/diagnosis.hpp"
 #include "cli/doctor/trials.hpp"
 #include "connection/opening/settings.hpp"
+#include "path/tls/credential_set.hpp"
 #include "transport/rdma/rdma_transport.hpp"
 
 namespace rdmio::cli {
@@ -53,6 +55,11 @@ class checkup {
     }
   }
 
+  void tell_of_credentials(const findings& found) {
+    if (!found.empty()) say("\nCredentials");
+    tell(found);
+  }
+
   result<void> examine_server(const std::string& url) {
     const auto found = try_server(url, settings_.timeout, !host_.devices.empty());
     if (!found) return failure(found.error());
@@ -89,17 +96,40 @@ class checkup {
   unsigned problems_ = 0;
 };
 
+/// What the doctor makes of its URL before it tries anything.
+struct url_review {
+  findings credentials;
+  bool worth_dialling = false;
+};
+
+result<url_review> review_url(const std::string& text, bool to_listen_on) {
+  const auto address = parse_url(text);
+  if (!address) return failure(address.error());
+  const connection_options files = credentials_in(*address);
+  // No client could use those.
+  to_listen_on |= !files.cert_file.empty() && files.ca_file.empty();
+  url_review made;
+  if (has_credentials(files)) made.credentials = check_credentials(files, to_listen_on);
+  if (std::ranges::count(made.credentials, severity::problem, &finding::level) > 0) return made;
+  if (to_listen_on) {
+    if (const auto valid = settle(text, listen_options()); !valid) return failure(valid.error());
+  } else if (const auto valid = settle(text, connect_options()); !valid) {
+    return failure(valid.error());
+  }
+  made.worth_dialling = !to_listen_on;
+  return made;
+}
+
 }  // namespace
 
 result<void> run(const doctor_settings& settings) {
-  if (settings.url) {
-    if (const auto valid = detail::settle(*settings.url, connect_options()); !valid)
-      return failure(valid.error());
-  }
+  const auto review = settings.url ? review_url(*settings.url, settings.listen) : url_review();
+  if (!review) return failure(review.error());
   checkup visit(settings);
   visit.examine_host();
   visit.examine_devices();
-  if (settings.url) {
+  visit.tell_of_credentials(review->credentials);
+  if (settings.url && review->worth_dialling) {
     if (auto examined = visit.examine_server(*settings.url); !examined) return examined;
   }
   return visit.conclude();

@@ -57,6 +57,8 @@ std::optional<std::string> limit_fix(const error& cause) {
 std::string remote_fix(const trial& done, const url& server, std::optional<transport_kind> tried) {
   const error& cause = *done.failed;
   if (auto fix = user_fix(cause.message(), server)) return *fix;
+  if (cause == errc::access_denied && cause.system_errno() == 0)
+    return "rdmio doctor --listen URL  # on the server: are both ends' credentials of one set?";
   if (cause == errc::no_device || cause == errc::access_denied) return both_ends_fix;
   if (auto fix = limit_fix(cause)) return *fix;
   const bool silent = cause == errc::timed_out || cause == errc::peer_lost;

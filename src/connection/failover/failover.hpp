@@ -58,7 +58,9 @@ class failover final : private join_target {
   /// These three only until `stop`.
   const route_table& table() const noexcept { return *table_; }
   const join_route& route() const noexcept { return route_; }
-  join_credentials credentials() const noexcept { return {record(), table_->ticket().token()}; }
+  join_credentials credentials() const noexcept {
+    return {record(), table_->ticket().token(), table_->peer_key()};
+  }
   /// Whether there is a route on other cards, and whether any route could take over from this one.
   bool has_other_cards() const noexcept { return has_other_cards_; }
   bool has_alternatives() const noexcept { return has_other_cards_ || has_fallback_; }

@@ -30,21 +30,32 @@ struct join_listener::registry final : service {
 };
 
 /// A caller, until it has said which connection it is for.
-struct join_listener::attempt {
+struct join_listener::attempt final : path_key_finder {
   attempt(const join_endpoint& where, std::unique_ptr<arrival> caller) noexcept
       : listener(where.owner),
         here(where),
         client(std::move(caller)),
         talk(listener.loop_, here.settings) {}
+  virtual ~attempt() = default;
+
+  const path_key* find_key(const path_key::name& id) noexcept override {
+    const auto found = listener.keys_.find(id);
+    if (found == listener.keys_.end()) return nullptr;
+    proven = found->second.token;
+    return &found->second.key;
+  }
 
   /// It fails if there is nothing more to do.
   task<result<join_record>> read_join() {
     auto opened = co_await client->open(listener.loop_, here.settings, talk);
     if (const auto attached = talk.attach(std::move(opened)); !attached)
       co_return failure(attached.error());
+    talk.secure({.finder = this});
     for (;;) {
       const auto frame = co_await next(frame_type::join);
       const auto said = frame ? decode_join(frame->payload) : failure(frame.error());
+      if (said && here.settings.secured && said->token != proven)
+        co_return failure(errc::access_denied);
       const join_target* const target = said ? listener.find(said->token) : nullptr;
       const auto kind = frame ? static_cast<join_kind>(frame->header.flags) : join_kind::path;
       if (target == nullptr || kind == join_kind::path) co_return said;
@@ -85,6 +96,8 @@ struct join_listener::attempt {
   const join_endpoint& here;
   std::list<attempt>::iterator place;
   std::unique_ptr<arrival> client;
+  /// Of the connection whose key the link has been opened with.
+  std::optional<join_token> proven;
   handshake talk;
   background_task<join_record> reading;
 };
@@ -281,7 +294,13 @@ result<join_ticket> join_ticket::issue(loop_core& loop, const link_description& 
   return made;
 }
 
+void join_ticket::demand(const path_key& key) {
+  listener_->keys_.emplace(key.id, join_listener::keyed_token{key, token_});
+  key_name_ = key.id;
+}
+
 join_ticket::~join_ticket() {
+  if (listener_ && key_name_) listener_->keys_.erase(*key_name_);
   if (listener_) listener_->targets_.erase(token_);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "path/schemes.hpp"
+#include "path/tls/tls_terms.hpp"
 #include "wire/handshake_codec.hpp"
 
 namespace rdmio::detail {
@@ -78,6 +79,12 @@ class join_listener final : public std::enable_shared_from_this<join_listener>,
   struct registry;
   struct attempt;
 
+  /// With credentials: a key that opens links, and the one token that may be presented on those.
+  struct keyed_token {
+    path_key key;
+    join_token token;
+  };
+
   static result<std::shared_ptr<join_listener>> find_or_start(loop_core& loop,
                                                               const link_description& first,
                                                               const link_settings& settings);
@@ -96,7 +103,8 @@ class join_listener final : public std::enable_shared_from_this<join_listener>,
   link_settings settings_;
   /// Null while a connection is in its handshake.
   std::map<join_token, join_target*> targets_;
-  /// The same in the order of their coming, which unlike that of tokens repeats in a simulation.
+  std::map<path_key::name, keyed_token> keys_;
+  /// The targets in the order of their coming, which unlike that of tokens repeats in a simulation.
   list<join_target> in_order_;
   error last_failure_ = errc::no_device;
   operation_node tell_later_;
@@ -118,6 +126,8 @@ class join_ticket {
 
   const join_token& token() const noexcept { return token_; }
   join_listener& listener() const noexcept { return *listener_; }
+  /// From now on it takes the token only on a link that has been opened with `key`.
+  void demand(const path_key& key);
   void lead_to(join_target& target) const noexcept {
     listener_->targets_.find(token_)->second = &target;
     listener_->in_order_.push_back(target);
@@ -128,6 +138,7 @@ class join_ticket {
 
   std::shared_ptr<join_listener> listener_;
   join_token token_{};
+  std::optional<path_key::name> key_name_;
 };
 
 /// The address in one of a link's URLs.

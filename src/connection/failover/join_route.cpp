@@ -76,14 +76,15 @@ task<result<void>> dial(loop_core& loop, join_route route, handshake& talk) {
 
 task<result<join_record>> join(join_route route, handshake& talk, join_kind kind,
                                join_credentials own) {
+  talk.secure({.dials = true, .key = own.key});
   if (const auto ready = co_await talk.room(); !ready) co_return failure(ready.error());
   own.record.port = route.own->port;
   own.record.card = route.own->at.card;
   talk.send(frame_type::join, encode(own.record, kind == join_kind::probe ? max_setup_payload : 0),
             std::to_underlying(kind));
   const auto reply = co_await talk.next();
-  if (!reply) co_return failure(reply.error());
   const error stranger(errc::rejected, "whoever listens there is not the peer");
+  if (!reply) co_return failure(reply.error() == errc::access_denied ? stranger : reply.error());
   if (reply->header.type == frame_type::rejection) co_return failure(stranger);
   if (reply->header.type != frame_type::joined) co_return failure(not_rdmio());
   const auto answer = decode_join(reply->payload);

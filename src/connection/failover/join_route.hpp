@@ -39,6 +39,8 @@ struct join_credentials {
   join_record record;
   /// What the peer must present in turn.
   join_token own_token{};
+  /// With credentials, what opens the link.
+  path_key key = {};
 };
 
 /// Opens a link for `talk`, whose settings say what it is for.

@@ -20,6 +20,11 @@ route_table::route_table(join_ticket ticket, const link_description& first,
     met_ = std::make_unique<meeting_point>(*met);
 }
 
+void route_table::take_keys(const path_keys& keys) {
+  ticket_.demand(keys.own);
+  peer_key_ = keys.peers;
+}
+
 void route_table::learn(const hello& peer) {
   first_peer_ = first_peer_.with_port(peer.join_port);
   theirs_ = peer.addresses;

@@ -18,6 +18,9 @@ class route_table {
               const std::optional<meeting_point>& met);
 
   const join_ticket& ticket() const noexcept { return ticket_; }
+  /// For a connection with credentials.
+  void take_keys(const path_keys& keys);
+  const path_key& peer_key() const noexcept { return peer_key_; }
   join_route first() const noexcept { return {&endpoints().front(), first_peer_}; }
 
   /// Whether this end would use more than the first route.
@@ -45,6 +48,7 @@ class route_table {
   unsigned own_rails() const noexcept { return ticket_.listener().settings().rails; }
 
   join_ticket ticket_;
+  path_key peer_key_;
   /// With the port of its listener.
   ip_address first_peer_;
   /// Null unless the connection may fall back to TCP.

@@ -99,6 +99,11 @@ result<std::vector<std::byte>> handshake::our_hello(std::string greeting, const 
 }
 
 result<core_ptr> handshake::open_with(const hello& peer, bool is_client) {
+  if (tls_ != nullptr && routes_) {
+    const auto keys = tls_->session().export_path_keys();
+    if (!keys) return failure(keys.error());
+    routes_->take_keys(*keys);
+  }
   leave_tls_if_agreed();
   return std::make_unique<connection_core>(
       link_, settings_, peer,

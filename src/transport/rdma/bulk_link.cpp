@@ -64,7 +64,7 @@ void bulk_link::nudge_again() noexcept {
 }
 
 bool bulk_link::make_room(std::size_t /*wanted*/) noexcept {
-  if (!usable() || awaits_answer_) return false;
+  if (!usable() || awaits_answer_ || is_sending_) return false;
   cursor_ = hardware_->outgoing->data;
   limit_ = cursor_ + assured_room;
   return true;
@@ -75,7 +75,7 @@ void bulk_link::transmit() noexcept {
   ibv_sge frame = whole_of(*hardware_->outgoing);
   frame.length = static_cast<std::uint32_t>(cursor_ - hardware_->outgoing->data);
   cursor_ = limit_ = nullptr;
-  awaits_answer_ = true;
+  awaits_answer_ = is_sending_ = true;
   // The server's last frame has no answer, and bulk data takes the next receive.
   if (!expects_frame_ && bulk_events_ == nullptr) check(expect_frame());
   if (!usable()) return;
@@ -97,6 +97,9 @@ void bulk_link::on_completion(work_id id, const ibv_wc& done) noexcept {
   const bool received = id.kind == work_kind::receive;
   if (id.number == shared_bytes_mark)
     return received ? bulk_events_->on_received(done.byte_len) : bulk_events_->on_sent();
+  if (id.kind == work_kind::send) is_sending_ = false;
+  // The answer can overtake this.
+  if (id.kind == work_kind::send && !awaits_answer_) events().on_room();
   if (!received) return;
   has_heard_ = true;
   awaits_answer_ = expects_frame_ = false;

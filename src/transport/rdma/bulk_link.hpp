@@ -54,6 +54,7 @@ class bulk_link final : public offering_link, private bulk_path {
   verbs::remote_address probe_target_;
   /// Set-up frames go by turns, so that one buffer serves for each direction.
   bool awaits_answer_ = false;
+  bool is_sending_ = false;
   bool expects_frame_ = false;
   bool has_heard_ = false;
 };
