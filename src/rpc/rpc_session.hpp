@@ -75,6 +75,8 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   task<result<>> greet_and_read();
   task<result<>> run_hook(rpc_hook& hook, const char* name);
   task<result<>> leave_on_drain();
+  task<result<>> say_drained();
+  task<result<>> watch_for_stall();
   void notify(rpc_type step) noexcept;
   void warn(const error& cause) noexcept;
 

@@ -99,17 +99,35 @@ task<result<>> rpc_session::run_hook(rpc_hook& hook, const char* name) {
 }
 
 task<result<>> rpc_session::leave_on_drain() {
-  auto going = co_await server_->group->draining.wait();
+  const auto going = co_await server_->group->draining.wait();
   if (!going) co_return going;
   if (!greeted_) co_return failure(server_is_draining());
   leaving_ = true;
   owes_answers_ = unsent_answers_ > 0;
   notify(rpc_type::going_away);
   while (!queued_.empty()) queued_.pop_front().decline();
-  while (going && !calls_.empty()) going = co_await call_end(*this);
-  if (!going) co_return going;
+  const auto [first, said, stalled] = co_await when_any(say_drained(), watch_for_stall());
+  co_return first == 0 ? *said : *stalled;
+}
+
+task<result<>> rpc_session::say_drained() {
+  while (!calls_.empty()) {
+    if (const auto going = co_await call_end(*this); !going) co_return going;
+  }
   // It passes no answer, so the client knows that a call without one has not run.
   co_return co_await peer().send(rpc_header{0, rpc_type::drained}.encode());
+}
+
+/// A client whose loop does not run returns no credit, so even a last word may find no room.
+task<result<>> rpc_session::watch_for_stall() {
+  for (int idle_looks = 0; idle_looks < 3;) {
+    const auto waited = co_await core_of(scheduler_).sleep(short_goodbye / 2);
+    if (!waited) co_return waited;
+    std::size_t calls = 0;
+    for (const auto* each = calls_.first(); each != nullptr; each = calls_.after(*each)) ++calls;
+    idle_looks = owes_answers_ || calls > unsent_answers_ ? 0 : idle_looks + 1;
+  }
+  co_return failure(errc::timed_out, "the client takes nothing, and is owed no answer");
 }
 
 void rpc_session::notify(rpc_type step) noexcept {
