@@ -54,10 +54,10 @@ void check_chain(const tls_context& loaded, findings& found) {
 
 /// One that is good may be enough, so only the best is told.
 finding check_authorities(const tls_context& loaded) {
-  const auto* const all = X509_STORE_get0_objects(SSL_CTX_get_cert_store(loaded.get()));
+  const auto* const listed = X509_STORE_get0_objects(SSL_CTX_get_cert_store(loaded.get()));
   findings each;
-  for (int i = 0; i < sk_X509_OBJECT_num(all); ++i) {
-    if (const X509* const certificate = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(all, i)))
+  for (int i = 0; i < sk_X509_OBJECT_num(listed); ++i) {
+    if (const X509* const certificate = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(listed, i)))
       each.push_back(judge_dates(loaded.given().ca, *certificate));
   }
   return std::ranges::min(each, {}, &finding::level);
