@@ -112,7 +112,8 @@ result<url_review> review_url(const std::string& text, bool to_listen_on) {
   if (has_credentials(files)) made.credentials = check_credentials(files, to_listen_on);
   if (std::ranges::count(made.credentials, severity::problem, &finding::level) > 0) return made;
   if (to_listen_on) {
-    if (const auto valid = detail::settle(text, listen_options()); !valid) return failure(valid.error());
+    if (const auto valid = detail::settle(text, listen_options()); !valid)
+      return failure(valid.error());
   } else if (const auto valid = detail::settle(text, connect_options()); !valid) {
     return failure(valid.error());
   }

@@ -34,7 +34,7 @@ result<bool> transfer_job::aim_at_window(connection_context& context) noexcept {
   const bool has_card = context.has_card();
   const bool on_device = target->card_only || local.on_device;
   if (on_device && !has_card)
-    return detail::failure(errc::unsupported, "a dma-buf works only on RDMA");
+    return detail::failure(errc::unsupported, "a dma-buf works only on RDMA, without encryption");
   card_only = on_device || (is_atomic() && target->card_atomics && has_card);
   bulk = !card_only && has_card && target->takes_bulk && worth_bulk;
   direct = has_card && (bulk || !target->keyless) && (card_only || !is_atomic());

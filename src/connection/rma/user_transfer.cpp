@@ -84,7 +84,8 @@ result<extent> check_order(const transfer_order& order, const peer_window* targe
   if (order.what == transfer_kind::read && !order.local.writable && order.local.size > 0)
     return refuse_order(order, errc::invalid_argument, "the local memory is read-only");
   if (order.local.on_device && !by_card)
-    return refuse_order(order, errc::unsupported, "a dma-buf works only on RDMA");
+    return refuse_order(order, errc::unsupported,
+                        "a dma-buf works only on RDMA, without encryption");
   if (order.local.on_device && target->keyless) {
     return refuse_order(
         order, errc::unsupported,
