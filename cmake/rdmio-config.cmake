@@ -1,5 +1,6 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
+find_dependency(OpenSSL 3.0)
 find_dependency(PkgConfig)
 pkg_check_modules(rdmio_rdma_core QUIET IMPORTED_TARGET libibverbs librdmacm)
 if(NOT rdmio_rdma_core_FOUND)

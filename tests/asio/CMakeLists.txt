@@ -1,5 +1,6 @@
 # Asio takes long to compile, so each program is one source and serves both the host and the lab.
 add_executable(asio_tests adapter_test.cpp)
+target_link_libraries(asio_tests PRIVATE test_certificates)
 set(programs asio_tests)
 
 # The adapter is the same for Boost, so the sanitizers need not see it twice.

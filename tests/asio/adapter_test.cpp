@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "asio/asio_case.hpp"
+#include "support/certificates.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -31,6 +32,16 @@ TEST_P(adapter, carries_bytes_then_the_end_of_the_stream) {
   EXPECT_TRUE(written.succeeded() && shut.succeeded());
   EXPECT_EQ(read.code, error_code(net::error::eof));
   EXPECT_TRUE(got.substr(0, read.size) == head + body);
+}
+
+TEST_P(adapter, keeps_a_copy_of_the_credentials_to_connect_with) {
+  std::string key = random_key();
+  listener_ = listen(*loop_, GetParam().url, {.connection = {.psk = key}}).value();
+  completion connected;
+  client_.async_connect(listener_->address(), {.connection = {.psk = key}}, connected.take());
+  std::ranges::fill(key, '?');
+  run_until(connected);
+  EXPECT_TRUE(connected.succeeded() && client_.underlying().transport().encrypted);
 }
 
 TEST_P(adapter, never_completes_inside_the_call_and_empty_reads_do_not_queue) {

@@ -84,8 +84,10 @@ class shortages : public testing::TestWithParam<place> {
   /// Fails the first, then the second, and so on until a life has no more. Returns their names.
   static std::set<std::string_view> fail_each(target kind, std::uint64_t failures) {
     const char* const setting = std::getenv("RDMIO_ALLOCATION_STEP");
-    const std::uint64_t step =
-        setting != nullptr && kind == target::allocations ? std::stoull(setting) : 1;
+    std::uint64_t step = setting != nullptr ? std::stoull(setting) : 1;
+    // Each life has several TLS handshakes.
+    if (GetParam().has_key && std::getenv("RDMIO_TEST_ALL_CREDENTIALS") == nullptr) step *= 5;
+    if (kind != target::allocations) step = 1;
     std::set<std::string_view> failed;
     for (const life lived : {life_with_messages, life_with_windows, life_with_calls}) {
       // For what the process keeps for good.

@@ -57,16 +57,18 @@ const scratch_folder& process_folder() {
 
 certified_key certify(const certificate_order& order, const certified_key* issuer) {
   static std::atomic<int> serial_number = 0;
-  const key_ptr key(order.rsa_bits != 0 ? EVP_RSA_gen(order.rsa_bits) : EVP_EC_gen("P-256"));
+  const key_ptr key(order.uses_rsa ? EVP_RSA_gen(2048) : EVP_EC_gen("P-256"));
   const certificate_ptr made(X509_new());
   X509_set_version(made.get(), X509_VERSION_3);
   ASN1_INTEGER_set(X509_get_serialNumber(made.get()), ++serial_number);
   X509_gmtime_adj(X509_getm_notBefore(made.get()), std::chrono::seconds(order.starts).count());
   X509_gmtime_adj(X509_getm_notAfter(made.get()), std::chrono::seconds(order.ends).count());
   must(X509_set_pubkey(made.get(), key.get()) == 1);
-  must(X509_NAME_add_entry_by_txt(X509_get_subject_name(made.get()), "CN", MBSTRING_UTF8,
+  const openssl_ptr<X509_NAME, X509_NAME_free> name(X509_NAME_new());
+  must(X509_NAME_add_entry_by_txt(name.get(), "CN", MBSTRING_UTF8,
                                   detail::as_octets(order.common_name),
                                   static_cast<int>(order.common_name.size()), -1, 0) == 1);
+  X509_set_subject_name(made.get(), name.get());
   if (order.is_authority) extend(*made, NID_basic_constraints, "critical,CA:TRUE");
   if (!order.alternative_names.empty())
     extend(*made, NID_subject_alt_name, order.alternative_names.c_str());

@@ -23,8 +23,8 @@ struct certificate_order {
   std::chrono::hours starts{-48};
   std::chrono::hours ends{48};
   bool is_authority = false;
-  /// An RSA key of so many bits, in place of one on P-256.
-  unsigned rsa_bits = 0;
+  /// In place of P-256.
+  bool uses_rsa = false;
 };
 
 /// Without an issuer, it signs itself.

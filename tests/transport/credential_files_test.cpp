@@ -107,8 +107,9 @@ TEST_F(credential_files, a_bad_certificate_or_private_key_is_refused) {
 }
 
 TEST_F(credential_files, one_file_with_crlf_may_hold_a_key_and_its_certificate) {
+  const certified_key rsa = certify({.uses_rsa = true});
   std::string text;
-  for (const char letter : own_.key + own_.cert)
+  for (const char letter : rsa.key + rsa.cert)
     text += letter == '\n' ? "\r\n"s : std::string(1, letter);
   const std::string file = folder_.write("both", text);
   serve("tcp://127.0.0.1:0?cert-file=" + file + "&KEY_FILE=" + file);

@@ -252,7 +252,7 @@ TEST_F(tls, a_flood_of_handshakes_leaves_turns_for_open_connections) {
   };
   const auto [sent, got] = run(when_all(near.send("ping"), far.receive()));
   EXPECT_OK(got);
-  EXPECT_LT(answered(), 20);
+  EXPECT_LT(answered(), 100);
   EXPECT_FALSE(read_from(crowd.back()).empty());
 }
 

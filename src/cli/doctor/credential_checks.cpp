@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <algorithm>
+#include <chrono>
+#include <optional>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
@@ -14,6 +15,7 @@ namespace rdmio::cli {
 namespace {
 
 using namespace detail;
+using namespace std::chrono_literals;
 
 constexpr int days_of_notice = 14;
 
@@ -25,17 +27,23 @@ void check_privacy(const credential& secret, findings& found) {
                    fmt::format("chmod 600 '{}'", secret.path)});
 }
 
+std::chrono::seconds time_until(const ASN1_TIME* then) noexcept {
+  int days = 0;
+  int seconds = 0;
+  ASN1_TIME_diff(&days, &seconds, nullptr, then);
+  return std::chrono::days(days) + std::chrono::seconds(seconds);
+}
+
 finding judge_dates(const credential& file, const X509& certificate) {
   const std::string subject =
       fmt::format("{}: the certificate of {}", file.name, quote(identity_in(certificate)));
   const std::string renew =
       fmt::format("openssl x509 -noout -dates -in '{}'  # then renew it", file.path);
-  int days = 0;
-  int seconds = 0;
-  ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(&certificate));
-  if (days <= 0 && seconds <= 0) return {severity::problem, subject + " has expired", renew};
-  if (X509_cmp_current_time(X509_get0_notBefore(&certificate)) > 0)
+  const std::chrono::seconds left = time_until(X509_get0_notAfter(&certificate));
+  if (left <= 0s) return {severity::problem, subject + " has expired", renew};
+  if (time_until(X509_get0_notBefore(&certificate)) > 0s)
     return {severity::problem, subject + " is not valid yet", "timedatectl  # is the clock right?"};
+  const auto days = std::chrono::floor<std::chrono::days>(left).count();
   const std::string text =
       fmt::format("{} is valid for {} more day{}", subject, days, days == 1 ? "" : "s");
   return days < days_of_notice ? finding{severity::warning, text, renew}
@@ -52,15 +60,18 @@ void check_chain(const tls_context& loaded, findings& found) {
     found.push_back(judge_dates(given.cert, *sk_X509_value(chain, i)));
 }
 
+void free_certificates(STACK_OF(X509) * held) noexcept { sk_X509_pop_free(held, X509_free); }
+
 /// One that is good may be enough, so only the best is told.
-finding check_authorities(const tls_context& loaded) {
-  const auto* const listed = X509_STORE_get0_objects(SSL_CTX_get_cert_store(loaded.get()));
-  findings each;
-  for (int i = 0; i < sk_X509_OBJECT_num(listed); ++i) {
-    if (const X509* const certificate = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(listed, i)))
-      each.push_back(judge_dates(loaded.given().ca, *certificate));
+void check_authorities(const tls_context& loaded, findings& found) {
+  const openssl_ptr<STACK_OF(X509), free_certificates> listed(
+      X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(loaded.get())));
+  std::optional<finding> best;
+  for (int i = 0; i < sk_X509_num(listed.get()); ++i) {
+    const finding next = judge_dates(loaded.given().ca, *sk_X509_value(listed.get(), i));
+    if (!best || next.level < best->level) best = next;
   }
-  return std::ranges::min(each, {}, &finding::level);
+  if (best) found.push_back(*best);
 }
 
 }  // namespace
@@ -90,7 +101,7 @@ findings check_credentials(const connection_options& files, bool for_server) {
                                                8 * (*loaded)->pre_shared_key().size())});
   }
   if (given->cert) check_chain(**loaded, found);
-  if (given->ca) found.push_back(check_authorities(**loaded));
+  if (given->ca) check_authorities(**loaded, found);
   check_privacy(given->psk ? given->psk : given->key, found);
   return found;
 }
