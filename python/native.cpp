@@ -273,6 +273,7 @@ void bind_peers(nb::module_& module) {
       .def("receive", &engine_peer::receive)
       .def("close", &engine_peer::close)
       .def("address", &engine_peer::address)
+      .def("identity", &engine_peer::identity)
       .def("transport",
            [](const engine_peer& self) { return std::string(self.transport().name()); })
       .def("max_message_size", &engine_peer::max_message_size);

@@ -103,8 +103,10 @@ int rdmio_lease_renew(rdmio_lease* lease, int64_t ttl_ms);
 /* The lease goes on until it expires. */
 void rdmio_lease_free(rdmio_lease* lease);
 
-/* These last as long as the handle. The transport is "shm", "rdma" or "tcp". */
+/* These last as long as the handle. The transport is "shm", "rdma" or "tcp". The identity is the
+ * name in the certificate that the peer has proved, or "". */
 const char* rdmio_peer_address(const rdmio_peer* peer);
+const char* rdmio_peer_identity(const rdmio_peer* peer);
 const char* rdmio_peer_transport(const rdmio_peer* peer);
 /* One that was dialled is closed once its operations have completed. */
 void rdmio_peer_free(rdmio_peer* peer);

@@ -28,6 +28,11 @@ class Peer(Scoped):
         return self._native.address()
 
     @property
+    def identity(self) -> str:
+        """The name in the certificate that it has proved. Empty if it has proved none."""
+        return self._native.identity()
+
+    @property
     def transport(self) -> str:
         """One of "shm", "rdma" and "tcp"."""
         return self._native.transport()

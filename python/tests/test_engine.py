@@ -2,6 +2,7 @@ import array
 import datetime
 import logging
 import pickle
+import secrets
 import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -133,6 +134,22 @@ def test_passes_options_on() -> None:
         assert (peer.transport, peer.max_message_size) == ("tcp", 8192 - 16)
         with pytest.raises(ValueError, match="'&'"):
             engine.connect(address, device=Path("a&b"))
+
+
+def test_takes_credentials(url: str, tmp_path: Path) -> None:
+    right, wrong = tmp_path / "right key", tmp_path / "wrong"
+    for path in (right, wrong):
+        path.touch(0o600)
+        path.write_text(secrets.token_hex(32))
+    sink = bytearray(6)
+    with rdmio.Engine(psk_file=right) as engine:
+        address = engine.listen(url).address
+        with pytest.raises(rdmio.AccessDenied):
+            engine.connect(address, psk_file=wrong).wait()
+        peer = engine.connect(address).wait()
+        token = engine.register(b"secret").wait().lease([0], "read").token
+        peer.read(engine.register(sink).wait(), [0], token).wait()
+        assert (bytes(sink), peer.identity) == (b"secret", "")
 
 
 def test_logs_through_logging(caplog: pytest.LogCaptureFixture) -> None:

@@ -193,6 +193,10 @@ const char* rdmio_peer_address(const rdmio_peer* peer) {
   return peer != nullptr ? peer->inner.address().c_str() : "";
 }
 
+const char* rdmio_peer_identity(const rdmio_peer* peer) {
+  return peer != nullptr ? peer->inner.identity().c_str() : "";
+}
+
 const char* rdmio_peer_transport(const rdmio_peer* peer) {
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals
   return peer != nullptr ? peer->inner.transport().name().data() : "";

@@ -41,6 +41,7 @@ result<void> check_overlap(engine_core& engine, const lease_token& token, const 
 peer_handle::peer_handle(std::shared_ptr<session_port> to, const connection& link, bool dialled)
     : port(std::move(to)),
       address(link.peer_address()),
+      identity(link.peer_identity()),
       transport(link.transport()),
       max_message_size(link.max_message_size() - sizeof(engine_frame_header)),
       dialled_(dialled) {}
@@ -132,6 +133,7 @@ engine_operation<> engine_peer::close() const {
 }
 
 const std::string& engine_peer::address() const noexcept { return handle_->address; }
+const std::string& engine_peer::identity() const noexcept { return handle_->identity; }
 const transport_info& engine_peer::transport() const noexcept { return handle_->transport; }
 std::size_t engine_peer::max_message_size() const noexcept { return handle_->max_message_size; }
 

@@ -40,6 +40,7 @@ class peer_handle {
 
   const std::shared_ptr<session_port> port;
   const std::string address;
+  const std::string identity;
   const transport_info transport;
   const std::size_t max_message_size;
 

@@ -80,6 +80,7 @@ TEST_F(c_api, passes_messages_and_gives_waits_up) {
   rdmio_peer* accepted = nullptr;
   ASSERT_EQ(finish(rdmio_accept(listener_, next())), RDMIO_OK);
   ASSERT_EQ(rdmio_result_peer(operation_, &accepted), RDMIO_OK);
+  EXPECT_STREQ(rdmio_peer_identity(accepted), "");
   const void* data = nullptr;
   std::size_t size = 0;
   ASSERT_EQ(rdmio_receive(accepted, next()), RDMIO_OK);

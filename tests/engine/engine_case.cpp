@@ -46,8 +46,12 @@ std::string test_pool::block(std::int64_t number) const {
 
 void engines::SetUp() {
   listener_ = owner_.listen(setting_->url).value();
-  const std::size_t query = std::min(setting_->url.find('?'), setting_->url.size());
-  to_owner_ = finish(client_.connect(listener_->address() + setting_->url.substr(query))).value();
+  to_owner_ = finish(client_.connect(address())).value();
+}
+
+std::string engines::address() const {
+  const std::string& url = setting_->url;
+  return listener_->address() + url.substr(std::min(url.find('?'), url.size()));
 }
 
 bool engines::run_until(const std::function<bool()>& happened, duration limit) {

@@ -62,6 +62,8 @@ class engines : public testing::TestWithParam<engine_subject> {
     return work.wait();
   }
   std::string receive(const engine_peer& from);
+  /// The listener's, with the subject's options.
+  std::string address() const;
 
   std::unique_ptr<engine_setting> setting_ = GetParam().make();
   engine owner_{setting_->options()};

@@ -10,6 +10,7 @@
 
 #include "engine/engine_case.hpp"
 #include "engine/engine_frame.hpp"
+#include "support/certificates.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -72,6 +73,15 @@ TEST(engine, takes_the_options_of_connections) {
   const auto peer = own.connect(address, {.greeting = "friend"}).wait().value();
   EXPECT_OK(peer.send(std::string(4096, 'x')).wait());
   EXPECT_FAILS(peer.send(std::string(4097, 'x')).wait(), errc::too_large, "allows 4096");
+}
+
+TEST(engine, tells_who_a_peer_has_proved_to_be) {
+  engine own;
+  const std::string query = '?' + certificate_query();
+  const auto listener = own.listen(std::string(any_port) + query).value();
+  EXPECT_FAILS(own.connect(listener.address()).wait(), errc::access_denied);
+  EXPECT_EQ(own.connect(listener.address() + query).wait()->identity(), "localhost");
+  EXPECT_EQ(listener.accept().wait()->identity(), "localhost");
 }
 
 TEST(engine, serves_many_threads_that_time_out_and_revoke) {

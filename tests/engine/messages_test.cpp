@@ -67,7 +67,7 @@ TEST_P(engines, dropping_a_peer_closes_it_only_if_it_was_dialled) {
   static_cast<void>(finish(listener_->accept()));
   EXPECT_OK(finish(to_owner_->send("still served")));
 
-  static_cast<void>(finish(client_.connect(listener_->address()))->send("last words"));
+  static_cast<void>(finish(client_.connect(address()))->send("last words"));
   const engine_peer to_client = finish(listener_->accept()).value();
   EXPECT_EQ(receive(to_client), "last words");
   EXPECT_FAILS(finish(to_client.receive()), errc::end_of_stream);
@@ -78,7 +78,7 @@ TEST_P(engines, a_closed_listener_frees_its_address_and_still_serves_its_peers) 
   const auto waiting = listener_->accept();
   listener_->close();
   EXPECT_FAILS(waiting.wait(), errc::closed, "the listener has been closed");
-  EXPECT_FALSE(finish(client_.connect(listener_->address())));
+  EXPECT_FALSE(finish(client_.connect(address())));
   test_pool lent(owner_, 1, 1, 64, 1);
   test_pool own(client_, 1, 1, 64, 2);
   EXPECT_OK(
@@ -106,7 +106,7 @@ TEST_P(engines, closing_an_engine_completes_everything_and_its_handles_outlive_i
   EXPECT_FAILS(to_client.send("late").wait(), errc::closed, "the engine has been closed");
   EXPECT_FAILS(lent.pool.lease({0}, rights::read, 1h), errc::closed);
   EXPECT_FAILS(owner_.listen(setting_->url), errc::closed);
-  EXPECT_FAILS(owner_.connect(listener_->address()).wait(), errc::closed);
+  EXPECT_FAILS(owner_.connect(address()).wait(), errc::closed);
   EXPECT_FAILS(owner_.counters(), errc::closed);
 }
 

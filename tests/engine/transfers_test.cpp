@@ -135,7 +135,7 @@ TEST_P(engines, a_lease_expires_when_its_last_renewal_says) {
 }
 
 TEST_P(engines, writes_to_one_lease_do_not_mix) {
-  const engine_peer second = finish(client_.connect(listener_->address())).value();
+  const engine_peer second = finish(client_.connect(address())).value();
   test_pool lent(owner_, 1, 600, 64, 1);
   test_pool one(client_, 1, 600, 64, 2);
   test_pool other(client_, 1, 600, 64, 3);

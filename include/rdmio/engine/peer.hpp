@@ -68,6 +68,8 @@ class engine_peer {
 
   /// A URL.
   const std::string& address() const noexcept;
+  /// As `connection::peer_identity`.
+  const std::string& identity() const noexcept;
   /// As it was when the connection opened.
   const transport_info& transport() const noexcept;
   std::size_t max_message_size() const noexcept;
