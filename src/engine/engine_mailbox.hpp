@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -20,7 +21,7 @@ class engine_mailbox : public std::enable_shared_from_this<engine_mailbox<T>> {
   void put(T value, std::size_t weight = 0) {
     std::unique_lock lock(mutex_);
     if (ended_) return;
-    values_.push_back({std::make_shared<T>(std::move(value)), weight});
+    values_.push_back({std::make_shared<T>(std::move(value)), weight, arrivals_++});
     serve(lock);
   }
 
@@ -67,11 +68,14 @@ class engine_mailbox : public std::enable_shared_from_this<engine_mailbox<T>> {
   struct entry {
     std::shared_ptr<T> value;
     std::size_t weight;
+    /// Its place in line, which it keeps when it is given back.
+    std::uint64_t number;
   };
 
-  void put_back(const std::shared_ptr<void>& value) {
+  void put_back(const std::shared_ptr<void>& value, std::uint64_t number) {
     std::unique_lock lock(mutex_);
-    values_.push_front({std::static_pointer_cast<T>(value), 0});
+    values_.insert(std::ranges::lower_bound(values_, number, {}, &entry::number),
+                   {std::static_pointer_cast<T>(value), 0, number});
     serve(lock);
   }
 
@@ -95,14 +99,14 @@ class engine_mailbox : public std::enable_shared_from_this<engine_mailbox<T>> {
 
   bool offer(engine_job& job) {
     return job.settle(values_.front().value,
-                      [self = this->shared_from_this()](const std::shared_ptr<void>& value) {
-                        self->put_back(value);
-                      });
+                      [self = this->shared_from_this(), number = values_.front().number](
+                          const std::shared_ptr<void>& value) { self->put_back(value, number); });
   }
 
   const std::function<void(std::size_t)> on_taken_;
   std::mutex mutex_;
   std::deque<entry> values_;
+  std::uint64_t arrivals_ = 0;
   std::deque<std::weak_ptr<engine_job>> waiters_;
   std::size_t next_sweep_ = 16;
   std::optional<error> ended_;

@@ -63,6 +63,16 @@ TEST_P(engines, a_receive_or_accept_that_is_given_up_loses_nothing) {
   EXPECT_EQ(receive(to_client), "two");
 }
 
+TEST_P(engines, messages_that_are_given_back_keep_their_order) {
+  const engine_peer to_client = finish(listener_->accept()).value();
+  const std::array receives{to_client.receive(), to_client.receive(), to_client.receive()};
+  const std::array texts{"one", "two", "three", "four"};
+  for (const char* const text : texts) ASSERT_OK(finish(to_owner_->send(text)));
+  ASSERT_TRUE(run_until([&] { return receives.back().done(); }));
+  for (const int each : {0, 2, 1}) receives[each].abandon();
+  for (const char* const text : texts) EXPECT_EQ(receive(to_client), text);
+}
+
 TEST_P(engines, dropping_a_peer_closes_it_only_if_it_was_dialled) {
   static_cast<void>(finish(listener_->accept()));
   EXPECT_OK(finish(to_owner_->send("still served")));
