@@ -44,6 +44,11 @@ bool engine_job::done() noexcept {
   return outcome_.has_value();
 }
 
+bool engine_job::owes_callback() noexcept {
+  const std::scoped_lock lock(mutex_);
+  return !outcome_ && !callbacks_.empty();
+}
+
 bool engine_job::done_within(duration limit) {
   if (done()) return true;
   if (limit == duration::zero()) return false;

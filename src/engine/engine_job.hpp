@@ -41,6 +41,8 @@ class engine_job {
   }
 
   bool done() noexcept;
+  /// Whether it has yet to complete, and a callback waits for that.
+  bool owes_callback() noexcept;
   bool done_within(duration limit);
   outcome take(duration timeout);
   void cancel(errc why) noexcept;

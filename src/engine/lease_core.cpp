@@ -152,8 +152,15 @@ std::shared_ptr<engine_job> lease_core::watch(std::optional<std::uint64_t> trans
   if (engine_->inherited()) return engine_job::completed(std::unexpected(engine_inherited()));
   auto job = std::make_shared<engine_job>(engine_job::kind::wait);
   std::unique_lock lock(mutex_);
-  std::erase_if(watchers_, [](const watcher& each) { return each.job->done(); });
-  watchers_.push_back({job, transfers});
+  // Now and then, so that a program that polls does not pile them up.
+  if (watchers_.size() >= next_sweep_) {
+    std::erase_if(watchers_, [](const auto& each) {
+      const std::shared_ptr<engine_job>& kept = each.second.job;
+      return kept.use_count() == 1 ? !kept->owes_callback() : kept->done();
+    });
+    next_sweep_ = 2 * watchers_.size() + 16;
+  }
+  watchers_.emplace(transfers.value_or(UINT64_MAX), watcher{job, !transfers});
   serve_watchers(lock);
   return job;
 }
@@ -175,19 +182,17 @@ void lease_core::on_released() noexcept {
 void lease_core::serve_watchers(std::unique_lock<std::mutex>& lock) {
   // So that ending a lease needs no memory.
   static constinit std::array reasons{lease_end::revoked, lease_end::expired};
-  const auto is_met = [this](const watcher& each) {
-    return each.transfers && *each.transfers <= transfers_;
-  };
-  while (true) {
-    const auto due = is_released_ ? watchers_.begin() : std::ranges::find_if(watchers_, is_met);
-    if (due == watchers_.end()) return;
+  while (!watchers_.empty()) {
+    const auto due = watchers_.begin();
+    const bool is_met = due->first <= transfers_;
+    if (!is_met && !is_released_) return;
     engine_job::outcome outcome;
-    if (!due->transfers) {
+    if (due->second.waits_for_end) {
       outcome = std::shared_ptr<void>(std::shared_ptr<void>(), std::ranges::find(reasons, why_));
-    } else if (!is_met(*due)) {
+    } else if (!is_met) {
       outcome = std::unexpected(ended_error());
     }
-    std::shared_ptr<engine_job> job = std::move(due->job);
+    std::shared_ptr<engine_job> job = std::move(due->second.job);
     watchers_.erase(due);
     lock.unlock();
     std::exchange(job, {})->complete(std::move(outcome));

@@ -2,6 +2,8 @@
 
 #include <rdmio/semaphore.hpp>
 
+#include <map>
+
 #include "engine/pool_core.hpp"
 
 namespace rdmio::detail {
@@ -40,7 +42,7 @@ class lease_core : public std::enable_shared_from_this<lease_core> {
  private:
   struct watcher {
     std::shared_ptr<engine_job> job;
-    std::optional<std::uint64_t> transfers;
+    bool waits_for_end;
   };
   struct revoker {
     void operator()() const noexcept;
@@ -71,7 +73,9 @@ class lease_core : public std::enable_shared_from_this<lease_core> {
   lease_end why_ = lease_end::expired;
   bool is_released_ = false;
   std::uint64_t transfers_ = 0;
-  std::vector<watcher> watchers_;
+  /// By the transfers that they wait for. Those that wait for the end come last.
+  std::multimap<std::uint64_t, watcher> watchers_;
+  std::size_t next_sweep_ = 16;
 };
 
 }  // namespace rdmio::detail

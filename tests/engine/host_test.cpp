@@ -10,6 +10,7 @@
 
 #include "engine/engine_case.hpp"
 #include "engine/engine_frame.hpp"
+#include "engine/lease_core.hpp"
 #include "support/certificates.hpp"
 
 namespace rdmio::test {
@@ -137,6 +138,20 @@ TEST(engine, tells_a_queue_and_refuses_to_block_a_callback) {
   EXPECT_EQ(::poll(&watched, 1, 0), 0);
   called.get_future().wait();
   own.close();
+}
+
+TEST(engine, forgets_the_watchers_of_a_lease_that_nobody_can_hear) {
+  detail::lease_core lease(std::make_shared<detail::engine_core>(engine_options{.threads = 0}), {},
+                           rights::read);
+  const auto held = lease.watch(1);
+  bool called = false;
+  lease.watch(1)->then([&] { called = true; });
+  std::vector<std::weak_ptr<detail::engine_job>> dropped;
+  while (dropped.size() < 1000) dropped.emplace_back(lease.watch(1));
+  EXPECT_GT(std::ranges::count_if(dropped, [](const auto& each) { return each.expired(); }), 950);
+  lease.count_transfer();
+  EXPECT_TRUE(held->done());
+  EXPECT_TRUE(called);
 }
 
 TEST(engine, fails_in_a_forked_child_and_goes_on_in_the_parent) {
