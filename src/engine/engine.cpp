@@ -2,6 +2,7 @@
 
 #include "engine/engine_acceptor.hpp"
 #include "engine/engine_session.hpp"
+#include "engine/engine_url.hpp"
 #include "engine/pool_core.hpp"
 
 namespace rdmio {
@@ -9,7 +10,7 @@ namespace detail {
 namespace {
 
 task<> dial_engine(std::shared_ptr<engine_core> engine, engine_thread& thread,
-                   task<result<connection>> connecting, duration hello_timeout,
+                   task<result<connection>> connecting, duration timeout,
                    std::optional<engine_promise> done) {
   const std::stop_source stop;
   const stop_link with_operation(done->stop(), stop);
@@ -18,11 +19,13 @@ task<> dial_engine(std::shared_ptr<engine_core> engine, engine_thread& thread,
     done->set(
         result<void>(std::unexpect, thread.closing().stop_requested() ? engine_closed() : why));
   };
+  const time_point began = thread.owner().now();
   auto link = co_await std::move(connecting).stop_on(stop.get_token());
   if (!link) co_return fail(link.error());
   const std::string address = link->peer_address();
   engine_session session(std::move(engine), thread, std::move(*link));
-  auto peer = co_await session.greet(true).timeout(hello_timeout).stop_on(stop.get_token());
+  const duration left = std::max(timeout - (thread.owner().now() - began), duration::zero());
+  auto peer = co_await session.greet(true).timeout(left).stop_on(stop.get_token());
   if (!peer) co_return fail(peer.error().with_context("no engine has answered at " + address));
   done->set(result<engine_peer>(std::in_place, std::move(*peer)));
   done.reset();
@@ -63,11 +66,11 @@ engine_operation<engine_peer> engine::connect(std::string_view url,
   connect_options widened = options;
   widened.connection = with_frame_room(url, options.connection);
   auto job = std::make_shared<engine_job>(engine_job::kind::work);
-  engine_thread& thread = core_->next_thread();
+  engine_thread& thread = core_->next_peer_thread();
   // It waits until `connect` has copied the text that the options point to.
   const auto started = thread.call([&] {
     thread.spawn(dial_engine(core_, thread, rdmio::connect(thread.owner(), url, widened),
-                             options.timeout, engine_promise(job)));
+                             time_in_url(url, "timeout", options.timeout), engine_promise(job)));
     return true;
   });
   if (!started) job->complete(std::unexpected(started.error()));

@@ -1,6 +1,7 @@
 #include "engine/engine_acceptor.hpp"
 
 #include "engine/engine_session.hpp"
+#include "engine/engine_url.hpp"
 
 namespace rdmio {
 namespace detail {
@@ -26,27 +27,53 @@ struct engine_acceptor::listener_part {
 result<engine_listener> engine_acceptor::open(const std::shared_ptr<engine_core>& engine,
                                               std::string_view url, listen_options options) {
   if (const auto open = engine->usable(); !open) return std::unexpected(open.error());
+  nonblocking_scope::forbid();
   options.connection = with_frame_room(url, options.connection);
-  const auto self = std::make_shared<engine_acceptor>(engine, options.handshake_timeout);
-  std::optional<listener_share> share;
-  for (const auto& thread : engine->threads()) {
-    const auto joined = thread->call([&]() -> result<void> {
-      auto made = share ? listen(thread->owner(), *share) : listen(thread->owner(), url, options);
-      if (!made) return std::unexpected(made.error());
-      if (!share) {
-        share = made->share();
-        self->address_ = made->address();
-      }
-      auto part = std::make_shared<listener_part>(std::move(*made), self->unaccepted_);
-      self->parts_.push_back(part);
-      thread->spawn(take_clients(self, *thread, std::move(part)));
-      return {};
-    });
-    if (joined) continue;
+  // Here, since a slow name server would hold up a loop's revokes and timers.
+  const auto urls = look_up_url(url);
+  if (!urls) return std::unexpected(urls.error().with_context("cannot listen"));
+  const duration hello_timeout = time_in_url(url, "handshake_timeout", options.handshake_timeout);
+  // A port that is free on one address may be taken on the next.
+  for (int tries = urls->size() > 1 && port_in_url(url) == "0" ? 16 : 1;;) {
+    const auto self = std::make_shared<engine_acceptor>(engine, hello_timeout);
+    const auto started = self->listen_on_all(*urls, options);
+    if (started) return engine_listener(self);
     self->close();
-    return std::unexpected(joined.error());
+    if (--tries == 0 || started.error() != errc::address_in_use)
+      return std::unexpected(started.error());
   }
-  return engine_listener(self);
+}
+
+/// On those that this host has, all with one port.
+result<void> engine_acceptor::listen_on_all(const std::vector<std::string>& urls,
+                                            const listen_options& options) {
+  result<void> first_failure;
+  for (const std::string& each : urls) {
+    const std::string url = parts_.empty() ? each : url_with_port(each, port_in_url(address_));
+    std::optional<listener_share> share;
+    for (const auto& thread : engine_->threads()) {
+      auto added = thread->call([&] { return add_part(*thread, share, url, options); });
+      if (added) continue;
+      // Moving on from a taken address would hide a second server behind the same name.
+      if (share || added.error() == errc::address_in_use || added.error() == errc::no_resources)
+        return added;
+      if (first_failure) first_failure = added;
+      break;
+    }
+  }
+  return parts_.empty() ? first_failure : result<void>();
+}
+
+result<void> engine_acceptor::add_part(engine_thread& thread, std::optional<listener_share>& share,
+                                       std::string_view url, const listen_options& options) {
+  auto made = share ? listen(thread.owner(), *share) : listen(thread.owner(), url, options);
+  if (!made) return std::unexpected(made.error());
+  if (!share) share = made->share();
+  if (parts_.empty()) address_ = made->address();
+  auto part = std::make_shared<listener_part>(std::move(*made), unaccepted_);
+  parts_.emplace_back(&thread, part);
+  thread.spawn(take_clients(shared_from_this(), thread, std::move(part)));
+  return {};
 }
 
 task<> engine_acceptor::take_clients(std::shared_ptr<engine_acceptor> self, engine_thread& thread,
@@ -108,9 +135,9 @@ void engine_acceptor::close() {
   if (engine_->inherited()) return;
   unaccepted_->end({errc::closed, "the listener has been closed"});
   unaccepted_->drop_if([](const engine_peer& /*each*/) { return true; });
-  for (std::size_t i = 0; i < parts_.size(); ++i) {
-    static_cast<void>(engine_->threads()[i]->call([&] {
-      if (const auto part = parts_[i].lock()) part->own.close();
+  for (const auto& each : parts_) {
+    static_cast<void>(each.first->call([&] {
+      if (const auto part = each.second.lock()) part->own.close();
       return true;
     }));
   }

@@ -34,6 +34,8 @@ class engine_core {
   std::span<const std::unique_ptr<engine_thread>> threads() const noexcept { return threads_; }
   /// Each in turn.
   engine_thread& next_thread() noexcept { return *threads_[turns_++ % threads_.size()]; }
+  /// The same with turns of their own, so that no other work can bunch the peers.
+  engine_thread& next_peer_thread() noexcept { return *threads_[peer_turns_++ % threads_.size()]; }
   bool is_polled() const noexcept { return is_polled_; }
   time_point now() const;
 
@@ -54,6 +56,7 @@ class engine_core {
   const bool is_polled_;
   std::vector<std::unique_ptr<engine_thread>> threads_;
   std::atomic<std::size_t> turns_ = 0;
+  std::atomic<std::size_t> peer_turns_ = 0;
   std::stop_source closing_;
   std::mutex closing_mutex_;
 

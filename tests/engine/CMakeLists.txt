@@ -2,7 +2,7 @@ add_library(engine_cases OBJECT engine_case.cpp messages_test.cpp transfers_test
 target_link_libraries(engine_cases PUBLIC test_support)
 
 add_test_program(engine_tests TIMEOUT 240 LABEL threads SOURCES host_subjects.cpp host_test.cpp
-  LIBRARIES engine_cases test_certificates rdmio::sim)
+  opening_test.cpp LIBRARIES engine_cases test_certificates rdmio::sim ${CMAKE_DL_LIBS})
 target_include_directories(engine_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 if(NOT RDMIO_SANITIZE)
