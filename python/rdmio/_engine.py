@@ -158,7 +158,7 @@ class Engine(Handle):
         if block_bytes is None:
             block_bytes = max((each.size for each in exported), default=1) or 1
         size = integer("block_bytes", block_bytes, 1)
-        extents = [(each.address, each.size, each.writable) for each in exported]
+        extents = _memory.extents(exported)
         can_move = any(each.is_in_place for each in exported)
         service = self._service
         key = _service.hold_regions(exported)

@@ -1,5 +1,6 @@
 """Finds the bytes of arrays, tensors and buffers, and keeps them in place."""
 
+import bisect
 import contextlib
 import re
 import sys
@@ -62,6 +63,29 @@ def export(given: Any, name: str) -> Region:
         raise _not_contiguous(name)
     holder = (view, _lock_ndarrays(view.obj))
     return Region(_native.address_of(view), view.nbytes, not view.readonly, holder)
+
+
+def extents(regions: list[Region]) -> list[tuple[int, int, bool]]:
+    """Each one's address, size, and whether it can be written.
+
+    A tensor, and any view of one, claims that even in a read-only mapping, so the kernel is asked.
+    """
+    starts, ends = [], []
+    with (
+        contextlib.suppress(FileNotFoundError, PermissionError),
+        open("/proc/self/maps", "rb") as maps,
+    ):
+        for start, end in re.findall(rb"(?m)^(\w+)-(\w+) .-", maps.read()):
+            starts.append(int(start, 16))
+            ends.append(int(end, 16))
+
+    def is_writable(region: Region) -> bool:
+        first = bisect.bisect_right(ends, region.address)
+        return region.writable and (
+            first == len(ends) or starts[first] >= region.address + region.size
+        )
+
+    return [(each.address, each.size, is_writable(each)) for each in regions]
 
 
 def _not_contiguous(name: str) -> InvalidArgument:

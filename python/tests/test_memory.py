@@ -3,6 +3,7 @@ import ctypes
 import gc
 import mmap
 import time
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,12 @@ class OnlyDLPack:
 def read_only(writable: np.ndarray) -> np.ndarray:
     writable.flags.writeable = False
     return writable
+
+
+def claiming_to_be_writable() -> np.ndarray:
+    constant = np.frombuffer(mmap.mmap(-1, 8, access=mmap.ACCESS_READ))
+    claim = constant.__array_interface__ | {"data": (constant.ctypes.data, False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=claim, kept=constant))
 
 
 def wait_until(happened: Callable[[], bool]) -> None:
@@ -89,6 +96,8 @@ def test_refuses_unfit_memory(engine: rdmio.Engine, regions: Any, words: str) ->
         read_only(np.zeros(1)),
         OnlyDLPack(read_only(np.zeros(1))),
         mmap.mmap(-1, 8, access=mmap.ACCESS_READ),
+        claiming_to_be_writable(),
+        OnlyDLPack(claiming_to_be_writable()),
     ],
     ids=lambda source: type(source).__name__,
 )

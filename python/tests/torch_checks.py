@@ -1,6 +1,7 @@
 """PyTorch is too large for every run, so scripts/test-wheel names this file to pytest."""
 
 import gc
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,15 @@ def test_moves_tensors_in_place(engine: rdmio.Engine, peer: rdmio.Peer, dtype: A
     lease = lent.lease(torch.tensor([3, 2, 1, 0]), "read")
     peer.read(own, torch.arange(4, dtype=torch.int32), lease.token).wait()
     assert torch.equal(sink.view(torch.uint8), source.view(torch.uint8).flip(1))
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+def test_a_tensor_in_read_only_memory_is_only_a_source(engine: rdmio.Engine) -> None:
+    tensor = torch.frombuffer(mmap.mmap(-1, 8, access=mmap.ACCESS_READ), dtype=torch.uint8)
+    pool = engine.register(tensor).wait()
+    pool.lease([0], "read")
+    with pytest.raises(rdmio.InvalidArgument, match="read-only"):
+        pool.lease([0], "write")
 
 
 def test_keeps_a_parameter_alive(engine: rdmio.Engine, peer: rdmio.Peer) -> None:
