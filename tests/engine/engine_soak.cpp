@@ -349,4 +349,10 @@ int main(int count, char** words) {
             << " lost with their connection; " << totals.messages << " messages, "
             << totals.failovers << " failovers; " << totals.with_rails
             << " seeds ended on two rails\n";
+  // Only every 16th seed has rails, and faults take one from about half of those. So only the first
+  // seeds, which are known, or a long run can be held to it.
+  if (seeds >= (first == 1 ? 100 : 500) && totals.with_rails == 0) {
+    std::cerr << "no seed has ended on two rails\n";
+    return 1;
+  }
 }

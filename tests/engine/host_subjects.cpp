@@ -37,6 +37,7 @@ std::vector<engine_subject> engine_subjects() {
           subject_at("tcp", "tcp://127.0.0.1:0"),
           subject_at("tls", "tcp://127.0.0.1:0?" + key_query()),
           simulated("connectx", sim::profile::connectx(), "rdma://192.0.2.1:0"),
+          simulated("psk_connectx", sim::profile::connectx(), "rdma://192.0.2.1:0?" + key_query()),
           simulated("iwarp", sim::profile::iwarp(), "rdma://192.0.2.1:0?zero_copy_threshold=4k"),
           simulated("qpid", sim::profile::connectx(), "qpid://192.0.2.1:0")};
 }

@@ -184,7 +184,8 @@ class stress_owner {
 
   void disturb(std::uint64_t now) {
     worker& victim = workers_[chance_() % workers];
-    if (chance_() % 2000 == 0) {
+    // Chance alone would spare a short run.
+    if (chance_() % 2000 == 0 || now == 500) {
       ++kills_;
       start(victim);
     } else if (victim.paused_until == 0 && chance_() % 200 == 0) {
@@ -206,8 +207,9 @@ class stress_owner {
               << seen_.other << " failed otherwise\n"
               << seen_.wrong_reads << " wrong reads, " << wrong_writes_ << " wrong writes, "
               << changed_ + seen_.touched_late << " reused blocks changed\n";
-    const bool has_tried_all = std::min({seen_.reads.load(), seen_.writes.load(),
-                                         seen_.timed_out.load(), seen_.denied.load(), pauses_}) > 0;
+    const bool has_tried_all =
+        std::min({seen_.reads.load(), seen_.writes.load(), seen_.timed_out.load(),
+                  seen_.denied.load(), pauses_, kills_}) > 0;
     return has_tried_all &&
            seen_.wrong_reads + wrong_writes_ + changed_ + seen_.touched_late + seen_.other == 0;
   }
