@@ -34,7 +34,8 @@ struct any_duration {
 }  // namespace detail
 
 /// Time as a loop sees it. Replace it through `loop_options::clock` to test code with deadlines.
-/// It is called on the loop's thread only.
+/// A loop calls it only on its own thread. An `engine` also calls `now` on any thread that uses it,
+/// and shares the clock among its loops.
 class clock {
  public:
   virtual ~clock() = default;

@@ -36,8 +36,9 @@ struct block_transfer {
 /// Frames and blocks on one connection. It belongs to its loop's thread.
 ///
 /// Blocks travel in slices: a frame that lists the sizes of some pieces, and then each piece as a
-/// message of its own. The receiver posts its receives straight over the blocks, so neither end
-/// exposes any memory, and either can let go of it without the other's help.
+/// message of its own. The receiver posts its receives straight over the blocks, so either end can
+/// let go of them without the other's help. Only a zero-copy piece on a card gets a window: one to
+/// read just that piece.
 class block_stream {
  public:
   /// The frames of a transfer must fit.
