@@ -2,6 +2,10 @@
 add_executable(bare_ring EXCLUDE_FROM_ALL bare_ring.cpp)
 add_executable(bare_copy EXCLUDE_FROM_ALL bare_copy.cpp)
 
+# For scripts/compare-engine.
+add_executable(engine_transfer EXCLUDE_FROM_ALL engine_transfer.cpp)
+target_link_libraries(engine_transfer PRIVATE rdmio::rdmio)
+
 # Its time is simulated, so its figures repeat exactly and a test can hold them.
 add_executable(line_rate line_rate.cpp)
 target_link_libraries(line_rate PRIVATE rdmio::sim rdmio::rdmio)
@@ -14,3 +18,6 @@ if(RDMIO_CALLGRIND_HEADERS)
   target_include_directories(message_cost SYSTEM PRIVATE ${RDMIO_CALLGRIND_HEADERS})
   target_link_libraries(message_cost PRIVATE rdmio::sim rdmio::rdmio)
 endif()
+
+add_executable(tls_cost EXCLUDE_FROM_ALL tls_cost.cpp)
+target_link_libraries(tls_cost PRIVATE rdmio::sim rdmio::rdmio OpenSSL::SSL OpenSSL::Crypto)

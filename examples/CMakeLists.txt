@@ -27,3 +27,13 @@ target_compile_options(asio_echo PRIVATE -O0 -U_FORTIFY_SOURCE)
 target_compile_definitions(asio_echo PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE)
 add_test(NAME example_asio_echo COMMAND asio_echo)
 set_tests_properties(example_asio_echo PROPERTIES PASS_REGULAR_EXPRESSION "^hello from Asio over shm")
+
+if(CMAKE_CROSSCOMPILING) # which names only a C++ compiler
+  return()
+endif()
+enable_language(C)
+add_executable(engine_c engine.c)
+target_link_libraries(engine_c PRIVATE rdmio::c)
+set_target_properties(engine_c PROPERTIES C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+add_test(NAME example_engine_c COMMAND engine_c)
+set_tests_properties(example_engine_c PROPERTIES PASS_REGULAR_EXPRESSION "^hello from C over shm")

@@ -9,6 +9,7 @@
 
 #include "shortages/lives.hpp"
 #include "shortages/saboteur.hpp"
+#include "support/certificates.hpp"
 #include "support/checks.hpp"
 #include "transport/rdma/card_trial.hpp"
 
@@ -24,6 +25,7 @@ struct place {
   sim::profile (*card)() = sim::profile::connectx;
   /// Goes behind other options.
   std::string query = {};
+  bool has_key = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const place& where) { return out << where.name; }
@@ -62,7 +64,8 @@ class shortages : public testing::TestWithParam<place> {
     connection near = home.run(connect(home, door.address())).value();
     connection far = home.run(door.accept()).value();
 
-    auto living = lived(home, where.url, where.query).timeout(on_card ? 1min : 20s);
+    const std::string query = where.query + (where.has_key ? '&' + key_query() : "");
+    auto living = lived(home, where.url, query).timeout(on_card ? 1min : 20s);
     std::optional<saboteur> enemy(std::in_place, kind, spared, failures);
     const result<> outcome = home.run(std::move(living));
     const std::string_view victim = enemy->victim();
@@ -81,8 +84,10 @@ class shortages : public testing::TestWithParam<place> {
   /// Fails the first, then the second, and so on until a life has no more. Returns their names.
   static std::set<std::string_view> fail_each(target kind, std::uint64_t failures) {
     const char* const setting = std::getenv("RDMIO_ALLOCATION_STEP");
-    const std::uint64_t step =
-        setting != nullptr && kind == target::allocations ? std::stoull(setting) : 1;
+    std::uint64_t step = setting != nullptr ? std::stoull(setting) : 1;
+    // Each life has several TLS handshakes.
+    if (GetParam().has_key && std::getenv("RDMIO_TEST_ALL_CREDENTIALS") == nullptr) step *= 5;
+    if (kind != target::allocations) step = 1;
     std::set<std::string_view> failed;
     for (const life lived : {life_with_messages, life_with_windows, life_with_calls}) {
       // For what the process keeps for good.
@@ -104,13 +109,15 @@ const std::string on_fabric = "rdma://192.0.2.1:0";
 
 INSTANTIATE_TEST_SUITE_P(
     , shortages,
-    testing::Values(place{"tcp", "tcp://127.0.0.1:0"},
-                    place{"shm", "shm://shortages-" + std::to_string(::getpid())},
-                    place{"auto", "auto://127.0.0.1:0"},
-                    place{"connectx", on_fabric, sim::profile::connectx, "&card_atomics=on"},
-                    place{"iwarp", on_fabric, sim::profile::iwarp, "&shared_keys=on"},
-                    place{"verbs", "verbs://127.0.0.1:0", sim::profile::connectx,
-                          "&shared_receives=on"}),
+    testing::Values(
+        place{"tcp", "tcp://127.0.0.1:0"},
+        place{"shm", "shm://shortages-" + std::to_string(::getpid())},
+        place{"auto", "auto://127.0.0.1:0"},
+        place{"connectx", on_fabric, sim::profile::connectx, "&card_atomics=on"},
+        place{"iwarp", on_fabric, sim::profile::iwarp, "&shared_keys=on"},
+        place{"verbs", "verbs://127.0.0.1:0", sim::profile::connectx, "&shared_receives=on"},
+        place{"encrypted", "tcp://127.0.0.1:0", sim::profile::connectx, "", true},
+        place{"authenticated", on_fabric, sim::profile::connectx, "&encrypt=off", true}),
     testing::PrintToStringParamName());
 
 TEST_P(shortages, any_one_allocation_may_fail) {
