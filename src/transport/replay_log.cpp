@@ -33,7 +33,9 @@ void replay_log::add(byte_view bytes) noexcept {
 void replay_log::confirm(std::uint64_t total) noexcept {
   // A replay starts at a multiple of 8.
   total = std::min(total, end_) & ~std::uint64_t{7};
-  for (; start_ + chunk_size <= total; start_ += chunk_size) chunks_.pop_front();
+  const std::uint64_t whole = total > start_ ? (total - start_) / chunk_size : 0;
+  chunks_.erase(chunks_.begin(), chunks_.begin() + static_cast<std::ptrdiff_t>(whole));
+  start_ += whole * chunk_size;
 }
 
 std::vector<std::byte> replay_log::unconfirmed() const {

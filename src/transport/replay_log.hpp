@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -26,8 +25,8 @@ class replay_log {
 
  private:
   heap_pool& pool_;
-  /// All but the last are full.
-  std::deque<block_ptr> chunks_;
+  /// All but the last are full. Unlike a deque, it allocates nothing once it has grown.
+  std::vector<block_ptr> chunks_;
   std::uint64_t start_;
   std::uint64_t end_;
 };

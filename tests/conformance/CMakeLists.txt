@@ -38,7 +38,11 @@ add_executable(conformance_tests)
 target_link_libraries(conformance_tests PRIVATE
   conformance_cases conformance_system_cases conformance_host_subjects GTest::gtest_main)
 add_dependencies(conformance_tests conformance_peer)
-foreach(transport tcp shm auto psk_tcp cert_shm clear_auto)
+set(transports tcp shm auto psk_tcp)
+if(NOT RDMIO_SANITIZE) # the sanitizers see the other ways on the simulator
+  list(APPEND transports cert_shm clear_auto)
+endif()
+foreach(transport IN LISTS transports)
   add_test(NAME conformance_${transport} COMMAND conformance_tests --gtest_filter=*/${transport})
   set_tests_properties(conformance_${transport} PROPERTIES
     TIMEOUT 240 FAIL_REGULAR_EXPRESSION "Running 0 tests")
@@ -59,6 +63,16 @@ if(RDMIO_SANITIZE)
   # The sanitizers see the variants and RPC on the simulator.
   list(APPEND left_out */verbs_* */shared_* rpc_*)
 endif()
+list(APPEND left_out */psk_* */clear_* */verbs_cert_* credentials.* tapped_wire.*)
 string(JOIN : left_out ${left_out} ${left_out_for_verbs})
 set_tests_properties(conformance_rdma_tests PROPERTIES ENVIRONMENT
   "GTEST_FILTER=-${left_out}")
+
+# With credentials, only what a driver could change.
+if(NOT RDMIO_SANITIZE)
+  string(JOIN : with_credentials tapped_wire.shows* credentials.a_wrong_key* credentials.a_chain*
+         new_paths.finish*/psk_* new_paths.finish*/clear_*)
+  add_test(NAME conformance_rdma_credentials
+           COMMAND conformance_rdma_tests --gtest_filter=${with_credentials})
+  set_tests_properties(conformance_rdma_credentials PROPERTIES LABELS lab TIMEOUT 240)
+endif()

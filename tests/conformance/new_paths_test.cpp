@@ -58,11 +58,11 @@ TEST_P(new_paths, follow_a_destroyed_window_only_where_its_key_could_still_be_in
     return server_.stats().failovers - before;
   };
   std::string bytes = pattern(4096);
-  EXPECT_EQ(failovers_after_destroying(bytes), detail::is_soft_iwarp(card) ? 1 : 0);
+  EXPECT_EQ(failovers_after_destroying(bytes), uses_card() && detail::is_soft_iwarp(card) ? 1 : 0);
   // A pin's registration outlasts its window.
   const memory pinned = loop_->pin(bytes).value();
   EXPECT_EQ(failovers_after_destroying(pinned),
-            detail::is_soft_iwarp(card) || detail::is_soft_roce(card) ? 1 : 0);
+            uses_card() && (detail::is_soft_iwarp(card) || detail::is_soft_roce(card)) ? 1 : 0);
 }
 
 TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {
