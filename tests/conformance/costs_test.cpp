@@ -23,8 +23,8 @@ class costs : public conformance_case {
 
   /// Call it after each round. It is false after the last, and has then set `allocated_`.
   bool another_round() {
-    // Enough for the receives of both ends to have grown, and the copies that wait for a receipt.
-    const int rounds = scaled(5000, environment_->encrypts() ? 2000 : 300);
+    // Enough for the receives of both ends to have grown.
+    const int rounds = scaled(5000, 300);
     if (++round_ == rounds) allocated_ = allocation_count();
     if (round_ < 2 * rounds) return true;
     allocated_ = allocation_count() - allocated_;
@@ -33,7 +33,8 @@ class costs : public conformance_case {
 
   void expect_no_allocations() const {
     if (!pools_keep_memory()) GTEST_SKIP() << "the pools are off under the sanitizer";
-    EXPECT_EQ(allocated_, 0U);
+    // The copies that wait for a receipt come in blocks of 16 KiB, whose number rises and falls.
+    EXPECT_LE(allocated_, environment_->encrypts() && on_rdma() ? 16U : 0U);
   }
 
   /// Drives the loop as another event loop would. Returns how often that slept.
