@@ -53,7 +53,7 @@ class rpc_session : public list_hook<rpc_session>, public list_hook<rpc_server> 
   std::size_t placed_calls = 0;
 
  private:
-  /// Waits until any call has ended.
+  /// Waits until any call has ended, or the welcome has left.
   struct call_end : awaitable<call_end, waiting_node<void>> {
     explicit call_end(rpc_session& watched) noexcept : session(watched) {}
     bool start(const start_context& context) noexcept {

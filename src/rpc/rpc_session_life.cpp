@@ -86,6 +86,7 @@ task<result<>> rpc_session::greet_and_read() {
   const auto sent = co_await peer().send(welcome);
   if (!sent) co_return sent;
   greeted_ = true;
+  call_ended();
   co_return co_await read();
 }
 
@@ -101,6 +102,8 @@ task<result<>> rpc_session::run_hook(rpc_hook& hook, const char* name) {
 task<result<>> rpc_session::leave_on_drain() {
   const auto going = co_await server_->group->draining.wait();
   if (!going) co_return going;
+  // A welcome that has had to wait for room may have left by now, and calls may be on their way.
+  if (admitted_ && !greeted_) static_cast<void>(co_await call_end(*this).timeout(short_goodbye));
   if (!greeted_) co_return failure(server_is_draining());
   leaving_ = true;
   owes_answers_ = unsent_answers_ > 0;

@@ -1,14 +1,38 @@
 // Races that the random workload has met, each made likely and played on many seeds.
+#include <rdmio/rpc.hpp>
+
 #include <cerrno>
 
 #include "campaign/chance.hpp"
 #include "campaign/delivery.hpp"
 #include "campaign/rig.hpp"
+#include "rpc/rpc_wire.hpp"
 
 namespace rdmio::campaign {
 namespace {
 
 constexpr std::uint64_t seeds = 500;
+
+TEST(races, a_drain_spares_a_client_whose_welcome_is_just_leaving) {
+  rig ends;
+  ASSERT_OK(ends.open({.receive_window = kib}));
+  loop& home = ends.scene.loop_at(0);
+  rpc::server service(home);
+  // The welcome waits behind this, which uses up the window.
+  ASSERT_OK(ends.server.try_send(payload(kib, 0)));
+  home.spawn([](rpc::server& serving, connection peer) -> task<> {
+    (void)co_await serving.serve(std::move(peer));
+  }(service, std::move(ends.server)));
+  ASSERT_OK(ends.finish(ends.client.send(detail::encode_rpc_hello())));
+  ends.scene.run_for(1ms);
+  // The server finds the window open and the drain begun in one turn.
+  ASSERT_OK(home.run(ends.client.receive()));
+  ends.fabric().run_for(1ms);
+  service.drain().then([](const result<>& drained) { EXPECT_OK(drained); });
+  // The welcome, and then the word that the server is going.
+  for (int i = 0; i < 2; ++i) EXPECT_OK(ends.finish(ends.client.receive()));
+  ends.scene.run_for(1s);
+}
 
 TEST(races, a_goodbye_that_waits_for_credit_counts_what_arrives_meanwhile) {
   for (std::uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) {
