@@ -2,6 +2,8 @@
 
 #include <rdmio/stats.hpp>
 
+#include <cmath>
+
 #include "api/connection_access.hpp"
 #include "campaign/fake_host.hpp"
 #include "campaign/rig.hpp"
@@ -407,8 +409,8 @@ TEST(credentials, hold_on_rails_and_on_the_fallback_to_tcp) {
     {
       const test::scratch_folder folder;
       const std::string file = folder.write("pem", own.cert + own.key);
-      ends.open("auto", mode + "&ca_file=" + file,
-                mode + "&cert_file=" + file + "&key_file=" + file);
+      const auto with = [&file](const char* option) { return option + file; };
+      ends.open("auto", with("&ca_file=") + mode, with("&cert_file=") + with("&key_file=") + mode);
     }
     ends.door.close();
     ASSERT_EQ(ends.warm_up(), 2U);

@@ -55,7 +55,7 @@ void check_chain(const tls_context& loaded, findings& found) {
   found.push_back({severity::ok, given.key.name + " matches its certificate"});
   found.push_back(judge_dates(given.cert, *SSL_CTX_get0_certificate(loaded.get())));
   STACK_OF(X509)* chain = nullptr;
-  SSL_CTX_get0_chain_certs(loaded.get(), &chain);
+  SSL_CTX_get0_chain_certs(loaded.get(), static_cast<void*>(&chain));
   for (int i = 0; i < sk_X509_num(chain); ++i)
     found.push_back(judge_dates(given.cert, *sk_X509_value(chain, i)));
 }
