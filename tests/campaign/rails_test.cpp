@@ -184,7 +184,7 @@ TEST(rails, of_verbs_urls_need_no_addresses_and_find_how_the_cards_are_cabled) {
   cards[1].profile.link = cards[5].profile.link = sim::link_type::infiniband;
   cards[0].profile.link = cards[3].profile.link = sim::link_type::infiniband;
   rig ends({.devices = cards});
-  const fake_host host({{"other", "203.0.113.1"}});
+  const fake_host host(std::vector<sim::device>{{"other", "203.0.113.1"}});
   ends.door = listen(ends.scene.loop_at(0), "verbs://127.0.0.1:0?device=s0,s1,s2").value();
   ends.client =
       ends.finish(connect(ends.scene.loop_at(0), ends.door.address() + "?device=c0,c1,c2")).value();
