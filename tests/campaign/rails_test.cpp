@@ -2,6 +2,8 @@
 
 #include <rdmio/stats.hpp>
 
+#include <cmath>
+
 #include "api/connection_access.hpp"
 #include "campaign/fake_host.hpp"
 #include "campaign/rig.hpp"
@@ -182,7 +184,7 @@ TEST(rails, of_verbs_urls_need_no_addresses_and_find_how_the_cards_are_cabled) {
   cards[1].profile.link = cards[5].profile.link = sim::link_type::infiniband;
   cards[0].profile.link = cards[3].profile.link = sim::link_type::infiniband;
   rig ends({.devices = cards});
-  const fake_host host({{"other", "203.0.113.1"}});
+  const fake_host host(std::vector<sim::device>{{"other", "203.0.113.1"}});
   ends.door = listen(ends.scene.loop_at(0), "verbs://127.0.0.1:0?device=s0,s1,s2").value();
   ends.client =
       ends.finish(connect(ends.scene.loop_at(0), ends.door.address() + "?device=c0,c1,c2")).value();
@@ -407,8 +409,8 @@ TEST(credentials, hold_on_rails_and_on_the_fallback_to_tcp) {
     {
       const test::scratch_folder folder;
       const std::string file = folder.write("pem", own.cert + own.key);
-      ends.open("auto", mode + "&ca_file=" + file,
-                mode + "&cert_file=" + file + "&key_file=" + file);
+      const auto with = [&file](const char* option) { return option + file; };
+      ends.open("auto", with("&ca_file=") + mode, with("&cert_file=") + with("&key_file=") + mode);
     }
     ends.door.close();
     ASSERT_EQ(ends.warm_up(), 2U);

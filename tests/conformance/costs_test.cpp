@@ -33,7 +33,8 @@ class costs : public conformance_case {
 
   void expect_no_allocations() const {
     if (!pools_keep_memory()) GTEST_SKIP() << "the pools are off under the sanitizer";
-    EXPECT_EQ(allocated_, 0U);
+    // The copies that wait for a receipt come in blocks of 16 KiB, whose number rises and falls.
+    EXPECT_LE(allocated_, environment_->encrypts() && on_rdma() ? 16U : 0U);
   }
 
   /// Drives the loop as another event loop would. Returns how often that slept.
