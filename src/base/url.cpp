@@ -25,7 +25,20 @@ constexpr std::array<scheme_name, 6> scheme_names{{{url_scheme::automatic, "auto
                                                    {url_scheme::verbs, "verbs"},
                                                    {url_scheme::qpid, "qpid"}}};
 
-std::unexpected<error> wrong(std::string_view why) { return failure(errc::invalid_argument, why); }
+/// So many hexadecimal digits in a row may be a key in the wrong place.
+std::string without_keys(std::string text) {
+  constexpr std::string_view digits = "0123456789abcdefABCDEF";
+  for (std::size_t start = text.find_first_of(digits); start != npos;) {
+    std::size_t size = std::min(text.find_first_not_of(digits, start), text.size()) - start;
+    if (size >= 32) text.replace(start, std::exchange(size, 3), "...");
+    start = text.find_first_of(digits, start + size);
+  }
+  return text;
+}
+
+std::unexpected<error> wrong(std::string_view why) {
+  return failure(errc::invalid_argument, without_keys(std::string(why)));
+}
 
 bool is_name(std::string_view text) {
   return std::ranges::all_of(text, [](char letter) {
@@ -148,7 +161,8 @@ std::string quote_url(std::string_view text) {
   const std::size_t mark = std::min(text.find('?'), text.size());
   const std::string query = lower_case(text.substr(mark));
   const bool hidden = query.contains("psk") || query.contains("-----");
-  return hidden ? quote(std::string(text.substr(0, mark)) + "?...") : quote(text);
+  return hidden ? quote(std::string(text.substr(0, mark)) + "?...")
+                : quote(without_keys(std::string(text)));
 }
 
 result<url> parse_url(std::string_view text) {

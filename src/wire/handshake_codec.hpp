@@ -16,7 +16,7 @@
 namespace rdmio::detail {
 
 /// An earlier one is refused. A later one must speak this, or refuse it.
-inline constexpr std::uint16_t wire_version = 2;
+inline constexpr std::uint16_t wire_version = 3;
 
 inline constexpr std::size_t largest_message_limit = std::size_t{1} << 30;
 inline constexpr std::size_t smallest_window = std::size_t{1} << 10;

@@ -35,7 +35,7 @@ TEST_F(handshakes, of_an_older_wire_are_refused_with_both_versions) {
   const auto answer = say(talk, 7471, frame_type::hello, encode(own_));
   ASSERT_EQ(answer.header.type, frame_type::rejection);
   const result<> refused = failure(decode_rejection(answer.header.flags, answer.payload));
-  EXPECT_FAILS(refused, errc::unsupported, "version 1 of rdmio's wire and the other version 2");
+  EXPECT_FAILS(refused, errc::unsupported, "version 1 of rdmio's wire and the other version 3");
 }
 
 TEST_F(handshakes, join_no_path_without_the_connections_token) {

@@ -11,6 +11,7 @@
 #include "connection/opening/handshake.hpp"
 #include "connection/rails/rail.hpp"
 #include "connection/rails/rail_set.hpp"
+#include "path/tls/tls_link.hpp"
 #include "support/certificates.hpp"
 #include "support/pattern.hpp"
 
@@ -49,10 +50,14 @@ class hosts : fake_host, public rig {
       return "?device=" + device_list(host, pairs_) +
              (own.contains("transports") ? "" : "&transports=rdma,tcp") + own;
     };
-    door = listen(scene.loop_at(1), scheme + "://*:0" + options('s', servers)).value();
+    door = listen(scene.loop_at(1), scheme + "://*:0" + options('s', servers),
+                  {.connection = {.psk = key}})
+               .value();
     const std::string port = door.address().substr(door.address().rfind(':'));
     const std::string host = scheme == "rdma" ? "://198.18.0.1" : "://127.0.0.1";
-    client = finish(connect(scene.loop_at(0), scheme + host + port + options('c', query))).value();
+    client = finish(connect(scene.loop_at(0), scheme + host + port + options('c', query),
+                            {.connection = {.psk = key}}))
+                 .value();
     server = finish(door.accept()).value();
   }
 
@@ -93,6 +98,8 @@ class hosts : fake_host, public rig {
 
   remote_window remote() const { return offered_.remote(); }
 
+  /// For `open`.
+  std::string key;
   std::string log;
   buffer here;
   buffer there;
@@ -494,6 +501,29 @@ TEST(a_peer_with_rails, that_is_stopped_is_waited_for_on_any_route) {
   ends.fabric().remove("s0");
   EXPECT_GT(ends.time_exchange(), 29s);
   EXPECT_EQ(ends.client.transport().device, "c1");
+}
+
+TEST(an_encrypted_path, that_its_peer_ends_with_an_alert_is_replaced) {
+  hosts ends(2);
+  ends.key = test::random_key();
+  ends.open();
+  ASSERT_EQ(ends.warm_up(), 2U);
+  auto& secure =
+      static_cast<detail::tls_link&>(detail::connection_access::core(ends.client).carrier());
+  const_cast<detail::tls_session&>(secure.session()).say_close_notify();
+  secure.transport().push();
+  ends.scene.run_for(2s);
+  EXPECT_OK(ends.exchange());
+  EXPECT_GE(ends.server.stats().failovers, 1U);
+}
+
+TEST(a_rail, on_which_the_protocol_is_broken_ends_its_connection) {
+  hosts ends(2);
+  ends.open();
+  ends.warm_up();
+  const detail::connection_context& context = detail::connection_access::core(ends.client);
+  context.rails()->at(1)->core().post(detail::frame_type::grant, 5, 0);
+  EXPECT_FAILS(ends.finish(ends.server.receive()), errc::protocol);
 }
 
 TEST(a_route, is_joined_by_nobody_who_lacks_the_token_and_leads_to_no_stranger) {

@@ -236,6 +236,11 @@ TEST_P(credentials, a_listener_takes_new_ones_and_keeps_its_connections) {
   EXPECT_OK(listener_.replace_credentials({.cert = all.server.cert, .key = all.server.key}));
   EXPECT_EQ(server_name(), "localhost");
   EXPECT_TRUE(works(client, server));
+
+  connection_options strict{.cert = next.cert, .key = next.key, .ca = next.cert};
+  EXPECT_OK(listener_.replace_credentials(strict));
+  strict.ca = {};
+  EXPECT_FAILS(listener_.replace_credentials(strict), errc::invalid_argument, "any client");
 }
 
 }  // namespace

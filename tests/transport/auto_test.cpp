@@ -87,7 +87,7 @@ TEST_F(automatic, a_client_of_version_1_is_told_both_versions) {
   serve("127.0.0.1:0");
   const descriptor client = bare_tcp_client(listener_.address());
   write_to(client, frame(frame_type::survey, std::string(2040, '\0')));
-  EXPECT_TRUE(read_from(client).contains("version 1 of rdmio's wire and the other version 2"));
+  EXPECT_TRUE(read_from(client).contains("version 1 of rdmio's wire and the other version 3"));
 }
 
 TEST_F(automatic, a_server_of_version_1_is_named_as_that) {
@@ -98,7 +98,7 @@ TEST_F(automatic, a_server_of_version_1_is_named_as_that) {
   read_from(client);
   write_to(client, frame(frame_type::routes, "RDMO\1\0\1\0the listener id.\2\1\1\0x"sv));
   EXPECT_FAILS(dialling.wait(), errc::unsupported,
-               "version 1 of rdmio's wire and the other version 2");
+               "version 1 of rdmio's wire and the other version 3");
 }
 
 TEST_F(automatic, takes_only_so_many_routes_and_one_of_shared_memory) {

@@ -67,6 +67,8 @@ TEST_F(credential_files, a_bad_key_is_refused_and_never_shown) {
   expect_refusal("?psk_file=" + digits_, "the name of a file");
   expect_refusal("?psk=" + digits_, "no such option");
   expect_refusal("x?psk=" + digits_, "bad URL");
+  for (const char* slip : {"&psk=", "?psk:", "?"}) expect_refusal(slip + digits_, "bad URL");
+  expect_refusal("?psk_file=0x" + digits_, "psk_file");
   expect_refusal("", "the name of a file",
                  {.key_file = own_.key, .cert = own_.cert, .ca = own_.cert});
 }

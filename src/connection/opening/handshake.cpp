@@ -166,9 +166,11 @@ result<core_ptr> handshake::welcome(const hello& client, std::string reply) {
 std::size_t handshake::on_input(byte_view bytes, block* holder) noexcept {
   if (opened_) return opened_->on_input(bytes, holder);
   if (awaits_tls()) {
-    if (early_.size() + bytes.size() > most_early_bytes ||
-        !had_memory([&] { early_.insert(early_.end(), bytes.begin(), bytes.end()); }))
-      give_up(early_.empty() ? out_of_memory() : not_rdmio());
+    if (early_.size() + bytes.size() > most_early_bytes) {
+      give_up(not_rdmio());
+    } else if (!had_memory([&] { early_.insert(early_.end(), bytes.begin(), bytes.end()); })) {
+      give_up(out_of_memory());
+    }
     return bytes.size();
   }
   if (!has_heard_ && tls_ == nullptr && bytes.size() >= frame_header_size) {

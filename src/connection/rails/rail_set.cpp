@@ -165,6 +165,7 @@ void rail_set::on_rail_ended(rail& ended, const error& cause) noexcept {
   ledger_.close(slot);
   stripes_.detach(slot);
   if (!context_.is_open()) return;
+  if (cause == errc::protocol) return context_.fail(cause);
   slots_[slot].lost = {ended.route(), cause, on_purpose};
   tidy_soon();
   fence(slot, on_purpose);

@@ -20,7 +20,8 @@ constexpr std::size_t largest_credential = std::size_t{1} << 20;
 
 /// Whether it may be a key that was given in place of its file's name, and must not be shown.
 bool looks_like_contents(std::string_view file) {
-  const std::string_view text = trim(file);
+  std::string_view text = trim(file);
+  if (text.starts_with("0x") || text.starts_with("0X")) text.remove_prefix(2);
   return text.contains("-----") || text.contains('\n') ||
          (text.size() >= 32 && text.find_first_not_of("0123456789abcdefABCDEF") == text.npos);
 }

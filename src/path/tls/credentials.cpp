@@ -23,6 +23,11 @@ result<std::shared_ptr<credentials>> credentials::load(const connection_options&
 result<void> credentials::replace(const connection_options& options, bool for_server) {
   auto made = context_of(credential_set::read(options, for_server));
   const std::scoped_lock lock(mutex_);
+  const auto checks_peers = [](const tls_context& of) { return of.given().psk || of.given().ca; };
+  if (made && context_ && checks_peers(*context_) && !checks_peers(**made)) {
+    return failure(errc::invalid_argument,
+                   "the new credentials would admit any client (give the authority or key too)");
+  }
   return assign(context_, std::move(made));
 }
 

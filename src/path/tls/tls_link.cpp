@@ -65,11 +65,12 @@ void tls_link::renew_keys_if_due() noexcept {
   if (const auto renewed = session_.renew_keys(); !renewed) lose(renewed.error());
 }
 
-bool tls_link::send_directly(byte_view fragment) noexcept {
+bool tls_link::send_directly(byte_view fragment, std::uint8_t flags) noexcept {
   static constexpr std::array<std::byte, 8> zeros{};
   if (!make_room(frame_header_size)) return false;
   store(cursor_,
-        frame_header{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment}.encode());
+        frame_header{static_cast<std::uint32_t>(fragment.size()), frame_type::fragment, flags}
+            .encode());
   cursor_ += frame_header_size;
   seal();
   encrypt(fragment);

@@ -46,7 +46,7 @@ class tls_link final : public link, private link_events, private handshake_pacer
 
  private:
   bool make_room(std::size_t wanted) noexcept override;
-  bool send_directly(byte_view fragment) noexcept override;
+  bool send_directly(byte_view fragment, std::uint8_t flags) noexcept override;
   void transmit() noexcept override;
   void end_turn() noexcept override;
   void drain_input() noexcept override {}
@@ -80,10 +80,12 @@ class tls_link final : public link, private link_events, private handshake_pacer
   record_writer writer_;
   tls_session session_;
 
-  /// Null once the peer has proved itself, and for a link whose steps need not wait.
+  /// Null once the peer has proved itself, and at the end that dials.
   handshake_pacer* pacer_;
   /// Input that waits for its step.
   std::vector<std::byte> waiting_;
+  /// What has become of the transport meanwhile.
+  std::optional<error> loss_behind_step_;
   bool has_heard_ = false;
   bool has_stepped_ = false;
   bool established_ = false;

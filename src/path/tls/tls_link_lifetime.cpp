@@ -1,5 +1,6 @@
 // The part of `tls_link` that runs the handshake, and ends or makes way for another link.
 
+#include "path/tls/tls_context.hpp"
 #include "path/tls/tls_link.hpp"
 #include "wire/handshake_codec.hpp"
 
@@ -9,6 +10,20 @@ namespace {
 /// More than the longest chain of certificates that OpenSSL takes.
 constexpr std::size_t most_waiting = std::size_t{128} << 10;
 
+/// The further links of open connections must not wait behind new clients.
+struct further_handshakes final : service {
+  explicit further_handshakes(loop_core& loop)
+      : pacer(loop), kept_ready(tls_context::of({}).value_or(nullptr)) {}
+
+  handshake_pacer pacer;
+  std::shared_ptr<const tls_context> kept_ready;
+};
+
+handshake_pacer* pacer_for(loop_core& loop, const tls_terms& terms) {
+  if (terms.dials) return nullptr;
+  return terms.own ? &loop.use<handshake_pacer>() : &loop.use<further_handshakes>().pacer;
+}
+
 }  // namespace
 
 tls_link::tls_link(link_ptr& transport, const link_settings& settings, tls_terms terms,
@@ -17,9 +32,7 @@ tls_link::tls_link(link_ptr& transport, const link_settings& settings, tls_terms
       pool_(heap_pool::of(loop())),
       writer_(*transport, pool_),
       session_(std::move(terms), settings.encrypt, writer_),
-      // A further link must not wait behind strangers, and costs little without the right key.
-      pacer_(session_.terms().own && !session_.terms().dials ? &loop().use<handshake_pacer>()
-                                                             : nullptr) {
+      pacer_(pacer_for(loop(), session_.terms())) {
   capabilities_ = transport->can();
   direct_threshold_ = transport->direct_threshold();
   description_.transport.encrypted = true;
@@ -84,6 +97,7 @@ void tls_link::take_step() noexcept {
   session_.feed(records);
   shake_hands();
   session_.feed({});
+  if (loss_behind_step_) on_lost(*std::exchange(loss_behind_step_, {}));
 }
 
 void tls_link::shake_hands() noexcept {
@@ -108,18 +122,22 @@ link_ptr tls_link::unwrap() noexcept {
 
 // Ending
 
-/// At once, because nothing behind the damage may be delivered.
 void tls_link::fail(error cause) noexcept {
   deaf_ = true;
   peer_has_closed_ = cause == errc::peer_lost;
   // The alert that tells the peer why.
   transport_->push();
+  // The owner may answer by suspending the transport, which cannot be done inside its events.
+  if (established_ && cause != errc::protocol) return lose(std::move(cause));
   if (stop_output()) events().on_lost(std::move(cause));
 }
 
 void tls_link::on_lost(error cause) noexcept {
   // A client that has had an answer may have said why it left.
-  if (handshake_pacer::client::linked() && has_stepped_) take_step();
+  if (handshake_pacer::client::linked() && has_stepped_) {
+    loss_behind_step_ = std::move(cause);
+    return;
+  }
   handshake_pacer::client::unlink();
   deaf_ |= cause == errc::protocol;
   if (stop_output() && !closed()) events().on_lost(std::move(cause));
