@@ -48,7 +48,9 @@ TEST_P(sharing, connections_that_are_aborted_under_load_leave_no_buffer_behind) 
   // Only traffic takes back the receives that were posted for the others.
   ASSERT_TRUE(transfers(client_, server_, series(200, 2000)));
   // For each end: four receives, at most two buffers to send from, and a page of its message queue.
-  EXPECT_TRUE(eventually([&] { return loop_->stats().pool_blocks_in_use <= 14; }))
+  // With encryption, also up to five blocks of copies that wait for a receipt.
+  const std::uint64_t most = environment_->encrypts() ? 24 : 14;
+  EXPECT_TRUE(eventually([&] { return loop_->stats().pool_blocks_in_use <= most; }))
       << loop_->stats().pool_blocks_in_use;
 }
 
