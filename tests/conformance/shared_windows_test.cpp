@@ -67,9 +67,8 @@ TEST_P(shared_windows, keep_their_bytes_in_place_however_they_end) {
     offer shared = share_pages(3 * 4096);
     const std::span<std::byte> bytes = shared.local.bytes();
     ASSERT_OK(run(client_.write("kept"sv, shared.remote, 4096)));
-    if (way == 0) ASSERT_OK(run(shared.local.revoke()));
-    if (way == 1) ASSERT_OK(loop_->run(shared.local.revoke().timeout(0ms)));
     if (way == 2) server_.abort();
+    ASSERT_OK(loop_->run(shared.local.revoke().timeout(way == 0 ? patience : 0ms)));
     EXPECT_FALSE(run(client_.write("late"sv, shared.remote, 4096)));
     EXPECT_FALSE(run(client_.fetch_add(shared.remote, 0, 1)));
     EXPECT_EQ(shared.local.bytes().data(), bytes.data());

@@ -24,7 +24,7 @@ add_test(NAME sim_defines_every_call
 
 # The library's objects once more as a shared library, whichever kind this build makes.
 add_library(sim_shared_rdmio SHARED $<TARGET_OBJECTS:rdmio>)
-target_link_libraries(sim_shared_rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads)
+target_link_libraries(sim_shared_rdmio PUBLIC PkgConfig::rdmio_rdma_core Threads::Threads OpenSSL::SSL)
 set_target_properties(sim_shared_rdmio PROPERTIES LINKER_LANGUAGE CXX)
 add_library(sim_link_check OBJECT link_check.cpp)
 target_link_libraries(sim_link_check PRIVATE rdmio::rdmio)

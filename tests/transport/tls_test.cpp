@@ -261,13 +261,13 @@ TEST_F(tls, a_flood_of_handshakes_leaves_turns_for_open_connections) {
     write_to(each, client_hello.substr(0, 50));
   }
   EXPECT_TRUE(serves(listener_.address() + '?' + certificate_query()));
-  const std::uint64_t failed_before = listener_.stats().handshakes_failed;
+  const std::uint64_t failed_before = loop_.stats().handshakes_failed;
   for (const descriptor& each : crowd) {
     write_to(each, client_hello.substr(50));
     ::shutdown(each.get(), SHUT_WR);
   }
   for (int turn = 0; turn < 10; ++turn) loop_.poll();
-  EXPECT_LT(listener_.stats().handshakes_failed - failed_before, 100);
+  EXPECT_LT(loop_.stats().handshakes_failed - failed_before, 100);
 }
 
 }  // namespace
