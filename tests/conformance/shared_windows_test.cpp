@@ -17,7 +17,7 @@ class shared_windows : public memory_case {
     return {std::move(made), remote_window::decode(run(client_.receive()).value().bytes()).value()};
   }
 
-  bool on_shm() const { return environment_->kind() == transport_kind::shm; }
+  bool maps() const { return !on_rdma() && fetches(); }
 };
 INSTANTIATE_TEST_SUITE_P(, shared_windows, testing::ValuesIn(subjects()), subject_name);
 
@@ -41,7 +41,7 @@ TEST_P(shared_windows, start_as_zeros_and_serve_every_operation) {
   EXPECT_EQ(run(client_.compare_swap(shared.remote, 8, 41, 7)).value(), 42);
   EXPECT_EQ(run(client_.compare_swap(shared.remote, 8, 42, 7)).value(), 42);
   EXPECT_EQ(word, 7);
-  EXPECT_EQ(client_.stats().packets_sent == packets, on_shm()) << "only shm needs no frames";
+  EXPECT_EQ(client_.stats().packets_sent == packets, maps());
   EXPECT_EQ(client_.stats().atomics, 3);
   EXPECT_EQ(client_.stats().bytes_written, 3000);
 }

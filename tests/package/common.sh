@@ -31,7 +31,8 @@ prepare_consumer() {
 # check_echo PROGRAM: it is the README's example. It runs until the next check.
 check_echo() {
   kill "$server"
-  wait "$server" || true
+  # `wait` knows only the newest process substitution.
+  tail --pid="$server" --sleep-interval=0.05 --follow /dev/null
   "$1" &
   server=$!
   "$build/bin/rdmio" ping "$address?retry=true&timeout=60s" --size 1M || fail "$1 does not echo"

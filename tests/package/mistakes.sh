@@ -44,7 +44,7 @@ expect_warnings "$compiler" 3
 expect_warnings "$clang" 6
 
 "$compiler" -std=c++23 -fsanitize=address "$include" "$here/returned_buffers.cpp" "$library" \
-  -Wl,-rpath,"${library%/*}" -lrdmacm -libverbs -o returned_buffers
+  -Wl,-rpath,"${library%/*}" -lrdmacm -libverbs -lssl -lcrypto -o returned_buffers
 ./returned_buffers none 2>said || fail "a program without a mistake has failed"
 for mistake in touch touch_after_reuse touch_message touch_one_of_many send receive_into expose; do
   ! ./returned_buffers $mistake 2>said || fail "$mistake has gone unnoticed"

@@ -11,7 +11,7 @@
 #include "shortages/saboteur.hpp"
 #include "support/certificates.hpp"
 #include "support/checks.hpp"
-#include "transport/rdma/card_trial.hpp"
+#include "transport/rdma/device_context.hpp"
 
 namespace rdmio::test {
 namespace {
@@ -56,9 +56,9 @@ class shortages : public testing::TestWithParam<place> {
     loop home({.clock = on_card ? &cards.clock() : nullptr,
                .worker_threads = 0,
                .log = [](const log_record& /*record*/) {}});
-    // A failover may take the other card, whose trial the process keeps for good.
+    // A failover may take the other card, of which the process keeps a record for good.
     if (where.url.starts_with("verbs"))
-      detail::try_card(verbs::device::open("sim1").value()).value();
+      detail::device_context::of(detail::core_of(home), "sim1").value();
     listener door =
         listen(home, where.url + (where.url.starts_with("shm") ? "-beside" : "")).value();
     connection near = home.run(connect(home, door.address())).value();

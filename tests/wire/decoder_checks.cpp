@@ -34,8 +34,9 @@ auto require_round_trip(byte_view bytes, Decode decode) {
     const auto again = decode(encode(*decoded));
     require(again && *again == *decoded, "a decoded value does not survive a round trip");
   } else {
-    require(decoded.error() == errc::protocol || decoded.error().message().contains("version 1"),
-            "a malformed handshake is not errc::protocol");
+    require(
+        decoded.error() == errc::protocol || decoded.error().message().contains("of rdmio's wire"),
+        "a malformed handshake is not errc::protocol");
     require_safe_to_print(decoded.error());
   }
   return decoded;

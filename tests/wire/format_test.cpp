@@ -145,7 +145,7 @@ TEST(wire, has_the_documented_bytes) {
             "9001");
   EXPECT_EQ(hex(encode(routes{{1, 2}, {{transport_kind::tcp, true, "x", 3, 400, true}}})),
             "52444d4f"
-            "0200"
+            "0300"
             "0100"
             "0100000000000000"
             "0200000000000000"

@@ -41,6 +41,8 @@ task<conclusion> check_messages(verification& run) {
   const std::size_t largest = run.report.settings.size;
   probe link = co_await probe::open(run, largest, false);
   co_await exchange_each_size(link);
+  // By now both ends have large receives, and so packets are as long as they get.
+  co_await link.exchange(verify_settings::least_size);
   co_await send_burst(link);
   co_return co_await link.pass("up to " + format_size(largest) + " each way, in ordinary memory");
 }
