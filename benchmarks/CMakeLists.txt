@@ -16,6 +16,7 @@ find_path(RDMIO_CALLGRIND_HEADERS valgrind/callgrind.h)
 if(RDMIO_CALLGRIND_HEADERS)
   add_executable(message_cost EXCLUDE_FROM_ALL message_cost.cpp meter.cpp)
   target_include_directories(message_cost SYSTEM PRIVATE ${RDMIO_CALLGRIND_HEADERS})
+  target_link_options(message_cost PRIVATE LINKER:--wrap=ibv_open_device)
   target_link_libraries(message_cost PRIVATE rdmio::sim rdmio::rdmio)
 endif()
 

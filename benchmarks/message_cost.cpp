@@ -7,6 +7,7 @@
 #include <array>
 #include <iostream>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 
 #include "meter.hpp"
@@ -59,28 +60,47 @@ rdmio::task<> burst(rdmio::connection& client, rdmio::connection& server, int me
                            exchange<Into, true, false>(client, messages));
 }
 
+/// Messages of 16 MiB between buffers.
+rdmio::task<> striped(rdmio::connection& client, rdmio::connection& server, int messages) {
+  const rdmio::buffer from = client.allocate_for_overwrite(16 << 20).value();
+  rdmio::buffer to = server.allocate_for_overwrite(from.size()).value();
+  for (int round = 0; round < messages; ++round) {
+    const auto [size, sent] = co_await rdmio::when_all(server.receive_into(to), client.send(from));
+    if (!sent || !size) lost_a_message();
+  }
+}
+
 struct work {
   std::string_view name;
   int messages;
   rdmio::task<> (*run)(rdmio::connection& client, rdmio::connection& server, int messages);
+  int rails = 1;
 };
 
 constexpr std::array works{
-    work{"lone", 2048, lone<false>},
-    work{"lone-into", 2048, lone<true>},
-    work{"burst", 65536, burst<false>},
-    work{"burst-into", 65536, burst<true>},
+    work{"lone", 2048, lone<false>},    work{"lone-into", 2048, lone<true>},
+    work{"burst", 65536, burst<false>}, work{"burst-into", 65536, burst<true>},
+    work{"striped", 16, striped, 8},
 };
 
 void measure(const work& chosen) {
-  rdmio::sim::fabric fabric({.devices = {{"sim0", "192.0.2.1"}}});
+  rdmio::sim::fabric_options cards{.devices = {}};
+  for (int i = 0; i < chosen.rails; ++i)
+    cards.devices.push_back({"sim" + std::to_string(i), "192.0.2." + std::to_string(i + 1)});
+  rdmio::sim::fabric fabric(cards);
   const meter::attachment metered(fabric);
   rdmio::loop loop({.wait = rdmio::wait_mode::spin, .worker_threads = 0});
-  auto listener = rdmio::listen(loop, "rdma://192.0.2.1:7471").value();
+  // The host does not have the cards' addresses, which only verbs:// does without.
+  auto listener =
+      rdmio::listen(loop, chosen.rails > 1 ? "verbs://127.0.0.1:0" : "rdma://192.0.2.1:7471")
+          .value();
   auto client = loop.run(rdmio::connect(loop, listener.address())).value();
   auto server = loop.run(listener.accept()).value();
-  // Lets the queues and pools grow to what this work needs.
-  loop.run(chosen.run(client, server, chosen.messages));
+  // Lets the queues and pools grow to what this work needs, and every rail register the buffers.
+  for (int round = 0; round < chosen.rails; ++round)
+    loop.run(chosen.run(client, server, chosen.messages));
+  if (std::cmp_not_equal(client.stats().rails, chosen.rails))
+    throw std::runtime_error("a rail has not opened");
 
   const rdmio::sim::work_counts before = fabric.work();
   meter::start();
@@ -104,7 +124,7 @@ int main(int argc, char** argv) try {
     measure(known);
     return 0;
   }
-  std::cerr << "Usage: message_cost lone|lone-into|burst|burst-into\n";
+  std::cerr << "Usage: message_cost lone|lone-into|burst|burst-into|striped\n";
   return 2;
 } catch (const std::exception& thrown) {
   std::cerr << "message_cost: " << thrown.what() << '\n';

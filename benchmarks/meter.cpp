@@ -44,7 +44,7 @@ class pause {
 };
 
 template <auto Call, class... Arguments>
-int uncounted(Arguments... arguments) {
+auto uncounted(Arguments... arguments) {
   const pause paused;
   return (simulated.*Call)(arguments...);
 }
@@ -69,6 +69,16 @@ timespec look_at_clock() {
   return {.tv_sec = elapsed / 1s, .tv_nsec = (elapsed % 1s).count()};
 }
 
+void attach_to(ibv_context& device) {
+  device.ops.poll_cq = poll_finished_card;
+  device.ops.post_send = uncounted<&ibv_context_ops::post_send>;
+  device.ops.post_recv = uncounted<&ibv_context_ops::post_recv>;
+  device.ops.post_srq_recv = uncounted<&ibv_context_ops::post_srq_recv>;
+  device.ops.req_notify_cq = uncounted<&ibv_context_ops::req_notify_cq>;
+  device.ops.alloc_mw = uncounted<&ibv_context_ops::alloc_mw>;
+  device.ops.dealloc_mw = uncounted<&ibv_context_ops::dealloc_mw>;
+}
+
 void note_allocation() {
   if (counting) ++seen.allocations;
 }
@@ -81,13 +91,8 @@ attachment::attachment(rdmio::sim::fabric& fabric) {
 
   card = &fabric;
   ibv_context** const devices = ::rdma_get_devices(nullptr);
-  ibv_context_ops& calls = devices[0]->ops;
-  simulated = calls;
-  calls.poll_cq = poll_finished_card;
-  calls.post_send = uncounted<&ibv_context_ops::post_send>;
-  calls.post_recv = uncounted<&ibv_context_ops::post_recv>;
-  calls.post_srq_recv = uncounted<&ibv_context_ops::post_srq_recv>;
-  calls.req_notify_cq = uncounted<&ibv_context_ops::req_notify_cq>;
+  simulated = devices[0]->ops;
+  attach_to(*devices[0]);
   ::rdma_free_devices(devices);
 }
 
@@ -107,11 +112,18 @@ reading stop() {
 
 }  // namespace meter
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-*): these take the place of glibc's
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-*): these replace the libraries'
 extern "C" {
 
 void* __libc_malloc(std::size_t size);
 void* __libc_memalign(std::size_t alignment, std::size_t size);
+ibv_context* __real_ibv_open_device(ibv_device* device);
+
+ibv_context* __wrap_ibv_open_device(ibv_device* device) {
+  ibv_context* const opened = __real_ibv_open_device(device);
+  if (opened != nullptr) meter::attach_to(*opened);
+  return opened;
+}
 
 void* malloc(std::size_t size) noexcept {
   meter::note_allocation();

@@ -17,7 +17,8 @@ count_instructions() {
     END {
       for (name in instructions) {
         if (instructions[name] == 0 || name ~ /meter::/) continue
-        if (name ~ /rdmio::sim::/) { print "compare: the simulator was counted: " name >"/dev/stderr"; exit 1 }
+        # The compiler may fold the managers of several std::functions into one.
+        if (name ~ /rdmio::sim::/ && name !~ /_M_manager/) { print "compare: the simulator was counted: " name >"/dev/stderr"; exit 1 }
         print instructions[name], atomics[name], calls[name], name
       }
     }' "$file.callgrind" | sort -rn >"$file.functions"
@@ -73,6 +74,8 @@ part_cost() {
   cost_row 'Instructions, alone, with `receive_into`' 0 "n[\"instructions\"] $each" 400 lone-into
   cost_row 'Instructions, in a burst, with `receive`' 0 "n[\"instructions\"] $each" 120 burst
   cost_row 'Instructions, in a burst, with `receive_into`' 0 "n[\"instructions\"] $each" 120 burst-into
+  [[ $wants_cost == guard ]] || { count_instructions striped &&
+    cost_row 'Instructions for each MiB of large messages on 8 rails' 0 "n[\"instructions\"] $each / 16" '' striped; }
   cost_row 'Heap allocations' 2 "n[\"allocations\"] $each" 0 "${works[@]}"
   cost_row 'Atomic instructions in locks' 2 "n[\"locks\"] $each" 0 "${works[@]}"
   cost_row 'Other atomic read-modify-writes' 2 "n[\"atomics\"] $each" '' "${works[@]}"

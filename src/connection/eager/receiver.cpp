@@ -27,11 +27,16 @@ std::size_t list_alike(const queued_message& first, std::size_t room,
   *entry++ = first;
   if (room < 2 * stride) return 1;
   const std::byte* const last_but_one = first.data + (room - 2 * stride);
-  for (const std::byte* data = first.data; data <= last_but_one;) {
+  // One store for both, which the compiler would keep apart.
+  auto size_and_charge = std::bit_cast<std::uint64_t>(std::array{first.size, first.charge});
+  asm("" : "+r"(size_and_charge));
+  for (const std::byte* data = first.data; data <= last_but_one; ++entry) {
     data += stride;
     if (load<std::uint64_t>(data - frame_header_size) != first.size) break;
-    *entry = first;
-    entry++->data = data;
+    entry->holder = first.holder;
+    entry->data = data;
+    std::memcpy(reinterpret_cast<std::byte*>(entry) + offsetof(queued_message, size),
+                &size_and_charge, sizeof size_and_charge);
   }
   return static_cast<std::size_t>(entry - list);
 }
