@@ -10,7 +10,7 @@ class rpc_writes : public rpc_case {
  protected:
   /// Connects, and has the client expose `bytes_`.
   std::string offer_to_server(const rpc::server_options& options = {}) {
-    start_both(options, "?queue_depth=4&ring_size=16k");
+    start_both(options, "?queue_depth=4&packet_size=4k&ring_size=16k");
     run(caller_->connect()).value();
     offered_ = run(caller_->underlying().expose(bytes_, rights::write)).value();
     const auto name = offered_.remote().encode();
@@ -64,7 +64,7 @@ TEST_P(rpc_writes, of_one_handler_hold_back_only_its_own_reply) {
 }
 
 TEST_P(rpc_writes, of_a_caller_are_passed_only_by_an_independent_call) {
-  start_both({}, "?queue_depth=4&ring_size=16k");
+  start_both({}, "?queue_depth=4&packet_size=4k&ring_size=16k");
   service_->add("expose", [&](rpc::request& asked) -> answer {
     offered_ = (co_await asked.peer.expose(bytes_, rights::write)).value();
     const auto name = offered_.remote().encode();
@@ -81,7 +81,7 @@ TEST_P(rpc_writes, of_a_caller_are_passed_only_by_an_independent_call) {
 
 TEST_P(rpc_writes, a_small_reply_passes_a_large_one_whose_id_stays_its_own) {
   start_both({.max_calls_per_client = 2, .max_bytes_per_client = kib},
-             "?queue_depth=4&ring_size=16k");
+             "?queue_depth=4&packet_size=4k&ring_size=16k");
   service_->add("lent", [&](rpc::request& asked) -> answer {
     co_return asked.peer.allocate(8 * mib).value();
   });
