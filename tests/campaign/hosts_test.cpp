@@ -219,11 +219,11 @@ TEST(hardware_iwarp, has_ports_of_its_own_under_auto_and_for_dials_and_new_paths
   const ip_address dialled_from = address_of(ends.client.local_address());
   EXPECT_FALSE(tcp_can_have(dialled_from));
   EXPECT_FALSE(tcp_can_have(address_of(ends.client.peer_address())));
-  // That card's listener, the dial, and the listener for new paths.
+  // That card's listener, the dial, each end's listener for new paths, and that for the fallback.
   int taken = 0;
   for (std::uint16_t port = 32768; port < 61000; ++port)
     taken += tcp_can_have(dialled_from.with_port(port)) ? 0 : 1;
-  EXPECT_EQ(taken, 3);
+  EXPECT_EQ(taken, 5);
 }
 
 TEST(hardware_iwarp, passes_over_a_free_port_that_tcp_has) {
