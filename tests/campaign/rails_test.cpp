@@ -157,6 +157,9 @@ TEST(rails, share_writes_reads_batches_and_messages_on_every_card) {
           ends.scene.run_for(1ms);
         }
       };
+      // The first slices wait for registrations, which makes their rails look slow.
+      send();
+      ends.scene.run_for(100ms);
       EXPECT_GT(least_share(ends.client, send), 0.1) << "as the sender hears of it";
     }
     EXPECT_EQ(ends.client.stats().copy_fallbacks + ends.server.stats().copy_fallbacks, 0U);
@@ -240,6 +243,19 @@ TEST(rails, are_given_work_by_their_speed) {
   ends.open();
   ends.warm_up();
   EXPECT_NEAR(least_share(ends.client, [&] { ends.write(4); }), 10.0 / 110, 0.02);
+}
+
+TEST(a_rails_speed, is_measured_anew_soon_after_one_slow_slice) {
+  detail::rail_load load;
+  const time_point start{1h};
+  load.add(mib, start);
+  load.finish(mib, start + 10ms);
+  EXPECT_FALSE(load.is_stale(start + 100ms));
+  ASSERT_TRUE(load.is_stale(start + 300ms));
+  load.start_over();
+  load.add(32'000, start + 300ms);
+  load.finish(32'000, start + 300ms + 4us);
+  EXPECT_DOUBLE_EQ(load.rate(), 8);
 }
 
 TEST(rails, leave_a_card_to_serve_a_stopped_owner) {

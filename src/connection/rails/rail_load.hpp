@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "connection/rails/stripe.hpp"
 
@@ -15,10 +16,14 @@ class rail_load {
   std::size_t queued() const noexcept { return queued_; }
   /// In bytes for each nanosecond. 0 until a slice has ended.
   double rate() const noexcept { return time_ > 0 ? bytes_ / time_ : 0; }
-  /// One that has been given nothing for long may have become faster.
+  /// One that has been given nothing for long may have become faster. Its last slice may also have
+  /// waited for a registration.
   bool is_stale(time_point now) const noexcept {
-    return queued_ == 0 && now - busy_since_ > std::chrono::seconds(1);
+    return queued_ == 0 &&
+           now - busy_since_ > std::min<duration>(std::chrono::seconds(1), 20 * last_slice_);
   }
+  /// Only its next slice is to count.
+  void start_over() noexcept { starts_over_ = true; }
 
   /// Enough to keep any link busy, and little enough that a cancellation need not wait long.
   std::size_t most_queued() const noexcept {
@@ -36,11 +41,11 @@ class rail_load {
   void drop(std::size_t size) noexcept { queued_ -= size; }
   /// Sums are averaged and not rates, since completions come in batches.
   void finish(std::size_t size, time_point now) noexcept {
-    constexpr double kept = 0.875;
+    const double kept = std::exchange(starts_over_, false) ? 0 : 0.875;
+    last_slice_ = now - std::exchange(busy_since_, now);
     queued_ -= size;
     bytes_ = bytes_ * kept + static_cast<double>(size);
-    time_ = time_ * kept + static_cast<double>((now - busy_since_).count());
-    busy_since_ = now;
+    time_ = time_ * kept + static_cast<double>(last_slice_.count());
   }
 
  private:
@@ -48,6 +53,8 @@ class rail_load {
   double bytes_ = 0;
   double time_ = 0;
   time_point busy_since_;
+  duration last_slice_{};
+  bool starts_over_ = false;
 };
 
 }  // namespace rdmio::detail

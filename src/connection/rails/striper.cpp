@@ -131,9 +131,12 @@ void striper::hand_out(stripe& job) {
     double chosen_share = 0;
     bool any_has_share = false;
     for_each_slot(able, [&](unsigned slot) {
-      const rail_load& load = rails_[slot].load;
+      rail_load& load = rails_[slot].load;
       double share = work / rate * rate_of(slot) - static_cast<double>(load.queued());
-      if (load.is_stale(now)) share = std::max(share, least_slice);
+      if (share < least_slice && load.is_stale(now)) {
+        share = least_slice;
+        load.start_over();
+      }
       any_has_share |= share >= least_slice;
       if (share >= least_slice && load.has_room() && share > chosen_share) {
         chosen = slot;
