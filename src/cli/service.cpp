@@ -13,7 +13,8 @@ namespace {
 constexpr std::array<std::string_view, 10> prefixes{
     "rdmio-bench/1 echo ",           "rdmio-bench/1 sink ",   "rdmio-bench/1 rpc ",
     "rdmio-bench/1 buffer-sink ",    "rdmio-bench/1 window ", "rdmio-bench/1 replies ",
-    "rdmio-bench/1 buffer-replies ", "rdmio-bench/1 verify ", "rdmio-bench/1 buffer-verify ", "rdmio-bench/1 shared-window "};
+    "rdmio-bench/1 buffer-replies ", "rdmio-bench/1 verify ", "rdmio-bench/1 buffer-verify ",
+    "rdmio-bench/1 shared-window "};
 
 }  // namespace
 

@@ -83,7 +83,7 @@ void message_flow::tell(std::function<void()> arrived) {
 }
 
 void message_flow::write_and_tell(memory_view bytes, const remote_window& there,
-                                  std::function<void(const result<>&)> written,
+                                  const std::function<void(const result<>&)>& written,
                                   std::function<void()> arrived) {
   sent_message& entry = add(16);
   entry.arrived = std::move(arrived);
@@ -209,7 +209,7 @@ std::vector<transfer> window_flow::pick_ranges() {
     const std::size_t start = random.one_in(2) ? 0 : random.below(size_ / 4);
     return {{start, start, size_ - start}};
   }
-  const std::size_t block = random.among<std::size_t>({1000, 4 * kib, 9000});
+  const auto block = random.among<std::size_t>({1000, 4 * kib, 9000});
   std::vector<transfer> ranges;
   for (std::size_t at = 0; at + block <= size_; at += block) {
     ranges.push_back({at, at, block});

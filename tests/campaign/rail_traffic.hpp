@@ -49,7 +49,8 @@ class message_flow {
   void tell(std::function<void()> arrived);
   /// The same behind a write.
   void write_and_tell(memory_view bytes, const remote_window& there,
-                      std::function<void(const result<>&)> written, std::function<void()> arrived);
+                      const std::function<void(const result<>&)>& written,
+                      std::function<void()> arrived);
   void send_any(std::size_t largest);
   /// Whether each message that was sent has been received.
   bool is_drained() const;

@@ -135,6 +135,7 @@ TEST(rails, share_writes_reads_batches_and_messages_on_every_card) {
     EXPECT_GT(least_share(ends.client, [&] { ends.write(); }), 0.15);
 
     std::vector<transfer> blocks;
+    blocks.reserve(256);
     for (std::size_t i = 0; i < 256; ++i)
       blocks.push_back({i * 16 * kib, i * 77 % 256 * 16 * kib, 16 * kib});
     EXPECT_GT(

@@ -52,8 +52,11 @@ TEST_F(two_hosts_on_rails, lose_one_and_get_it_back_on_each_driver_and_on_tcp) {
   for (const std::string scheme : {"rdma", "tcp"}) {
     SCOPED_TRACE(scheme);
     const std::string port = new_port();
-    start_server("serve " + scheme + "://0.0.0.0" + port);
-    connection peer = open(scheme + "://" + links_[3].peer_address + port + "?rails=4");
+    const auto url = [&](const std::string& host) {
+      return (scheme + "://").append(host).append(port);
+    };
+    start_server("serve " + url("0.0.0.0"));
+    connection peer = open(url(links_[3].peer_address) + "?rails=4");
     const auto all_work = [&] {
       return peer.stats().rails == 4 &&
              std::ranges::none_of(peer.rails(),

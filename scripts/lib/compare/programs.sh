@@ -67,8 +67,8 @@ run_rdmio() {
   [[ $test != latency ]] || messages=2
   if [[ $transport == rdma && $test != latency ]] && ((size >= 1 << 17)); then wait=adaptive; fi
   url=$(rdmio_url)$query
-  start_server output "$PWD/$bin/rdmio" serve "$url" --wait $wait &&
-    client "$bin/rdmio" bench "$test" "$url" --size "$size" --seconds "$seconds" --wait $wait \
+  start_server output "$PWD/$bin/rdmio" serve "$url" --wait "$wait" &&
+    client "$bin/rdmio" bench "$test" "$url" --size "$size" --seconds "$seconds" --wait "$wait" \
       --json "$@" &&
     read_json $messages <<<"$printed"
 }

@@ -121,7 +121,7 @@ void striper::hand_out(stripe& job) {
   const time_point now = context_.loop()->now();
   for (std::size_t left = job.left(); left > 0 && able != 0; left = job.left()) {
     double rate = 0;
-    double work = static_cast<double>(left);
+    auto work = static_cast<double>(left);
     for_each_slot(able | expected, [&](unsigned slot) {
       rate += rate_of(slot);
       work += static_cast<double>(rails_[slot].load.queued());
@@ -174,6 +174,7 @@ bool striper::give(stripe& job, unsigned slot) noexcept {
   next.slot = slot;
   next.on = rails_[slot].parts;
   next.target = slot == 0 ? whole.target : window_on(slot, job);
+  if (slot != 0 && next.target == nullptr) return false;
   next.id = slot == 0 ? whole.id : next.target->id;
   next.of_offer = slot == 0 && whole.of_offer;
   const auto ready = next.aim();

@@ -100,7 +100,8 @@ class requester {
 
   bool frame_write(transfer_job& job) noexcept;
   bool frame_requests(transfer_job& job) noexcept;
-  bool frame_listed_read(transfer_job& job, std::span<const transfer> ranges, std::size_t bytes) noexcept;
+  bool frame_listed_read(transfer_job& job, std::span<const transfer> ranges,
+                         std::size_t bytes) noexcept;
   bool expect(transfer_job& job, std::size_t local_offset, std::size_t size,
               std::span<const transfer> listed = {}) noexcept;
 

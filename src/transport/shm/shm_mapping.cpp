@@ -52,8 +52,8 @@ void keep_from_children(const pages& mapped) noexcept {
 }
 
 /// It will be split into `mappings`.
-result<pages> map_file(const descriptor& file, std::size_t size, int access,
-                       int mappings, int sharing = MAP_SHARED) noexcept {
+result<pages> map_file(const descriptor& file, std::size_t size, int access, int mappings,
+                       int sharing = MAP_SHARED) noexcept {
   auto counted = mapping_claim::make(mappings);
   if (!counted) return failure(in_context(cannot_map, counted.error()));
   void* const start = ::mmap(nullptr, size, access, sharing, file.get(), 0);
