@@ -543,6 +543,15 @@ TEST(a_rail, on_which_the_protocol_is_broken_ends_its_connection) {
   EXPECT_FAILS(ends.finish(ends.server.receive()), errc::protocol);
 }
 
+TEST(a_peer_on_iwarp, is_not_taken_for_dead_when_two_dials_in_a_row_fail_half_way) {
+  hosts ends(1, sim::profile::iwarp());
+  ends.open("rdma");
+  for (std::uint64_t nth = 1; nth <= 4; ++nth) ends.fabric().fail_call("rdma_accept", EINVAL, nth);
+  ends.fabric().fail_queue_pair("c0");
+  ends.scene.run_for(1s);
+  EXPECT_OK(ends.exchange());
+}
+
 TEST(a_route, is_joined_by_nobody_who_lacks_the_token_and_leads_to_no_stranger) {
   hosts ends(2);
   ends.open();

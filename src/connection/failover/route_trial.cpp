@@ -10,6 +10,8 @@ constexpr duration first_redial_pause = std::chrono::milliseconds(2);
 constexpr duration longest_redial_pause = std::chrono::milliseconds(250);
 /// An end that lacks the resources to dial would not notice that the peer has died.
 constexpr duration longest_shortage = std::chrono::milliseconds(400);
+/// In a row. On iWARP a request that fails half way looks like one.
+constexpr int refusals_of_the_dead = 4;
 /// A firewall may refuse the server's dials and let the client's through.
 constexpr duration wait_for_client = std::chrono::milliseconds(400);
 /// A route that has just been probed answers a `join` in less, unless it has failed since.
@@ -74,16 +76,15 @@ void route_trial::end(background_task<join_record>& first) noexcept {
 }
 
 task<result<join_record>> route_trial::keep_dialling() {
-  bool refused = false;
+  int refusals = 0;
   time_point last_dialled = loop_.now();
   const time_point refusals_count_from =
       loop_.now() + (dials_beside_fabric_ && !terms_.is_client ? wait_for_client : duration());
   for (back_off pauses(first_redial_pause, longest_redial_pause, loop_.now());;) {
     auto answer = co_await dial_once();
     if (answer ? terms_.is_client : answer.error() == errc::no_device) co_return answer;
-    // Twice, since on iWARP a request that fails half way looks the same.
-    const bool nobody = !answer && nobody_listens_there(answer.error());
-    if ((std::exchange(refused, nobody) && nobody && loop_.now() >= refusals_count_from) ||
+    refusals = !answer && nobody_listens_there(answer.error()) ? refusals + 1 : 0;
+    if ((refusals >= refusals_of_the_dead && loop_.now() >= refusals_count_from) ||
         (!answer && answer.error() == errc::rejected))
       co_return failure(peer_disconnected());
     if (answer || answer.error() != errc::no_resources) last_dialled = loop_.now();
