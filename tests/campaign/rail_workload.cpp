@@ -177,7 +177,7 @@ class rail_workload {
   stage scene_;
   bool has_tcp_;
   std::size_t spared_;
-  duration outages_left_ = 2s;
+  duration outages_left_ = 1s;
   std::size_t largest_ = random_.among({40 * kib, 40 * kib, 160 * kib});
   std::size_t fault_odds_ = random_.among<std::size_t>({3, 8, 30});
   traffic_terms terms_{scene_, random_};

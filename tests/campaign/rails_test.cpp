@@ -154,7 +154,9 @@ TEST(rails, share_writes_reads_batches_and_messages_on_every_card) {
       const auto send = [&] {
         for (int i = 0; i < 3; ++i) {
           ends.client.send(source).then([](const result<>& sent) { EXPECT_OK(sent); });
-          EXPECT_TRUE(is_pattern(ends.finish(ends.server.receive()).value().text(), large, 9));
+          std::ranges::fill(ends.there.bytes(), std::byte{});
+          EXPECT_OK(ends.finish(ends.server.receive_into(ends.there)));
+          EXPECT_TRUE(holds(ends.there, plain));
           ends.scene.run_for(1ms);
         }
       };
@@ -550,6 +552,27 @@ TEST(a_peer_on_iwarp, is_not_taken_for_dead_when_two_dials_in_a_row_fail_half_wa
   ends.fabric().fail_queue_pair("c0");
   ends.scene.run_for(1s);
   EXPECT_OK(ends.exchange());
+}
+
+TEST(a_slice_on_iwarp, that_is_cut_short_has_landed_when_its_write_completes) {
+  hosts ends(2, on_time(sim::profile::e810_iwarp()));
+  ends.open("auto", "&shared_keys=on", "&shared_keys=on");
+  ends.warm_up();
+  std::vector<transfer> ranges(large / 4096);
+  for (std::size_t i = 0; i < ranges.size(); ++i) ranges[i] = {i * 4096, i * 4096, 4096};
+  const auto landed = [&] {
+    return std::ranges::count(ends.there.bytes().first(mib), std::byte{});
+  };
+  std::ranges::fill(ends.here.bytes(), std::byte{});
+  for (const duration deadline : {2us, 5us, 11us, 23us}) {
+    std::ranges::fill(ends.there.bytes(), std::byte{1});
+    std::ptrdiff_t at_end = -1;
+    ends.client.write(ends.here, ends.remote(), ranges)
+        .timeout(deadline)
+        .then([&](const result<>&) { at_end = landed(); });
+    ends.scene.run_for(10ms);
+    EXPECT_EQ(landed(), at_end);
+  }
 }
 
 TEST(a_route, is_joined_by_nobody_who_lacks_the_token_and_leads_to_no_stranger) {

@@ -275,8 +275,11 @@ void card_path::flush(direct_job& job, registration_ptr registration) noexcept {
 void card_path::retire(posted entry, std::uint32_t number) noexcept {
   queues_.sends->slots().take_back();
   bytes_in_flight_ -= entry.bytes;
-  // Also for a job that has been cut short.
-  if (entry.bytes > 0 && entry.job->in_flight == 1 && entry.job->writes_to_device())
+  // Also for a job that is cut short, or may yet be: a message on another rail would pass its
+  // bytes.
+  if (entry.bytes > 0 && entry.job->in_flight == 1 &&
+      (entry.job->writes_to_device() ||
+       (entry.job->what == transfer_kind::write && !traits().completion_means_arrival)))
     flush(*entry.job, std::move(entry.registration));
   entry.registration.reset();
   if (direct_job* const job = entry.job) {
