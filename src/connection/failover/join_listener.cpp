@@ -130,8 +130,10 @@ result<std::shared_ptr<join_listener>> join_listener::find_or_start(loop_core& l
                                                                     const link_settings& settings) {
   const auto local = address_in(first.local_address);
   if (!local) return failure(local.error());
-  const card_address place{
-      {local->with_port(0), std::nullopt}, 0, 0, first.transport.device, first.port};
+  card_address place;
+  place.address = local->with_port(0);
+  place.device = first.transport.device;
+  place.port = first.port;
   list<join_listener>& all = loop.use<registry>().listeners;
   for (join_listener* each = all.first(); each != nullptr; each = all.after(*each)) {
     const join_endpoint& own = each->endpoints_.front();
