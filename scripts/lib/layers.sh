@@ -13,7 +13,7 @@ loop        loop_handle loop_options oneshot operation task task_group when_all 
 loop        channel event semaphore shield detail/offload_operation detail/operation_list detail/shared_wait
 loop        detail/frame detail/loop_operations detail/scheduler detail/triggers
 verbs       verbs verbs/
-memory      memory message detail/allocation_operation
+memory      gpu memory message detail/allocation_operation
 wire        detail/message_frame
 transport   detail/link_cursor detail/byte_window
 path

@@ -10,6 +10,10 @@
 #include <exception>
 #include <memory>
 
+namespace rdmio {
+class gpu_stream;
+}  // namespace rdmio
+
 namespace rdmio::detail {
 
 class inbox;
@@ -169,6 +173,9 @@ class scheduler {
   bool has_waiting_write(request_id request) noexcept;
   /// Drops what its request has tied behind it on the same connection.
   void drop_ties(const request_tie& cancelled_write) noexcept;
+
+  /// Set while an operation starts that has been given one.
+  const gpu_stream* stream_of_start = nullptr;
 
  protected:
   scheduler() = default;
