@@ -31,6 +31,9 @@ struct connection_access;
 /// starts, and may be moved or destroyed after that. An operation keeps alive any `buffer`,
 /// `message` or `memory` that it is handed, or handed a view of. Other borrowed bytes must last
 /// until it completes.
+///
+/// An operation on a `memory` of a GPU first waits for all that the GPU has been given, or with
+/// `.after(stream)` for that stream. It completes only once none of its copies is running.
 class connection {
  public:
   /// Not connected: every operation fails with `errc::closed`.
@@ -80,7 +83,8 @@ class connection {
   template <detail::payload Part>
   [[nodiscard]] result<void> try_send(Part&& part) {
     if constexpr (detail::registered<Part>) {
-      if (detail::part_of(part).on_device) return std::unexpected(errc::unsupported);
+      if (detail::part_of(part).on_device)
+        return std::unexpected(error(errc::unsupported, "try_send takes no device's memory"));
     }
     const auto bytes = detail::view_of(part);
     if (sending_->send_at_once(bytes)) [[likely]]

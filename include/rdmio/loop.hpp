@@ -4,6 +4,7 @@
 #include <rdmio/detail/allocation_operation.hpp>
 #include <rdmio/detail/loop_operations.hpp>
 #include <rdmio/detail/offload_operation.hpp>
+#include <rdmio/gpu.hpp>
 #include <rdmio/loop_handle.hpp>
 #include <rdmio/loop_options.hpp>
 #include <rdmio/stats.hpp>
@@ -90,11 +91,14 @@ class loop {
   [[nodiscard]] result<buffer> allocate_for_overwrite(std::size_t size) noexcept;
   detail::allocation_operation acquire_for_overwrite(std::size_t size) noexcept;
   /// Prepares the program's own memory for transfers without a copy. Constant bytes are pinned
-  /// read-only.
+  /// read-only. They may be a CUDA GPU's, which every transfer takes only in this form.
   [[nodiscard]] result<memory> pin(memory_view bytes) noexcept;
   /// A dma-buf serves `expose`, `read` and `write` on RDMA. They fail with `errc::unsupported`
   /// where the driver cannot register it.
   [[nodiscard]] result<memory> pin(const dmabuf& bytes) noexcept;
+
+  /// Waits until a GPU has done its work up to `fence`. It fails if that work has.
+  task<result<void>> wait_for(gpu_fence fence);
 
   /// It visits every open connection.
   loop_stats stats();

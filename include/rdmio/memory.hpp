@@ -22,7 +22,7 @@ class region;
 struct memory_access;
 
 /// Bytes, and the region that they can be registered through. That is null for ordinary memory.
-/// In a dma-buf, `data` is an address for the card only.
+/// The processor cannot reach what is `on_device`: a GPU's memory, or a dma-buf.
 struct memory_part {
   std::byte* data = nullptr;
   std::size_t size = 0;
@@ -90,7 +90,7 @@ class memory_view {
              .writable = !std::is_const_v<typename decltype(all)::element_type>};
   }
 
-  /// Empty for a dma-buf, which the processor cannot reach.
+  /// Empty for a GPU's memory and a dma-buf, which the processor cannot reach.
   std::span<const std::byte> bytes() const noexcept {
     return {part_.data, part_.on_device ? 0 : part_.size};
   }
@@ -190,7 +190,7 @@ class shared_buffer {
   buffer held_;
 };
 
-/// Part of a dma-buf, such as GPU memory, for `loop::pin`. The descriptor stays the caller's.
+/// Part of a dma-buf, for `loop::pin`. The descriptor stays the caller's.
 struct dmabuf {
   int fd = -1;
   std::uint64_t offset = 0;
@@ -213,7 +213,7 @@ class memory {
   }
   ~memory() = default;
 
-  /// Empty for a dma-buf.
+  /// Empty for a GPU's memory and a dma-buf.
   std::span<const std::byte> bytes() const noexcept { return memory_view(*this).bytes(); }
   std::size_t size() const noexcept { return part_.size; }
   /// As `memory_view::view`.
@@ -310,6 +310,17 @@ using kept = decltype(keep(std::declval<T>()));
 template <class Kept>
 void let_go(Kept& part) noexcept {
   if constexpr (std::same_as<Kept, held_view> || std::same_as<Kept, held_bytes>) part = {};
+}
+
+/// As `view_of`, but with the size of what the processor cannot reach too.
+template <class T>
+byte_view extent_of(const T& part) noexcept {
+  if constexpr (registered<T>) {
+    const memory_part all = part_of(part);
+    return {all.data, all.size};
+  } else {
+    return view_of(part);
+  }
 }
 
 template <class T>

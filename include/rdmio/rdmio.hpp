@@ -7,6 +7,7 @@
 #include <rdmio/connection.hpp>
 #include <rdmio/error.hpp>
 #include <rdmio/event.hpp>
+#include <rdmio/gpu.hpp>
 #include <rdmio/listener.hpp>
 #include <rdmio/log.hpp>
 #include <rdmio/loop.hpp>

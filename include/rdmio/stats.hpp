@@ -33,6 +33,11 @@ struct connection_stats {
   std::uint64_t atomics = 0;
   std::uint64_t bytes_read = 0;
   std::uint64_t bytes_written = 0;
+  /// Bytes of this end's GPU memory, by their way: straight through a card, copied through host
+  /// memory, and copied from GPU to GPU. The first leaves out what a peer moves with a key.
+  std::uint64_t gpu_direct_bytes = 0;
+  std::uint64_t gpu_staged_bytes = 0;
+  std::uint64_t gpu_shared_bytes = 0;
   /// Times that sending waited for the peer's application to receive.
   std::uint64_t window_stalls = 0;
   /// Times that sending waited for the transport: credits, queue slots, ring or socket space.
@@ -100,6 +105,9 @@ struct loop_stats {
   /// the registrations of buffers, pinned memory and windows.
   std::uint64_t process_pinned_bytes = 0;
   std::uint64_t process_registrations = 0;
+  /// Those of them that are of GPU memory, as dma-bufs and through the peer-memory module.
+  std::uint64_t process_gpu_dmabufs = 0;
+  std::uint64_t process_gpu_peer_memory = 0;
 };
 
 /// Counters of one RPC method, for the calls that have ended.

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 
+#include <rdmio/event.hpp>
 #include <rdmio/loop.hpp>
 
 #include "base/failure.hpp"
 #include "memory/buffer_pool.hpp"
+#include "memory/gpu/gpu_gate.hpp"
 #include "memory/pin_cache.hpp"
 #include "memory/pinned_block.hpp"
 
@@ -35,7 +37,14 @@ result<memory> loop::pin(memory_view bytes) noexcept {
     return failure(errc::invalid_argument,
                    "cannot pin a buffer or pinned memory again: use a view of it");
   }
+  const auto device = gpu::find(bytes.bytes());
+  if (!device) return failure(in_context("cannot pin", device.error()));
   return or_out_of_memory([&]() -> result<memory> {
+    if (*device != nullptr) {
+      const auto home = std::make_shared<region>(
+          bytes.bytes(), region::traits{.writable = part.writable, .device = *device});
+      return as_memory(home, home->whole());
+    }
     return as_memory(
         core_->options().registration_cache > 0
             ? core_->use<pin_cache>().find_or_add(part)
@@ -53,6 +62,17 @@ result<memory> loop::pin(const dmabuf& bytes) noexcept {
     const auto home = std::make_shared<region>(std::move(own), bytes.offset, bytes.size);
     return as_memory(home, home->whole());
   });
+}
+
+task<result<void>> loop::wait_for(gpu_fence fence) {
+  using namespace detail;
+  const std::shared_ptr<gpu_event>& point = gpu_access::event(fence);
+  if (!point) co_return result<void>();
+  event changed;
+  gpu_gate gate;
+  auto step = gate.close(*core_, point->owner, point, continuation::to<&event::set>(&changed));
+  if (step) step = co_await changed.wait();
+  co_return step ? gate.is_open().transform([](bool /*open*/) {}) : step;
 }
 
 }  // namespace rdmio

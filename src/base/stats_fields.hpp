@@ -29,6 +29,9 @@ inline constexpr auto connection_fields = std::to_array<stats_field<connection_s
     {&connection_stats::atomics, "atomics", "Atomic operations"},
     {&connection_stats::bytes_read, "bytes_read", "Bytes of one-sided reads"},
     {&connection_stats::bytes_written, "bytes_written", "Bytes of one-sided writes"},
+    {&connection_stats::gpu_direct_bytes, "gpu_direct_bytes", "GPU bytes that a card moved"},
+    {&connection_stats::gpu_staged_bytes, "gpu_staged_bytes", "GPU bytes copied through the host"},
+    {&connection_stats::gpu_shared_bytes, "gpu_shared_bytes", "Bytes copied from GPU to GPU"},
     {&connection_stats::window_stalls, "window_stalls", "Waits for the peer's application"},
     {&connection_stats::credit_stalls, "credit_stalls", "Waits for the transport"},
     {&connection_stats::packets_sent, "packets_sent", "SENDs, ring records or socket writes"},
@@ -63,6 +66,10 @@ inline constexpr auto loop_fields = std::to_array<stats_field<loop_stats>>({
      false},
     {&loop_stats::process_registrations, "process_registrations",
      "Registrations of buffers, pinned memory and windows", false},
+    {&loop_stats::process_gpu_dmabufs, "process_gpu_dmabufs",
+     "Registrations of GPU memory as dma-bufs", false},
+    {&loop_stats::process_gpu_peer_memory, "process_gpu_peer_memory",
+     "Registrations of GPU memory through the peer-memory module", false},
 });
 static_assert(sizeof(loop_stats) ==
               sizeof(connection_stats) + loop_fields.size() * sizeof(std::uint64_t));

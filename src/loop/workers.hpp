@@ -46,6 +46,9 @@ class worker_call {
   worker_call(worker_call&&) noexcept = default;
   ~worker_call();
 
+  /// Lets it run though nobody waits.
+  void detach() noexcept { job_.reset(); }
+
  private:
   struct pool;
   struct job;

@@ -4,9 +4,24 @@
 #include <functional>
 #include <ranges>
 
+#include "base/failure.hpp"
 #include "base/sanitizer.hpp"
+#include "memory/gpu/gpu.hpp"
 
 namespace rdmio::detail {
+namespace {
+
+struct locked_pages {
+  ~locked_pages() {
+    if (by != nullptr && !made.inherited()) by->unlock_pages(own.bytes());
+  }
+
+  gpu* by = nullptr;
+  pages own;
+  fork_mark made;
+};
+
+}  // namespace
 
 buffer_chunk::buffer_chunk(pages own, const layout& shape, block_pool& home,
                            list<buffer_chunk>& shelf)
@@ -30,6 +45,18 @@ buffer_chunk::buffer_chunk(pages own, const layout& shape, block_pool& home,
 }
 
 buffer_chunk::~buffer_chunk() { mark_usable(bytes_.data(), bytes_.size()); }
+
+void buffer_chunk::lock_for(gpu& device) noexcept {
+  had_memory([&] {
+    std::call_once(locking_, [&] {
+      auto locked = std::make_shared<locked_pages>();
+      if (!device.lock_pages(memory_.bytes())) return;
+      locked->by = &device;
+      locked->own = std::move(memory_);
+      page_lock_ = std::move(locked);
+    });
+  });
+}
 
 buffer_block& buffer_chunk::take() noexcept {
   auto& taken = static_cast<buffer_block&>(*std::exchange(free_, free_->next_free));

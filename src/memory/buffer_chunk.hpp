@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "memory/block.hpp"
@@ -9,6 +10,7 @@
 namespace rdmio::detail {
 
 class buffer_chunk;
+class gpu;
 
 struct buffer_block : block {
   buffer_chunk* owner = nullptr;
@@ -47,6 +49,12 @@ class buffer_chunk : public list_hook<buffer_chunk> {
   /// Gives the kernel the pages that hold only free blocks, unless a card may have them pinned.
   void discard_free_pages() noexcept;
 
+  /// Lets GPUs copy from and to it by themselves, for as long as it lasts. If that fails, their
+  /// copies are only slower. Thread-safe.
+  void lock_for(gpu& device) noexcept;
+  /// Null unless it has been locked. Its last share unlocks and frees the pages.
+  const std::shared_ptr<void>& page_lock() const noexcept { return page_lock_; }
+
   bool used_lately = true;
 
  private:
@@ -54,6 +62,8 @@ class buffer_chunk : public list_hook<buffer_chunk> {
 
   /// First, so that it is unmapped after it is deregistered.
   pages memory_;
+  std::shared_ptr<void> page_lock_;
+  std::once_flag locking_;
   region area_;
   std::span<std::byte> bytes_;
   std::size_t block_size_;

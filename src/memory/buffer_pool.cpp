@@ -7,6 +7,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
+#include "memory/gpu/gpu_copier.hpp"
 #include "memory/locked_budget.hpp"
 
 namespace rdmio::detail {
@@ -41,6 +42,12 @@ buffer_pool& buffer_pool::for_messages(loop_core& loop) { return *loop.use<holde
 
 result<buffer> buffer_pool::allocate(loop_core& loop, std::size_t size, contents initial) noexcept {
   return or_out_of_memory([&] { return for_users(loop).allocate(size, initial); });
+}
+
+pool_ptr<buffer_pool> buffer_pool::for_staging(loop_core& loop) {
+  pool_ptr<buffer_pool> made(std::make_unique<buffer_pool>(loop, SIZE_MAX / 2).release());
+  made->holds_messages_ = true;
+  return made;
 }
 
 pool_ptr<buffer_pool> buffer_pool::in_arena(loop_core& loop, shared_arena arena) {
@@ -194,12 +201,15 @@ void buffer_pool::end_quarantine(std::size_t bytes_to_keep) noexcept {
 }
 
 void buffer_pool::free_empty_chunks(bool even_if_used_lately) noexcept {
-  chunks_.remove_if([&](buffer_chunk& candidate) {
-    const bool spared = std::exchange(candidate.used_lately, false) && !even_if_used_lately;
-    if (!candidate.unused() || spared) return false;
-    bytes_ -= candidate.bytes().size() - candidate.discarded_bytes();
-    return true;
-  });
+  for (auto next = chunks_.begin(); next != chunks_.end();) {
+    const auto candidate = next++;
+    const bool spared = std::exchange(candidate->used_lately, false) && !even_if_used_lately;
+    if (!candidate->unused() || spared) continue;
+    bytes_ -= candidate->bytes().size() - candidate->discarded_bytes();
+    std::shared_ptr<void> locked = candidate->page_lock();
+    chunks_.erase(candidate);
+    if (loop_ != nullptr) free_off_loop(*loop_, std::move(locked));
+  }
 }
 
 void buffer_pool::free_unused() noexcept {

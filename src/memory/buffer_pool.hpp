@@ -35,6 +35,8 @@ class buffer_pool final : public block_pool {
   static result<buffer> allocate(loop_core& loop, std::size_t size, contents initial) noexcept;
   /// Apart from that, so that messages which are kept cannot starve `loop::allocate`.
   static buffer_pool& for_messages(loop_core& loop);
+  /// Has no cap, since each of its users has one.
+  static pool_ptr<buffer_pool> for_staging(loop_core& loop);
   static pool_ptr<buffer_pool> in_arena(loop_core& loop, shared_arena arena);
   /// Has the loop's later chunks placed on this NUMA node, unless a node has been named already.
   static void prefer_node(loop_core& loop, int node);

@@ -11,6 +11,7 @@
 
 namespace rdmio::detail {
 
+class gpu;
 class registrar;
 
 /// A range of memory that each device registers on first use: a chunk of a pool, or what the user
@@ -23,6 +24,8 @@ class region {
     bool pooled = false;
     /// The serial number of the shared arena that it lies in, or 0.
     std::uint64_t arena = 0;
+    /// The GPU that it lies on, if any.
+    gpu* device = nullptr;
   };
 
   region(byte_view bytes, traits kind) noexcept;
@@ -36,7 +39,8 @@ class region {
   /// Unlike its address, this is never used again.
   std::uint64_t serial() const noexcept { return serial_; }
 
-  bool on_device() const noexcept { return static_cast<bool>(file_); }
+  /// Whether the processor cannot reach it.
+  bool on_device() const noexcept { return file_ || kind_.device != nullptr; }
   int file() const noexcept { return file_.get(); }
   std::uint64_t file_offset_of(const std::byte* address) const noexcept {
     return file_offset_ + static_cast<std::uint64_t>(address - data_);
@@ -64,6 +68,17 @@ class region {
   bool ever_registered_ = false;
   std::vector<std::weak_ptr<registrar>> users_;
 };
+
+inline gpu* gpu_behind(const region* home) noexcept {
+  return home != nullptr ? home->kind().device : nullptr;
+}
+inline gpu* gpu_behind(const memory_part& bytes) noexcept {
+  return bytes.on_device ? gpu_behind(bytes.home) : nullptr;
+}
+/// Only a card can reach that.
+inline bool is_dmabuf(const memory_part& bytes) noexcept {
+  return bytes.on_device && gpu_behind(bytes) == nullptr;
+}
 
 /// Never 0, and never the same twice in one process.
 std::uint64_t next_serial() noexcept;

@@ -60,7 +60,9 @@ bool registrar::give_up_writing(loop_core& loop, const region& home,
   known_region& known = regions_[&home];
   known.read_only |= unwritable;
   if (known.whole != failed) return unwritable;
-  if (unwritable || !failed->is_large()) {
+  if (gpu_behind(&home) != nullptr && failed->status().error() == errc::unsupported) {
+    known.failed_until = time_point::max();
+  } else if (unwritable || !failed->is_large()) {
     known.whole.reset();
   } else if (!known.failed_until) {
     known.failed_until = later(loop.now(), pause_after_failure);
@@ -118,7 +120,7 @@ result<void> registrar::check_affordable(const memory_part& bytes) noexcept {
   const std::scoped_lock lock(mutex_);
   const auto known = regions_.find(bytes.home);
   const std::size_t size = bytes.home != nullptr ? bytes.home->whole().size : bytes.size;
-  if ((known != regions_.end() && known->second.whole) ||
+  if (bytes.on_device || (known != regions_.end() && known->second.whole) ||
       (bytes.home != nullptr && bytes.home->kind().pooled) ||
       registration::bytes_outside_pools() + size <= locked_share::budget())
     return {};
@@ -127,6 +129,12 @@ result<void> registrar::check_affordable(const memory_part& bytes) noexcept {
            " more would take over half of the locked-memory limit of " +
            format_size(2 * locked_share::budget()) + " (raise `ulimit -l`)";
   }));
+}
+
+bool registrar::has_refused(const region& home) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto known = regions_.find(&home);
+  return known != regions_.end() && known->second.failed_until == time_point::max();
 }
 
 void registrar::forget(const region& gone) noexcept {

@@ -41,6 +41,9 @@ class registrar : public std::enable_shared_from_this<registrar> {
   /// of the locked-memory limit, which new connections need.
   result<void> check_affordable(const memory_part& bytes) noexcept;
 
+  /// Whether the card is known not to reach this GPU memory.
+  bool has_refused(const region& home) noexcept;
+
   void forget(const region& gone) noexcept;
 
  private:

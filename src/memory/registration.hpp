@@ -10,6 +10,7 @@
 
 #include "loop/workers.hpp"
 #include "memory/locked_budget.hpp"
+#include "memory/region.hpp"
 
 namespace rdmio::detail {
 
@@ -28,11 +29,19 @@ class registration : public std::enable_shared_from_this<registration> {
   static std::size_t count() noexcept;
   /// What those pin that hold no `locked_share`.
   static std::size_t bytes_outside_pools() noexcept;
+  /// How many of them are of a GPU's memory, in each way.
+  static std::size_t count_by_dmabuf() noexcept;
+  static std::size_t count_by_peer_memory() noexcept;
 
   /// With `pooled` it counts against the pools' half of the locked-memory limit.
   registration(const verbs::protection_domain& domain, const memory_part& bytes, unsigned access,
                bool pooled) noexcept
-      : domain_(&domain), bytes_(bytes), access_(access), pooled_(pooled) {}
+      : domain_(&domain),
+        bytes_(bytes),
+        access_(access),
+        pooled_(pooled),
+        gpu_(gpu_behind(bytes)),
+        is_large_(gpu_ != nullptr || (bytes.size > largest_on_loop && !bytes.on_device)) {}
   registration(const registration&) = delete;
   ~registration();
 
@@ -44,8 +53,8 @@ class registration : public std::enable_shared_from_this<registration> {
     return domain_ == &domain && bytes_.data == bytes.data && bytes_.size == bytes.size &&
            access_ == access;
   }
-  /// A dma-buf has no pages to pin.
-  bool is_large() const noexcept { return bytes_.size > largest_on_loop && !bytes_.on_device; }
+  /// A dma-buf has no pages to pin, and a GPU's driver may block for any size.
+  bool is_large() const noexcept { return is_large_; }
   unsigned access() const noexcept { return access_; }
   /// It is `errc::would_block` until it has been made or has failed.
   result<void> status() const noexcept;
@@ -54,12 +63,17 @@ class registration : public std::enable_shared_from_this<registration> {
 
  private:
   void make() noexcept;
+  result<verbs::memory_region> make_on_gpu();
   std::size_t pinned_outside_pools() const noexcept;
 
   const verbs::protection_domain* domain_;
   memory_part bytes_;
   unsigned access_;
   bool pooled_;
+  gpu* gpu_;
+  bool is_large_;
+  /// The total that it counts in, if it is of a GPU's memory.
+  std::atomic<std::size_t>* way_ = nullptr;
   std::optional<locked_share> share_;
   result<verbs::memory_region> memory_;
   std::atomic<bool> finished_ = false;

@@ -2,6 +2,7 @@
 
 #include <rdmio/detail/lanes.hpp>
 #include <rdmio/detail/payload.hpp>
+#include <rdmio/gpu.hpp>
 #include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/operation.hpp>
@@ -40,7 +41,7 @@ struct request : waiting_node<void> {
   /// For a send, which `submit_bytes` fills in.
   explicit request(kind job) noexcept : what(job) {}
   request(connection_core* target, kind job) noexcept
-      : what(job), connection(target), parts(), homes(), number(0), starter() {}
+      : what(job), on_gpu(false), connection(target), parts(), homes(), number(0), starter() {}
   request(request&&) noexcept = default;
   RDMIO_INLINE ~request() {
     if (waiting) [[unlikely]]
@@ -64,6 +65,8 @@ struct request : waiting_node<void> {
   void abandon() noexcept;
 
   kind what;
+  /// Whether any of its parts is. Set with those.
+  bool on_gpu;
   connection_core* connection;
   union {
     std::span<const byte_view> parts;
@@ -78,7 +81,7 @@ struct request : waiting_node<void> {
   request_id starter;
 };
 
-/// Whether a part is sure to be copied, and so may take the fast path. A dma-buf has no bytes.
+/// Whether a part is sure to be copied, and so may take the fast path. One on a device has no bytes.
 template <class Part>
 bool is_plainly_copied(byte_view bytes) noexcept {
   return !registered<Part> || bytes.size() - 1 < least_zero_copy - 1;
@@ -100,7 +103,7 @@ struct [[nodiscard]] without_shortcut : Send {
 
 /// What users can do with every send.
 template <class Derived>
-class sendable : public awaitable<Derived, request> {
+class sendable : public awaitable<Derived, request>, public gpu_ordered<Derived> {
  public:
   using awaitable<Derived, request>::awaitable;
   sendable(sendable&&) noexcept = default;
@@ -178,7 +181,7 @@ class [[nodiscard]] send_operation : public sendable<send_operation<Parts...>> {
   /// Only at the start, because moving a short string moves its bytes.
   void list_parts() noexcept {
     std::construct_at(
-        &views_, std::apply([](const Parts&... part) { return views{view_of(part)...}; }, held_));
+        &views_, std::apply([](const Parts&... part) { return views{extent_of(part)...}; }, held_));
     if constexpr (any_registered) {
       homes_ =
           std::apply([](const Parts&... part) { return regions{region_behind(part)...}; }, held_);
@@ -254,12 +257,13 @@ class [[nodiscard]] view_list_operation : public sendable<view_list_operation> {
 /// message back if it is destroyed before then. `waiting` says whether it is in that line.
 struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   using line_hook = list_hook<receive_lane>;
-  /// `impossible` is into memory that the processor may not write.
+  /// `impossible` is into memory that is read-only.
   enum class kind : std::uint8_t {
     message,
     message_into,
     some_bytes,
     all_bytes,
+    into_device,
     impossible,
     nothing
   };
@@ -281,9 +285,9 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   receive_request(receive_lane& source, const memory_part& destination) noexcept
       : line_hook(line_hook::untracked()),
         waiting_node(unfilled()),
-        what(destination.on_device || (!destination.writable && destination.size > 0)
-                 ? kind::impossible
-                 : kind::message_into),
+        what(!destination.writable && destination.size > 0 ? kind::impossible
+             : destination.on_device                       ? kind::into_device
+                                                           : kind::message_into),
         lane(&source),
         into(destination.data, destination.size),
         home_region(destination.home) {}
@@ -305,7 +309,7 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
 
   scheduler* home() const noexcept { return home_of(lane->owner()); }
   void cancel(errc why) noexcept {
-    if (waiting && !served()) [[unlikely]]
+    if (waiting && (!served() || what == kind::into_device)) [[unlikely]]
       withdraw(why);
   }
 
@@ -398,7 +402,8 @@ class [[nodiscard]] receive_operation : public awaitable<receive_operation, rece
 /// `Share` keeps the destination alive, where the library can.
 template <class Share>
 class [[nodiscard]] basic_read_operation
-    : public awaitable<basic_read_operation<Share>, receive_request> {
+    : public awaitable<basic_read_operation<Share>, receive_request>,
+      public gpu_ordered<basic_read_operation<Share>> {
   using base = awaitable<basic_read_operation, receive_request>;
 
  public:

@@ -16,7 +16,7 @@ namespace rdmio::detail {
 class rpc_connection;
 class rpc_client;
 
-/// Whether a part is in a dma-buf, and so cannot be a payload.
+/// Whether a part is on a GPU or in a dma-buf, and so cannot be a payload.
 template <class Part>
 bool on_device(const Part& part) noexcept {
   if constexpr (registered<Part>) return part_of(part).on_device;

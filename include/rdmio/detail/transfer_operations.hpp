@@ -58,6 +58,7 @@ struct transfer_request : waiting_node<std::uint64_t> {
   transfer_order order;
   block_share local_share;
   std::vector<transfer> ranges;
+  /// Null too while it only waits for copies to or from a GPU to end.
   user_transfer* job = nullptr;
   /// For a write that has been cut short: it is listed until its result has been taken.
   request_tie unreported;
@@ -84,7 +85,8 @@ class [[nodiscard]] atomic_operation : public transferable<atomic_operation> {
   using transferable::transferable;
 };
 
-class [[nodiscard]] transfer_operation : public transferable<transfer_operation> {
+class [[nodiscard]] transfer_operation : public transferable<transfer_operation>,
+ public gpu_ordered<transfer_operation> {
  public:
   using transferable::transferable;
   using result_type = result<void>;
@@ -99,7 +101,8 @@ class [[nodiscard]] transfer_operation : public transferable<transfer_operation>
 };
 
 template <class Send>
-class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send_operation<Send>> {
+class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send_operation<Send>>,
+ public gpu_ordered<write_then_send_operation<Send>> {
  public:
   using result_type = result<void>;
 
@@ -173,7 +176,8 @@ struct expose_request : waiting_node<window> {
   bool wants_pages = false;
 };
 
-class [[nodiscard]] expose_operation : public awaitable<expose_operation, expose_request> {
+class [[nodiscard]] expose_operation : public awaitable<expose_operation, expose_request>,
+ public gpu_ordered<expose_operation> {
  public:
   using awaitable::awaitable;
 };

@@ -1,0 +1,145 @@
+#include "memory/gpu/gpu_copier.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "loop/workers.hpp"
+
+namespace rdmio::detail {
+
+void order_dropper::operator()(loop_order* dropped) const noexcept {
+  dropped->on_done.reset();
+  if (dropped->claim(gpu_order::stage::done)) copier->progress_.request();
+}
+
+gpu_copier::gpu_copier(loop_core& loop) : loop_(loop), staging_(buffer_pool::for_staging(loop)) {
+  progress_.bind(loop, continuation::to<&gpu_copier::collect>(this));
+}
+
+gpu_copier::~gpu_copier() {
+  if (loop_.inherited()) {
+    // A forked child has none of the threads.
+    for (auto& [device, each] : workers_) static_cast<void>(each.release());
+    return;
+  }
+  finish_copies();
+  workers_.clear();
+}
+
+result<order_ptr> gpu_copier::add(gpu& device, continuation on_done) {
+  std::unique_ptr<worker>& serving = workers_[&device];
+  try {
+    if (!serving) serving = std::make_unique<worker>(device, progress_);
+  } catch (const std::system_error& refused) {
+    return failure(error::from_errno(refused.code().value(), "cannot start a thread for the GPU"));
+  }
+  const auto made = std::make_shared<loop_order>();
+  order_list for_thread{made};
+  open_.push_back(made);
+  serving->fresh.splice(serving->fresh.end(), for_thread);
+  made->number = ++orders_;
+  made->on_done = on_done;
+  loop_.flush_later(*this);
+  return order_ptr(made.get(), {this, made});
+}
+
+void gpu_copier::flush_turn() noexcept {
+  for (auto& [device, each] : workers_) {
+    if (!each || each->fresh.empty()) continue;
+    for (const auto& order : each->fresh) static_cast<loop_order&>(*order).has_left = true;
+    each->thread.take(each->fresh);
+  }
+}
+
+bool gpu_copier::is_open(gpu& device) const noexcept {
+  const auto found = workers_.find(&device);
+  return found != workers_.end() && found->second && found->second->thread.is_open();
+}
+
+void gpu_copier::keep(loop_order& order, shared_block& holder) const {
+  order.blocks.emplace_back(&holder);
+  if (static_cast<block&>(holder).home == staging_.get())
+    order.staging.push_back(static_cast<buffer_block&>(holder).owner);
+}
+
+void gpu_copier::collect() noexcept {
+  for (auto next = open_.begin(); next != open_.end();) {
+    if (!(*next)->is_done()) {
+      ++next;
+      continue;
+    }
+    // The thread may be the last to drop it, and must not release these.
+    (*next)->blocks.clear();
+    if ((*next)->kept_pages.use_count() == 1) free_off_loop(loop_, std::move((*next)->kept_pages));
+    (*next)->kept_pages.reset();
+    if (const auto on_done = std::exchange((*next)->on_done, {})) (*on_done)();
+    next = open_.erase(next);
+  }
+  release_held();
+}
+
+std::uint64_t gpu_copier::oldest_copy() const noexcept {
+  for (const auto& each : open_) {
+    if (!each->copies.empty() && !each->is_done()) return each->number;
+  }
+  return orders_ + 1;
+}
+
+void gpu_copier::hold_back(operation_node& completed, bool& waiting) noexcept {
+  if (oldest_copy() > orders_) return;
+  if (!had_memory([&] { held_.push_back({&completed, &waiting, orders_}); }))
+    return finish_copies();
+  completed.unlink();
+  waiting = true;
+}
+
+bool gpu_copier::holds(const operation_node& completed) const noexcept {
+  return std::ranges::find(held_, &completed, &held_operation::node) != held_.end();
+}
+
+void gpu_copier::release_held() noexcept {
+  for (const std::uint64_t oldest = held_.empty() ? 0 : oldest_copy();
+       !held_.empty() && held_.front().last_order < oldest; held_.pop_front()) {
+    *held_.front().waiting = false;
+    loop_.make_ready(*held_.front().node);
+  }
+}
+
+namespace {
+
+void wait_until_done(const gpu_order& order) noexcept {
+  for (auto now = order.reached.load(); now != gpu_order::stage::done; now = order.reached.load())
+    order.reached.wait(now);
+}
+
+}  // namespace
+
+void gpu_copier::finish_copies() noexcept {
+  if (loop_.inherited()) return;
+  flush_turn();
+  for (const auto& each : open_) {
+    if (!each->copies.empty()) wait_until_done(*each);
+  }
+  release_held();
+}
+
+result<void> gpu_copier::copy_now(gpu& device, std::byte* to, byte_view from) noexcept {
+  finish_copies();
+  return from.empty() ? result<void>() : or_out_of_memory([&]() -> result<void> {
+    const auto order = add(device, {});
+    if (!order) return failure(order.error());
+    (*order)->copies.push_back({to, from.data(), from.size()});
+    finish_copies();
+    return (*order)->outcome;
+  });
+}
+
+void free_off_loop(loop_core& loop, std::shared_ptr<void> unneeded) noexcept {
+  if (!unneeded || loop.inherited()) return;
+  had_memory([&] {
+    auto call = worker_call::start(loop, [kept = std::move(unneeded)]() mutable { kept.reset(); });
+    if (call) call->detach();
+  });
+}
+
+}  // namespace rdmio::detail

@@ -1,0 +1,46 @@
+#include "memory/gpu/gpu_gate.hpp"
+
+#include "base/failure.hpp"
+#include "memory/region.hpp"
+
+namespace rdmio {
+namespace detail {
+
+result<std::shared_ptr<gpu_event>> gpu_access::record(gpu& device, gpu_stream work) noexcept {
+  if (work.scope_ == gpu_stream::scope::nothing) return nullptr;
+  const bool is_one = work.scope_ == gpu_stream::scope::stream;
+  return or_out_of_memory([&]() -> result<std::shared_ptr<gpu_event>> {
+    return device.record(is_one ? std::optional(work.handle_) : std::nullopt);
+  });
+}
+
+result<void> gpu_gate::close(loop_core& loop, gpu& device, continuation on_change) noexcept {
+  auto fence = gpu_access::record(
+      device, loop.stream_of_start != nullptr ? *loop.stream_of_start : gpu_stream());
+  return fence ? close(loop, device, std::move(*fence), on_change) : failure(fence.error());
+}
+
+result<void> gpu_gate::close(loop_core& loop, gpu& device, std::shared_ptr<gpu_event> fence,
+                             continuation on_change) noexcept {
+  return or_out_of_memory([&]() -> result<void> {
+    gpu_copier& copier = loop.use<gpu_copier>();
+    if (!fence && copier.is_open(device)) return {};
+    auto added = assign(order_, copier.add(device, on_change));
+    if (added) order_->fence = std::move(fence);
+    return added;
+  });
+}
+
+}  // namespace detail
+
+result<gpu_fence> gpu_fence::record(const memory_view& pinned, gpu_stream work) noexcept {
+  using namespace detail;
+  gpu_fence made;
+  gpu* const device = gpu_behind(part_of(pinned));
+  const auto marked =
+      device != nullptr ? assign(made.event_, gpu_access::record(*device, work)) : result<void>();
+  if (!marked) return failure(marked.error());
+  return made;
+}
+
+}  // namespace rdmio
