@@ -94,6 +94,8 @@ loop_stats loop::stats() {
   all.cache_bytes = cache.bytes;
   all.process_pinned_bytes = locked_share::used() + registration::bytes_outside_pools();
   all.process_registrations = registration::count();
+  all.process_gpu_dmabufs = registration::count_by_dmabuf();
+  all.process_gpu_peer_memory = registration::count_by_peer_memory();
   return all;
 }
 

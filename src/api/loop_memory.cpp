@@ -72,7 +72,8 @@ task<result<void>> loop::wait_for(gpu_fence fence) {
   gpu_gate gate;
   auto step = gate.close(*core_, point->owner, point, continuation::to<&event::set>(&changed));
   if (step) step = co_await changed.wait();
-  co_return step ? gate.is_open().transform([](bool /*open*/) {}) : step;
+  if (const auto open = gate.is_open(); step && !open) step = failure(open.error());
+  co_return step;
 }
 
 }  // namespace rdmio

@@ -7,8 +7,9 @@ target_sources(rdmio PRIVATE
   failover/failover_routes.cpp failover/join_route.cpp failover/route_table.cpp
   failover/route_trial.cpp failover/silence_watch.cpp connection_rails.cpp rails/rail.cpp
   rails/rail_dialler.cpp rails/rail_ledger.cpp rails/rail_set.cpp rails/stripe.cpp rails/striper.cpp
-  opening/handshake.cpp
-  opening/listening.cpp opening/path_choice.cpp opening/route_order.cpp opening/route_race.cpp
+  gpu/gpu_receives.cpp gpu/gpu_ring.cpp gpu/gpu_sends.cpp gpu/gpu_staging.cpp gpu/staged_sink.cpp
+  gpu/staged_source.cpp eager/receiver_gpu.cpp rma/responder_gpu.cpp
+  opening/handshake.cpp opening/listening.cpp opening/path_choice.cpp opening/route_order.cpp opening/route_race.cpp
   opening/settings.cpp
   rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp rma/atomic_claim.cpp
   rma/bulk_channel.cpp rma/bulk_transfers.cpp rma/mapped_transfer.cpp

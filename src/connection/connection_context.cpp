@@ -1,5 +1,7 @@
 #include "connection/connection_context.hpp"
 
+#include "connection/gpu/gpu_staging.hpp"
+
 namespace rdmio::detail {
 
 connection_context::connection_context(link& first, path_events& events,
@@ -11,6 +13,13 @@ connection_context::connection_context(link& first, path_events& events,
               peer.card_atomics && has_card_ && card()->has_atomics() &&
                   settings.card_atomics.value_or(card()->has_global_atomics())},
       description_(first.description()) {}
+
+connection_context::~connection_context() = default;
+
+gpu_staging& connection_context::staging() {
+  if (!staging_) staging_ = std::make_unique<gpu_staging>(*this);
+  return *staging_;
+}
 
 void connection_context::note_fallback(const error& cause) noexcept {
   if (stats_.copy_fallbacks++ > 0) return;

@@ -12,6 +12,7 @@
 namespace rdmio::detail {
 
 class bulk_channel;
+class gpu_staging;
 class rail_set;
 class requester;
 
@@ -45,6 +46,16 @@ class connection_context {
   /// The same, if that serves windows.
   direct_path* card() const noexcept { return has_card_ ? direct() : nullptr; }
   bool has_card() const noexcept { return has_card_; }
+
+  /// It is made on first use, which can throw.
+  gpu_staging& staging();
+  bool has_staging() const noexcept { return staging_ != nullptr; }
+  /// Only after that.
+  gpu_staging& started_staging() const noexcept { return *staging_; }
+  virtual void on_gpu_progress() noexcept = 0;
+  /// Some GPU memory is no longer offered: all of `window`, or else a message's. Afterwards no
+  /// copy of the peer's touches it.
+  virtual void end_copies(std::optional<std::uint64_t> window) noexcept = 0;
 
   /// Null until there has been bulk data, and where there can be no rails.
   virtual rail_set* rails() const noexcept = 0;
@@ -82,7 +93,7 @@ class connection_context {
  protected:
   connection_context(link& first, path_events& events, const link_settings& settings,
                      const hello& peer);
-  ~connection_context() = default;
+  ~connection_context();
 
   /// The last part of a grace, which is for the card's atomics.
   duration wait_for_atomics() const noexcept;
@@ -98,6 +109,7 @@ class connection_context {
   /// Set once it has ended: success if that was in good order.
   std::optional<result<void>> outcome_;
   link_description description_;
+  std::unique_ptr<gpu_staging> staging_;
 
  private:
   void grace_ended() noexcept { on_grace_ended(); }

@@ -4,6 +4,7 @@
 #include "base/stats_fields.hpp"
 #include "base/text.hpp"
 #include "connection/failover/silence_watch.hpp"
+#include "connection/gpu/gpu_staging.hpp"
 #include "connection/rails/rail_set.hpp"
 #include "connection/rma/one_sided.hpp"
 #include "memory/buffer_pool.hpp"
@@ -120,7 +121,7 @@ void connection_core::confirm() noexcept {
 }
 
 void connection_core::post(frame_type type, std::uint64_t number, std::uint8_t flags) noexcept {
-  if (!is_open()) return;
+  if (!is_open() || (leaving_ && type == frame_type::gpu_ring)) return;
   control_.post(type, number, flags);
   if (!control_.empty()) sender_.pump_soon();
 }
@@ -140,6 +141,17 @@ void connection_core::on_room() noexcept {
   if (rails_) rails_->stripes().pump_soon();
   if (rail_owner_ != nullptr) rail_owner_->on_progress();
   continue_closing();
+}
+
+void connection_core::on_gpu_progress() noexcept {
+  check_input(receiver_.on_gpu_progress());
+  if (is_open()) sender_.on_gpu_progress();
+  if (is_open() && transfers_) transfers_->requests.on_gpu_progress();
+  pump();
+}
+
+void connection_core::end_copies(std::optional<std::uint64_t> window) noexcept {
+  if (staging_ && transfers_ && transfers_->answers.drop_copies(window)) staging_->finish_copies();
 }
 
 void connection_core::pump_transfers() noexcept {
@@ -203,6 +215,9 @@ void connection_core::abort() noexcept {
 void connection_core::loop_ending() noexcept {
   abort();
   stats_ = stats();
+  sender_.forget_gpu();
+  receiver_.forget_gpu();
+  staging_.reset();
   loop_ = nullptr;
   silence_.reset();
   if (rails_) rails_->release();
@@ -239,6 +254,8 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   path_.cut(orderly);
   sender_.stop(cause, orderly);
   if (transfers_) transfers_->stop(cause);
+  // Before the receiver frees what copies may be filling.
+  if (staging_) staging_->finish_copies();
   receiver_.stop(cause);
   if (failover_) failover_->stop();
   path_.close();

@@ -126,6 +126,8 @@ class connection_core final : public path_events,
     if (is_open()) on_room();
   }
   void pump_soon() noexcept override;
+  void on_gpu_progress() noexcept override;
+  void end_copies(std::optional<std::uint64_t> window) noexcept override;
   void replace_path(const error& cause) noexcept override;
   void on_grace_ended() noexcept override;
   void on_atomics_done() noexcept override;
@@ -157,6 +159,7 @@ class connection_core final : public path_events,
   void on_transfer_frame(frame_header header, byte_view payload) noexcept;
   void pump_transfers() noexcept;
   void on_number_frame(frame_header header, std::uint64_t number) noexcept;
+  void on_ring_frame(std::uint64_t number) noexcept;
   void check_input(bool accepted) noexcept;
   void check_claim(bool possible, const char* what) noexcept;
 

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
+#include "connection/gpu/gpu_staging.hpp"
 #include "connection/rails/rail_set.hpp"
 #include "connection/rma/one_sided.hpp"
 
@@ -67,7 +68,7 @@ bool connection_core::take_other_frame(frame_header header, byte_view& bytes,
   const bool skipped = header.type >= frame_type::nothing;
   const bool number = (header.type > frame_type::message && header.type <= frame_type::fetched) ||
                       (header.type >= frame_type::resend && header.type <= frame_type::abort) ||
-                      (header.type >= frame_type::receipt && header.type <= frame_type::moved);
+                      (header.type >= frame_type::receipt && header.type <= frame_type::gpu_ring);
   const bool transfer = (header.type >= frame_type::offer && header.type <= frame_type::answer) ||
                         (header.type >= frame_type::bulk && header.type <= frame_type::addresses);
   const bool flagged = header.type == frame_type::message && header.flags != 0;
@@ -147,8 +148,17 @@ void connection_core::on_number_frame(frame_header header, std::uint64_t number)
       peer_closing_ |= (header.flags & confirm_closing_too) != 0;
       return continue_closing();
     case frame_type::receipt: return path_.confirm(number);
+    case frame_type::gpu_ring: return on_ring_frame(number);
     default: return on_rail_frame(header, number);
   }
+}
+
+void connection_core::on_ring_frame(std::uint64_t number) noexcept {
+  // This end has asked for slots, or passed its own, before any can come.
+  check_claim(staging_ && direct() != nullptr && !has_card_, "sent a malformed frame");
+  if (!is_open()) return;
+  staging_->ring.on_frame(ring_state::decode(number));
+  staging_->wake();
 }
 
 void connection_core::on_sink_filled(std::size_t size) noexcept {

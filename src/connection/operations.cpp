@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/connection_core.hpp"
+#include "memory/gpu/gpu_copier.hpp"
 #include "memory/region.hpp"
 
 namespace rdmio::detail {
@@ -29,10 +30,18 @@ bool describe_send(request& send, send_lane& lane, std::span<const byte_view> vi
   std::construct_at(&send.homes, regions);
   send.number = 0;
   for (const byte_view part : views) send.number += part.size();
-  for (const region* const each : regions) {
-    if (each != nullptr && each->on_device())
+  const gpu* device = nullptr;
+  send.on_gpu = false;
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (regions[i] == nullptr || !regions[i]->on_device()) continue;
+    if (gpu_behind(regions[i]) == nullptr)
       return !send.refuse({errc::unsupported, "cannot send a dma-buf: write it, or expose it"});
+    if (views[i].empty()) continue;
+    if (device != nullptr && device != gpu_behind(regions[i]))
+      return !send.refuse({errc::invalid_argument, "cannot send parts of two GPUs as one message"});
+    device = gpu_behind(regions[i]);
   }
+  send.on_gpu = device != nullptr;
   return true;
 }
 
@@ -57,10 +66,13 @@ bool request::refuse_early(send_lane& lane, std::span<const byte_view> views,
   return cause && refuse(std::move(*cause));
 }
 
-void request::withdraw(errc why) noexcept { connection->withdraw(*this, why); }
+void request::withdraw(errc why) noexcept {
+  if (!on_gpu || !is_held_back(*connection->loop(), *this)) connection->withdraw(*this, why);
+}
 
 void request::abandon() noexcept {
   withdraw(errc::cancelled);
+  if (waiting && on_gpu) finish_copies(*connection->loop());
   if (waiting) connection->stop_transfers();
 }
 
@@ -69,7 +81,7 @@ view_list_operation::view_list_operation(send_lane& lane,
     : sendable(lane.owner(), kind::message), lane_(&lane) {
   const bool listed = had_memory([&] {
     for (const memory_view& part : list) {
-      views_.push_back(part.bytes());
+      views_.push_back(extent_of(part));
       homes_.push_back(region_behind(part));
       shares_.emplace_back(part_of(part).holder);
     }
@@ -95,6 +107,7 @@ void receive_request::abandon() noexcept {
   if (!served()) withdraw(errc::cancelled);
   // The card may finish the message as it is stopped.
   if (!served()) owner.stop_transfers();
+  if (what == kind::into_device) finish_copies(*owner.loop());
   owner.take_back(*this);
 }
 

@@ -58,11 +58,10 @@ result<verbs::memory_region> registration::make_on_gpu() {
   if (const auto allowed = gpu_->prepare_for_card(bytes); !allowed)
     return refuse(allowed.error().message());
   const auto exported = gpu_->export_dmabuf(bytes);
-  auto by_dmabuf = exported.and_then([&](const exported_range& range) {
-    return verbs::memory_region::create_from_dmabuf(
-        *domain_, range.file.get(), range.offset, bytes.size(),
-        reinterpret_cast<std::uintptr_t>(bytes.data()), access_);
-  });
+  auto by_dmabuf = exported ? verbs::memory_region::create_from_dmabuf(
+                                  *domain_, exported->file.get(), exported->offset, bytes.size(),
+                                  reinterpret_cast<std::uintptr_t>(bytes.data()), access_)
+                            : failure(exported.error());
   way_ = by_dmabuf ? &totals().by_dmabuf : &totals().by_peer_memory;
   if (by_dmabuf) return by_dmabuf;
   auto by_module = verbs::memory_region::create(*domain_, bytes, access_);

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 
+#include "memory/gpu/pci_distance.hpp"
 #include "memory/registrar.hpp"
 #include "transport/mapped_window.hpp"
 #include "wire/transfer_codec.hpp"
@@ -43,6 +44,7 @@ class exposure {
 struct exposed_bytes {
   std::byte* data = nullptr;
   exposure* on_card = nullptr;
+  gpu* device = nullptr;
 };
 
 /// A one-sided operation as a path carries it out.
@@ -151,6 +153,12 @@ class direct_path {
   virtual void expose(exposure& /*prepared*/) noexcept {}
   /// Those of the peer, or none.
   virtual mapped_window take_shared(std::uint64_t /*id*/) noexcept { return {}; }
+
+  /// The file of a `gpu_ring`: false if it cannot be passed now; the peer's, or none.
+  virtual bool pass_gpu_file(const descriptor& /*file*/) noexcept { return false; }
+  virtual descriptor take_gpu_file() noexcept { return {}; }
+  /// Of its card.
+  virtual pci_distance distance_to(const gpu& /*device*/) noexcept { return pci_distance::further; }
 
   /// Whether `recall` works, whatever the peer is doing.
   virtual bool can_recall() const noexcept { return false; }

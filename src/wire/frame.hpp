@@ -47,6 +47,7 @@ enum class frame_type : std::uint8_t {
   fence = 32,
   rails_wanted = 33,
   moved = 34,
+  gpu_ring = 35,
 
   hello = 0x40,
   welcome = 0x41,

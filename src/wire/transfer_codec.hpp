@@ -21,6 +21,11 @@ inline constexpr std::uint64_t test_word = 0x0102'0304'0506'0708;
 /// The most requests that may wait for an `answer` in each lane.
 inline constexpr std::size_t most_unanswered = 256;
 
+/// Writes to a GPU are staged, so each lane may have only about this much unanswered. Each range
+/// counts as some more bytes.
+inline constexpr std::size_t most_staged_writes = std::size_t{8} << 20;
+inline constexpr std::size_t staged_range_charge = 256;
+
 /// Where a peer finds exposed bytes.
 struct remote_place {
   std::uint64_t address = 0;
@@ -45,6 +50,11 @@ struct window_record {
   bool keyless = false;
   /// Whether that loop can move its bytes as bulk data.
   bool takes_bulk = false;
+  /// Whether that loop copies them from and to a GPU, and whether it takes slots for that.
+  bool on_gpu = false;
+  bool takes_slots = false;
+  /// On a rail: how much nearer its card is to that GPU than the path's.
+  std::int8_t nearer = 0;
 
   void encode(std::byte* to) const noexcept;
   static std::optional<window_record> decode(byte_view payload) noexcept;
@@ -76,6 +86,8 @@ struct served_request {
   static constexpr std::uint8_t listed = 16;
   /// Of a `write`: its data comes in a `fragment`, which a byte stream moves without a copy.
   static constexpr std::uint8_t streamed = 32;
+  /// Of a `write` or an `answer`: a `slot_reference` stands for its data. Of a `read`: one may.
+  static constexpr std::uint8_t in_slot = 64;
 
   /// The flags of each lane. Answers are in order only within one.
   static constexpr std::array<std::uint8_t, 3> lanes{0, independent, slice};

@@ -4,19 +4,14 @@
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_receives.hpp"
+#include "connection/gpu/gpu_sends.hpp"
 #include "connection/rendezvous/rendezvous_receiver.hpp"
 
 namespace rdmio::detail {
 namespace {
 
 using receive_kind = receive_request::kind;
-
-error too_small(const receive_request& asking, std::size_t size) noexcept {
-  return worded(errc::too_large, [&] {
-    return "the next message has " + format_size(size) + ", and the buffer holds only " +
-           format_size(asking.into.size());
-  });
-}
 
 /// Lists `first` and the messages of its size that follow it, as far as their frames lie within
 /// `room` bytes from the start of its own. Neighbours are often alike, and then share all checks.
@@ -42,6 +37,13 @@ std::size_t list_alike(const queued_message& first, std::size_t room,
 }
 
 }  // namespace
+
+error too_small(const receive_request& asking, std::size_t size) noexcept {
+  return worded(errc::too_large, [&] {
+    return "the next message has " + format_size(size) + ", and the buffer holds only " +
+           format_size(asking.into.size());
+  });
+}
 
 receiver::receiver(connection_core* owner, connection_context& context, control_outbox& control,
                    window_claim window, std::size_t max_message_size)
@@ -71,10 +73,10 @@ void receive_lane::after_taking() noexcept {
 }
 
 bool receiver::submit(receive_request& added) noexcept {
-  if (added.what == receive_kind::impossible) [[unlikely]] {
-    return added.refuse(
-        {errc::invalid_argument, "cannot receive into read-only memory or a dma-buf"});
-  }
+  if (added.what == receive_kind::impossible) [[unlikely]]
+    return added.refuse({errc::invalid_argument, "cannot receive into read-only memory"});
+  if (added.what == receive_kind::into_device) [[unlikely]]
+    return submit_to_gpu(added);
   receives_into_ = added.what == receive_kind::message_into;
   const bool first = pending().empty();
   if (first && satisfy(added)) {
@@ -89,11 +91,17 @@ bool receiver::submit(receive_request& added) noexcept {
 }
 
 bool receiver::withdraw(receive_request& asking, errc why) noexcept {
-  if (fetching() && offers_->cancel(asking, why)) return true;
+  return asking.what == receive_kind::into_device ? withdraw_from_gpu(asking, why)
+                                                  : drop_waiting(asking, why);
+}
+
+bool receiver::drop_waiting(receive_request& asking, const error& why) noexcept {
+  if (fetching() && offers_->cancel(asking, why.kind())) return true;
   const bool kept = set_aside(asking);
   asking.leave_line();
   asking.mark_served();
   asking.fail(loop_, why);
+  if (gpu_ && gpu_->forget(asking)) detail::hold_back(loop_, asking, asking.waiting);
   if (pending().empty() && !claim_.held()) claim_.drop();
   if (kept) serve();
   if (kept && fetching()) offers_->plan();
@@ -114,6 +122,7 @@ bool receiver::take_back(receive_request& gone) noexcept {
     later.pop_front();
   }
   gone.leave_line();
+  if (gpu_) gpu_->forget(gone);
   if (!kept) {
     // What is behind a message that has been lost must not be received.
     queue_.clear();
@@ -141,7 +150,7 @@ void receiver::serve_pending() noexcept {
 
 void receiver::complete(receive_request& asking) noexcept {
   note_served(asking);
-  loop_.make_ready(asking);
+  asking.what == receive_kind::into_device ? gpu_->complete(asking) : loop_.make_ready(asking);
 }
 
 bool receiver::satisfy(receive_request& asking) noexcept {
@@ -153,6 +162,7 @@ bool receiver::satisfy(receive_request& asking) noexcept {
   } else if (incoming_.borrower == &asking || (fetching() && offers_->fills(asking))) [[unlikely]] {
     return false;
   } else if (asking.what == receive_kind::message_into ? copy_message(asking)
+    : asking.what == receive_kind::into_device ? give_to_gpu(asking)
                                                        : copy_stream_bytes(asking)) {
     return true;
   }
@@ -164,10 +174,12 @@ bool receiver::satisfy(receive_request& asking) noexcept {
 bool receiver::copy_message(receive_request& asking) noexcept {
   check_usable(asking.into.data(), asking.into.size());
   if (has_message() && copy_at_once(asking.into, asking.filled)) return true;
-  const std::size_t size = !queue_.empty() ? queue_.front().size
-                           : fetching()    ? offers_->next_size()
-                                           : incoming_.size;
-  return size > asking.into.size() && !discarding_ && asking.refuse(too_small(asking, size));
+  return next_size() > asking.into.size() && !discarding_ &&
+         asking.refuse(too_small(asking, next_size()));
+}
+
+std::size_t receiver::next_size() const noexcept {
+  return !queue_.empty() ? queue_.front().size : fetching() ? offers_->next_size() : incoming_.size;
 }
 
 bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
@@ -187,22 +199,12 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
 /// Makes what a receive has taken the start of the queue.
 bool receiver::put_back(receive_request& asking) noexcept {
   if (discarding_ || !asking.outcome) return true;
-  if (asking.what == receive_kind::message) {
-    message& taken = *asking.outcome;
-    if (!asking.served()) return true;
-    if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
-      return lack_memory(taken.size_);
-    taken.block_ = nullptr;
-    return true;
+  if (asking.what == receive_kind::message)
+    return !asking.served() || put_message(*asking.outcome);
+  if (asking.what == receive_kind::into_device) {
+    if (auto kept = gpu_->take_back(asking)) return put_message(*kept);
+    return !asking.served() || put_copy(asking.into.first(asking.filled), asking.home_region);
   }
-  const auto put_copy = [this](byte_view bytes) {
-    block_ptr copy = pool_.take(bytes.size());
-    if (!copy ||
-        !queue_.push_front({copy.get(), copy->data, static_cast<std::uint32_t>(bytes.size()), 0}))
-      return lack_memory(bytes.size());
-    copy_bytes(copy.release()->data, bytes);
-    return true;
-  };
   if (asking.what == receive_kind::message_into)
     return !asking.served() || put_copy(asking.into.first(asking.filled));
   byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
@@ -213,6 +215,26 @@ bool receiver::put_back(receive_request& asking) noexcept {
     if (!put_copy(piece)) return false;
     taken = taken.first(taken.size() - piece.size());
   }
+  return true;
+}
+
+bool receiver::put_message(message& taken) noexcept {
+  if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
+    return lack_memory(taken.size_);
+  taken.block_ = nullptr;
+  return true;
+}
+
+bool receiver::put_copy(byte_view bytes, const region* home) noexcept {
+  block_ptr copy = pool_.take(bytes.size());
+  if (!copy) return lack_memory(bytes.size());
+  if (const auto copied = copy_part(loop_, copy->data, bytes, home); !copied) {
+    problem_ = copied.error();
+    return false;
+  }
+  if (!queue_.push_front({copy.get(), copy->data, static_cast<std::uint32_t>(bytes.size()), 0}))
+    return lack_memory(bytes.size());
+  static_cast<void>(copy.release());
   return true;
 }
 
@@ -404,6 +426,7 @@ void receiver::drop_queue() noexcept {
 
 /// They keep their results, and have nothing to give them back to.
 void receiver::forget_served() noexcept {
+  if (gpu_) gpu_->finish_served(errc::closed);
   pending();
   while (!served_.empty()) served_.front().leave_line();
 }

@@ -15,14 +15,15 @@
 namespace rdmio::detail {
 
 class connection_context;
+class gpu_receives;
 class rendezvous_receiver;
 
 /// The receiving half of a connection: checks and queues what arrives, puts large messages
 /// together, serves receives in order, and opens the window as they take messages.
 ///
 /// The functions that take frames return false if the connection must fail, and `problem()` says
-/// why. receiver.cpp serves receives, and receiver_large.cpp takes in the messages that come in
-/// parts.
+/// why. receiver.cpp serves receives, receiver_gpu.cpp those into a GPU, and receiver_large.cpp
+/// takes in the messages that come in parts.
 class receiver final : public receive_lane, private rendezvous_events {
  public:
   receiver(connection_core* owner, connection_context& context, control_outbox& control,
@@ -102,6 +103,9 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool on_void(std::size_t size) noexcept;
   bool on_offer(byte_view payload, bool keys_work) noexcept;
   bool on_path_lost() noexcept;
+  bool on_gpu_progress() noexcept;
+  /// For the loop's end.
+  void forget_gpu() noexcept;
   bool on_announce(std::uint64_t size) noexcept;
   bool on_begin(std::uint64_t size) noexcept;
   bool on_fragment(std::size_t length) noexcept;
@@ -165,6 +169,9 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool has_queued() const noexcept override { return has_message(); }
   bool is_discarding() const noexcept override { return discarding_; }
   bool expects_destination() const noexcept override { return receives_into_; }
+  bool may_fill(const receive_request& asking) const noexcept override;
+  void fill_on_gpu(const receive_request& asking, std::size_t offset,
+ byte_view bytes) noexcept override;
   void on_no_destination() noexcept override { receives_into_ = false; }
   void on_fetched(std::uint64_t total) noexcept override;
   void on_offers_taken() noexcept override;
@@ -185,6 +192,17 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool copy_message(receive_request& asking) noexcept;
   bool copy_stream_bytes(receive_request& asking) noexcept;
   bool put_back(receive_request& asking) noexcept;
+  bool put_message(message& taken) noexcept;
+  bool put_copy(byte_view bytes, const region* home = nullptr) noexcept;
+  std::size_t next_size() const noexcept;
+
+  bool submit_to_gpu(receive_request& added) noexcept;
+  bool withdraw_from_gpu(receive_request& asking, const error& why) noexcept;
+  bool give_to_gpu(receive_request& asking) noexcept;
+  void follow_incoming() noexcept;
+  block_ptr take_storage(std::size_t size) noexcept;
+  bool drop_waiting(receive_request& asking, const error& why) noexcept;
+
   bool set_aside(receive_request& waiting) noexcept;
   void serve_again(receive_request& earlier) noexcept;
   void drop_front() noexcept;
@@ -219,6 +237,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
   std::unique_ptr<rendezvous_receiver> offers_;
+  std::unique_ptr<gpu_receives> gpu_;
 
   /// A message has been recalled, so its next try needs a claim even with a `receive_into`.
   bool must_claim_ = false;
@@ -228,5 +247,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   std::optional<error> ending_;
   error problem_ = errc::protocol;
 };
+
+error too_small(const receive_request& asking, std::size_t size) noexcept;
 
 }  // namespace rdmio::detail

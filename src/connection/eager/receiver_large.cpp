@@ -150,7 +150,7 @@ bool receiver::assemble_in_own_memory() noexcept {
     }
     claim_.seize(incoming_.size);
   }
-  incoming_.storage = pool_.take(incoming_.size);
+  incoming_.storage = take_storage(incoming_.size);
   if (!incoming_.storage) return lack_memory(incoming_.size);
   copy_bytes(incoming_.storage->data, {incoming_.data, incoming_.filled});
   incoming_.data = incoming_.storage->data;
@@ -201,6 +201,7 @@ bool receiver::on_sink_filled(std::size_t size) noexcept {
   }
   incoming_.filled += size;
   claim_.note_progress(size);
+  if (gpu_) follow_incoming();
   return incoming_.filled < incoming_.size || incoming_.recalled || finish_incoming();
 }
 

@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_sends.hpp"
 #include "connection/opening/settings.hpp"
 #include "memory/heap_pool.hpp"
 
@@ -40,6 +41,8 @@ sender::sender(connection_core* owner, connection_context& context, control_outb
   pump_later_.next = continuation::to<&sender::next_turn>(this);
   settle_waiters();
 }
+
+sender::~sender() = default;
 
 bool send_lane::make_room_for(std::size_t size) noexcept {
   return size < fast_path_limit_ && window_.open() &&
@@ -81,6 +84,10 @@ void sender::submit(request& added) noexcept {
     request::wait_on(awaiting_end_, added);
     return end();
   }
+  if (const auto gated = added.on_gpu ? add_on_gpu(added) : result<void>(); !gated) {
+    added.refuse(without_effect(gated.error()));
+    return;
+  }
   if (added.what == request_kind::independent_message && !out().can().passing)
     added.what = request_kind::message;
   if (added.what == request_kind::writable) added.starter = loop_.running().request;
@@ -92,6 +99,33 @@ void sender::submit(request& added) noexcept {
                    added);
   queued_bytes_ += added.number;
   pump();
+}
+
+result<void> sender::add_on_gpu(request& added) noexcept {
+  if (added.what == request_kind::notice) added.what = request_kind::message;
+  if (!gpu_ &&
+      !had_memory([this] { gpu_ = std::make_unique<gpu_sends>(context_.staging(), rendezvous_); }))
+    return failure(out_of_memory());
+  return gpu_->add(added);
+}
+
+void sender::on_gpu_progress() noexcept {
+  while (gpu_) {
+    const auto [failed, cause] = gpu_->review();
+    if (failed == nullptr) return;
+    // None of it has left.
+    static_cast<void>(withdraw(*failed, errc::cancelled));
+    failed->refuse(without_effect(cause));
+  }
+}
+
+void sender::forget_gpu() noexcept { gpu_.reset(); }
+
+void sender::drop(request& send, const error& cause) noexcept {
+  send.fail(loop_, cause);
+  if (!send.on_gpu) return;
+  gpu_->forget(send);
+  hold_back(loop_, send, send.waiting);
 }
 
 result<void> sender::send_copy(byte_view bytes) noexcept {
@@ -130,7 +164,7 @@ result<void> sender::withdraw(request& pending, errc why) noexcept {
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending) && pending.what != request_kind::sent_notice)
     queued_bytes_ -= pending.number - reached.sent;
-  pending.fail(loop_, reached.sent > 0 && pending.what == request_kind::stream_bytes
+  drop(pending, reached.sent > 0 && pending.what == request_kind::stream_bytes
                           ? why
                           : without_effect(why));
   if (pending.what == request_kind::stream_bytes && reached.sent > 0)
@@ -178,6 +212,7 @@ void sender::stop(const error& cause, bool orderly) noexcept {
     if (entry.waiting) entry.fail(loop_, has_left ? cause : without_effect(cause));
   }
   rendezvous_.stop(cause);
+  if (gpu_) gpu_->forget_all();
   review_timer_.stop();
   copy_.reset();
   kept_.reset();
@@ -227,6 +262,7 @@ void sender::settle_waiters() noexcept {
 bool sender::advance(request& front) noexcept {
   // The peer counts an offered message only once it has fetched it.
   if (front.what == request_kind::flush) return rendezvous_.all_fetched() && advance_flush(front);
+  if (front.on_gpu && !gpu_->may_start(front)) return false;
   return front.what == request_kind::stream_bytes ? advance_stream(front) : advance_message(front);
 }
 
@@ -234,6 +270,7 @@ void sender::finish(request& front) noexcept {
   const bool offered = std::exchange(front_, {}).reached == stage::offered;
   front.unlink();
   passers_ -= may_pass(front) ? 1 : 0;
+  if (front.on_gpu) gpu_->forget(front);
   if (front.what == request_kind::flush) {
     awaiting_confirmation_.push_back(front);
   } else if (front.what == request_kind::copied_message) {
@@ -269,18 +306,19 @@ bool sender::advance_message(request& front) noexcept {
   const std::size_t size = front.number;
   if (front_.reached >= stage::written) return front_.reached == stage::confirmed;
   if (front_.reached != stage::begun) {
+    front_.must_copy |= front.on_gpu && gpu_->is_staged(front);
     const bool as_offer =
         !front_.must_copy && (!front.homes.empty() || rendezvous_.is_striped(front));
     if (!may_start(size, as_offer) || (as_offer && !offer(front))) return false;
     if (front_.reached == stage::offered) return true;
-    if (!window_.open()) return false;
+    if (!window_.open() || !has_at_hand(front, std::min(size, max_frame_payload))) return false;
     const bool copied = size < out().direct_threshold();
     const std::size_t wanted = copied ? frame_size(std::min(size, max_frame_payload)) : 0;
     if (!out().reserve(std::max(wanted, number_frame_size))) return false;
     if (copied && size <= max_frame_payload && !front_.announced && out().room() >= wanted) {
       const bool passes =
           front.what == request_kind::independent_message && !rendezvous_.all_fetched();
-      write_whole(front, passes ? message_passes : 0);
+      front.on_gpu ? write_message(front, size) : write_whole(front, passes ? message_passes : 0);
       return true;
     }
     write_begin(size);
@@ -291,7 +329,7 @@ bool sender::advance_message(request& front) noexcept {
 bool sender::advance_stream(const request& front) noexcept {
   while (front_.sent < front.number) {
     if (front_.reached != stage::begun) {
-      if (!window_open()) return false;
+      if (!window_open() || !has_at_hand(front, max_frame_payload)) return false;
       const std::size_t wanted =
           std::min({front.number - front_.sent, max_message_size_, window_.size()});
       if (const std::size_t run = std::min(contiguous(front).size(), wanted);
@@ -332,15 +370,16 @@ bool sender::write_fragments(const request& front) noexcept {
       return false;
     }
     const byte_view run = contiguous(front);
+    if (run.empty()) return false;
     if (const std::size_t size = std::min({run.size(), left, turn_of(front)});
         size >= out().direct_threshold()) {
       if (!out().send_directly(run.first(size), 0)) return false;
-      step(size);
+      step(front, size);
       written_in_turn_ += size;
       continue;
     }
     if (!reserve_piece(out(), left)) return false;
-    const std::size_t size = std::min(left, payload_room(out()));
+    const std::size_t size = std::min({left, payload_room(out()), front.on_gpu ? run.size() : left});
     copy_out(front,
              start_frame(out().cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
              size);
@@ -358,7 +397,18 @@ bool sender::write_fragments(const request& front) noexcept {
 
 byte_view sender::contiguous(const request& front) noexcept {
   for (; front_.offset == front.parts[front_.part].size(); ++front_.part) front_.offset = 0;
-  return front.parts[front_.part].subspan(front_.offset);
+  const byte_view rest = front.parts[front_.part].subspan(front_.offset);
+  if (gpu_of_part(front, front_.part) == nullptr) return rest;
+  staged_source* const source = gpu_->source_of(front);
+  const byte_view staged = source != nullptr ? source->ready() : byte_view();
+  return staged.first(std::min(staged.size(), rest.size()));
+}
+
+/// Whether the next `size` bytes can be written without a wait.
+bool sender::has_at_hand(const request& front, std::size_t size) noexcept {
+  if (!front.on_gpu) return true;
+  staged_source* const source = gpu_->source_of(front);
+  return source != nullptr && source->has_ready(size);
 }
 
 void sender::copy_out(const request& front, std::byte* to, std::size_t size) noexcept {
@@ -366,13 +416,14 @@ void sender::copy_out(const request& front, std::byte* to, std::size_t size) noe
     const byte_view run = contiguous(front);
     const std::size_t taken = std::min(size, run.size());
     std::memcpy(to, run.data(), taken);
-    step(taken);
+    step(front, taken);
     to += taken;
     size -= taken;
   }
 }
 
-void sender::step(std::size_t size) noexcept {
+void sender::step(const request& front, std::size_t size) noexcept {
+  if (gpu_of_part(front, front_.part) != nullptr) gpu_->source_of(front)->consume(size);
   front_.offset += size;
   front_.sent += size;
   assert(queued_bytes_ >= size);

@@ -11,6 +11,8 @@
 
 namespace rdmio::detail {
 
+class gpu_sends;
+
 using request_queue = list<request, operation_node>;
 
 /// The message of a `write_then_send` that has left before its write has completed.
@@ -25,7 +27,7 @@ inline bool carries_bytes(const request& entry) noexcept {
 }
 
 inline bool may_pass(const request& entry) noexcept {
-  return entry.what == request::kind::independent_message && entry.number <= max_frame_payload;
+  return entry.what == request::kind::independent_message && entry.number <= max_frame_payload && !entry.on_gpu;
 }
 
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and
@@ -38,6 +40,7 @@ class sender final : public send_lane {
  public:
   sender(connection_core* owner, connection_context& context, control_outbox& control,
          const hello& peer, std::size_t max_message_size) noexcept;
+  ~sender();
 
   /// Takes a send, a flush, a shutdown or a wait for room. It may complete it before returning.
   void submit(request& added) noexcept;
@@ -68,6 +71,9 @@ class sender final : public send_lane {
   /// The connection has ended. If it did in good order, waits for confirmed messages still succeed.
   void stop(const error& cause, bool orderly) noexcept;
   void on_path_lost() noexcept { rendezvous_.on_path_lost(); }
+  void on_gpu_progress() noexcept;
+  /// For the loop's end.
+  void forget_gpu() noexcept;
   void point_at(link& next) noexcept { out_ = &next; }
   /// Writes as much as it can.
   void pump() noexcept;
@@ -133,6 +139,8 @@ class sender final : public send_lane {
   bool has_room_for_whole(std::size_t size) noexcept;
   void write_whole(const request& send, std::uint8_t flags) noexcept;
 
+  result<void> add_on_gpu(request& added) noexcept;
+  void drop(request& send, const error& cause) noexcept;
   bool advance(request& front) noexcept;
   bool advance_flush(request& front) noexcept;
   bool advance_message(request& front) noexcept;
@@ -153,9 +161,11 @@ class sender final : public send_lane {
   void write_begin(std::size_t size) noexcept;
   bool write_fragments(const request& front) noexcept;
   bool window_open() noexcept;
+  /// Empty while it is being copied out of a GPU.
   byte_view contiguous(const request& front) noexcept;
+  bool has_at_hand(const request& front, std::size_t size) noexcept;
   void copy_out(const request& front, std::byte* to, std::size_t size) noexcept;
-  void step(std::size_t size) noexcept;
+  void step(const request& front, std::size_t size) noexcept;
   void finish(request& front) noexcept;
   void settle_waiters() noexcept;
 
@@ -194,6 +204,7 @@ class sender final : public send_lane {
   request end_mark_{nullptr, request::kind::shutdown};
   rendezvous_sender rendezvous_;
   operation_node pump_later_;
+  std::unique_ptr<gpu_sends> gpu_;
 
   request_queue awaiting_room_;
   request_queue awaiting_confirmation_;

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/eager/sender.hpp"
+#include "connection/gpu/gpu_sends.hpp"
 #include "memory/heap_pool.hpp"
 
 namespace rdmio::detail {
@@ -25,6 +26,7 @@ bool sender::may_start(std::size_t size, bool as_offer) noexcept {
 }
 
 void sender::start_over() noexcept {
+  if (front_.sent > 0 && queue_.front().on_gpu) gpu_->rewind(queue_.front());
   queued_bytes_ += std::exchange(front_, {}).sent;
   control_.post(frame_type::withdraw, 0);
 }
@@ -55,8 +57,8 @@ result<void> sender::keep_copy_of(request& written) noexcept {
     return failure(out_of_memory());
   kept_->storage = heap_pool::of(loop_).take(written.number);
   if (!kept_->storage) return failure(out_of_memory());
-  std::byte* to = kept_->storage->data;
-  for (const byte_view part : written.parts) copy_bytes(std::exchange(to, to + part.size()), part);
+  if (auto copied = copy_parts(loop_, kept_->storage->data, written); !copied) return copied;
+  if (written.on_gpu) gpu_->forget(written);
   kept_->bytes = {kept_->storage->data, written.number};
   kept_->parts = {&kept_->bytes, 1};
   kept_->number = written.number;

@@ -59,7 +59,7 @@ void sender::drop_behind(request& barrier, request_id starter, const error& caus
     if (!carries_bytes(entry) || has_left_or_is_barrier(entry) || entry.starter != starter)
       continue;
     queued_bytes_ -= entry.number;
-    entry.fail(loop_, without_effect(cause));
+    drop(entry, without_effect(cause));
   }
 }
 

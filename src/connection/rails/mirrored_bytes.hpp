@@ -5,6 +5,8 @@
 
 #include <functional>
 
+#include "memory/gpu/pci_distance.hpp"
+
 namespace rdmio::detail {
 
 /// A window, or a piece of an offered message, as each rail exposes it under a key of its own.
@@ -13,6 +15,8 @@ struct mirrored_bytes {
   memory_part bytes;
   rights allowed;
   bool of_message = false;
+  /// For GPU memory: of the card of the connection's path.
+  pci_distance from_path = pci_distance::further;
 };
 
 using mirror_visitor = std::function<void(const mirrored_bytes&)>;

@@ -30,7 +30,7 @@ class rail_set final : private striper_events {
   bool has_rail_on(const join_route& route) const noexcept;
 
   // As those of `rail`, on all of them.
-  void mirror(const mirrored_bytes& original) noexcept;
+  void mirror(mirrored_bytes original) noexcept;
   void revoke(std::uint64_t id) noexcept;
   void cut(std::uint64_t id) noexcept;
   bool holds(std::uint64_t id) const noexcept;

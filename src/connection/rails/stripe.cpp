@@ -80,6 +80,7 @@ void slice::on_done() noexcept {
 
 void slice::on_failed(const error& cause) noexcept {
   registration.reset();
+  staged.reset();
   failure = cause;
   home.owner.on_slice_ended(*this, true);
 }

@@ -1,6 +1,9 @@
 #include "connection/rails/striper.hpp"
 
+#include <climits>
+
 #include "connection/connection_context.hpp"
+#include "connection/gpu/staged_source.hpp"
 #include "connection/rma/one_sided.hpp"
 
 namespace rdmio::detail {
@@ -102,6 +105,25 @@ double striper::rate_of(unsigned slot) const noexcept {
   return least > 0 ? least : 1;
 }
 
+/// Those of `slots` whose cards are nearest to the GPUs at both ends. A GPU's own link is no faster
+/// than one card, and a way across the host's bridges is much slower.
+unsigned striper::nearest(const stripe& job, unsigned slots) const noexcept {
+  gpu* const device = gpu_behind(job.whole.local);
+  unsigned best = 0;
+  int least = INT_MAX;
+  for_each_slot(slots, [&](unsigned slot) {
+    direct_path* const card = rails_[slot].parts->context.card();
+    const peer_window* const window = slot != 0 ? window_on(slot, job) : nullptr;
+    const pci_distance here =
+        device != nullptr && card != nullptr ? card->distance_to(*device) : pci_distance::further;
+    const int distance = std::to_underlying(here) - (window != nullptr ? window->nearer : 0);
+    if (distance < least) best = 0;
+    least = std::min(least, distance);
+    if (distance == least) best |= bit(slot);
+  });
+  return best;
+}
+
 void striper::hand_out(stripe& job) {
   if (job.uncut == 0 && job.waiting.empty()) return;
   unsigned able = context_.path_is_up() ? 1 : 0;
@@ -115,6 +137,12 @@ void striper::hand_out(stripe& job) {
     } else if (!job.has_moved_any) {
       expected |= bit(slot);
     }
+  }
+  if (const unsigned near = nearest(job, able | expected); (near & able) != 0) {
+    able &= near;
+    expected &= near;
+  } else if (!job.out.empty()) {
+    return;
   }
   // A smaller one costs more than it saves.
   const double least_slice = static_cast<double>(stripe::least_size) / 32;
@@ -200,6 +228,8 @@ void striper::take_back(slice& failed) noexcept {
   failed.rewind();
   failed.forget_aim();
   failed.tries.clear();
+  failed.staged.reset();
+  failed.last_copy = failed.unasked = 0;
   failed.framed = failed.interrupted = false;
   failed.interruptions = 0;
   failed.counted = transfer_job::open_write::none;

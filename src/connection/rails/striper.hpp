@@ -57,6 +57,7 @@ class striper {
   };
 
   bool settle(stripe& job) noexcept;
+  unsigned nearest(const stripe& job, unsigned slots) const noexcept;
   void hand_out(stripe& job);
   peer_window* window_on(unsigned slot, const stripe& job) const noexcept;
   double rate_of(unsigned slot) const noexcept;

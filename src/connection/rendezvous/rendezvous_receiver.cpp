@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_sends.hpp"
 #include "connection/rails/stripe.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/buffer_pool.hpp"
@@ -16,7 +17,8 @@ constexpr duration wait_for_destination = std::chrono::milliseconds(1);
 constexpr duration early_review_interval = std::chrono::milliseconds(250);
 
 bool brings_memory(const receive_request* asking) noexcept {
-  return asking != nullptr && asking->what == receive_request::kind::message_into;
+  return asking != nullptr && (asking->what == receive_request::kind::message_into ||
+asking->what == receive_request::kind::into_device);
 }
 
 }  // namespace
@@ -78,8 +80,8 @@ bool rendezvous_receiver::should_wait(const receive_request* asking,
                                       const rendezvous_request& offered) const noexcept {
   if (input_.is_discarding()) return false;
   // One that is too small fails when its turn comes, and the next may do.
-  if (brings_memory(asking)) return asking->into.size() < offered.size;
-  return asking == nullptr && input_.expects_destination();
+  if (brings_memory(asking) && asking->into.size() < offered.size) return true;
+  return (asking == nullptr || !input_.may_fill(*asking)) && input_.expects_destination();
 }
 
 bool rendezvous_receiver::all_are_awaited() const noexcept {
@@ -125,9 +127,11 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
   }
   // Registering ordinary memory for one message costs a card more than copying it.
   const bool by_card = context_.card() != nullptr && offered.keys_work;
-  if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card)) {
+  const bool on_gpu = asking != nullptr && asking->what == receive_request::kind::into_device;
+  if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card) &&
+      input_.may_fill(*asking)) {
     offered.borrower = asking;
-    fetch(offered, {asking->into.data(), offered.size, asking->home_region, true});
+    fetch(offered, {asking->into.data(), offered.size, asking->home_region, true, on_gpu});
     return true;
   }
   if (offered.announced && !offered.claim.held()) offered.keep_claim();
@@ -144,12 +148,16 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
 
 void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& into) noexcept {
   offered.unfinished = offered.offer.count;
-  check_usable(into.data, into.size);
+  if (!into.on_device) check_usable(into.data, into.size);
+  const auto place = [&](std::size_t offset, byte_view bytes) {
+    if (!into.on_device) return copy_bytes(into.data + offset, bytes);
+    if (!bytes.empty()) input_.fill_on_gpu(*offered.borrower, offset, bytes);
+  };
   byte_view enclosed = offered.enclosed;
   std::size_t filled = 0;
   for (std::size_t index = 0; index < offered.jobs.size(); ++index) {
     const message_offer::piece& piece = offered.offer.pieces[index];
-    copy_bytes(into.data + filled, enclosed.first(piece.gap));
+    place(filled, enclosed.first(piece.gap));
     enclosed = enclosed.subspan(piece.gap);
     piece_job& job = offered.jobs[index];
     job.owner = &offered;
@@ -163,7 +171,7 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
     requester_.add(job);
     filled += piece.gap + piece.size;
   }
-  copy_bytes(into.data + filled, enclosed);
+  place(filled, enclosed);
 }
 
 result<bool> rendezvous_receiver::piece_job::aim() noexcept {
@@ -246,8 +254,12 @@ bool rendezvous_receiver::take_from_borrower(rendezvous_request& whole) noexcept
 bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexcept {
   borrowed.storage = pool_.take(borrowed.size);
   if (!borrowed.storage) return false;
-  const std::span left = std::exchange(borrowed.borrower, nullptr)->into.first(borrowed.size);
-  copy_bytes(borrowed.storage->data, left);
+  const std::span left = borrowed.borrower->into.first(borrowed.size);
+  if (!copy_part(*context_.loop(), borrowed.storage->data, left, borrowed.borrower->home_region)) {
+    borrowed.storage.reset();
+    return false;
+  }
+  borrowed.borrower = nullptr;
   for (piece_job& job : borrowed.jobs) {
     job.local =
         job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};

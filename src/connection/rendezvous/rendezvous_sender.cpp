@@ -5,6 +5,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_sends.hpp"
 #include "connection/rails/rail_set.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/heap_pool.hpp"
@@ -17,7 +18,8 @@ constexpr duration wait_for_fetch = std::chrono::milliseconds(20);
 
 memory_part part_at(const request& send, std::size_t index) noexcept {
   return {const_cast<std::byte*>(send.parts[index].data()), send.parts[index].size(),
-          send.homes.empty() ? nullptr : send.homes[index]};
+          send.homes.empty() ? nullptr : send.homes[index], false,
+          gpu_of_part(send, index) != nullptr};
 }
 
 }  // namespace
@@ -63,8 +65,22 @@ bool rendezvous_sender::is_lent(const request& send, std::size_t index) const no
 
 bool rendezvous_sender::is_piece(const request& send, std::size_t index,
                                  bool striped) const noexcept {
-  return send.parts[index].size() >= context_.tuning().zero_copy_threshold &&
-         (striped || is_lent(send, index));
+  const std::size_t size = send.parts[index].size();
+  const bool is_large = size >= context_.tuning().zero_copy_threshold;
+  gpu* const device = gpu_of_part(send, index);
+  if (device == nullptr) return is_large && (striped || is_lent(send, index));
+  // A copy out of a GPU costs more than any offer. Only an answer to a `read` can be in a slot.
+  return (size >= least_zero_copy && is_lent(send, index)) ||
+         (is_large && (striped || context_.started_staging().ring.serves(*device)));
+}
+
+bool rendezvous_sender::would_offer(const request& send) const noexcept {
+  if (send.what == request::kind::stream_bytes) return false;
+  const bool striped = is_striped(send);
+  for (std::size_t i = 0; i < send.parts.size(); ++i) {
+    if (gpu_of_part(send, i) != nullptr && !is_piece(send, i, striped)) return false;
+  }
+  return true;
 }
 
 result<bool> rendezvous_sender::open_bulk() noexcept {
@@ -83,6 +99,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
     return outcome::must_copy;
   };
 
+  if (send.on_gpu && !would_offer(send)) return outcome::must_copy;
   message_offer table;
   std::size_t lent = 0;
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
@@ -108,7 +125,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
     return fall_back(out_of_memory());
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     if (!is_piece(send, i, striped)) continue;
-    check_usable(send.parts[i].data(), send.parts[i].size());
+    if (gpu_of_part(send, i) == nullptr) check_usable(send.parts[i].data(), send.parts[i].size());
     const std::size_t index = made->count++;
     made->pieces[index] = part_at(send, i);
     if (!is_lent(send, i)) continue;
@@ -120,6 +137,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
     made->exposures[index] = std::move(*prepared);
   }
   made->send = &send;
+  made->on_gpu = send.on_gpu;
   made->number = offered_;
   made->needs_copies = lent < table.count;
   open_offer& added = *made.release();
@@ -201,12 +219,17 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   if (path != nullptr && !path->can_recall()) return false;
   open.copy = heap_pool::of(*context_.loop()).take(open.send->number);
   if (!open.copy) return false;
-  cut_mirrors(open);
+  const std::span pieces = std::span(open.pieces).first(open.count);
   std::byte* to = open.copy->data;
-  for (memory_part& piece : std::span(open.pieces).first(open.count)) {
-    copy_bytes(to, {piece.data, piece.size});
-    piece = {std::exchange(to, to + piece.size), piece.size};
+  for (const memory_part& piece : pieces) {
+    if (!copy_part(*context_.loop(), std::exchange(to, to + piece.size), {piece.data, piece.size},
+                   piece.home))
+      return false;
   }
+  cut_mirrors(open);
+  to = open.copy->data;
+  for (memory_part& piece : pieces) piece = {std::exchange(to, to + piece.size), piece.size};
+  if (open.on_gpu) context_.end_copies(std::nullopt);
   if (path != nullptr) path->recall(open.number);
   open.grace.stop();
   std::exchange(open.send, nullptr)->complete(*context_.loop());
@@ -234,6 +257,7 @@ void rendezvous_sender::complete_settled() noexcept {
        oldest = offers_.first()) {
     const std::unique_ptr<open_offer> returned(&offers_.pop_front());
     if (returned->send == nullptr) continue;
+    if (returned->on_gpu) context_.end_copies(std::nullopt);
     if (!returned->needs_copies) ++context_.counters().zero_copy_sends;
     returned->send->complete(*context_.loop());
   }
@@ -247,7 +271,8 @@ exposed_bytes rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset
     if (each->number != number || number < fetched_) continue;
     const std::size_t index = piece % message_offer::most_pieces;
     if (!fits_within(offset, size, each->pieces[index].size)) break;
-    return {each->pieces[index].data + offset, each->exposures[index].get()};
+    return {each->pieces[index].data + offset, each->exposures[index].get(),
+ gpu_behind(each->pieces[index])};
   }
   return {};
 }

@@ -11,6 +11,11 @@ namespace rdmio::detail {
 
 class connection_context;
 
+/// Null for a part in the host's memory, and for an empty one.
+inline gpu* gpu_of_part(const request& send, std::size_t index) noexcept {
+  return send.on_gpu && !send.parts[index].empty() ? gpu_behind(send.homes[index]) : nullptr;
+}
+
 /// The sends whose bytes the peer fetches for itself, from their `offer` frame until it has.
 class rendezvous_sender {
  public:
@@ -20,6 +25,8 @@ class rendezvous_sender {
 
   /// Whether it is offered wherever its bytes lie, so that rails can share it.
   bool is_striped(const request& send) const noexcept;
+  /// For a send on a GPU: whether `offer` is likely to take it.
+  bool would_offer(const request& send) const noexcept;
   /// After `offered`, this completes the send.
   outcome offer(request& send) noexcept;
   /// False unless the send is one of these. It succeeds, with a copy in its place unless the peer
@@ -58,6 +65,7 @@ class rendezvous_sender {
     timer grace;
     bool cancelled = false;
     bool needs_copies = false;
+    bool on_gpu = false;
   };
 
   bool is_lent(const request& send, std::size_t index) const noexcept;

@@ -20,6 +20,9 @@ class bulk_channel final : private link_events, private bulk_events {
  public:
   /// A peer that runs serves what is in flight in less, and a stopped one never does.
   static constexpr duration wait_for_peer = std::chrono::milliseconds(100);
+  /// mlx5 places a receive this short only when its completion is polled, with the processor. So it
+  /// lands over later ones, and must not be on a device.
+  static constexpr std::size_t longest_placed_late = 64;
 
   bulk_channel(connection_context& owner, one_sided& parts) noexcept
       : context_(owner), parts_(parts) {}
@@ -55,6 +58,7 @@ class bulk_channel final : private link_events, private bulk_events {
     transfer_job* job = nullptr;
     exposure* exposed = nullptr;
     registration_ptr registration = nullptr;
+    gpu* device = nullptr;
   };
 
   struct queues {
@@ -97,6 +101,7 @@ class bulk_channel final : private link_events, private bulk_events {
   result<piece> find_exposed(frame_header header, const served_request& asked) const noexcept;
   result<void> on_landed(std::uint64_t count) noexcept;
   void post_sends() noexcept;
+  void count(const piece& moved) noexcept;
   static void finish(piece done) noexcept;
   void finish_own(piece done) noexcept;
   void on_sent() noexcept override;

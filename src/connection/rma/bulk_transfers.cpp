@@ -10,8 +10,6 @@ namespace {
 /// A cancelled job waits for what is in flight, so that is kept to what fills any link.
 constexpr std::size_t most_bulk_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_bulk_piece = std::size_t{1} << 20;
-/// mlx5 places a receive this short only when its completion is polled, and so over later ones.
-constexpr std::size_t longest_placed_late = 64;
 
 std::unexpected<error> impossible_request() noexcept {
   return failure(protocol_violation("asked for bulk data that it may not"));
@@ -53,11 +51,14 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
         own.own_bytes >= most_bulk_in_flight ||
         !context_.carrier().reserve(frame_size(served_request::wire_size)))
       return false;
-    const transfer range =
-        job.next_piece(std::min<std::size_t>(largest_bulk_piece, path().largest_piece()));
+    std::size_t most = std::min<std::size_t>(largest_bulk_piece, path().largest_piece());
+    if (const std::size_t left = job.ranges.front().size - job.offset;
+        job.writes_to_device() && left > most && left - most <= longest_placed_late)
+      most -= longest_placed_late;
+    const transfer range = job.next_piece(most);
     const bulk_piece bytes{job.local.data + range.local_offset,
                            static_cast<std::uint32_t>(range.size), job.local_key};
-    (reads ? own.receives : own.pushes).push({bytes, &job, nullptr, job.registration});
+    (reads ? own.receives : own.pushes).push({bytes, &job, nullptr, job.registration, gpu_behind(job.local)});
     ++own.own_pieces;
     own.own_bytes += range.size;
     ++job.in_flight;
@@ -83,10 +84,12 @@ result<bulk_channel::piece> bulk_channel::find_exposed(frame_header header,
                                    pulls ? rights::read : rights::write);
   if (found.data == nullptr && !of_offer && parts_.ours.may_have_cut(asked.id)) return piece{};
   if (found.data == nullptr) return failure(trespass());
-  if (found.on_card == nullptr || !found.on_card->local_key) return impossible_request();
+  if (found.on_card == nullptr || !found.on_card->local_key ||
+      (!pulls && found.device != nullptr && asked.operand <= longest_placed_late))
+    return impossible_request();
   return piece{{found.data, static_cast<std::uint32_t>(asked.operand), *found.on_card->local_key},
                nullptr,
-               found.on_card};
+               found.on_card, nullptr, found.device};
 }
 
 result<void> bulk_channel::on_request(frame_header header, const served_request& asked) noexcept {
@@ -143,9 +146,14 @@ result<void> bulk_channel::on_landed(std::uint64_t count) noexcept {
   return {};
 }
 
+void bulk_channel::count(const piece& moved) noexcept {
+  if (moved.device != nullptr) context_.counters().gpu_direct_bytes += moved.bytes.size;
+}
+
 void bulk_channel::on_sent() noexcept {
   --queues_->sends_posted;
   piece done = queues_->sends.pop();
+  count(done);
   post_sends();
   finish(std::move(done));
 }
@@ -153,7 +161,13 @@ void bulk_channel::on_sent() noexcept {
 void bulk_channel::on_received(std::uint32_t size) noexcept {
   if (size != queues_->receives[0].bytes.size || queues_->unasked == queues_->receives.size())
     return context_.fail(protocol_violation("sent bulk data that was not asked for"));
+  if (gpu* const device = queues_->receives[0].device;
+      device != nullptr && !device->facts().orders_card_writes) {
+    if (const auto flushed = device->flush_card_writes(); !flushed)
+      return context_.fail(flushed.error());
+  }
   piece done = queues_->receives.pop();
+  count(done);
   if (done.job != nullptr) return finish_own(std::move(done));
   --queues_->peer_pushes;
   ++queues_->unreported;

@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_staging.hpp"
 #include "connection/rails/rail_set.hpp"
 
 namespace rdmio::detail {
@@ -48,9 +49,11 @@ result<void> exposed_windows::vet(const expose_request& added) const {
     return refuse(errc::invalid_argument, "the rights must be read, write or atomic, or several");
   if (added.allowed != rights::read && !bytes.writable)
     return refuse(errc::access_denied, "the memory is read-only, so only rights::read is possible");
-  if (bytes.on_device && (atomic || !context_.has_card()))
+  if (gpu_behind(bytes) != nullptr && atomic)
+    return refuse(errc::unsupported, "a GPU's memory takes no atomics");
+  if (is_dmabuf(bytes) && (atomic || !context_.has_card()))
     return refuse(errc::unsupported, "a dma-buf can only be read and written, and only on RDMA");
-  if (bytes.on_device && added.allowed == rights::write) {
+  if (is_dmabuf(bytes) && added.allowed == rights::write) {
     return refuse(errc::unsupported,
                   "a dma-buf needs rights::read_write, since only a READ behind a write makes a "
                   "GPU's kernels see it");
@@ -88,6 +91,11 @@ result<void> exposed_windows::prepare_key(window_state& added) {
                       ? context_.card()->prepare_message(added.bytes)
                       : context_.card()->prepare_window(added.bytes, by_card, added.tries);
   if (prepared || prepared.error() != errc::would_block) added.tries.clear();
+  if (!prepared && gpu_behind(added.bytes) != nullptr && prepared.error() != errc::would_block) {
+    // The loop serves it with copies.
+    if (added.bytes.size >= least_zero_copy) context_.note_fallback(prepared.error());
+    return {};
+  }
   if (!prepared) return failure(prepared.error());
   added.on_card = std::move(*prepared);
   added.on_card->settled = {[](void* state) {
@@ -100,12 +108,14 @@ result<void> exposed_windows::prepare_key(window_state& added) {
 
 /// Lets the card serve what it may. The loop serves the rest.
 result<void> exposed_windows::give_key(window_state& added) {
+  if (const auto open = added.gate.is_open(); !open || !*open)
+    return failure(open ? error(errc::would_block) : open.error());
   auto step = claim_atomics(added, context_.tuning().card_atomics);
   if (!step) return step;
   if (added.card_serves_atomics && !test_window_) step = add_test_window();
   if (step) step = prepare_key(added);
   if (step ? added.has_remote_key() || !added.card_serves_atomics
-           : step.error() != errc::unsupported || added.bytes.on_device ||
+           : step.error() != errc::unsupported || is_dmabuf(added.bytes) ||
                  added.id == test_window_id)
     return step;
   return claim_atomics(added, false);
@@ -131,7 +141,7 @@ result<void> exposed_windows::give_keys() noexcept {
     // Frames can serve any other window that has got no key.
     if (keyed && next.card_serves_atomics && !next.has_remote_key())
       keyed = failure(errc::unsupported);
-    if (!keyed && (next.card_serves_atomics || next.bytes.on_device)) {
+    if (!keyed && (next.card_serves_atomics || is_dmabuf(next.bytes))) {
       return failure(worded(errc::no_resources, [&] {
         return "a window cannot get a key for the new queue pair: " + keyed.error().message();
       }));
@@ -158,6 +168,7 @@ result<void> exposed_windows::give_pages(window_state& added) {
 }
 
 result<void> exposed_windows::enqueue(window_state& added) {
+  if (gpu_behind(added.bytes) != nullptr) context_.staging();
   auto keyed = context_.path_is_up() ? give_key(added) : failure(errc::would_block);
   if (!keyed && keyed.error() != errc::would_block) return keyed;
   revocations_.reserve(std::bit_ceil(unreleased_ + 1));
@@ -203,6 +214,8 @@ result<void> exposed_windows::submit(expose_request& added) {
   made->share = std::move(added.share);
   made->allowed = added.allowed;
   auto queued = added.wants_pages ? give_pages(*made) : result<void>();
+  if (gpu* const device = gpu_behind(made->bytes))
+    queued = made->gate.close(*context_.loop(), *device, context_.staging().waker());
   if (queued) queued = or_out_of_memory([&] { return enqueue(*made); });
   if (queued) {
     made->creator = &added;
@@ -218,6 +231,10 @@ bool exposed_windows::mirror(window_state& added, const mirrored_bytes& original
   added.bytes = original.bytes;
   added.allowed = original.allowed;
   added.of_message = original.of_message;
+  if (const gpu* const device = gpu_behind(added.bytes); device != nullptr && context_.card() != nullptr) {
+    added.nearer = static_cast<std::int8_t>(std::to_underlying(original.from_path) -
+                                            std::to_underlying(context_.card()->distance_to(*device)));
+  }
   if (unreleased_ >= max_windows || !or_out_of_memory([&] { return enqueue(added); })) return false;
   pump();
   return true;
@@ -260,14 +277,18 @@ bool exposed_windows::announce(window_state& queued) noexcept {
   if (out.room() < size) return false;
   const std::uint8_t flags = queued.reached == window_stage::queued ? 0 : expose_renews;
   queued.reached = std::max(queued.reached, window_stage::opening);
+  gpu* const device = gpu_behind(queued.bytes);
   window_record{queued.id,
                 queued.bytes.size,
                 queued.on_card ? queued.on_card->place : remote_place{},
                 queued.allowed,
                 queued.card_serves_atomics,
-                queued.bytes.on_device,
+                is_dmabuf(queued.bytes),
                 context_.has_card() && !queued.has_remote_key(),
-                queued.on_card && queued.on_card->local_key}
+                queued.on_card && queued.on_card->local_key,
+device != nullptr,
+device != nullptr && context_.started_staging().ring.serves(*device),
+queued.nearer}
       .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
   if (rail_set* const rails = context_.rails(); rails != nullptr && flags == 0)
@@ -361,8 +382,10 @@ void exposed_windows::forget(window_state& offered) noexcept {
   offered.on_card.reset();
   offered.tries.clear();
   offered.atomics = {};
-  offered.share = {};
+  offered.gate = {};
   windows_.erase(offered.id);
+  if (gpu_behind(offered.bytes) != nullptr) context_.end_copies(offered.id);
+  offered.share = {};
   while (!offered.revokers.empty()) offered.revokers.front().complete(loop());
   if (offered.on_ended) (*offered.on_ended)();
 }
@@ -373,12 +396,12 @@ exposed_bytes exposed_windows::reach(std::uint64_t id, std::uint64_t offset, std
   if (known == windows_.end()) return {};
   const window_state& offered = *known->second;
   const bool allowed = offered.reached != window_stage::queued &&
-                       offered.reached != window_stage::closing && !offered.bytes.on_device &&
+                       offered.reached != window_stage::closing && !is_dmabuf(offered.bytes) &&
                        grants(offered.allowed, wanted) &&
                        fits_within(offset, size, offered.bytes.size);
   if (!allowed) return {};
   if (wanted == rights::atomic) check_usable(offered.bytes.data + offset, size);
-  return {offered.bytes.data + offset, offered.on_card.get()};
+  return {offered.bytes.data + offset, offered.on_card.get(), gpu_behind(offered.bytes)};
 }
 
 void exposed_windows::stop(const error& cause) noexcept {

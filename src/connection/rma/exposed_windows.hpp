@@ -9,6 +9,7 @@
 #include "connection/rails/mirrored_bytes.hpp"
 #include "connection/rma/atomic_claim.hpp"
 #include "loop/sources.hpp"
+#include "memory/gpu/gpu_gate.hpp"
 #include "transport/direct_path.hpp"
 
 namespace rdmio::detail {
@@ -44,6 +45,7 @@ struct window_state final : list_hook<window_state>, dependent {
   rights allowed = rights::none;
   std::unique_ptr<exposure> on_card;
   registration_tries tries;
+  gpu_gate gate;
   atomic_claim atomics;
   bool card_serves_atomics = false;
   /// Until it is open.
@@ -56,6 +58,7 @@ struct window_state final : list_hook<window_state>, dependent {
   std::optional<continuation> on_ended;
   bool of_message = false;
   bool revoke_once_open = false;
+  std::int8_t nearer = 0;
 };
 
 struct window_access {

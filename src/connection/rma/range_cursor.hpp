@@ -28,6 +28,25 @@ struct range_cursor {
     });
   }
 
+  /// Has `copy` move the next `total` bytes, given each run's place, offset among them and size.
+  template <bool Writes, class Copy>
+  void walk(const std::byte* base, std::size_t total, Copy copy) noexcept {
+    constexpr std::size_t ahead = 8;
+    for (std::size_t i = 1; i < std::min(ahead, ranges.size()); ++i)
+      prefetch<Writes>(base, ranges[i]);
+    for (std::size_t done = 0; done < total;) {
+      if (ranges.size() > ahead) prefetch<Writes>(base, ranges[ahead]);
+      const transfer& next = ranges.front();
+      const std::size_t size = std::min(next.size - offset, total - done);
+      copy(next.*Offset + offset, done, size);
+      done += size;
+      offset += size;
+      if (offset < next.size) break;
+      ranges = ranges.subspan(1);
+      offset = 0;
+    }
+  }
+
   /// What is left, and how far into the first of those it has got.
   std::span<const transfer> ranges;
   std::size_t offset = 0;
@@ -50,24 +69,6 @@ struct range_cursor {
     const std::size_t size = std::min<std::size_t>(range.size, 512);
     for (std::size_t line = 0; line < size; line += 64)
       __builtin_prefetch(base + range.*Offset + line, Writes);
-  }
-
-  template <bool Writes, class Copy>
-  void walk(const std::byte* base, std::size_t total, Copy copy) noexcept {
-    constexpr std::size_t ahead = 8;
-    for (std::size_t i = 1; i < std::min(ahead, ranges.size()); ++i)
-      prefetch<Writes>(base, ranges[i]);
-    for (std::size_t done = 0; done < total;) {
-      if (ranges.size() > ahead) prefetch<Writes>(base, ranges[ahead]);
-      const transfer& next = ranges.front();
-      const std::size_t size = std::min(next.size - offset, total - done);
-      copy(next.*Offset + offset, done, size);
-      done += size;
-      offset += size;
-      if (offset < next.size) break;
-      ranges = ranges.subspan(1);
-      offset = 0;
-    }
   }
 };
 

@@ -17,6 +17,7 @@ void requester::add(transfer_job& job) noexcept {
   }
   list<transfer_job>& queue = lane_of(job).queue;
   queue.push_back(job);
+  if (job.local.on_device && job.aimed && !job.direct && !job.striped) job.stage(context_);
   if (!queue.has_one()) return;
   const auto all = issue(job);
   // A failure is met again from the loop, where the job can end.
@@ -59,6 +60,11 @@ void requester::pump(lane& from) noexcept {
 void requester::pump_soon() noexcept {
   pump_later_.next = continuation::to<&requester::next_turn>(this);
   if (!pump_later_.linked()) context_.loop()->make_ready(pump_later_);
+}
+
+void requester::fail_for_memory() noexcept {
+  out_of_memory_ = true;
+  pump_soon();
 }
 
 void requester::next_turn() noexcept {
@@ -113,7 +119,11 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
     return false;
   const lane& own = lane_of(job);
   // Rails keep no order among themselves.
-  if (own.striped_writes + abandoned_stripes_ > 0) return true;
+  if (own.striped_writes + abandoned_unordered_ > 0) return true;
+  // A write to a GPU lands some time after its frames have come, and so does only the next there.
+  if (own.gpu_writes > 0 &&
+      (job.what != transfer_kind::write || job.id != own.gpu_window || job.direct || job.striped))
+    return true;
   if (job.striped)
     return own.card_writes + own.bulk_writes + own.framed_writes + abandoned_writes_ > 0;
   // The card would pass a write that the peer's loop has yet to carry out.
@@ -137,9 +147,10 @@ bool requester::must_wait_for_writes(transfer_job& job) noexcept {
 
 std::size_t& requester::open_writes(const transfer_job& job) noexcept {
   if (job.counted == open_write::abandoned) return abandoned_writes_;
-  if (job.counted == open_write::abandoned_slices) return abandoned_stripes_;
+  if (job.counted == open_write::abandoned_unordered) return abandoned_unordered_;
   lane& own = lane_of(job);
   if (job.counted == open_write::in_slices) return own.striped_writes;
+  if (job.counted == open_write::to_gpu) return own.gpu_writes;
   if (job.counted == open_write::as_bulk) return own.bulk_writes;
   return job.counted == open_write::by_card ? own.card_writes : own.framed_writes;
 }
@@ -199,6 +210,7 @@ std::uint64_t requester::found_by(const transfer_job& job) const noexcept {
 
 void requester::stop(const error& cause) noexcept {
   pump_later_.unlink();
+  landing_.clear();
   for (lane& each : lanes_) {
     each.expected.clear();
     issued_.append(each.queue);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <list>
 #include <optional>
 
 #include "connection/rma/atomics_test.hpp"
@@ -10,6 +11,8 @@
 #include "connection/rma/range_cursor.hpp"
 
 namespace rdmio::detail {
+
+struct arrived_bytes;
 
 /// Issues one-sided operations in order, and matches the answers to those that travel as frames.
 /// Independent ones have an order of their own, and so have slices. It owns no job.
@@ -49,7 +52,11 @@ class requester {
   std::uint64_t found_by(const transfer_job& job) const noexcept;
 
   /// False if nothing was asked that this could answer.
-  bool on_answer(std::uint8_t flags, byte_view bytes) noexcept;
+  bool on_answer(std::uint8_t flags, byte_view payload) noexcept;
+  /// Ends the answers whose bytes have landed on their GPUs.
+  void on_gpu_progress() noexcept;
+  /// The connection ends, from the loop.
+  void fail_for_memory() noexcept;
   void pump() noexcept;
   void pump_soon() noexcept;
   bool idle() const noexcept {
@@ -67,6 +74,14 @@ class requester {
     std::size_t left;
     /// For a list. It is void once the job has failed.
     local_cursor listed;
+    bool takes_slots = false;
+  };
+
+  /// An answer that has come whole, and is being copied to a GPU.
+  struct landing_answer {
+    transfer_job* job;
+    std::size_t size;
+    std::uint64_t last_copy;
   };
 
   struct lane {
@@ -78,6 +93,9 @@ class requester {
     std::size_t bulk_writes = 0;
     std::size_t framed_writes = 0;
     std::size_t striped_writes = 0;
+    /// These are all to one window.
+    std::size_t gpu_writes = 0;
+    std::uint64_t gpu_window = 0;
   };
 
   static std::size_t lane_number(const transfer_job& job) noexcept {
@@ -104,6 +122,11 @@ class requester {
                          std::size_t bytes) noexcept;
   bool expect(transfer_job& job, std::size_t local_offset, std::size_t size,
               std::span<const transfer> listed = {}) noexcept;
+  bool takes_slots(const transfer_job& read) const noexcept;
+  std::optional<arrived_bytes> bytes_of(const expected_answer& next, std::uint8_t flags,
+                                        byte_view payload) const noexcept;
+  void place(expected_answer& next, const arrived_bytes& answered) noexcept;
+  void end_answer(transfer_job& job, std::size_t size) noexcept;
 
   bool card_has_atomics() const noexcept;
   void take_back(transfer_job& job) noexcept;
@@ -116,9 +139,10 @@ class requester {
   one_sided& parts_;
   std::array<lane, served_request::lanes.size()> lanes_;
   list<transfer_job> issued_;
+  std::list<landing_answer> landing_;
   /// Of all lanes, since no later write at all may land before one of these.
   std::size_t abandoned_writes_ = 0;
-  std::size_t abandoned_stripes_ = 0;
+  std::size_t abandoned_unordered_ = 0;
   /// The last write that keeps its order to have left as frames.
   const transfer_job* last_write_ = nullptr;
   /// What has been written as frames since others last had a turn.

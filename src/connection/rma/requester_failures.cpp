@@ -1,6 +1,7 @@
 // The part of `requester` for jobs that are cancelled, refused or interrupted.
 
 #include "base/failure.hpp"
+#include "connection/gpu/staged_source.hpp"
 #include "connection/rails/striper.hpp"
 #include "connection/rma/one_sided.hpp"
 #include "connection/rma/requester.hpp"
@@ -23,10 +24,14 @@ void requester::fail_alone(transfer_job& job, const error& cause) noexcept {
 
 void requester::truncate(transfer_job& job) noexcept {
   job.tie.unlink();
-  // A message would pass the slices on other rails.
-  if (!job.is_striping() || job.striped->released) release_barrier(job);
-  if (job.is_striping()) count_write(job, transfer_job::open_write::abandoned_slices);
-  if (job.framed) count_write(job, transfer_job::open_write::abandoned);
+  job.staged.reset();
+  // A message would pass the slices on other rails, and bytes on their way to a GPU.
+  if ((!job.is_striping() || job.striped->released) && !job.may_land_late()) release_barrier(job);
+  if (job.is_striping() || job.may_land_late()) {
+    count_write(job, transfer_job::open_write::abandoned_unordered);
+  } else if (job.framed) {
+    count_write(job, transfer_job::open_write::abandoned);
+  }
   if (job.issued) return;
   job.ranges = {};
   // A write that has begun as frames must still ask for its answer, which later jobs wait for.

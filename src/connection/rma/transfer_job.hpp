@@ -7,22 +7,24 @@
 
 namespace rdmio::detail {
 
+class staged_source;
 struct one_sided;
 struct peer_window;
 struct stripe;
 
 /// A one-sided operation from its start to its end, by the direct path or by frames.
 struct transfer_job : direct_job, list_hook<transfer_job> {
-  /// How the pieces of an unfinished write have gone. An abandoned one went by frames or in slices,
-  /// and has failed since.
+  /// How the pieces of an unfinished write have gone. One `to_gpu` went by frames, and lands only
+  /// when it is answered. An abandoned one has failed since: later frames follow it, or else may pass.
   enum class open_write : std::uint8_t {
     none,
     by_card,
     as_bulk,
     by_frames,
+    to_gpu,
     abandoned,
     in_slices,
-    abandoned_slices
+    abandoned_unordered
   };
 
   transfer_job() noexcept;
@@ -64,6 +66,13 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   /// Readies the direct path that `direct` and `bulk` name. False while it must wait for that.
   result<bool> prepare_path(connection_context& context) noexcept;
 
+  /// For a write from a GPU that frames will carry: starts to copy its bytes out.
+  void stage(connection_context& context) noexcept;
+  /// Whether the peer's loop copies what it writes to a GPU.
+  bool writes_to_gpu() const noexcept;
+  bool may_land_late() const noexcept { return (framed || is_striping()) && writes_to_gpu(); }
+  bool lands_short_range_on_device() const noexcept;
+
   /// Whether its slices have begun.
   bool is_striping() const noexcept { return striped && started; }
   bool is_ordered_write() const noexcept {
@@ -89,6 +98,13 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   bool withdrawn = false;
   /// Set while it goes in slices.
   std::unique_ptr<stripe> striped;
+
+  /// The rest of its bytes. With this it keeps to frames.
+  std::unique_ptr<staged_source> staged;
+  /// The copies of a read, in its connection's `staged_sink`.
+  std::uint64_t last_copy = 0;
+  /// What it has written to a GPU since it last asked for an answer.
+  std::size_t unasked = 0;
 
   bool aimed = false;
   /// Whether the rest of it takes the direct path, and whether any of it has.

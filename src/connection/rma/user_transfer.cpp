@@ -83,10 +83,10 @@ result<extent> check_order(const transfer_order& order, const peer_window* targe
   if (const auto allowed = check_target(order, target); !allowed) return failure(allowed.error());
   if (order.what == transfer_kind::read && !order.local.writable && order.local.size > 0)
     return refuse_order(order, errc::invalid_argument, "the local memory is read-only");
-  if (order.local.on_device && !by_card)
+  if (is_dmabuf(order.local) && !by_card)
     return refuse_order(order, errc::unsupported,
                         "a dma-buf works only on RDMA, without encryption");
-  if (order.local.on_device && target->keyless) {
+  if (is_dmabuf(order.local) && target->keyless) {
     return refuse_order(
         order, errc::unsupported,
         "a dma-buf needs a window that the peer's card serves (set shared_keys there)");
@@ -108,7 +108,7 @@ user_transfer::user_transfer(one_sided& parts, transfer_request& asking,
   id = window.id;
   base = window_access::offset(order.remote);
   independent = order.independent;
-  remote_on_device = window.card_only;
+  remote_on_device = window.card_only || window.on_gpu;
   set_range(order.single);
   if (order.batched) ranges = all_ranges = order.batch;
 }
@@ -126,13 +126,18 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
   job->bytes_ = named->total;
   // Registering ordinary memory for one transfer costs more than the copy that it would save.
   job->worth_bulk = !job->is_atomic() && job->local.home != nullptr &&
-                    named->total >= owner.tuning().zero_copy_threshold &&
+                    (named->total >= owner.tuning().zero_copy_threshold || job->local.on_device || target->on_gpu) &&
                     named->total / job->all_ranges.size() >= least_bulk_range;
   job->tie.request = job->barrier.starter = starter;
   job->tie.connection = added.connection;
   job->follows_own_write = owner.loop()->has_waiting_write(starter);
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
+  if (gpu* const device = gpu_behind(job->local)) {
+    const auto closed = job->gate_.close(
+        *owner.loop(), *device, continuation::to<&user_transfer::on_gate_changed>(job.get()));
+    if (!closed) return refuse_order(added.order, closed.error().kind(), closed.error().message());
+  }
   const auto aimed = owner.path_is_up() ? job->aim() : false;
   if (!aimed) return refuse_order(added.order, aimed.error().kind(), aimed.error().message());
   job->aimed = *aimed;
@@ -143,7 +148,22 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
   return {};
 }
 
+void user_transfer::on_gate_changed() noexcept {
+  parts_.requests.pump_soon();
+  if (aimed || failure || !context_.path_is_up()) return;
+  aimed = aim().value_or(false);
+  if (aimed && !direct && !striped) stage(context_);
+}
+
+void user_transfer::fail_request() noexcept {
+  transfer_request& failed = *std::exchange(request_, nullptr);
+  failed.job = nullptr;
+  failed.fail(*context_.loop(), *failure);
+  if (local.on_device) hold_back(*context_.loop(), failed, failed.waiting);
+}
+
 result<bool> user_transfer::aim() noexcept {
+  if (auto open = gate_.is_open(); !open || !*open) return open;
   if (aim_at_rails(context_, bytes_)) return true;
   return aim_at_window(context_);
 }
@@ -169,13 +189,13 @@ void user_transfer::on_cut_short() noexcept {
     request_->unreported.request = tie.request;
     parts_.output.bar(request_->unreported);
   }
-  if (!card_has_memory()) std::exchange(request_, nullptr)->fail(*context_.loop(), *failure);
+  if (!card_has_memory()) fail_request();
 }
 
 void user_transfer::on_released() noexcept {
   grace_.stop();
-  parts_.requests.release_barrier(*this);
-  std::exchange(request_, nullptr)->fail(*context_.loop(), *failure);
+  if (!may_land_late()) parts_.requests.release_barrier(*this);
+  fail_request();
 }
 
 std::optional<error> user_transfer::on_interrupted() noexcept {
@@ -201,7 +221,7 @@ void user_transfer::on_done() noexcept {
   parts.requests.settle(*this);
   if (!failure) count();
   if (request_ != nullptr && failure) {
-    request_->fail(*owner.loop(), *failure);
+    fail_request();
   } else if (request_ != nullptr) {
     *request_->outcome = parts.requests.found_by(*this);
     request_->complete(*owner.loop());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "connection/rma/requester.hpp"
+#include "memory/gpu/gpu_gate.hpp"
 
 namespace rdmio::detail {
 
@@ -25,6 +26,8 @@ class user_transfer final : public transfer_job, public recycled {
   std::optional<error> on_interrupted() noexcept override;
   bool card_has_memory() const noexcept;
   void count() const noexcept;
+  void on_gate_changed() noexcept;
+  void fail_request() noexcept;
 
   connection_context& context_;
   one_sided& parts_;
@@ -34,6 +37,7 @@ class user_transfer final : public transfer_job, public recycled {
   /// Why it has been cancelled, while the card has its memory.
   errc cancelled_{};
   timer grace_;
+  gpu_gate gate_;
 };
 
 }  // namespace rdmio::detail

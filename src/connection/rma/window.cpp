@@ -43,12 +43,13 @@ bool transfer_request::submit(const start_context& context) noexcept {
 }
 
 void transfer_request::cancel(errc why) noexcept {
-  if (waiting) job->withdraw(why);
+  if (waiting && job != nullptr) job->withdraw(why);
 }
 
 void transfer_request::abandon() noexcept {
   cancel(errc::cancelled);
-  if (waiting) connection->stop_transfers();
+  if (waiting && job != nullptr) connection->stop_transfers();
+  if (waiting) finish_copies(*connection->loop());
 }
 
 void transfer_request::send_notice() const noexcept {

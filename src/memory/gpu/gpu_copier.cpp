@@ -134,6 +134,19 @@ result<void> gpu_copier::copy_now(gpu& device, std::byte* to, byte_view from) no
   });
 }
 
+bool is_held_back(const loop_core& loop, const operation_node& completed) noexcept {
+  const auto* const copier = loop.find<gpu_copier>();
+  return copier != nullptr && copier->holds(completed);
+}
+
+void hold_back(const loop_core& loop, operation_node& completed, bool& waiting) noexcept {
+  if (auto* const copier = loop.find<gpu_copier>()) copier->hold_back(completed, waiting);
+}
+
+void finish_copies(const loop_core& loop) noexcept {
+  if (auto* const copier = loop.find<gpu_copier>()) copier->finish_copies();
+}
+
 void free_off_loop(loop_core& loop, std::shared_ptr<void> unneeded) noexcept {
   if (!unneeded || loop.inherited()) return;
   had_memory([&] {

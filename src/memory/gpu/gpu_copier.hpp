@@ -88,6 +88,11 @@ class gpu_copier final : public service, private flusher {
   std::deque<held_operation> held_;
 };
 
+// The same for a loop that may have no copier.
+bool is_held_back(const loop_core& loop, const operation_node& completed) noexcept;
+void hold_back(const loop_core& loop, operation_node& completed, bool& waiting) noexcept;
+void finish_copies(const loop_core& loop) noexcept;
+
 /// Destroys it on a worker thread, since freeing what a GPU knows may wait for all its work.
 void free_off_loop(loop_core& loop, std::shared_ptr<void> unneeded) noexcept;
 

@@ -23,7 +23,8 @@ class gpu_gate {
   result<bool> is_open() const noexcept {
     if (!order_) return true;
     if (!order_->is_done()) return false;
-    return order_->outcome.transform([] { return true; });
+    if (!order_->outcome) return std::unexpected(order_->outcome.error());
+    return true;
   }
 
  private:

@@ -68,6 +68,16 @@ result<void> card::open(result<verbs::device> opened) {
   return step;
 }
 
+pci_distance card::distance_to(const gpu& device) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (!distances_.contains(&device) && !had_memory([&] {
+        distances_.emplace(&device,
+                           distance_between(device_.native()->device->ibdev_path, device.facts()));
+      }))
+    return pci_distance::further;
+  return distances_.find(&device)->second;
+}
+
 void card::subscribe(loop_handle loop, observer_ref observer) {
   const std::scoped_lock lock(mutex_);
   subscribers_.push_back({std::move(loop), std::move(observer)});

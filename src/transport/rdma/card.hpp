@@ -8,11 +8,13 @@
 #include <rdmio/verbs/queue_pair.hpp>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "memory/gpu/pci_distance.hpp"
 #include "memory/pages.hpp"
 #include "memory/registrar.hpp"
 #include "transport/rdma/card_traits.hpp"
@@ -58,6 +60,7 @@ class card {
   /// Whether those are atomic with the processor's.
   bool has_global_atomics() const noexcept { return limits_.atomic_cap == IBV_ATOMIC_GLOB; }
   int numa_node() const noexcept { return numa_node_; }
+  pci_distance distance_to(const gpu& device) noexcept;
 
   /// The byte that peers read to see that the card is there, and one that nobody reads, for our
   /// own probes and peers' flushes. Beyond these two, a peer reaches only what is exposed.
@@ -100,6 +103,7 @@ class card {
   std::atomic<bool> gone_ = false;
   std::mutex mutex_;
   std::vector<subscriber> subscribers_;
+  std::map<const gpu*, pci_distance> distances_;
 };
 
 }  // namespace rdmio::detail

@@ -67,7 +67,7 @@ result<void> card_path::confine(card_exposure& offered, registration_tries& trie
     }));
   };
   if (!context_.device().has_windows()) return impossible("the card has no memory windows");
-  if (offered.bytes.on_device) return impossible("no memory window fits a dma-buf");
+  if (offered.bytes.on_device) return impossible("no memory window fits a device's memory");
   if (offered.bytes.size > largest_memory_window)
     return impossible("no memory window is that large");
   auto base = binds_over_whole(offered.bytes) ? register_whole(offered) : nullptr;
@@ -151,9 +151,11 @@ result<std::unique_ptr<exposure>> card_path::prepare_window(const memory_part& b
     // Even for reading, or this window would keep the relaxed registration beside a later one.
     offered.order = registrar::ordering::strict;
     auto keyed = confine(offered, tries);
-    if (is_impossible(keyed) && shared_keys_) keyed = share_key(offered, tries);
-    if (!is_impossible(keyed) || bytes.on_device || bytes.size < zero_copy_threshold_ ||
-        allowed == rights::atomic)
+    // Only a READ behind a peer's write makes a GPU's kernels see that.
+    if (is_impossible(keyed) && shared_keys_ && can_lend(bytes) && (!bytes.on_device || allowed != rights::write))
+      keyed = share_key(offered, tries);
+    if (!is_impossible(keyed) || is_dmabuf(bytes) || allowed == rights::atomic ||
+        bytes.size < (bytes.on_device ? least_zero_copy : zero_copy_threshold_))
       return keyed;
     const auto kept = keep_key(offered, tries);
     return !kept && kept.error() == errc::no_resources ? keyed : kept;

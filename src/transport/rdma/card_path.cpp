@@ -47,6 +47,14 @@ bool card_path::has_global_atomics() const noexcept {
   return context_.device().has_global_atomics();
 }
 
+bool card_path::can_lend(const memory_part& bytes) const noexcept {
+  return !bytes.on_device || !registrations().has_refused(*bytes.home);
+}
+
+pci_distance card_path::distance_to(const gpu& device) noexcept {
+  return context_.device().distance_to(device);
+}
+
 /// Beforehand, so that posting needs no memory.
 bool card_path::make_tables() noexcept {
   return !ring_.empty() || had_memory([this] { ring_.resize(std::bit_ceil(most_exposures())); });
@@ -84,6 +92,8 @@ result<void> card_path::find_key(direct_job& job) noexcept {
                    "on iWARP other peers could reach the destination of a READ (set shared_keys to "
                    "allow that)");
   }
+  if (exposed && gpu_behind(job.local) != nullptr)
+    return failure(errc::unsupported, "on iWARP each READ would register its GPU memory anew");
   if (job.local.on_device) {
     // Now, so that a driver without dma-bufs refuses the operation and not the connection.
     if (auto usable = use_whole_region(job); !usable) return usable;
@@ -198,6 +208,7 @@ ibv_send_wr card_path::next_request(direct_job& job, ibv_sge& part, bool& finish
   const bool reads = job.what == transfer_kind::read;
   finished =
       job.exhausted() && (reads || (traits().completion_means_arrival && !job.remote_on_device));
+  if (job.local.on_device) stats_.gpu_direct_bytes += piece.size;
   const std::uint64_t id =
       take_slot({.job = &job, .bytes = part.length, .registration = job.registration});
   if (reads) return verbs::read_request(id, part, there, 0);

@@ -64,7 +64,8 @@ class card_path final : public direct_path {
   bool is_card() const noexcept override { return true; }
   bool has_atomics() const noexcept override;
   bool has_global_atomics() const noexcept override;
-  bool can_lend(const memory_part& /*bytes*/) const noexcept override { return true; }
+  bool can_lend(const memory_part& bytes) const noexcept override;
+  pci_distance distance_to(const gpu& device) noexcept override;
   std::size_t most_exposures() const noexcept override;
   bool may_expose(std::size_t count) noexcept override;
   result<std::unique_ptr<exposure>> prepare_message(const memory_part& bytes) noexcept override;

@@ -224,7 +224,7 @@ bool shm_link::read_socket_once() noexcept {
           "the peer let go of the shared memory without a goodbye: it has died or aborted"});
     return false;
   }
-  if (arena) path_.adopt(arena);
+  if (arena) path_.adopt(std::move(arena));
   stay_awake();
   return size > 0;
 }

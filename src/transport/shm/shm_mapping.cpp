@@ -108,6 +108,11 @@ result<pages> map_peer_arena(const descriptor& file) noexcept {
   return size ? map_arena(file, *size, PROT_READ) : failure(size.error());
 }
 
+bool is_sealed(const descriptor& file) noexcept {
+  const int seals = ::fcntl(file.get(), F_GET_SEALS);
+  return seals >= 0 && (seals & size_seals) == size_seals;
+}
+
 bool is_arena(const descriptor& file) noexcept {
   return (::fcntl(file.get(), F_GET_SEALS) & F_SEAL_FUTURE_WRITE) != 0;
 }

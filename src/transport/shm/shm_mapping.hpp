@@ -28,6 +28,8 @@ result<own_arena> create_arena(std::size_t size) noexcept;
 result<pages> map_peer_arena(const descriptor& file) noexcept;
 /// Whether it is sealed against writing, as an arena is and a window is not.
 bool is_arena(const descriptor& file) noexcept;
+/// Whether it is shared memory of a fixed size, as an arena and a window are.
+bool is_sealed(const descriptor& file) noexcept;
 
 struct window_file {
   descriptor file;

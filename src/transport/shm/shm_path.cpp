@@ -84,8 +84,15 @@ mapped_window shm_path::take_shared(std::uint64_t id) noexcept {
   return taken;
 }
 
-void shm_path::adopt(const descriptor& file) noexcept {
-  if (is_arena(file)) {
+descriptor shm_path::take_gpu_file() noexcept {
+  link_.read_socket();
+  return std::move(peer_gpu_file_);
+}
+
+void shm_path::adopt(descriptor file) noexcept {
+  if (!is_sealed(file)) {
+    peer_gpu_file_ = std::move(file);
+  } else if (is_arena(file)) {
     if (peer_arena_.bytes().empty()) peer_arena_ = map_peer_arena(file).value_or(pages());
   } else if (peer_windows_.size() < mapped_window::most) {
     if (auto mapped = map_peer_window(file))
@@ -129,6 +136,7 @@ void shm_path::cut(bool /*orderly*/) noexcept {
   jobs_.clear();
   peer_arena_ = {};
   peer_windows_.clear();
+  peer_gpu_file_.reset();
   arena_file_.reset();
   if (!pool_) return;
   withdrawal_of(arena_).store(1, std::memory_order_relaxed);

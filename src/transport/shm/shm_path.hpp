@@ -42,14 +42,17 @@ class shm_path final : public direct_path {
                                            pages& into) noexcept override;
   void expose(exposure& prepared) noexcept override;
   mapped_window take_shared(std::uint64_t id) noexcept override;
+  bool pass_gpu_file(const descriptor& file) noexcept override { return link_.pass_to_peer(file); }
+  descriptor take_gpu_file() noexcept override;
   bool can_recall() const noexcept override { return true; }
   void recall(std::uint64_t offer) noexcept override;
   result<void> prepare(direct_job& job) noexcept override;
   result<bool> issue(direct_job& job) noexcept override;
   void cut(bool orderly) noexcept override;
 
-  /// Takes a window of the peer's, or its arena, of which only the first counts.
-  void adopt(const descriptor& file) noexcept;
+  /// Takes a window of the peer's, the file of its GPU's slots, or its arena, of which only the
+  /// first counts.
+  void adopt(descriptor file) noexcept;
   bool has_work() const noexcept { return !jobs_.empty(); }
   /// Copies for a short while.
   void work() noexcept;
@@ -67,6 +70,7 @@ class shm_path final : public direct_path {
   pages peer_arena_;
   /// Those whose frames have yet to be read.
   std::vector<mapped_window> peer_windows_;
+  descriptor peer_gpu_file_;
   std::vector<direct_job*> jobs_;
 };
 
