@@ -19,7 +19,7 @@ TEST_P(bystanders, a_write_stops_half_way_without_the_peers_help) {
   auto writing = start(long_write(stop));
   stop.request_stop();
   EXPECT_FAILS(writing.wait(), errc::cancelled);
-  std::ranges::fill(source_.bytes(), std::byte{0xff});
+  spoil(source_, '\xff');
 
   const std::string later(kib, 'x');
   EXPECT_OK(finish(*loop_, server_.write(later, there_, target_.size() - kib)));
@@ -130,7 +130,7 @@ TEST_P(bystanders, tasks_that_are_destroyed_let_go_of_their_memory_at_once) {
     doomed.spawn(server_.write(source_, there_));
     loop_->poll();
   }
-  for (buffer* each : {&sent, &read, &source_}) std::ranges::fill(each->bytes(), std::byte{0xff});
+  for (buffer* each : {&sent, &read, &source_}) spoil(*each, '\xff');
   for (const std::string& each : arrivals()) EXPECT_TRUE(each == content);
   EXPECT_FALSE(target_.contains("\xff\xff\xff\xff"));
   EXPECT_EQ(text_of(read).find_first_not_of('\xff'), std::string_view::npos);
@@ -205,7 +205,7 @@ TEST_P(bystanders, a_hundred_requests_go_on_while_a_third_are_cancelled) {
         const auto found = co_await server_.fetch_add(there_, number * slot, 1).stop_on(token);
         if (!found) outcome = std::unexpected(found.error());
       }
-      std::ranges::fill(own.bytes(), std::byte{0xff});
+      spoil(own, '\xff');
       poisoned.push_back(std::move(own));
       outcomes[number] = outcome;
     };

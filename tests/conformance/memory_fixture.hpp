@@ -4,16 +4,14 @@
 
 #include "conformance/fixture.hpp"
 
+// Some files are compiled a second time, with their buffers on a GPU.
+#ifdef RDMIO_TEST_ON_GPU
+#include "gpu/gpu_buffers.hpp"
+#else
+#include "conformance/host_buffers.hpp"
+#endif
+
 namespace rdmio::test {
-
-inline std::string_view text_of(memory_view bytes) {
-  return {reinterpret_cast<const char*>(bytes.bytes().data()), bytes.size()};
-}
-
-inline buffer holding(result<buffer> made, std::string_view text) {
-  std::ranges::copy(std::as_bytes(std::span(text)), made.value().data());
-  return std::move(*made);
-}
 
 inline std::vector<transfer> reversing(std::size_t count, std::size_t size) {
   std::vector<transfer> ranges;

@@ -73,7 +73,7 @@ TEST_P(new_paths, finish_transfers_and_give_windows_new_keys) {
   const buffer source = filled(content);
   for (connection* const failing : {&client_, &server_}) {
     buffer back = blank(content.size());
-    std::ranges::fill(target.bytes(), std::byte{});
+    spoil(target, '\0');
     auto writing = start(client_.write_then_send(source, shared.remote, 0, "written"));
     auto reading = start(client_.read(back, shared.remote));
     auto sending = start(client_.send(source));

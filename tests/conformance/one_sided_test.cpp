@@ -314,7 +314,7 @@ TEST_P(windows, revoke_waits_for_the_peers_transfers_and_then_refuses_new_ones) 
   EXPECT_FALSE(shared.local.is_open());
   EXPECT_TRUE(text_of(owned) == text_of(source));
 
-  std::ranges::fill(owned.bytes(), std::byte{'x'});
+  spoil(owned, 'x');
   EXPECT_OK(writing.wait());
   EXPECT_OK(reading.wait());
   EXPECT_TRUE(text_of(back) == text_of(source));
@@ -379,7 +379,7 @@ TEST_P(windows, a_cancelled_transfer_completes_only_when_its_buffer_is_safe) {
   std::array reads{read(), read(), read()};
   for (auto& each : reads) each.cancel();
   for (auto& each : reads) EXPECT_FAILS(each.wait(), errc::cancelled);
-  std::ranges::fill(local.bytes(), std::byte{'x'});
+  spoil(local, 'x');
   EXPECT_TRUE(works(client_, server_));
   idle();
   EXPECT_EQ(text_of(local).find_first_not_of('x'), std::string_view::npos);
@@ -394,7 +394,7 @@ TEST_P(windows, aborting_fails_every_transfer_and_frees_every_buffer) {
   auto reading = start(client_.read(local, shared.remote));
   auto adding = start(client_.fetch_add(shared.remote, 0, 0));
   client_.abort();
-  std::ranges::fill(local.bytes(), std::byte{'x'});
+  spoil(local, 'x');
   EXPECT_FAILS(reading.wait(), errc::closed);
   EXPECT_FAILS(adding.wait(), errc::closed);
   EXPECT_FALSE(run(server_.closed()).has_value());

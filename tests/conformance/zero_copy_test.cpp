@@ -15,6 +15,8 @@ class zero_copy : public memory_case {
   }
 
   void expect_fetched(std::uint64_t count) {
+    // That has ways and counters of its own.
+    if (buffers_are_on_gpu) return;
     EXPECT_EQ(client_.stats().zero_copy_sends, fetches() ? count : 0);
     EXPECT_EQ(server_.stats().zero_copy_receives, fetches() ? count : 0);
     EXPECT_EQ(client_.stats().copy_fallbacks + server_.stats().copy_fallbacks, 0);
@@ -55,7 +57,7 @@ TEST_P(zero_copy, a_send_completes_without_a_receive_and_then_its_buffer_is_free
   open();
   buffer source = lendable(large);
   ASSERT_OK(run(client_.send(source)));
-  std::ranges::fill(source.bytes(), std::byte{});
+  spoil(source, '\0');
   ASSERT_OK(run(client_.flush()));
   std::string room(large - 1, '.');
   EXPECT_FAILS(run(server_.receive_into(room_in(room))), errc::too_large);
@@ -178,7 +180,7 @@ TEST_P(zero_copy, a_cancelled_receive_loses_no_message_whenever_that_happens) {
       EXPECT_TRUE(is_pattern(text_of(room), size, turns));
       continue;
     }
-    std::ranges::fill(room.bytes(), std::byte{'x'});
+    spoil(room, 'x');
     EXPECT_TRUE(is_pattern(next_text(server_), size, turns));
     EXPECT_EQ(text_of(room).find_first_not_of('x'), std::string_view::npos);
   }
@@ -206,7 +208,7 @@ TEST_P(zero_copy, a_buffer_that_is_reused_after_an_abort_is_never_delivered) {
   buffer source = lendable(large);
   auto sending = start(client_.send(source));
   client_.abort();
-  std::ranges::fill(source.bytes(), std::byte{});
+  spoil(source, '\0');
   static_cast<void>(sending.wait());
   const auto got = run(server_.receive());
   EXPECT_TRUE(!got || is_pattern(got->text(), large));

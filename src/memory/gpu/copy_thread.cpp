@@ -34,10 +34,14 @@ result<std::unique_ptr<gpu_event>> start_in_order(copy_stream& stream,
 
 }  // namespace
 
-copy_thread::copy_thread(gpu& device, remote_call& on_progress)
+copy_thread::copy_thread(gpu& device, remote_call& on_progress, bool has_thread)
     : gpu_(device), on_progress_(on_progress) {
+  if (!has_thread) return;
   const signals_blocked for_new_thread;
-  thread_ = std::thread([this] { run(); });
+  thread_ = std::thread([this] {
+    while (wait_for_orders()) step();
+    directions_ = {};
+  });
 }
 
 copy_thread::~copy_thread() {
@@ -46,7 +50,7 @@ copy_thread::~copy_thread() {
     stopping_ = true;
   }
   wake_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void copy_thread::take(order_list& orders) noexcept {
@@ -57,21 +61,18 @@ void copy_thread::take(order_list& orders) noexcept {
   wake_.notify_one();
 }
 
-void copy_thread::run() noexcept {
-  for (order_list fresh; wait_for_orders(fresh);) {
-    sort(fresh);
-    for (direction& way : directions_) {
-      if (!way.due.empty()) start_batch(way);
-      check_copies(way);
-    }
-    check_fences();
+void copy_thread::step() noexcept {
+  sort_incoming();
+  for (direction& way : directions_) {
+    if (!way.due.empty()) start_batch(way);
+    check_copies(way);
   }
-  directions_ = {};
+  check_fences();
 }
 
 /// The driver has no descriptor to wait on. So this spins through a copy's usual time, and then
 /// sleeps for a part of the time that it has waited.
-bool copy_thread::wait_for_orders(order_list& fresh) noexcept {
+bool copy_thread::wait_for_orders() noexcept {
   const auto all = [this](order_list direction::* orders) {
     return std::ranges::all_of(directions_, &order_list::empty, orders);
   };
@@ -86,7 +87,6 @@ bool copy_thread::wait_for_orders(order_list& fresh) noexcept {
       wake_.wait_for(lock, std::min<duration>(waited / 8, 1ms), is_called);
     }
   }
-  fresh.splice(fresh.end(), incoming_);
   return !stopping_;
 }
 
@@ -99,7 +99,12 @@ result<void> copy_thread::open() noexcept {
   return {};
 }
 
-void copy_thread::sort(order_list& fresh) noexcept {
+void copy_thread::sort_incoming() noexcept {
+  order_list fresh;
+  {
+    const std::scoped_lock lock(mutex_);
+    fresh.swap(incoming_);
+  }
   if (!fresh.empty()) last_change_ = std::chrono::steady_clock::now();
   while (!fresh.empty()) {
     gpu_order& next = *fresh.front();

@@ -51,11 +51,13 @@ using order_list = std::list<std::shared_ptr<gpu_order>>;
 class copy_thread {
  public:
   /// It requests `on_progress` when orders are done. It can throw.
-  copy_thread(gpu& device, remote_call& on_progress);
+  copy_thread(gpu& device, remote_call& on_progress, bool has_thread);
   /// No copy may be running.
   ~copy_thread();
 
   void take(order_list& orders) noexcept;
+  /// For one without a thread: does what it can of its orders, and does not wait.
+  void step() noexcept;
   /// Whether it has got its streams.
   bool is_open() const noexcept { return is_open_; }
 
@@ -66,10 +68,9 @@ class copy_thread {
     order_list running;
   };
 
-  void run() noexcept;
-  bool wait_for_orders(order_list& fresh) noexcept;
+  bool wait_for_orders() noexcept;
   result<void> open() noexcept;
-  void sort(order_list& fresh) noexcept;
+  void sort_incoming() noexcept;
   void start_batch(direction& way) noexcept;
   void check_copies(direction& way) noexcept;
   void check_fences() noexcept;

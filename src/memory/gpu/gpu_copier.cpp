@@ -29,7 +29,7 @@ gpu_copier::~gpu_copier() {
 result<order_ptr> gpu_copier::add(gpu& device, continuation on_done) {
   std::unique_ptr<worker>& serving = workers_[&device];
   try {
-    if (!serving) serving = std::make_unique<worker>(device, progress_);
+    if (!serving) serving = std::make_unique<worker>(device, progress_, has_threads());
   } catch (const std::system_error& refused) {
     return failure(error::from_errno(refused.code().value(), "cannot start a thread for the GPU"));
   }
@@ -49,6 +49,21 @@ void gpu_copier::flush_turn() noexcept {
     for (const auto& order : each->fresh) static_cast<loop_order&>(*order).has_left = true;
     each->thread.take(each->fresh);
   }
+  if (!has_threads() && !open_.empty() && !next_step_.running()) {
+    next_step_.start(loop_, std::chrono::microseconds(20),
+                     continuation::to<&gpu_copier::work_on_loop>(this));
+  }
+}
+
+void gpu_copier::step_all() noexcept {
+  for (auto& [device, each] : workers_) {
+    if (each) each->thread.step();
+  }
+}
+
+void gpu_copier::work_on_loop() noexcept {
+  finish_copies();
+  step_all();
 }
 
 bool gpu_copier::is_open(gpu& device) const noexcept {
@@ -105,20 +120,17 @@ void gpu_copier::release_held() noexcept {
   }
 }
 
-namespace {
-
-void wait_until_done(const gpu_order& order) noexcept {
-  for (auto now = order.reached.load(); now != gpu_order::stage::done; now = order.reached.load())
-    order.reached.wait(now);
-}
-
-}  // namespace
-
 void gpu_copier::finish_copies() noexcept {
   if (loop_.inherited()) return;
   flush_turn();
   for (const auto& each : open_) {
-    if (!each->copies.empty()) wait_until_done(*each);
+    while (!each->copies.empty() && !each->is_done()) {
+      if (const auto now = each->reached.load(); has_threads() && now != gpu_order::stage::done)
+        each->reached.wait(now);
+      if (has_threads()) continue;
+      step_all();
+      std::this_thread::yield();
+    }
   }
   release_held();
 }

@@ -31,6 +31,7 @@ struct order_dropper {
 using order_ptr = std::unique_ptr<loop_order, order_dropper>;
 
 /// A loop's way to GPUs. Orders leave at the end of the turn, so that small copies share a batch.
+/// A loop without worker threads makes the calls itself, a little later.
 class gpu_copier final : public service, private flusher {
  public:
   explicit gpu_copier(loop_core& loop);
@@ -61,7 +62,8 @@ class gpu_copier final : public service, private flusher {
   friend order_dropper;
 
   struct worker {
-    worker(gpu& device, remote_call& on_progress) : thread(device, on_progress) {}
+    worker(gpu& device, remote_call& on_progress, bool has_thread)
+ : thread(device, on_progress, has_thread) {}
 
     order_list fresh;
     copy_thread thread;
@@ -73,6 +75,9 @@ class gpu_copier final : public service, private flusher {
     std::uint64_t last_order;
   };
 
+  bool has_threads() const noexcept { return loop_.options().worker_threads > 0; }
+  void step_all() noexcept;
+  void work_on_loop() noexcept;
   void collect() noexcept;
   /// The number of the oldest order whose copies have not ended.
   std::uint64_t oldest_copy() const noexcept;
@@ -86,6 +91,7 @@ class gpu_copier final : public service, private flusher {
   std::list<std::shared_ptr<loop_order>> open_;
   std::uint64_t orders_ = 0;
   std::deque<held_operation> held_;
+  timer next_step_;
 };
 
 // The same for a loop that may have no copier.
