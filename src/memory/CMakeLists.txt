@@ -2,3 +2,5 @@ target_sources(rdmio PRIVATE
   block_pool.cpp buffer_chunk.cpp buffer_pool.cpp heap_pool.cpp locked_budget.cpp mapping_count.cpp
   pages.cpp pin_cache.cpp public_memory.cpp region.cpp registered_pool.cpp registrar.cpp
   registration.cpp unpinnable.cpp)
+target_sources(rdmio PRIVATE
+  gpu/cuda_driver.cpp gpu/cuda_gpu.cpp gpu/cuda_pages.cpp gpu/cuda_streams.cpp)
