@@ -105,6 +105,24 @@ struct work_counts {
   bool operator==(const work_counts&) const = default;
 };
 
+/// A GPU's memory as a card reaches it.
+struct gpu_range {
+  /// Null if there is none. A region holds it for as long as it is registered.
+  std::shared_ptr<std::byte> bytes;
+  std::size_t size = 0;
+  int gpu = 0;
+  /// Whether the GPU sees a card's writes with no flush.
+  bool orders_writes = false;
+};
+
+/// How the cards find the memory of a simulated GPU. These must not call the fabric or the verbs.
+struct gpu_memory {
+  /// From a device address to the end of what is mapped there.
+  std::function<gpu_range(std::uint64_t address)> at_address;
+  /// All that a descriptor exports.
+  std::function<gpu_range(int fd)> in_dma_buf;
+};
+
 class world;
 
 /// The simulated cards and the network between them. While none is alive the host has no RDMA
@@ -143,6 +161,11 @@ class fabric {
   /// Unbound connection ids start from this device from now on. By default, and after an empty
   /// name, they start from the first other device that can reach their destination.
   void connect_from(std::string_view device);
+
+  /// Lets the cards register the memory of simulated GPUs.
+  void attach_gpus(gpu_memory memory);
+  /// Lands what all cards have written to that GPU, as its driver's flush does.
+  void flush_gpu_writes(int gpu);
 
   /// Fails the `nth` fallible call from now (1 is the next) with the errno value `error`.
   /// A destroy call that is failed still takes effect, and may be repeated.

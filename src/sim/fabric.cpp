@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include <rdmio/sim.hpp>
+#include "sim/device_writes.hpp"
 #include "sim/faults.hpp"
 #include "sim/world.hpp"
 
@@ -146,6 +147,16 @@ void fabric::allow(rule broken) {
 void fabric::connect_from(std::string_view device) {
   const world_lock lock;
   world_->preferred_source = device.empty() ? nullptr : &card_named(*world_, device);
+}
+
+void fabric::attach_gpus(gpu_memory memory) {
+  const world_lock lock;
+  world_->gpus = std::move(memory);
+}
+
+void fabric::flush_gpu_writes(int gpu) {
+  const world_lock lock;
+  for (const card& each : world_->cards) land_device_writes(*world_, each, gpu);
 }
 
 void fabric::fail_call(std::uint64_t nth, int error) {

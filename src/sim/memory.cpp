@@ -145,11 +145,36 @@ std::string about_key(std::uint32_t key, std::uint64_t length, const char* fault
   return "key " + std::to_string(key) + " for " + std::to_string(length) + " bytes: " + fault;
 }
 
+/// Any descriptor that can be mapped will do, unless it is an attached GPU's.
+gpu_range open_dma_buf(const world& w, int fd, unsigned access) {
+  if (w.gpus.in_dma_buf) {
+    if (gpu_range attached = w.gpus.in_dma_buf(fd); attached.bytes) return attached;
+  }
+  const off_t end = lseek(fd, 0, SEEK_END);
+  if (end < 0) return {};
+  const auto size = static_cast<std::size_t>(end);
+  const int rights = PROT_READ | ((access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : 0);
+  void* const mapping = mmap(nullptr, size, rights, MAP_SHARED, fd, 0);
+  if (mapping == MAP_FAILED) return {};
+  return {{static_cast<std::byte*>(mapping), [size](std::byte* start) { munmap(start, size); }},
+          size,
+          unattached_gpu};
+}
+
+/// A device's memory is not charged as locked.
+memory_region& new_device_region(world& w, protection_domain& domain, gpu_range memory,
+                                 std::uint64_t offset, std::size_t length, std::uint64_t iova,
+                                 unsigned access) {
+  auto& region = new_region(w, domain, memory.bytes.get() + offset, length, iova, access);
+  region.device_memory = std::move(memory);
+  ++domain.users;
+  return region;
+}
+
 }  // namespace
 
-void memory_region::unmap() {
-  const auto mapping = std::exchange(dma_buf_mapping, {});
-  if (!mapping.empty()) munmap(mapping.data(), mapping.size());
+gpu_range gpu_range_at(const world& w, std::uint64_t address) {
+  return w.gpus.at_address ? w.gpus.at_address(address) : gpu_range{};
 }
 
 const memory_region* region_behind(world& w, std::uint32_t key) {
@@ -276,6 +301,12 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
       command<protection_domain>("ibv_reg_mr", pd, [&](world& w, protection_domain& domain) {
         const auto address = reinterpret_cast<std::uintptr_t>(addr);
         if (const int invalid = check_registration(address, length, access)) return invalid;
+        if (gpu_range memory = gpu_range_at(w, address); memory.bytes) {
+          if (!domain.home->profile.peer_memory || length > memory.size) return EFAULT;
+          created = &new_device_region(w, domain, std::move(memory), 0, length, iova, access);
+          created->addr = addr;
+          return 0;
+        }
         auto& region = new_region(w, domain, static_cast<std::byte*>(addr), length, iova, access);
         const bool writable = (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0;
         int refusal = w.lock_memory(region, page_offset(address) + length);
@@ -309,20 +340,12 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, 
       command<protection_domain>("ibv_reg_dmabuf_mr", pd, [&](world& w, protection_domain& domain) {
         if (!domain.home->profile.dma_buf) return EOPNOTSUPP;
         if (const int invalid = check_registration(offset, length, access)) return invalid;
-        const off_t size = lseek(fd, 0, SEEK_END);
-        if (size < 0) return errno == EBADF ? EBADF : EINVAL;
-        const std::size_t lead = page_offset(offset);
-        if (!covers(0, size, offset, length) || page_offset(iova) != lead) return EINVAL;
-        const int rights = PROT_READ | ((access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : 0);
-        void* mapping =
-            mmap(nullptr, lead + length, rights, MAP_SHARED, fd, static_cast<off_t>(offset - lead));
-        if (mapping == MAP_FAILED) return EINVAL;
-        auto* start = static_cast<std::byte*>(mapping);
-        auto& region = new_region(w, domain, start + lead, length, iova, access);
-        region.dma_buf_mapping = {start, lead + length};
-        region.addr = reinterpret_cast<void*>(offset);  // as libibverbs does
-        ++domain.users;
-        created = &region;
+        if (fcntl(fd, F_GETFD) < 0) return EBADF;
+        gpu_range memory = open_dma_buf(w, fd, access);
+        if (!covers(0, memory.size, offset, length) || page_offset(iova) != page_offset(offset))
+          return EINVAL;
+        created = &new_device_region(w, domain, std::move(memory), offset, length, iova, access);
+        created->addr = reinterpret_cast<void*>(offset);  // as libibverbs does
         return 0;
       });
   return null_on(error, created);
@@ -333,8 +356,8 @@ int ibv_dereg_mr(ibv_mr* mr) {
     if (region.posted > 0) {
       w.violate(rule::region_in_use, region, "deregistered before a request on it completed");
     }
-    if (!region.dma_buf_mapping.empty()) land_device_writes(w, *region.home);
-    region.unmap();
+    if (region.on_device()) land_device_writes(w, *region.home, region.device_memory.gpu);
+    region.device_memory = {};
     --domain_of(region.pd).users;
   });
 }

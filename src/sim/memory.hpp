@@ -12,16 +12,18 @@ struct protection_domain : object, ibv_pd {
   static constexpr object_kind tag = object_kind::protection_domain;
 };
 
+/// In place of a GPU's number, for a dma-buf that is only a file.
+inline constexpr int unattached_gpu = -1;
+
 struct memory_region : object, ibv_mr {
   static constexpr object_kind tag = object_kind::memory_region;
-  ~memory_region() override { unmap(); }
-  void unmap();
+  bool on_device() const { return device_memory.bytes != nullptr; }
 
   std::byte* data = nullptr;
   std::uint64_t iova = 0;  ///< the address of `data` in work requests
   unsigned access = 0;
   int posted = 0;  ///< uses by requests that have not completed
-  std::span<std::byte> dma_buf_mapping;
+  gpu_range device_memory;
 };
 
 struct memory_window : object, ibv_mw {
@@ -58,6 +60,8 @@ bool invalidate_window(world& w, const queue_pair& qp, std::uint32_t key);
 
 /// For a local or a remote key, also a window's. Null if there is none.
 const memory_region* region_behind(world& w, std::uint32_t key);
+/// Empty unless the address is an attached GPU's.
+gpu_range gpu_range_at(const world& w, std::uint64_t address);
 bool is_mapped(const void* address, std::size_t length);
 
 ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type);

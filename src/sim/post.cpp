@@ -103,7 +103,7 @@ int copy_inline(world& w, const queue_pair& qp, const ibv_send_wr& wr, std::uint
                     EINVAL);
     }
     const auto* region = w.find<memory_region>(number_in(entry.lkey));
-    if (region != nullptr && !region->dma_buf_mapping.empty()) {
+    if ((region != nullptr && region->on_device()) || gpu_range_at(w, entry.addr).bytes) {
       return refuse(w, rule::bad_request, qp, "device memory cannot be sent inline", EINVAL);
     }
     const auto* data = reinterpret_cast<const std::byte*>(entry.addr);

@@ -177,9 +177,13 @@ void check_short_receive(world& w, const queue_pair& to, const send_request& req
       std::ranges::any_of(queue_of(to.recv_cq).entries, is_overwritten))
     w.violate(rule::buffer_changed, to, "a message has landed on a short one that is unpolled");
   if (!is_placed_late(request)) return;
-  const memory_region* const region = region_behind(w, target.key);
-  if (region != nullptr && !region->dma_buf_mapping.empty())
-    w.violate(rule::bad_request, to, "a short message has arrived in device memory");
+  std::uint64_t passed = 0;
+  for (const piece& each : to.filling->buffer.pieces()) {
+    const memory_region* const region = region_behind(w, each.key);
+    if (passed < request.length && region != nullptr && region->on_device())
+      return w.violate(rule::bad_request, to, "a short message has arrived in device memory");
+    passed += each.length;
+  }
 }
 
 /// Only a card with global atomics keeps the processor from coming between its load and its store.

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -93,8 +94,9 @@ class world final : public rdmio::clock {
   card* preferred_source = nullptr;
   std::unordered_multimap<std::uint16_t, connection_id*> bound_ports;
   std::unordered_map<const card*, duration> wire_free_at;
-  /// Those that each card has posted to dma-bufs, and that have yet to land.
-  std::unordered_map<const card*, std::vector<std::pair<std::byte*, std::vector<std::byte>>>>
+  gpu_memory gpus;
+  /// Those that have been posted and have yet to land, by card and GPU.
+  std::map<std::pair<const card*, int>, std::vector<std::pair<std::byte*, std::vector<std::byte>>>>
       device_writes;
   work_counts work;
   std::bitset<static_cast<std::size_t>(rule::leak) + 1> allowed;

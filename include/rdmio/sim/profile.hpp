@@ -82,6 +82,8 @@ struct profile {
   /// WRITEs that are on their way when their queue pair stops still land, unless the peer's has
   /// stopped too by then.
   bool late_writes = false;
+  /// The host has a peer-memory module, so ibv_reg_mr takes the addresses of attached GPUs.
+  bool peer_memory = false;
 
   static profile connectx();
   /// A virtual function, whose memory windows cannot be bound.
