@@ -4,3 +4,4 @@ target_sources(rdmio PRIVATE
   registration.cpp unpinnable.cpp)
 target_sources(rdmio PRIVATE
   gpu/copy_thread.cpp gpu/gpu_copier.cpp gpu/gpu_gate.cpp gpu/pci_distance.cpp)
+  gpu/cuda_driver.cpp gpu/cuda_gpu.cpp gpu/cuda_pages.cpp gpu/cuda_streams.cpp)
