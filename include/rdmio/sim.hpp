@@ -28,6 +28,8 @@ struct device {
   /// The real host has its addresses too, so on iWARP it can take ports from real TCP. Otherwise an
   /// iWARP card gives Soft-iWARP's vendor id, so that a program claims no real ports for it.
   bool on_host = false;
+  /// Stands for its folder in /sys/class/infiniband.
+  std::string sysfs_folder = {};
 };
 
 /// "sim0" at 192.0.2.1 and "sim1" at 192.0.2.2.

@@ -34,6 +34,8 @@ void add_card(world& w, const device& wanted) {
   if (!std::has_single_bit(mtu) || mtu < 256 || mtu > 4096) {
     misuse("the MTU must be 256, 512, 1024, 2048 or 4096 on ", wanted.name);
   }
+  if (wanted.sysfs_folder.size() >= IBV_SYSFS_PATH_MAX)
+    misuse("the sysfs folder has more than 255 characters on ", wanted.name);
   if (wanted.pkeys.empty()) misuse("the partition table is empty on ", wanted.name);
   for (const card& other : w.cards) {
     if (other.name == wanted.name) misuse("another device has the name ", wanted.name);
@@ -49,6 +51,7 @@ void add_card(world& w, const device& wanted) {
   added.node_type = added.iwarp() ? IBV_NODE_RNIC : IBV_NODE_CA;
   added.transport_type = added.iwarp() ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
   std::ranges::copy(wanted.name, added.name);
+  std::ranges::copy(wanted.sysfs_folder, added.ibdev_path);
 }
 
 card& card_named(world& w, std::string_view name) {

@@ -31,6 +31,14 @@ namespace engine_md {
 extern std::vector<std::byte> keys, values;
 }  // namespace engine_md
 
+namespace gpu_md {
+extern float* from_cuda_malloc;
+extern std::size_t size;
+extern struct opaque_stream* cuda_stream;
+extern rdmio::remote_window there;
+extern int fd;
+}  // namespace gpu_md
+
 namespace guide_md {
 extern std::stop_token token;
 extern std::string request;
@@ -41,7 +49,6 @@ extern rdmio::buffer block;
 extern rdmio::remote_window there;
 extern std::string header;
 extern std::size_t size;
-extern int fd;
 }  // namespace memory_md
 
 namespace rpc_md {
