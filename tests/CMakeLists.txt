@@ -39,6 +39,7 @@ if(RDMIO_SANITIZE STREQUAL thread) # whose preset builds only that target
 endif()
 add_subdirectory(shortages)
 add_subdirectory(sim)
+add_subdirectory(gpu)
 add_subdirectory(package)
 if(RDMIO_BUILD_COMMAND)
   add_subdirectory(cli)
