@@ -14,3 +14,21 @@ add_test_program(gpu_loading_tests TIMEOUT 60 SOURCES loading_test.cpp)
 target_include_directories(gpu_loading_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(gpu_loading_tests PRIVATE FAKE_CUDA="$<TARGET_SONAME_FILE:fake_cuda>")
 add_dependencies(gpu_loading_tests fake_cuda)
+
+# Connections with their buffers on a GPU: conformance cases, and some of its own.
+add_library(gpu_buffers STATIC gpu_buffers.cpp)
+target_include_directories(gpu_buffers PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(gpu_buffers INTERFACE RDMIO_TEST_ON_GPU)
+target_link_libraries(gpu_buffers PUBLIC conformance_fixture)
+
+add_library(gpu_cases OBJECT transfers_test.cpp ../conformance/bystanders_test.cpp
+  ../conformance/one_sided_test.cpp ../conformance/zero_copy_test.cpp)
+target_link_libraries(gpu_cases PUBLIC gpu_buffers)
+
+add_test_program(gpu_tests TIMEOUT 240
+  SOURCES fake_subjects.cpp rails_test.cpp waiting_test.cpp ways_test.cpp ../campaign/rig.cpp
+  LIBRARIES gpu_cases campaign fake_cuda)
+add_test_program(real_gpu_tests TIMEOUT 600 LABEL gpu LIBRARIES gpu_cases conformance_host_subjects)
+# The software drivers cannot reach a GPU, so there it is staged.
+add_test_program(gpu_rdma_tests TIMEOUT 600 LABEL lab SOURCES ../conformance/rdma_subjects.cpp
+  LIBRARIES gpu_cases fake_cuda test_devices)

@@ -62,6 +62,9 @@ std::string text_of(memory_view bytes) {
   return text;
 }
 
-void spoil(const memory_view& all, char with) { put(all, std::string(all.size(), with)); }
+void spoil(const memory_view& all, char with) {
+  if (all.bytes().empty()) return put(all, std::string(all.size(), with));
+  std::ranges::fill(address_of(all), std::byte(with));
+}
 
 }  // namespace rdmio::test

@@ -26,7 +26,7 @@ TEST_P(gpu_transfers, messages_go_between_any_two_places) {
       ASSERT_TRUE(text_of(room) == '.' + pattern(size, size) + '.') << size;
 
       // This one waits in the queue.
-      spoil(to == place::gpu ? room : on_gpu("x"), '.');
+      spoil(room, '.');
       ASSERT_OK(run(client_.send(source)));
       ASSERT_OK(run(client_.flush()));
       if (size > 1) {
@@ -45,7 +45,8 @@ TEST_P(gpu_transfers, reads_and_writes_go_between_any_two_places) {
     const memory owned = lying_on(far, std::string(largest + 3, '.'));
     const offer shared = share(owned, rights::read_write);
     for (const std::size_t size : telling_sizes) {
-      ASSERT_OK(run(client_.write(lying_on(near, pattern(size, size)).view(), shared.remote, 3)));
+      const memory source = lying_on(near, pattern(size, size));
+      ASSERT_OK(run(client_.write(source, shared.remote, 3)));
       ASSERT_TRUE(text_of(owned.view(0, size + 3)) == "..." + pattern(size, size)) << size;
       const memory back = lying_on(near, std::string(size + 1, '.'));
       ASSERT_OK(run(client_.read(back.view(0, size), shared.remote, 3)));

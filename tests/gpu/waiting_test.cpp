@@ -148,7 +148,6 @@ TEST_P(gpu_waits, whichever_driver_call_fails_nothing_wrong_succeeds_and_nothing
     spoil(owned, '.');
     open();
     const offer shared = share(owned, rights::write);
-    // The fake aborts a program that goes on without its context.
     fake_cuda_fail(std::array{"cuEventQuery", "cuEventRecord", "cuMemcpyAsync"}[nth % 3], 1 + nth / 30, 0);
     auto receiving = start(server_.receive_into(room));
     const auto sent = run(client_.send(source));
@@ -158,8 +157,8 @@ TEST_P(gpu_waits, whichever_driver_call_fails_nothing_wrong_succeeds_and_nothing
     fake_cuda_stop_failing();
     if (received) ASSERT_TRUE(text_of(room) == content) << nth;
     if (written) ASSERT_TRUE(text_of(owned) == content) << nth;
-    for (const auto& each : {failure_of(sent), failure_of(written), failure_of(received)})
-      ASSERT_FALSE(each == errc::timed_out) << nth;
+    for (const error* const each : {failure_of(sent), failure_of(written), failure_of(received)})
+      ASSERT_FALSE(each != nullptr && *each == errc::timed_out) << nth;
   }
 }
 
