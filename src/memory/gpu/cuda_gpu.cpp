@@ -31,8 +31,9 @@ result<pointer_facts> describe(const driver& api, address at) noexcept {
   std::array asked{pointer_attribute::memory_type,    pointer_attribute::is_managed,
                    pointer_attribute::device_ordinal, pointer_attribute::owning_context,
                    pointer_attribute::range_start,    pointer_attribute::range_size};
-  std::array<void*, asked.size()> places{&found.type,  &found.managed,     &found.ordinal,
-                                         &found.owner, &found.range_start, &found.range_size};
+  std::array<void*, asked.size()> places{&found.type,        &found.managed,
+                                         &found.ordinal,     static_cast<void*>(&found.owner),
+                                         &found.range_start, &found.range_size};
   const answer outcome = api.pointer_attributes(asked.size(), asked.data(), places.data(), at);
   switch (outcome.code) {
     case status::success: return found;

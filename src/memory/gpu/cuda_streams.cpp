@@ -137,8 +137,10 @@ result<std::unique_ptr<copy_stream>> cuda_gpu::open_stream() noexcept {
 }
 
 result<std::unique_ptr<gpu_event>> cuda_gpu::record(std::optional<void*> work) noexcept {
-  return or_out_of_memory(
-      [&] { return work ? record_stream(static_cast<stream>(*work)) : record_context(); });
+  return or_out_of_memory([&] {
+    if (work) return record_stream(static_cast<stream>(*work));
+    return record_context();
+  });
 }
 
 result<std::unique_ptr<gpu_event>> cuda_gpu::record_stream(stream work) {

@@ -21,8 +21,10 @@ using time_point = std::chrono::steady_clock::time_point;
 
 // A definition that differs from the library's declaration does not compile.
 #define RDMIO_CUDA_DECLARE(name, symbol, ...) extern "C" status symbol(__VA_ARGS__);
+// NOLINTBEGIN(readability-identifier-naming): NVIDIA's names
 RDMIO_CUDA_FUNCTIONS(RDMIO_CUDA_DECLARE)
 RDMIO_CUDA_PROGRAM_FUNCTIONS(RDMIO_CUDA_DECLARE)
+// NOLINTEND(readability-identifier-naming)
 
 inline constexpr int most_gpus = 8;
 
@@ -231,11 +233,11 @@ void wait_until_unused(session& s, const std::byte* storage, std::size_t size);
 // memory.cpp
 /// The entry of a map by address that holds `at`, or null.
 template <class Map, class Size>
-auto* entry_at(Map& entries, address at, Size size_of) {
-  auto after = entries.upper_bound(at);
-  const bool holds =
-      after != entries.begin() && (--after, at - after->first < size_of(after->second));
-  return holds ? &*after : nullptr;
+typename Map::value_type* entry_at(Map& entries, address at, Size size_of) {
+  const auto after = entries.upper_bound(at);
+  if (after == entries.begin()) return nullptr;
+  auto& before = *std::prev(after);
+  return at - before.first < size_of(before.second) ? &before : nullptr;
 }
 inline auto* range_holding(machine& m, address at) {
   return entry_at(m.ranges, at, [](const address_range& each) { return each.size; });
