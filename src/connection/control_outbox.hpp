@@ -32,7 +32,7 @@ class control_outbox {
       frame_type::grant,        frame_type::withdraw, frame_type::window,  frame_type::confirm,
       frame_type::goodbye,      frame_type::fetched,  frame_type::resend,  frame_type::narrowed,
       frame_type::widen,        frame_type::widened,  frame_type::receipt, frame_type::fence,
-      frame_type::rails_wanted, frame_type::moved, frame_type::gpu_ring};
+      frame_type::rails_wanted, frame_type::moved,    frame_type::gpu_ring};
 
   const path& path_;
   std::array<std::uint64_t, types.size()> numbers_{};

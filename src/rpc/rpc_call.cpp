@@ -8,7 +8,8 @@ namespace rdmio::detail {
 static_assert(rpc::max_method_size == UINT8_MAX, "a method_name holds that much");
 
 error unreadable_payload() noexcept {
-  return {errc::unsupported, "GPU memory or a dma-buf cannot be a payload (expose it, and send its window)"};
+  return {errc::unsupported,
+          "GPU memory or a dma-buf cannot be a payload (expose it, and send its window)"};
 }
 
 scheduler* rpc_call::home() const noexcept { return client != nullptr ? client->home() : nullptr; }

@@ -24,7 +24,8 @@ void window_record::encode(std::byte* to) const noexcept {
   store(to + 24, place.key);
   store<std::uint32_t>(to + 28, static_cast<std::uint8_t>(allowed) | (card_atomics ? 1U << 8 : 0) |
                                     (card_only ? 2U << 8 : 0) | (keyless ? 4U << 8 : 0) |
-                                    (takes_bulk ? 8U << 8 : 0) | (on_gpu ? 16U << 8 : 0) | (takes_slots ? 32U << 8 : 0));
+                                    (takes_bulk ? 8U << 8 : 0) | (on_gpu ? 16U << 8 : 0) |
+                                    (takes_slots ? 32U << 8 : 0));
   store(to + 30, static_cast<std::uint8_t>(nearer));
 }
 
@@ -38,9 +39,9 @@ std::optional<window_record> window_record::decode(byte_view payload) noexcept {
                              (load<std::uint8_t>(&fields[29]) & 2) != 0,
                              (load<std::uint8_t>(&fields[29]) & 4) != 0,
                              (load<std::uint8_t>(&fields[29]) & 8) != 0,
-(load<std::uint8_t>(&fields[29]) & 16) != 0,
-(load<std::uint8_t>(&fields[29]) & 32) != 0,
-static_cast<std::int8_t>(fields[30])};
+                             (load<std::uint8_t>(&fields[29]) & 16) != 0,
+                             (load<std::uint8_t>(&fields[29]) & 32) != 0,
+                             static_cast<std::int8_t>(fields[30])};
   const bool sound = payload.size() == wire_size && notice.size > 0 &&
                      !(notice.keyless && (notice.card_only || notice.card_atomics)) &&
                      (notice.keyless || !notice.takes_bulk) && grants(all_rights, notice.allowed) &&

@@ -80,7 +80,7 @@ struct served_request {
   static constexpr std::uint8_t independent = 2;
   /// Of a request: it is refused if the last `write` that was not independent has been.
   static constexpr std::uint8_t follows_write = 4;
-  /// As `independent`, for the slices of striped transfers.
+  /// As `independent`, for the slices of striped transfers and the pieces of offers.
   static constexpr std::uint8_t slice = 8;
   /// Of a `read` or a `write`: it starts with a `range_list` instead.
   static constexpr std::uint8_t listed = 16;
@@ -135,6 +135,8 @@ struct message_offer {
 
   /// The place of a piece that only `read` frames can fetch.
   static constexpr remote_place framed{0, 1};
+  /// That of one which is pulled as bulk data, and from a GPU.
+  static constexpr remote_place on_gpu{0, 2};
 
   struct piece {
     /// How many of the enclosed bytes lie between the previous piece and this one.

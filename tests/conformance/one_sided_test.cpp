@@ -129,7 +129,8 @@ TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connect
   open();
   buffer owned = blank(4096);
   const offer writable = share(owned.view(0, 1024), rights::write);
-  const offer words = share(owned.view(1024, 64), rights::atomic | rights::read);
+  std::array<std::uint64_t, 8> host_words{};
+  const offer words = share(host_words, rights::atomic | rights::read);
   buffer local = filled(pattern(2048));
   const memory_view some = local.view(0, 16);
 
@@ -155,9 +156,11 @@ TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connect
 
   EXPECT_FAILS(run(server_.expose(owned.view(0, 0), rights::read)), errc::invalid_argument);
   EXPECT_FAILS(run(server_.expose(owned, rights::none)), errc::invalid_argument);
-  EXPECT_FAILS(run(server_.expose(owned.view(4), rights::atomic)), errc::invalid_argument);
+  EXPECT_FAILS(run(server_.expose(memory_view(host_words).view(4), rights::atomic)),
+               errc::invalid_argument);
   EXPECT_TRUE(works(client_, server_));
   EXPECT_EQ(text_of(owned), std::string(4096, '.'));
+  EXPECT_EQ(host_words, decltype(host_words){});
 }
 
 TEST_P(windows, a_write_does_not_start_if_the_message_behind_it_is_refused) {
@@ -389,10 +392,12 @@ TEST_P(windows, aborting_fails_every_transfer_and_frees_every_buffer) {
   environment_->expect_trespass();
   open();
   buffer owned = filled(pattern(scaled(16 * mib, mib)));
-  const offer shared = share(owned, rights::read | rights::atomic);
+  const offer shared = share(owned, rights::read);
+  std::array<std::uint64_t, 1> word{};
+  const offer counter = share(word, rights::atomic);
   buffer local = blank(owned.size());
   auto reading = start(client_.read(local, shared.remote));
-  auto adding = start(client_.fetch_add(shared.remote, 0, 0));
+  auto adding = start(client_.fetch_add(counter.remote, 0, 0));
   client_.abort();
   spoil(local, 'x');
   EXPECT_FAILS(reading.wait(), errc::closed);

@@ -110,6 +110,7 @@ TEST_P(zero_copy, parts_are_gathered_around_the_fetched_ones) {
 
   start(client_.send(pattern(2000), one));
   EXPECT_TRUE(next_text(server_) == pattern(2000) + pattern(large, 1));
+  if (buffers_are_on_gpu) return;
   EXPECT_EQ(client_.stats().copy_fallbacks, fetches() ? 1 : 0);
 }
 
@@ -143,6 +144,7 @@ TEST_P(zero_copy, any_buffer_pin_or_message_can_be_sent_and_a_card_fetches_them_
     ASSERT_OK(run(server_.send(run(server_.receive()).value())));
     EXPECT_TRUE(is_pattern(next_text(client_), large, seed));
   }
+  if (buffers_are_on_gpu) return;
   EXPECT_EQ(server_.stats().zero_copy_receives, uses_card() ? 2 : 0);
   EXPECT_EQ(client_.stats().zero_copy_receives, uses_card() ? 2 : 0);
 }

@@ -35,15 +35,14 @@ subject card(const char* name, const char* settings, const sim::profile& kind,
 std::vector<subject> subjects() {
   sim::profile with_module = sim::profile::connectx();
   with_module.peer_memory = true;
-  std::vector<subject> all{
-      with_driver<loopback>("tcp", "", "tcp", transport_kind::tcp),
-      with_driver<shared_memory>("shm", ""),
-      with_driver<shared_memory>("shm_old_driver", "version=12000,vmm=0"),
-      card("connectx", "", sim::profile::connectx()),
-      card("connectx_peer_memory", "dma_buf=0,ordering=100", with_module),
-      card("connectx_staged", "dma_buf=0", sim::profile::connectx()),
-      card("shared_connectx", "", sim::profile::connectx(), true),
-      card("e810_iwarp", "", sim::profile::e810_iwarp())};
+  std::vector<subject> all{with_driver<loopback>("tcp", "", "tcp", transport_kind::tcp),
+                           with_driver<shared_memory>("shm", ""),
+                           with_driver<shared_memory>("shm_old_driver", "version=12000,vmm=0"),
+                           card("connectx", "", sim::profile::connectx()),
+                           card("connectx_peer_memory", "dma_buf=0,ordering=100", with_module),
+                           card("connectx_staged", "dma_buf=0", sim::profile::connectx()),
+                           card("shared_connectx", "", sim::profile::connectx(), true),
+                           card("e810_iwarp", "", sim::profile::e810_iwarp())};
   all.push_back(secured(all[3], security::key));
   return all;
 }

@@ -42,6 +42,7 @@ void put(const memory_view& to, std::string_view text) {
 }  // namespace
 
 memory on_gpu(std::string_view text, int number) {
+  if (text.empty()) return {};
   auto& all = allocations::instance().all;
   all.push_back(detail::gpu::open(number).value()->allocate(text.size() + 2 * margin).value());
   memory pinned = loop().pin(all.back()->bytes.subspan(margin, text.size())).value();

@@ -85,7 +85,8 @@ class hosts_with_gpus : public hosts {
 
 TEST_F(gpu_rails, distance_follows_the_pci_tree) {
   const auto from_gpu_0 = [this](const char* card) {
-    return detail::distance_between(by_address_ / card, {.name = {}, .pci_address = "0000:03:00.0"});
+    return detail::distance_between(by_address_ / card,
+                                    {.name = {}, .pci_address = "0000:03:00.0"});
   };
   EXPECT_EQ(from_gpu_0("card0"), pci_distance::same_socket);
   EXPECT_EQ(from_gpu_0("card1"), pci_distance::same_socket);
@@ -113,7 +114,8 @@ TEST_F(gpu_rails, the_cards_nearest_to_the_gpu_at_either_end_are_used) {
   EXPECT_EQ(ends.cards_used_by([&] {
     ends.server.send(second).then([](const result<>& sent) { EXPECT_OK(sent); });
     EXPECT_OK(ends.finish(ends.client.receive_into(ends.here)));
-  }), "3");
+  }),
+            "3");
 
   ends.fabric().port_down("c2");
   ends.scene.run_for(100ms);

@@ -15,8 +15,9 @@ const series telling_sizes{1, 64, 65, 4095, 4096, 64 * kib + 1, 128 * kib, mib +
 
 TEST_P(gpu_transfers, messages_go_between_any_two_places) {
   open();
-  for (const auto& [from, to] : {std::pair(place::gpu, place::gpu), std::pair(place::gpu, place::host),
-                                std::pair(place::host, place::gpu)}) {
+  for (const auto& [from, to] :
+       {std::pair(place::gpu, place::gpu), std::pair(place::gpu, place::host),
+        std::pair(place::host, place::gpu)}) {
     for (const std::size_t size : telling_sizes) {
       const memory source = lying_on(from, pattern(size, size));
       const memory room = lying_on(to, std::string(size + 2, '.'));
@@ -41,7 +42,8 @@ TEST_P(gpu_transfers, messages_go_between_any_two_places) {
 TEST_P(gpu_transfers, reads_and_writes_go_between_any_two_places) {
   open();
   const std::size_t largest = telling_sizes.back();
-  for (const auto& [near, far] : {std::pair(place::gpu, place::host), std::pair(place::host, place::gpu)}) {
+  for (const auto& [near, far] :
+       {std::pair(place::gpu, place::host), std::pair(place::host, place::gpu)}) {
     const memory owned = lying_on(far, std::string(largest + 3, '.'));
     const offer shared = share(owned, rights::read_write);
     for (const std::size_t size : telling_sizes) {
@@ -124,7 +126,8 @@ TEST_P(gpu_transfers, what_cannot_work_is_refused_and_the_connection_goes_on) {
   const std::span<const std::byte> constant = address_of(bytes);
   const memory read_only = loop_->pin(constant).value();
   EXPECT_FAILS(run(server_.receive_into(read_only)), errc::invalid_argument, "read-only");
-  EXPECT_FAILS(loop_->pin(std::span(constant.data(), 64 * mib)), errc::invalid_argument, "runs past");
+  EXPECT_FAILS(loop_->pin(std::span(constant.data(), 64 * mib)), errc::invalid_argument,
+               "runs past");
   EXPECT_TRUE(works(client_, server_));
 }
 
@@ -166,10 +169,13 @@ TEST_P(gpu_transfers, every_message_arrives_once_while_both_ends_cancel_at_rando
   std::minstd_rand random;
   std::vector<std::string> sent;
   std::vector<std::string> received;
-  const auto soon = [&random] { return duration(10us) * (random() % 3 == 0 ? random() % 60 : 1'000'000); };
+  const auto soon = [&random] {
+    return duration(10us) * (random() % 3 == 0 ? random() % 60 : 1'000'000);
+  };
   const auto send_all = [&]() -> task<result<>> {
     for (std::size_t number = 0; number < 60; ++number) {
-      const std::string content = pattern(1 + random() % (number % 2 == 0 ? 9000 : 900 * kib), number);
+      const std::string content =
+          pattern(1 + random() % (number % 2 == 0 ? 9000 : 900 * kib), number);
       const memory source = filled(content);
       const auto outcome = co_await client_.send(source).timeout(soon());
       if (outcome) sent.push_back(content);

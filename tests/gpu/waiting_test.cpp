@@ -128,8 +128,10 @@ TEST_P(gpu_waits, a_driver_call_that_fails_at_the_start_fails_only_its_operation
     const std::string words = "GPU 0 is out of memory: "s + call;
     EXPECT_FAILS(run(client_.send(bytes).after(stream_)), errc::no_resources, words);
     EXPECT_FAILS(run(client_.receive_into(bytes).after(stream_)), errc::no_resources, words);
-    EXPECT_FAILS(run(client_.write(bytes, shared.remote).after(stream_)), errc::no_resources, words);
-    EXPECT_FAILS(run(client_.expose(bytes, rights::read).after(stream_)), errc::no_resources, words);
+    EXPECT_FAILS(run(client_.write(bytes, shared.remote).after(stream_)), errc::no_resources,
+                 words);
+    EXPECT_FAILS(run(client_.expose(bytes, rights::read).after(stream_)), errc::no_resources,
+                 words);
     fake_cuda_stop_failing();
   }
   const memory elsewhere = on_gpu("other", 1);
@@ -148,7 +150,8 @@ TEST_P(gpu_waits, whichever_driver_call_fails_nothing_wrong_succeeds_and_nothing
     spoil(owned, '.');
     open();
     const offer shared = share(owned, rights::write);
-    fake_cuda_fail(std::array{"cuEventQuery", "cuEventRecord", "cuMemcpyAsync"}[nth % 3], 1 + nth / 30, 0);
+    fake_cuda_fail(std::array{"cuEventQuery", "cuEventRecord", "cuMemcpyAsync"}[nth % 3],
+                   1 + nth / 30, 0);
     auto receiving = start(server_.receive_into(room));
     const auto sent = run(client_.send(source));
     const auto written = run(client_.write(source, shared.remote));

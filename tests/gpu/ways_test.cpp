@@ -49,7 +49,8 @@ TEST_P(gpu_ways, the_best_one_is_taken_and_counted) {
   const bool by_module = GetParam().name.ends_with("peer_memory");
   EXPECT_EQ(loop_->stats().process_gpu_dmabufs > 0, reaches_gpu() && !by_module);
   EXPECT_EQ(loop_->stats().process_gpu_peer_memory > 0, by_module);
-  const bool lacks_a_way = GetParam().name.ends_with("staged") || GetParam().name == "shm_old_driver";
+  const bool lacks_a_way =
+      GetParam().name.ends_with("staged") || GetParam().name == "shm_old_driver";
   EXPECT_EQ(client_.stats().copy_fallbacks > 0, lacks_a_way);
 }
 

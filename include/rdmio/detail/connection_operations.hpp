@@ -81,7 +81,8 @@ struct request : waiting_node<void> {
   request_id starter;
 };
 
-/// Whether a part is sure to be copied, and so may take the fast path. One on a device has no bytes.
+/// Whether a part is sure to be copied, and so may take the fast path. One on a device has no
+/// bytes.
 template <class Part>
 bool is_plainly_copied(byte_view bytes) noexcept {
   return !registered<Part> || bytes.size() - 1 < least_zero_copy - 1;

@@ -86,7 +86,7 @@ class [[nodiscard]] atomic_operation : public transferable<atomic_operation> {
 };
 
 class [[nodiscard]] transfer_operation : public transferable<transfer_operation>,
- public gpu_ordered<transfer_operation> {
+                                         public gpu_ordered<transfer_operation> {
  public:
   using transferable::transferable;
   using result_type = result<void>;
@@ -101,8 +101,9 @@ class [[nodiscard]] transfer_operation : public transferable<transfer_operation>
 };
 
 template <class Send>
-class [[nodiscard]] write_then_send_operation : public awaitable<write_then_send_operation<Send>>,
- public gpu_ordered<write_then_send_operation<Send>> {
+class [[nodiscard]] write_then_send_operation
+    : public awaitable<write_then_send_operation<Send>>,
+      public gpu_ordered<write_then_send_operation<Send>> {
  public:
   using result_type = result<void>;
 
@@ -177,7 +178,7 @@ struct expose_request : waiting_node<window> {
 };
 
 class [[nodiscard]] expose_operation : public awaitable<expose_operation, expose_request>,
- public gpu_ordered<expose_operation> {
+                                       public gpu_ordered<expose_operation> {
  public:
   using awaitable::awaitable;
 };

@@ -161,9 +161,9 @@ bool receiver::satisfy(receive_request& asking) noexcept {
     }
   } else if (incoming_.borrower == &asking || (fetching() && offers_->fills(asking))) [[unlikely]] {
     return false;
-  } else if (asking.what == receive_kind::message_into ? copy_message(asking)
-    : asking.what == receive_kind::into_device ? give_to_gpu(asking)
-                                                       : copy_stream_bytes(asking)) {
+  } else if (asking.what == receive_kind::message_into  ? copy_message(asking)
+             : asking.what == receive_kind::into_device ? give_to_gpu(asking)
+                                                        : copy_stream_bytes(asking)) {
     return true;
   }
   if (!ending_) [[likely]]
@@ -199,8 +199,7 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
 /// Makes what a receive has taken the start of the queue.
 bool receiver::put_back(receive_request& asking) noexcept {
   if (discarding_ || !asking.outcome) return true;
-  if (asking.what == receive_kind::message)
-    return !asking.served() || put_message(*asking.outcome);
+  if (asking.what == receive_kind::message) return !asking.served() || put_message(*asking.outcome);
   if (asking.what == receive_kind::into_device) {
     if (auto kept = gpu_->take_back(asking)) return put_message(*kept);
     return !asking.served() || put_copy(asking.into.first(asking.filled), asking.home_region);

@@ -171,7 +171,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool expects_destination() const noexcept override { return receives_into_; }
   bool may_fill(const receive_request& asking) const noexcept override;
   void fill_on_gpu(const receive_request& asking, std::size_t offset,
- byte_view bytes) noexcept override;
+                   byte_view bytes) noexcept override;
   void on_no_destination() noexcept override { receives_into_ = false; }
   void on_fetched(std::uint64_t total) noexcept override;
   void on_offers_taken() noexcept override;

@@ -65,8 +65,8 @@ void receiver::follow_incoming() noexcept {
 
 block_ptr receiver::take_storage(std::size_t size) noexcept {
   const receive_request* const first = pending().first();
-  const bool for_gpu = first != nullptr ? first->what == receive_request::kind::into_device
-                                        : gpu_ && receives_into_;
+  const bool for_gpu =
+      first != nullptr ? first->what == receive_request::kind::into_device : gpu_ && receives_into_;
   return for_gpu ? context_.started_staging().copier.take_staging(size).value_or(nullptr)
                  : pool_.take(size);
 }

@@ -164,9 +164,8 @@ result<void> sender::withdraw(request& pending, errc why) noexcept {
   const progress reached = at_front ? std::exchange(front_, {}) : progress{};
   if (carries_bytes(pending) && pending.what != request_kind::sent_notice)
     queued_bytes_ -= pending.number - reached.sent;
-  drop(pending, reached.sent > 0 && pending.what == request_kind::stream_bytes
-                          ? why
-                          : without_effect(why));
+  drop(pending,
+       reached.sent > 0 && pending.what == request_kind::stream_bytes ? why : without_effect(why));
   if (pending.what == request_kind::stream_bytes && reached.sent > 0)
     return failure(errc::closed, "it was aborted, because a write was cancelled half way");
   if (reached.reached != stage::waiting) control_.post(frame_type::withdraw, 0);
@@ -379,7 +378,8 @@ bool sender::write_fragments(const request& front) noexcept {
       continue;
     }
     if (!reserve_piece(out(), left)) return false;
-    const std::size_t size = std::min({left, payload_room(out()), front.on_gpu ? run.size() : left});
+    const std::size_t size =
+        std::min({left, payload_room(out()), front.on_gpu ? run.size() : left});
     copy_out(front,
              start_frame(out().cursor(), {static_cast<std::uint32_t>(size), frame_type::fragment}),
              size);

@@ -27,7 +27,8 @@ inline bool carries_bytes(const request& entry) noexcept {
 }
 
 inline bool may_pass(const request& entry) noexcept {
-  return entry.what == request::kind::independent_message && entry.number <= max_frame_payload && !entry.on_gpu;
+  return entry.what == request::kind::independent_message && entry.number <= max_frame_payload &&
+         !entry.on_gpu;
 }
 
 /// The sending half of a connection: turns requests into frames, in order, as the peer's window and

@@ -70,11 +70,11 @@ void gpu_receives::copy_kept(entry& own) noexcept {
   if (!own.kept || !own.gate.is_open().value_or(false)) return;
   const memory_part whole = part_of(*own.kept);
   const std::size_t start = whole.data == own.followed_data ? own.followed_size : 0;
-  own.last_copy = std::max(
-      own.last_copy,
-      home_.sink.add(gpu_behind(own.asking->home_region), own.asking->into.data() + start,
-                     {own.kept->bytes().subspan(start),
-                      whole.size >= least_left_in_place ? whole.holder : nullptr}));
+  own.last_copy =
+      std::max(own.last_copy,
+               home_.sink.add(gpu_behind(own.asking->home_region), own.asking->into.data() + start,
+                              {own.kept->bytes().subspan(start),
+                               whole.size >= least_left_in_place ? whole.holder : nullptr}));
   own.kept.reset();
   own.followed = {};
   own.followed_data = nullptr;

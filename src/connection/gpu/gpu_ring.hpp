@@ -50,7 +50,8 @@ class gpu_ring {
   // Shared with the copies that use them.
   std::shared_ptr<gpu_pages> ours_;
   std::shared_ptr<gpu_pages> theirs_;
-  /// Slots that have yet to be sent or dropped, and one toggle for each time that one has been sent.
+  /// Slots that have yet to be sent or dropped, and one toggle for each time that one has been
+  /// sent.
   std::uint32_t taken_ = 0;
   std::uint32_t sent_ = 0;
   ring_state own_;

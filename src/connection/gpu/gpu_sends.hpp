@@ -50,6 +50,7 @@ class gpu_sends {
 
 /// Copies all of a send's parts, wherever they lie. It blocks for those on a GPU.
 result<void> copy_parts(loop_core& loop, std::byte* to, const request& send) noexcept;
-result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes, const region* home) noexcept;
+result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes,
+                       const region* home) noexcept;
 
 }  // namespace rdmio::detail

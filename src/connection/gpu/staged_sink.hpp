@@ -73,10 +73,11 @@ staged_sink::ticket staged_sink::scatter(gpu* device, std::byte* base, range_cur
     std::vector<gpu_copy>& copies = batches_.back().order->copies;
     // So that the cursor does not stop half way.
     copies.reserve(std::bit_ceil(copies.size() + places.ranges.size()));
-    places.template walk<true>(
-        base, from.bytes.size(), [&](std::size_t place, std::size_t done, std::size_t size) {
-          if (size > 0) copies.push_back({base + place, *source + done, size});
-        });
+    places.template walk<true>(base, from.bytes.size(),
+                               [&](std::size_t place, std::size_t done, std::size_t size) {
+                                 if (size > 0)
+                                   copies.push_back({base + place, *source + done, size});
+                               });
     return {};
   }));
 }

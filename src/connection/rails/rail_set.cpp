@@ -67,7 +67,8 @@ bool rail_set::has_rail_on(const join_route& route) const noexcept {
 
 void rail_set::mirror(mirrored_bytes original) noexcept {
   if (original.bytes.size < stripe::least_size || original.allowed == rights::none) return;
-  if (const gpu* const device = gpu_behind(original.bytes); device != nullptr && context_.card() != nullptr)
+  if (const gpu* const device = gpu_behind(original.bytes);
+      device != nullptr && context_.card() != nullptr)
     original.from_path = context_.card()->distance_to(*device);
   for_each_rail([&](rail& each) { each.mirror(original); });
 }

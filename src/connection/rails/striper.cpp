@@ -138,11 +138,14 @@ void striper::hand_out(stripe& job) {
       expected |= bit(slot);
     }
   }
-  if (const unsigned near = nearest(job, able | expected); (near & able) != 0) {
+  // While a nearer rail may be about to get its window, one small slice is all that goes.
+  const unsigned near = nearest(job, able | expected);
+  const bool is_early =
+      (near & able) == 0 || (expected != 0 && job.whole.remote == message_offer::on_gpu);
+  if (is_early && !job.out.empty()) return;
+  if (!is_early) {
     able &= near;
     expected &= near;
-  } else if (!job.out.empty()) {
-    return;
   }
   // A smaller one costs more than it saves.
   const double least_slice = static_cast<double>(stripe::least_size) / 32;
@@ -183,12 +186,14 @@ void striper::hand_out(stripe& job) {
       if (!rails_[*chosen].load.has_room()) return;
       chosen_share = static_cast<double>(left);
     }
+    if (is_early) chosen_share = least_slice;
     if (job.waiting.empty())
       job.cut(
           std::min(static_cast<std::size_t>(chosen_share), rails_[*chosen].load.largest_slice()));
     const std::size_t size = job.waiting.front().bytes;
     if (give(job, *chosen)) {
       rails_[*chosen].load.add(size, now);
+      if (is_early) return;
     } else {
       able &= ~bit(*chosen);
     }

@@ -19,7 +19,7 @@ class rendezvous_events {
   virtual bool may_fill(const receive_request& asking) const noexcept = 0;
   /// For such a receive, whose completion then waits for these bytes too.
   virtual void fill_on_gpu(const receive_request& asking, std::size_t offset,
- byte_view bytes) noexcept = 0;
+                           byte_view bytes) noexcept = 0;
   virtual void on_no_destination() noexcept = 0;
 
   /// Counts a message whose turn it is, and queues or discards it. False if there is no memory.

@@ -18,7 +18,7 @@ constexpr duration early_review_interval = std::chrono::milliseconds(250);
 
 bool brings_memory(const receive_request* asking) noexcept {
   return asking != nullptr && (asking->what == receive_request::kind::message_into ||
-asking->what == receive_request::kind::into_device);
+                               asking->what == receive_request::kind::into_device);
 }
 
 }  // namespace

@@ -272,7 +272,7 @@ exposed_bytes rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset
     const std::size_t index = piece % message_offer::most_pieces;
     if (!fits_within(offset, size, each->pieces[index].size)) break;
     return {each->pieces[index].data + offset, each->exposures[index].get(),
- gpu_behind(each->pieces[index])};
+            gpu_behind(each->pieces[index])};
   }
   return {};
 }

@@ -58,7 +58,8 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
     const transfer range = job.next_piece(most);
     const bulk_piece bytes{job.local.data + range.local_offset,
                            static_cast<std::uint32_t>(range.size), job.local_key};
-    (reads ? own.receives : own.pushes).push({bytes, &job, nullptr, job.registration, gpu_behind(job.local)});
+    (reads ? own.receives : own.pushes)
+        .push({bytes, &job, nullptr, job.registration, gpu_behind(job.local)});
     ++own.own_pieces;
     own.own_bytes += range.size;
     ++job.in_flight;
@@ -89,7 +90,9 @@ result<bulk_channel::piece> bulk_channel::find_exposed(frame_header header,
     return impossible_request();
   return piece{{found.data, static_cast<std::uint32_t>(asked.operand), *found.on_card->local_key},
                nullptr,
-               found.on_card, nullptr, found.device};
+               found.on_card,
+               nullptr,
+               found.device};
 }
 
 result<void> bulk_channel::on_request(frame_header header, const served_request& asked) noexcept {

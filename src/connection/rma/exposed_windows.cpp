@@ -231,9 +231,11 @@ bool exposed_windows::mirror(window_state& added, const mirrored_bytes& original
   added.bytes = original.bytes;
   added.allowed = original.allowed;
   added.of_message = original.of_message;
-  if (const gpu* const device = gpu_behind(added.bytes); device != nullptr && context_.card() != nullptr) {
-    added.nearer = static_cast<std::int8_t>(std::to_underlying(original.from_path) -
-                                            std::to_underlying(context_.card()->distance_to(*device)));
+  if (const gpu* const device = gpu_behind(added.bytes);
+      device != nullptr && context_.card() != nullptr) {
+    added.nearer =
+        static_cast<std::int8_t>(std::to_underlying(original.from_path) -
+                                 std::to_underlying(context_.card()->distance_to(*device)));
   }
   if (unreleased_ >= max_windows || !or_out_of_memory([&] { return enqueue(added); })) return false;
   pump();
@@ -286,9 +288,9 @@ bool exposed_windows::announce(window_state& queued) noexcept {
                 is_dmabuf(queued.bytes),
                 context_.has_card() && !queued.has_remote_key(),
                 queued.on_card && queued.on_card->local_key,
-device != nullptr,
-device != nullptr && context_.started_staging().ring.serves(*device),
-queued.nearer}
+                device != nullptr,
+                device != nullptr && context_.started_staging().ring.serves(*device),
+                queued.nearer}
       .encode(start_frame(out.cursor(), {window_record::wire_size, frame_type::expose, flags}));
   out.commit(size);
   if (rail_set* const rails = context_.rails(); rails != nullptr && flags == 0)

@@ -12,8 +12,8 @@ bool peer_windows::on_expose(const window_record& said, bool key_works) {
 bool peer_windows::on_renewed(const window_record& said, bool key_works) noexcept {
   peer_window* const known = find(said.id);
   // Operations have been checked against all the rest.
-  if (known == nullptr || said.size != known->size || said.card_only != known->card_only || said.on_gpu != known->on_gpu ||
-      (said.card_atomics && !known->card_atomics))
+  if (known == nullptr || said.size != known->size || said.card_only != known->card_only ||
+      said.on_gpu != known->on_gpu || (said.card_atomics && !known->card_atomics))
     return false;
   known->place = said.place;
   known->card_atomics = said.card_atomics;

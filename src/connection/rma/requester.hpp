@@ -15,7 +15,8 @@ namespace rdmio::detail {
 struct arrived_bytes;
 
 /// Issues one-sided operations in order, and matches the answers to those that travel as frames.
-/// Independent ones have an order of their own, and so have slices. It owns no job.
+/// Independent ones have an order of their own. So have slices and the pieces of offers, which must
+/// not wait for the program's operations. It owns no job.
 ///
 /// requester_frames.cpp writes requests and reads answers, and requester_failures.cpp ends or
 /// repeats jobs that are cancelled, refused or interrupted.
@@ -99,7 +100,7 @@ class requester {
   };
 
   static std::size_t lane_number(const transfer_job& job) noexcept {
-    return job.is_slice ? 2 : job.independent ? 1 : 0;
+    return job.is_slice || job.of_offer ? 2 : job.independent ? 1 : 0;
   }
   static std::uint8_t flags_of(const transfer_job& job, std::uint8_t own) noexcept;
   const lane& ordered() const noexcept { return lanes_.front(); }

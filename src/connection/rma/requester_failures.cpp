@@ -47,7 +47,7 @@ void requester::drop_behind(transfer_job& write) noexcept {
   const list<transfer_job>& queue = ordered().queue;
   for (transfer_job* next = write.issued ? queue.first() : queue.after(write); next != nullptr;) {
     transfer_job& each = *std::exchange(next, queue.after(*next));
-    if (each.of_offer || each.tie.request != starter || each.failure) continue;
+    if (each.tie.request != starter || each.failure) continue;
     each.failure = cause;
     each.on_cut_short();
     truncate(each);

@@ -134,7 +134,8 @@ std::optional<std::size_t> write_next(transfer_job& job, link& out, std::uint8_t
   if (is_staged && staged.empty()) return std::nullopt;
   if (const auto slot = is_staged ? job.staged->slot() : std::nullopt)
     return refer_write(job, out, flags, *slot);
-  const bool streams = std::min(in_range, is_staged ? staged.size() : SIZE_MAX) >= out.direct_threshold();
+  const bool streams =
+      std::min(in_range, is_staged ? staged.size() : SIZE_MAX) >= out.direct_threshold();
   // The ranges of a batch are mostly of one size.
   const std::size_t left = (in_range + header) * std::min(job.ranges.size(), range_list::most);
   if (!reserve_piece(out, streams ? header : header + left)) return std::nullopt;
@@ -152,7 +153,8 @@ std::uint8_t requester::flags_of(const transfer_job& job, std::uint8_t own) noex
 bool requester::expect(transfer_job& job, std::size_t local_offset, std::size_t size,
                        std::span<const transfer> listed) noexcept {
   const bool reads = job.what == transfer_kind::read;
-  const expected_answer next{&job, local_offset, size, job.what == transfer_kind::write ? 0 : size,
+  const expected_answer next{&job,     local_offset,
+                             size,     job.what == transfer_kind::write ? 0 : size,
                              {listed}, reads && takes_slots(job)};
   if (!had_memory([&] { lane_of(job).expected.push_back(next); })) {
     fail_for_memory();
@@ -221,7 +223,7 @@ bool requester::frame_requests(transfer_job& job) noexcept {
     if (!out.reserve(frame_size(size))) return false;
     const transfer piece = job.next_piece(largest_request);
     const std::uint8_t flags = flags_of(job, (job.of_offer ? served_request::of_offer : 0) |
-(takes_slots(job) ? served_request::in_slot : 0));
+                                                 (takes_slots(job) ? served_request::in_slot : 0));
     served_request{job.id, job.base + piece.remote_offset,
                    job.is_atomic() ? job.operand : piece.size, job.desired}
         .encode(start_frame(out.cursor(), {size, type, flags}), size);
@@ -239,9 +241,8 @@ bool requester::frame_listed_read(transfer_job& job, std::span<const transfer> r
   if (!out.reserve(frame_size(size))) return false;
   const std::uint8_t flags =
       flags_of(job, served_request::listed | (takes_slots(job) ? served_request::in_slot : 0));
-  range_list::encode(
-      start_frame(out.cursor(), {size, frame_type::read, flags}),
-      job.id, job.base, ranges);
+  range_list::encode(start_frame(out.cursor(), {size, frame_type::read, flags}), job.id, job.base,
+                     ranges);
   out.commit(frame_size(size));
   job.ranges = job.ranges.subspan(ranges.size());
   job.started = job.framed = true;

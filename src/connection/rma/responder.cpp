@@ -211,10 +211,9 @@ result<responder::progress> responder::answer_next(std::deque<answer>& lane) noe
   if (!reserve_piece(out, slot ? slot_reference::wire_size : size)) return progress::no_room;
   if (!slot) size = std::min({size, payload_room(out), max_frame_payload});
   const auto length = static_cast<std::uint32_t>(slot ? slot_reference::wire_size : size);
-  const auto flags =
-      static_cast<std::uint8_t>(served_request::lanes[served_request::lane_of(next.flags)] |
-                                (next.refused ? served_request::refused : 0) |
-                                (slot ? served_request::in_slot : 0));
+  const auto flags = static_cast<std::uint8_t>(
+      served_request::lanes[served_request::lane_of(next.flags)] |
+      (next.refused ? served_request::refused : 0) | (slot ? served_request::in_slot : 0));
   std::byte* const payload = start_frame(out.cursor(), {length, frame_type::answer, flags});
   if (next.staged) {
     slot ? slot->encode(payload) : copy_bytes(payload, staged.first(size));

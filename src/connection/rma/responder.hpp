@@ -87,7 +87,8 @@ class responder final : public fragment_target {
   void stage(answer& read, const exposed_bytes& source) const;
   result<void> read_list(frame_header header, byte_view payload);
   bool follows_refusal(frame_header header) const noexcept;
-  result<exposed_bytes> target_of(const answer& due, std::size_t size, rights wanted) const noexcept;
+  result<exposed_bytes> target_of(const answer& due, std::size_t size,
+                                  rights wanted) const noexcept;
   result<void> apply_atomic(answer& due) const;
   result<exposed_bytes> source_of(const answer& read) const noexcept;
   result<progress> answer_next(std::deque<answer>& lane) noexcept;

@@ -24,7 +24,8 @@ void transfer_job::stage(connection_context& context) noexcept {
   const bool made = had_memory([&] {
     std::vector<byte_view> left;
     left.reserve(ranges.size());
-    for (const transfer& each : ranges) left.emplace_back(local.data + each.local_offset, each.size);
+    for (const transfer& each : ranges)
+      left.emplace_back(local.data + each.local_offset, each.size);
     left.front() = left.front().subspan(offset);
     staged = std::make_unique<staged_source>(context.staging(), *device, std::move(left),
                                              target->takes_slots);
@@ -61,7 +62,8 @@ result<bool> transfer_job::aim_at_window(connection_context& context) noexcept {
   if (on_device && !has_card)
     return detail::failure(errc::unsupported, "a dma-buf works only on RDMA, without encryption");
   card_only = on_device || (is_atomic() && target->card_atomics && has_card);
-  bulk = !card_only && has_card && target->takes_bulk && worth_bulk && !lands_short_range_on_device();
+  bulk =
+      !card_only && has_card && target->takes_bulk && worth_bulk && !lands_short_range_on_device();
   direct = has_card && (bulk || !target->keyless) && (card_only || !is_atomic());
   // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
   if (!card_only && (!target->key_works || interruptions > 0 || staged)) direct = bulk = false;

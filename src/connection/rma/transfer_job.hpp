@@ -15,7 +15,8 @@ struct stripe;
 /// A one-sided operation from its start to its end, by the direct path or by frames.
 struct transfer_job : direct_job, list_hook<transfer_job> {
   /// How the pieces of an unfinished write have gone. One `to_gpu` went by frames, and lands only
-  /// when it is answered. An abandoned one has failed since: later frames follow it, or else may pass.
+  /// when it is answered. An abandoned one has failed since: later frames follow it, or else may
+  /// pass.
   enum class open_write : std::uint8_t {
     none,
     by_card,

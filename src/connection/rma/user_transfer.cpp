@@ -126,7 +126,8 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
   job->bytes_ = named->total;
   // Registering ordinary memory for one transfer costs more than the copy that it would save.
   job->worth_bulk = !job->is_atomic() && job->local.home != nullptr &&
-                    (named->total >= owner.tuning().zero_copy_threshold || job->local.on_device || target->on_gpu) &&
+                    (named->total >= owner.tuning().zero_copy_threshold || job->local.on_device ||
+                     target->on_gpu) &&
                     named->total / job->all_ranges.size() >= least_bulk_range;
   job->tie.request = job->barrier.starter = starter;
   job->tie.connection = added.connection;

@@ -63,7 +63,7 @@ class gpu_copier final : public service, private flusher {
 
   struct worker {
     worker(gpu& device, remote_call& on_progress, bool has_thread)
- : thread(device, on_progress, has_thread) {}
+        : thread(device, on_progress, has_thread) {}
 
     order_list fresh;
     copy_thread thread;

@@ -131,6 +131,7 @@ result<std::unique_ptr<exposure>> card_path::prepare(const memory_part& bytes, r
 result<std::unique_ptr<exposure>> card_path::prepare_message(const memory_part& bytes) noexcept {
   return prepare(bytes, rights::read, [this](card_exposure& offered) -> result<void> {
     registration_tries none;
+    if (offered.bytes.on_device) offered.place = message_offer::on_gpu;
     if (!binds_over_whole(offered.bytes)) return keep_key(offered, none);
     // Only a small slice is worth registering for one message.
     if (const auto all = register_whole(offered);
@@ -152,7 +153,8 @@ result<std::unique_ptr<exposure>> card_path::prepare_window(const memory_part& b
     offered.order = registrar::ordering::strict;
     auto keyed = confine(offered, tries);
     // Only a READ behind a peer's write makes a GPU's kernels see that.
-    if (is_impossible(keyed) && shared_keys_ && can_lend(bytes) && (!bytes.on_device || allowed != rights::write))
+    if (is_impossible(keyed) && shared_keys_ && can_lend(bytes) &&
+        (!bytes.on_device || allowed != rights::write))
       keyed = share_key(offered, tries);
     if (!is_impossible(keyed) || is_dmabuf(bytes) || allowed == rights::atomic ||
         bytes.size < (bytes.on_device ? least_zero_copy : zero_copy_threshold_))
