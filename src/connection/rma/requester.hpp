@@ -18,8 +18,8 @@ struct arrived_bytes;
 /// Independent ones have an order of their own. So have slices and the pieces of offers, which must
 /// not wait for the program's operations. It owns no job.
 ///
-/// requester_frames.cpp writes requests and reads answers, and requester_failures.cpp ends or
-/// repeats jobs that are cancelled, refused or interrupted.
+/// requester_frames.cpp writes requests, requester_answers.cpp reads answers, and
+/// requester_failures.cpp ends or repeats jobs that are cancelled, refused or interrupted.
 class requester {
  public:
   requester(connection_context& owner, one_sided& parts) : context_(owner), parts_(parts) {}
@@ -68,6 +68,10 @@ class requester {
   void stop(const error& cause) noexcept;
 
  private:
+  /// What has been asked for comes even if its read is cancelled, and others' answers wait behind
+  /// it.
+  static constexpr std::size_t most_bytes_asked = std::size_t{8} << 20;
+
   struct expected_answer {
     transfer_job* job;
     std::size_t local_offset;
