@@ -159,6 +159,9 @@ TEST(rails, are_given_work_by_their_speed) {
 TEST(a_rails_speed, is_measured_anew_soon_after_one_slow_slice) {
   detail::rail_load load;
   const time_point start{1h};
+  load.add(4096, start - 7ms);
+  load.finish(4096, start);
+  EXPECT_TRUE(load.is_stale(start)) << "the first may have waited for the rail";
   load.add(mib, start);
   load.finish(mib, start + 10ms);
   EXPECT_FALSE(load.is_stale(start + 100ms));

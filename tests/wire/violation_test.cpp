@@ -9,6 +9,7 @@
 namespace rdmio::test {
 namespace {
 
+using namespace std::literals;
 using type = detail::frame_type;
 
 using detail::message_follows_write;
@@ -53,6 +54,9 @@ TEST(violations, fail_the_connection_and_are_named) {
       {number_frame(type::confirm, 0, 1), "not sent"},
       {says(type::goodbye, 0), "wrong count"},
       {frame(type::abort, ""), "malformed frame"},
+      {says(type::gpu_ring, std::uint64_t{1} << 32), "malformed frame"},
+      {request_frame(type::write, {}, served_request::in_slot, "\0\0\0\0\1\0\0\0"sv),
+       "malformed one-sided request"},
       {whole(1, 8), "malformed frame"},
       {whole(1, message_passes | message_follows_write), "malformed frame"},
       {whole(1, message_passes | message_is_void), "malformed frame"},

@@ -17,10 +17,10 @@ class rail_load {
   /// In bytes for each nanosecond. 0 until a slice has ended.
   double rate() const noexcept { return time_ > 0 ? bytes_ / time_ : 0; }
   /// One that has been given nothing for long may have become faster. Its last slice may also have
-  /// waited for a registration.
+  /// waited for a registration, and its first for the rail to be ready.
   bool is_stale(time_point now) const noexcept {
     return queued_ == 0 &&
-           now - busy_since_ > std::min<duration>(std::chrono::seconds(1), 20 * last_slice_);
+           (slices_ == 1 || now - busy_since_ > std::min<duration>(std::chrono::seconds(1), 20 * last_slice_));
   }
   /// Only its next slice is to count.
   void start_over() noexcept { starts_over_ = true; }
@@ -44,12 +44,14 @@ class rail_load {
     const double kept = std::exchange(starts_over_, false) ? 0 : 0.875;
     last_slice_ = now - std::exchange(busy_since_, now);
     queued_ -= size;
+    ++slices_;
     bytes_ = bytes_ * kept + static_cast<double>(size);
     time_ = time_ * kept + static_cast<double>(last_slice_.count());
   }
 
  private:
   std::size_t queued_ = 0;
+  std::uint64_t slices_ = 0;
   double bytes_ = 0;
   double time_ = 0;
   time_point busy_since_;
