@@ -255,7 +255,7 @@ void connection_core::finish(const error& cause, ending how) noexcept {
   sender_.stop(cause, orderly);
   if (transfers_) transfers_->stop(cause);
   // Before the receiver frees what copies may be filling.
-  if (staging_) staging_->finish_copies();
+  if (staging_) staging_->finish_all();
   receiver_.stop(cause);
   if (failover_) failover_->stop();
   path_.close();

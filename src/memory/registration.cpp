@@ -66,6 +66,9 @@ result<verbs::memory_region> registration::make_on_gpu() {
   if (by_dmabuf) return by_dmabuf;
   auto by_module = verbs::memory_region::create(*domain_, bytes, access_);
   if (by_module || by_module.error() == errc::no_device) return by_module;
+  // A shortage may pass.
+  if (by_dmabuf.error() == errc::no_resources) return by_dmabuf;
+  if (by_module.error() == errc::no_resources) return by_module;
   return refuse("not as a dma-buf (" + by_dmabuf.error().message() +
                 "), nor through the module nvidia-peermem (" +
                 std::generic_category().message(by_module.error().system_errno()) + ")");

@@ -35,7 +35,7 @@ std::vector<std::byte> encode(const rdma_offer& offer) {
       .put(offer.probe_key)
       .put(offer.max_packet)
       .put(offer.receive_depth)
-      .put(static_cast<std::uint8_t>(offer.for_bulk ? 1 : 0))
+      .put(static_cast<std::uint8_t>((offer.for_bulk ? 1 : 0) | (offer.pads ? 2 : 0)))
       .put(offer.flush_address)
       .put(offer.flush_key)
       .take();
@@ -55,7 +55,9 @@ result<rdma_offer> decode_rdma_offer(byte_view private_data) {
   offer.max_packet = fields.get<std::uint32_t>();
   offer.receive_depth = fields.get<std::uint16_t>();
   if (size >= offer_size) {
-    offer.for_bulk = (fields.get<std::uint8_t>() & 1) != 0;
+    const auto flags = fields.get<std::uint8_t>();
+    offer.for_bulk = (flags & 1) != 0;
+    offer.pads = (flags & 2) != 0;
     offer.flush_address = fields.get<std::uint64_t>();
     offer.flush_key = fields.get<std::uint32_t>();
   }

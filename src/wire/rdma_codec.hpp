@@ -37,6 +37,8 @@ struct rdma_offer {
   /// A byte that the peer may write, to flush its own card's writes to a GPU.
   std::uint64_t flush_address = 0;
   std::uint32_t flush_key = 0;
+  /// For bulk data: whether it can send and receive padded pieces.
+  bool pads = false;
 
   bool operator==(const rdma_offer&) const = default;
 };

@@ -74,6 +74,8 @@ struct served_request {
   static constexpr std::uint8_t of_offer = 1;
   /// The flag of a `pull` for the oldest `push` that has had none.
   static constexpr std::uint8_t of_push = 2;
+  /// The flag of a `pull` whose SEND must start with padding.
+  static constexpr std::uint8_t padded = 4;
   /// The flag of an `answer` that says that the window has been cut.
   static constexpr std::uint8_t refused = 1;
   /// Of a request and its answer: they keep their order only with others that have it.

@@ -122,6 +122,18 @@ TEST_F(gpu_rails, the_cards_nearest_to_the_gpu_at_either_end_are_used) {
   EXPECT_EQ(write(first, ends.remote()), "01");
 }
 
+TEST_F(gpu_rails, a_nearest_card_that_cannot_reach_the_gpu_holds_nothing_up) {
+  fake_cuda_set("dma_buf=0");
+  hosts_with_gpus ends(cards(on_time(sim::profile::connectx())));
+  const memory source = on_gpu(pattern(large));
+  for (int round = 0; round < 3; ++round) {
+    const duration start = ends.scene.now();
+    ASSERT_OK(ends.finish(ends.client.write(source, ends.remote())));
+    EXPECT_LT(ends.scene.now() - start, 50ms);
+  }
+  EXPECT_TRUE(holds(ends.there, pattern(large)));
+}
+
 TEST_F(gpu_rails, transfers_outlive_any_card_and_then_all_of_them) {
   for (const char* const driver : {"dma_buf=1", "dma_buf=0"}) {
     fake_cuda_set(driver);

@@ -71,11 +71,16 @@ TEST_P(gpu_waits, nothing_is_overwritten_that_a_kernel_has_yet_to_read) {
     auto reading = start(client_.read(room.view(size), shared.remote));
     ASSERT_OK(run(server_.send(source).after(other_stream_)));
     ASSERT_OK(run(server_.send("second")));
-    EXPECT_EQ(next.wait().value().text(), "second");
-    EXPECT_FALSE(receiving.done() || reading.done());
+    ASSERT_OK(run(server_.flush()));
+    auto last = start(client_.receive());
+    ASSERT_OK(run(server_.send("third")));
+    idle();
+    EXPECT_FALSE(receiving.done() || reading.done() || next.done() || last.done());
 
     fake_cuda_release_kernels();
     EXPECT_EQ(receiving.wait().value(), size);
+    EXPECT_EQ(next.wait().value().text(), "second");
+    EXPECT_EQ(last.wait().value().text(), "third");
     EXPECT_OK(reading.wait());
     EXPECT_TRUE(seen == std::string(2 * size, '.'));
     EXPECT_TRUE(text_of(room) == pattern(size) + pattern(size));
@@ -110,11 +115,21 @@ TEST_P(gpu_waits, cancelling_does_not_wait_for_a_kernel_and_loses_no_message) {
   EXPECT_EQ(next_text(client_), "kept");
   EXPECT_TRUE(works(client_, server_));
 
-  ASSERT_OK(run(server_.send("unread")));
-  auto receiving = start(client_.receive_into(bytes));
+  for (const char* const text : {"first", "second", "unread"}) ASSERT_OK(run(server_.send(text)));
+  auto stuck = start(client_.receive_into(bytes));
+  auto behind = start(client_.receive());
   idle();
-  client_.abort();
+  stuck.cancel();
+  EXPECT_EQ(behind.wait().value().text(), "first");
+  EXPECT_EQ(next_text(client_), "second");
+
+  auto receiving = start(client_.receive_into(bytes));
+  behind = start(client_.receive());
+  server_.abort();
+  ASSERT_TRUE(eventually([this] { return !client_.is_open(); }));
+  client_ = {};
   EXPECT_FAILS(receiving.wait(), errc::closed);
+  EXPECT_FAILS(behind.wait(), errc::closed);
   EXPECT_EQ(owned.find_first_not_of('.'), std::string::npos);
 }
 
@@ -233,6 +248,23 @@ TEST_P(late_copies, have_ended_when_a_destructor_or_an_abort_returns) {
   fake_cuda_hold_copies(1);
   start(client_.send(bytes));
   ends_copies([&] { client_.abort(); });
+}
+
+TEST_P(late_copies, of_one_connection_do_not_hold_up_the_end_of_another) {
+  const memory bytes = blank(100 * kib);
+  std::string owned(bytes.size(), '.');
+  auto other = dial_and_accept();
+  const offer shared = share(other.server, other.client, owned, rights::write);
+  fake_cuda_hold_copies(1);
+  start(client_.send(bytes));
+  ASSERT_TRUE(eventually([] { return fake_cuda_running_copies() > 0; }));
+  launch_fill(bytes, 'k');
+  std::optional<task_group> doomed(std::in_place, *loop_);
+  doomed->spawn(other.client.write(bytes, shared.remote).timeout(1ms));
+  idle();
+  other.client = {};
+  doomed.reset();
+  EXPECT_GT(fake_cuda_running_copies(), 0);
 }
 
 TEST_P(late_copies, keep_back_what_follows_a_write_even_if_that_is_cancelled) {

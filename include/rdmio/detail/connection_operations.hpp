@@ -310,7 +310,7 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
 
   scheduler* home() const noexcept { return home_of(lane->owner()); }
   void cancel(errc why) noexcept {
-    if (waiting && (!served() || what == kind::into_device)) [[unlikely]]
+    if (waiting && !served()) [[unlikely]]
       withdraw(why);
   }
 

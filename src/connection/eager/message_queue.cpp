@@ -30,14 +30,14 @@ bool message_queue::add_page() noexcept {
   block_ptr holder = pool_.take(sizeof(page));
   if (!holder) return false;
   page* const added = new (holder->data) page;
-  ends_.tail = added->entries.begin();
-  ends_.tail_end = added->entries.end();
+  ends_->tail = added->entries.begin();
+  ends_->tail_end = added->entries.end();
   if (first_page_) {
     last_page_->next = std::move(holder);
   } else {
     first_page_ = std::move(holder);
-    ends_.head = ends_.tail;
-    ends_.head_end = ends_.tail_end;
+    ends_->head = ends_->tail;
+    ends_->head_end = ends_->tail_end;
   }
   last_page_ = added;
   return true;
@@ -48,7 +48,7 @@ bool message_queue::add_first_page() noexcept {
   if (!holder) return false;
   page* const added = new (holder->data) page;
   added->next = std::exchange(first_page_, std::move(holder));
-  ends_.head = ends_.head_end = added->entries.end();
+  ends_->head = ends_->head_end = added->entries.end();
   return true;
 }
 
@@ -57,10 +57,10 @@ bool message_queue::push_copy(byte_view bytes, std::uint32_t charge) noexcept {
   if (entry == nullptr) return false;
   *entry = {nullptr, bytes.data(), static_cast<std::uint32_t>(bytes.size()), charge};
   const bool packs =
-      ends_.tail_end != ends_.head_end && bytes.size() <= largest_in_slab && !under_sanitizer();
+      ends_->tail_end != ends_->head_end && bytes.size() <= largest_in_slab && !under_sanitizer();
   if (packs ? copy_to_slab(*entry) : copy_to_block(*entry)) [[likely]]
     return true;
-  --ends_.tail;
+  --ends_->tail;
   return false;
 }
 
@@ -70,8 +70,8 @@ bool message_queue::push_front(const queued_message& entry) noexcept {
     if (only != nullptr) *only = entry;
     return only != nullptr;
   }
-  if (ends_.head == page_in(*first_page_).entries.begin() && !add_first_page()) return false;
-  *--ends_.head = entry;
+  if (ends_->head == page_in(*first_page_).entries.begin() && !add_first_page()) return false;
+  *--ends_->head = entry;
   return true;
 }
 
@@ -116,7 +116,7 @@ void message_queue::unpack_first_page() noexcept {
       release(holder);
     }
   }
-  if (ends_.head_end == ends_.tail_end) slab_.reset();
+  if (ends_->head_end == ends_->tail_end) slab_.reset();
 }
 
 void message_queue::leave_page() noexcept {
@@ -124,10 +124,10 @@ void message_queue::leave_page() noexcept {
     first_page_ = std::move(next);
   } else {
     // The only page is used again.
-    ends_.tail = last_page_->entries.begin();
+    ends_->tail = last_page_->entries.begin();
   }
-  ends_.head = page_in(*first_page_).entries.begin();
-  ends_.head_end = page_in(*first_page_).entries.end();
+  ends_->head = page_in(*first_page_).entries.begin();
+  ends_->head_end = page_in(*first_page_).entries.end();
   if (slab_) [[unlikely]]
     unpack_first_page();
 }
@@ -137,7 +137,7 @@ void message_queue::clear() noexcept {
   for (; !empty(); pop()) release(*front().holder);
   // A push that failed may have left an empty page behind the first.
   while (first_page_) first_page_ = block_ptr(std::move(page_in(*first_page_).next));
-  ends_.head = ends_.head_end = ends_.tail = ends_.tail_end = nullptr;
+  ends_->head = ends_->head_end = ends_->tail = ends_->tail_end = nullptr;
 }
 
 }  // namespace rdmio::detail

@@ -13,18 +13,18 @@ namespace rdmio::detail {
 /// are copied side by side into slabs, and get blocks of their own only when their page comes up.
 class message_queue {
  public:
-  message_queue(queue_ends& ends, heap_pool& pool) noexcept : ends_(ends), pool_(pool) {}
+  message_queue(queue_ends& ends, heap_pool& pool) noexcept : ends_(&ends), pool_(pool) {}
   message_queue(const message_queue&) = delete;
   ~message_queue() { clear(); }
 
-  bool empty() const noexcept { return ends_.head == ends_.tail; }
-  queued_message& front() const noexcept { return *ends_.head; }
+  bool empty() const noexcept { return ends_->head == ends_->tail; }
+  queued_message& front() const noexcept { return *ends_->head; }
 
   /// The entry to fill in, or null if there is no memory.
   queued_message* push() noexcept {
-    if (ends_.tail == ends_.tail_end && !add_page()) [[unlikely]]
+    if (ends_->tail == ends_->tail_end && !add_page()) [[unlikely]]
       return nullptr;
-    return ends_.tail++;
+    return ends_->tail++;
   }
 
   /// Adds a copy of the bytes. False if there is no memory.
@@ -34,12 +34,17 @@ class message_queue {
 
   /// The caller has taken over the front's share of its block.
   void pop() noexcept {
-    if (++ends_.head == ends_.head_end) [[unlikely]]
+    if (++ends_->head == ends_->head_end) [[unlikely]]
       leave_page();
   }
 
   /// For when the head has reached the end of its page.
   void leave_page() noexcept;
+
+  /// Whoever looks at the old ones finds it empty from now on.
+  void move_ends_to(queue_ends& other) noexcept {
+    other = std::exchange(*std::exchange(ends_, &other), {});
+  }
 
   /// Releases every message, and the pages.
   void clear() noexcept;
@@ -54,7 +59,7 @@ class message_queue {
   bool copy_to_slab(queued_message& entry) noexcept;
   void unpack_first_page() noexcept;
 
-  queue_ends& ends_;
+  queue_ends* ends_;
   block_ptr first_page_;
   page* last_page_ = nullptr;
   heap_pool& pool_;

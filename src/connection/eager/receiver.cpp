@@ -90,18 +90,18 @@ bool receiver::submit(receive_request& added) noexcept {
   return false;
 }
 
-bool receiver::withdraw(receive_request& asking, errc why) noexcept {
-  return asking.what == receive_kind::into_device ? withdraw_from_gpu(asking, why)
-                                                  : drop_waiting(asking, why);
+void receiver::fail(receive_request& waiting, const error& why) noexcept {
+  waiting.leave_line();
+  waiting.mark_served();
+  waiting.fail(loop_, why);
+  if (gpu_ && gpu_->forget(waiting)) context_.started_staging().hold_back(waiting, waiting.waiting);
 }
 
-bool receiver::drop_waiting(receive_request& asking, const error& why) noexcept {
+bool receiver::withdraw(receive_request& asking, const error& why) noexcept {
   if (fetching() && offers_->cancel(asking, why.kind())) return true;
+  show_queue();
   const bool kept = set_aside(asking);
-  asking.leave_line();
-  asking.mark_served();
-  asking.fail(loop_, why);
-  if (gpu_ && gpu_->forget(asking)) detail::hold_back(loop_, asking, asking.waiting);
+  fail(asking, why);
   if (pending().empty() && !claim_.held()) claim_.drop();
   if (kept) serve();
   if (kept && fetching()) offers_->plan();
@@ -111,6 +111,7 @@ bool receiver::drop_waiting(receive_request& asking, const error& why) noexcept 
 bool receiver::take_back(receive_request& gone) noexcept {
   bool kept = true;
   receive_line later;
+  show_queue();
   if (gone.outcome) {
     kept = pending().empty() || set_aside(pending_.front());
     for (receive_request* last = nullptr; last != &gone;) {
@@ -143,6 +144,12 @@ void receiver::serve_again(receive_request& earlier) noexcept {
 
 void receiver::serve_pending() noexcept {
   while (receive_request* const first = pending().first()) {
+    if (gpu_ && waits_for_gpu(*first)) [[unlikely]] {
+      if (!ending_ || !queue_.empty()) return;
+      show_queue();
+      fail(*first, *ending_);
+      continue;
+    }
     if (!satisfy(*first)) return prepare_for(*first);
     complete(*first);
   }
@@ -199,13 +206,16 @@ bool receiver::copy_stream_bytes(receive_request& asking) noexcept {
 /// Makes what a receive has taken the start of the queue.
 bool receiver::put_back(receive_request& asking) noexcept {
   if (discarding_ || !asking.outcome) return true;
-  if (asking.what == receive_kind::message) return !asking.served() || put_message(*asking.outcome);
-  if (asking.what == receive_kind::into_device) {
-    if (auto kept = gpu_->take_back(asking)) return put_message(*kept);
-    return !asking.served() || put_copy(asking.into.first(asking.filled), asking.home_region);
+  if (asking.what == receive_kind::message) {
+    message& taken = *asking.outcome;
+    if (!asking.served()) return true;
+    if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
+      return lack_memory(taken.size_);
+    taken.block_ = nullptr;
+    return true;
   }
-  if (asking.what == receive_kind::message_into)
-    return !asking.served() || put_copy(asking.into.first(asking.filled));
+  if (asking.what == receive_kind::message_into || asking.what == receive_kind::into_device)
+    return !asking.served() || put_copy(asking.into.first(asking.filled), asking.home_region);
   byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
   // It must leave as much as before for the reads behind it.
   if (asking.served() && !taken.empty()) asking.into = asking.into.first(taken.size());
@@ -214,13 +224,6 @@ bool receiver::put_back(receive_request& asking) noexcept {
     if (!put_copy(piece)) return false;
     taken = taken.first(taken.size() - piece.size());
   }
-  return true;
-}
-
-bool receiver::put_message(message& taken) noexcept {
-  if (!queue_.push_front({taken.block_, taken.data_, taken.size_, 0}))
-    return lack_memory(taken.size_);
-  taken.block_ = nullptr;
   return true;
 }
 
@@ -395,6 +398,7 @@ void receiver::discard() noexcept {
   discarding_ = true;
   ending_ = errc::closed;
   forget_served();
+  show_queue();
   while (!queue_.empty()) drop_front();
   incoming_.storage.reset();
   incoming_.data = nullptr;
@@ -418,14 +422,18 @@ void receiver::stop(const error& cause) noexcept {
 
 void receiver::drop_queue() noexcept {
   ending_ = errc::closed;
-  forget_served();
+  show_queue();
   queue_.clear();
+  // Some may have waited for a GPU.
+  serve();
+  forget_served();
+  if (gpu_) context_.started_staging().finish_all();
   account_.drop();
 }
 
 /// They keep their results, and have nothing to give them back to.
 void receiver::forget_served() noexcept {
-  if (gpu_) gpu_->finish_served(errc::closed);
+  if (gpu_) gpu_->finish_served();
   pending();
   while (!served_.empty()) served_.front().leave_line();
 }

@@ -72,7 +72,7 @@ class receiver final : public receive_lane, private rendezvous_events {
 
   /// Returns whether the request has finished.
   bool submit(receive_request& added) noexcept;
-  bool withdraw(receive_request& asking, errc why) noexcept;
+  bool withdraw(receive_request& asking, const error& why) noexcept;
   /// For a receive that is destroyed with its result untaken. Those that were served after it are
   /// served again, as if it had never been.
   bool take_back(receive_request& gone) noexcept;
@@ -166,7 +166,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   };
 
   const receive_line& waiting_receives() noexcept override { return pending(); }
-  bool has_queued() const noexcept override { return has_message(); }
+  bool has_queued() const noexcept override { return !queue_.empty(); }
   bool is_discarding() const noexcept override { return discarding_; }
   bool expects_destination() const noexcept override { return receives_into_; }
   bool may_fill(const receive_request& asking) const noexcept override;
@@ -192,16 +192,16 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool copy_message(receive_request& asking) noexcept;
   bool copy_stream_bytes(receive_request& asking) noexcept;
   bool put_back(receive_request& asking) noexcept;
-  bool put_message(message& taken) noexcept;
   bool put_copy(byte_view bytes, const region* home = nullptr) noexcept;
   std::size_t next_size() const noexcept;
 
   bool submit_to_gpu(receive_request& added) noexcept;
-  bool withdraw_from_gpu(receive_request& asking, const error& why) noexcept;
+  bool waits_for_gpu(receive_request& first) noexcept;
+  void show_queue() noexcept { queue_.move_ends_to(ends_); }
   bool give_to_gpu(receive_request& asking) noexcept;
   void follow_incoming() noexcept;
   block_ptr take_storage(std::size_t size) noexcept;
-  bool drop_waiting(receive_request& asking, const error& why) noexcept;
+  void fail(receive_request& waiting, const error& why) noexcept;
 
   bool set_aside(receive_request& waiting) noexcept;
   void serve_again(receive_request& earlier) noexcept;

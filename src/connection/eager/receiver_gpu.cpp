@@ -10,7 +10,7 @@ namespace rdmio::detail {
 bool receiver::submit_to_gpu(receive_request& added) noexcept {
   if (gpu_behind(added.home_region) == nullptr)
     return added.refuse({errc::invalid_argument, "cannot receive into a dma-buf"});
-  if (ending_ && !has_message()) return added.refuse(*ending_);
+  if (ending_ && queue_.empty()) return added.refuse(*ending_);
   if (!gpu_ && !had_memory([this] { gpu_ = std::make_unique<gpu_receives>(context_.staging()); }))
     return added.refuse(out_of_memory());
   // It would take a message, and lose it.
@@ -36,13 +36,13 @@ bool receiver::give_to_gpu(receive_request& asking) noexcept {
   return true;
 }
 
-bool receiver::withdraw_from_gpu(receive_request& asking, const error& why) noexcept {
-  if (!asking.served()) return drop_waiting(asking, why);
-  // Once its message is being copied, it succeeds.
-  if (!gpu_->keeps_message(asking)) return true;
-  const bool kept = take_back(asking);
-  asking.fail(loop_, why);
-  return kept;
+/// The fast path takes any message that it finds, and so must find none behind a receive that waits
+/// for its GPU's work.
+bool receiver::waits_for_gpu(receive_request& first) noexcept {
+  const bool waits = first.what == receive_request::kind::into_device && !gpu_->may_start(first);
+  queue_.move_ends_to(waits ? gpu_->hidden_queue : ends_);
+  if (waits && queue_.empty()) prepare_for(first);
+  return waits;
 }
 
 bool receiver::may_fill(const receive_request& asking) const noexcept {
@@ -59,7 +59,7 @@ void receiver::fill_on_gpu(const receive_request& asking, std::size_t offset,
 void receiver::follow_incoming() noexcept {
   const receive_request* const first = pending().first();
   if (first != nullptr && first->what == receive_request::kind::into_device && incoming_.storage &&
-      !fetching() && incoming_.size <= first->into.size())
+      queue_.empty() && !fetching() && incoming_.size <= first->into.size())
     gpu_->follow(*first, *incoming_.storage, incoming_.filled);
 }
 
@@ -75,8 +75,9 @@ bool receiver::on_gpu_progress() noexcept {
   while (gpu_) {
     const auto [failed, cause] = gpu_->review();
     if (failed == nullptr) break;
-    if (!withdraw_from_gpu(*failed, cause)) return false;
+    if (!withdraw(*failed, cause)) return false;
   }
+  if (gpu_) serve();
   if (gpu_ && fetching()) offers_->plan();
   return true;
 }

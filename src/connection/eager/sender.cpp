@@ -125,7 +125,7 @@ void sender::drop(request& send, const error& cause) noexcept {
   send.fail(loop_, cause);
   if (!send.on_gpu) return;
   gpu_->forget(send);
-  hold_back(loop_, send, send.waiting);
+  context_.started_staging().hold_back(send, send.waiting);
 }
 
 result<void> sender::send_copy(byte_view bytes) noexcept {
@@ -328,16 +328,18 @@ bool sender::advance_message(request& front) noexcept {
 bool sender::advance_stream(const request& front) noexcept {
   while (front_.sent < front.number) {
     if (front_.reached != stage::begun) {
-      if (!window_open() || !has_at_hand(front, max_frame_payload)) return false;
+      if (!window_open()) return false;
       const std::size_t wanted =
           std::min({front.number - front_.sent, max_message_size_, window_.size()});
-      if (const std::size_t run = std::min(contiguous(front).size(), wanted);
-          run >= out().direct_threshold()) {
+      const std::size_t run = std::min(contiguous(front).size(), wanted);
+      if (run == 0) return false;
+      if (run >= out().direct_threshold()) {
         if (!out().reserve(number_frame_size)) return false;
         write_begin(std::min(run, link::max_direct_size));
       } else {
         if (!reserve_piece(out(), wanted)) return false;
-        write_message(front, std::min({wanted, payload_room(out()), max_frame_payload}));
+        write_message(
+            front, std::min({front.on_gpu ? run : wanted, payload_room(out()), max_frame_payload}));
         continue;
       }
     }

@@ -29,9 +29,12 @@ result<void> gpu_receives::add(receive_request& asking) noexcept {
   });
 }
 
+bool gpu_receives::may_start(const receive_request& asking) const noexcept {
+  return find(asking)->gate.is_open().value_or(false);
+}
+
 bool gpu_receives::may_fill(const receive_request& asking) const noexcept {
-  const entry& own = *find(asking);
-  return own.gate.is_open().value_or(false) && home_.sink.has_ended(own.last_copy);
+  return may_start(asking) && home_.sink.has_ended(find(asking)->last_copy);
 }
 
 void gpu_receives::follow(const receive_request& asking, block& storage,
@@ -42,7 +45,7 @@ void gpu_receives::follow(const receive_request& asking, block& storage,
     own.followed_data = storage.data;
     own.followed_size = 0;
   }
-  if (filled - own.followed_size < follow_step || !own.gate.is_open().value_or(false)) return;
+  if (filled - own.followed_size < follow_step || !may_start(asking)) return;
   const std::size_t start = std::exchange(own.followed_size, filled);
   own.last_copy = home_.sink.add(gpu_behind(asking.home_region), asking.into.data() + start,
                                  {{storage.data + start, filled - start}, &storage});
@@ -54,40 +57,24 @@ void gpu_receives::fill(const receive_request& asking, std::size_t offset,
       home_.sink.add(gpu_behind(asking.home_region), asking.into.data() + offset, {bytes});
 }
 
-void gpu_receives::give(receive_request& asking, message whole) noexcept {
+void gpu_receives::give(receive_request& asking, const message& whole) noexcept {
   asking.filled = whole.size();
-  if (entry* const own = find(asking)) {
-    own->kept = std::move(whole);
-    return copy_kept(*own);
+  entry* const own = find(asking);
+  const memory_part from = part_of(whole);
+  const std::size_t start =
+      own != nullptr && from.data == own->followed_data ? own->followed_size : 0;
+  const staged_sink::ticket copy = home_.sink.add(
+      gpu_behind(asking.home_region), asking.into.data() + start,
+      {whole.bytes().subspan(start), from.size >= least_left_in_place ? from.holder : nullptr});
+  if (own != nullptr) {
+    own->last_copy = std::max(own->last_copy, copy);
+    own->followed = {};
+    own->followed_data = nullptr;
+    return;
   }
   // It is being served again, and may be on the ready queue already.
-  home_.sink.add(gpu_behind(asking.home_region), asking.into.data(), {whole.bytes()});
   home_.finish_copies();
   if (home_.failure()) asking.refuse(*home_.failure());
-}
-
-void gpu_receives::copy_kept(entry& own) noexcept {
-  if (!own.kept || !own.gate.is_open().value_or(false)) return;
-  const memory_part whole = part_of(*own.kept);
-  const std::size_t start = whole.data == own.followed_data ? own.followed_size : 0;
-  own.last_copy =
-      std::max(own.last_copy,
-               home_.sink.add(gpu_behind(own.asking->home_region), own.asking->into.data() + start,
-                              {own.kept->bytes().subspan(start),
-                               whole.size >= least_left_in_place ? whole.holder : nullptr}));
-  own.kept.reset();
-  own.followed = {};
-  own.followed_data = nullptr;
-}
-
-std::optional<message> gpu_receives::take_back(const receive_request& asking) noexcept {
-  entry* const own = find(asking);
-  return own != nullptr ? std::exchange(own->kept, {}) : std::nullopt;
-}
-
-bool gpu_receives::keeps_message(const receive_request& asking) const noexcept {
-  const entry* const own = find(asking);
-  return own != nullptr && own->kept;
 }
 
 void gpu_receives::complete(receive_request& asking) noexcept {
@@ -97,7 +84,7 @@ void gpu_receives::complete(receive_request& asking) noexcept {
 }
 
 void gpu_receives::end_if_landed(entry& own) noexcept {
-  if (!own.served || own.kept || !home_.sink.has_ended(own.last_copy)) return;
+  if (!own.served || !home_.sink.has_ended(own.last_copy)) return;
   receive_request& asking = *own.asking;
   if (asking.outcome && asking.filled > 0 && home_.failure()) asking.refuse(*home_.failure());
   home_.context.loop()->make_ready(asking);
@@ -112,21 +99,16 @@ bool gpu_receives::forget(const receive_request& asking) noexcept {
 std::pair<receive_request*, error> gpu_receives::review() noexcept {
   for (entry* next = in_order_.first(); next != nullptr;) {
     entry& each = *std::exchange(next, in_order_.after(*next));
-    if (const auto open = each.gate.is_open(); !open && (each.kept || !each.served))
-      return {each.asking, open.error()};
-    copy_kept(each);
+    if (const auto open = each.gate.is_open(); !open) return {each.asking, open.error()};
     end_if_landed(each);
   }
   return {nullptr, errc::cancelled};
 }
 
-void gpu_receives::finish_served(const error& cause) noexcept {
+void gpu_receives::finish_served() noexcept {
   if (!in_order_.empty()) home_.finish_copies();
-  for (entry* next = in_order_.first(); next != nullptr;) {
-    entry& each = *std::exchange(next, in_order_.after(*next));
-    if (std::exchange(each.kept, {})) each.asking->refuse(cause);
-    end_if_landed(each);
-  }
+  for (entry* next = in_order_.first(); next != nullptr;)
+    end_if_landed(*std::exchange(next, in_order_.after(*next)));
 }
 
 }  // namespace rdmio::detail

@@ -10,26 +10,21 @@
 namespace rdmio::detail {
 
 /// For the receives into a GPU's memory, from their start until their copies have ended.
-///
-/// One takes its message in its turn, like any other, and keeps it until the GPU's work has ended.
-/// So it holds up no later receive, and can still give the message back.
 class gpu_receives {
  public:
   explicit gpu_receives(gpu_staging& home) noexcept : home_(home) {}
 
   result<void> add(receive_request& asking) noexcept;
-  /// Whether its memory may be written: no work or earlier copy of ours is in the way.
+  /// Whether the GPU's work has ended; and whether no copy of ours is in the way either.
+  bool may_start(const receive_request& asking) const noexcept;
   bool may_fill(const receive_request& asking) const noexcept;
 
   /// Starts to copy what has arrived so far of the message that it is likely to get.
   void follow(const receive_request& asking, block& storage, std::size_t filled) noexcept;
   /// For the few bytes that come with an offer.
   void fill(const receive_request& asking, std::size_t offset, byte_view bytes) noexcept;
-  /// Gives it its message.
-  void give(receive_request& asking, message whole) noexcept;
-  /// The message that it has not begun to copy, if any.
-  std::optional<message> take_back(const receive_request& asking) noexcept;
-  bool keeps_message(const receive_request& asking) const noexcept;
+  /// Starts to copy its message.
+  void give(receive_request& asking, const message& whole) noexcept;
 
   /// For one that has been served: makes it ready once its bytes have landed.
   void complete(receive_request& asking) noexcept;
@@ -37,14 +32,16 @@ class gpu_receives {
   bool forget(const receive_request& asking) noexcept;
   /// Goes on with those that have waited. Returns one whose wait for the GPU has failed.
   std::pair<receive_request*, error> review() noexcept;
-  /// Ends all that have been served, now. Those that still keep a message fail with `cause`.
-  void finish_served(const error& cause) noexcept;
+  /// Ends all that have been served, now.
+  void finish_served() noexcept;
+
+  /// The ends of the receiver's queue, while the first receive waits for its GPU's work.
+  queue_ends hidden_queue;
 
  private:
   struct entry : list_hook<entry> {
     receive_request* asking = nullptr;
     gpu_gate gate;
-    std::optional<message> kept;
     /// A message that was arriving, and how much of it has been copied.
     block_share followed;
     const std::byte* followed_data = nullptr;
@@ -54,7 +51,6 @@ class gpu_receives {
   };
 
   entry* find(const receive_request& asking) const noexcept;
-  void copy_kept(entry& own) noexcept;
   void end_if_landed(entry& own) noexcept;
 
   gpu_staging& home_;

@@ -24,17 +24,13 @@ bool gpu_ring::serves(gpu& device) noexcept {
   return device_ == &device;
 }
 
-result<void> gpu_ring::order(order_ptr& into, page_maker make) {
-  auto added = assign(into, home_.copier.add(*device_, home_.waker()));
-  if (added) into->make_pages = std::move(make);
-  return added;
-}
-
 std::optional<std::uint32_t> gpu_ring::take_slot(gpu& device) noexcept {
   if (!serves(device)) return std::nullopt;
   if (!ours_ && !making_) {
     const auto begun = or_out_of_memory([&] {
-      return order(making_, [&device] { return device.allocate_shared(gpu_ring_size); });
+      return assign(
+          making_, home_.copier.make_pages(
+                       [&device] { return device.allocate_shared(gpu_ring_size); }, home_.waker()));
     });
     if (!begun) give_up(begun.error());
   }
@@ -56,12 +52,18 @@ void gpu_ring::release(std::uint32_t slots) noexcept {
 }
 
 void gpu_ring::on_frame(ring_state said) noexcept {
-  if (std::exchange(peer_, said).passed || !said.passed) return;
+  const bool is_news = said.passed && !peer_.passed;
+  peer_ = {said.released, peer_.passed || said.passed, peer_.mapped || said.mapped,
+           peer_.failed || said.failed};
+  if (!is_news) return;
   const auto begun = or_out_of_memory([this]() -> result<void> {
     auto file = std::make_shared<descriptor>(home_.context.direct()->take_gpu_file());
     if (device_ == nullptr || !*file) return failure(errc::no_resources, "its file has not come");
-    return order(mapping_,
-                 [&device = *device_, file] { return device.map_shared(*file, gpu_ring_size); });
+    return assign(mapping_, home_.copier.make_pages(
+                                [&device = *device_, file] {
+                                  return device.map_shared(*file, gpu_ring_size);
+                                },
+                                home_.waker()));
   });
   if (!begun) give_up(begun.error());
 }

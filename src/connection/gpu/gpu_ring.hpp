@@ -38,9 +38,6 @@ class gpu_ring {
   void pump() noexcept;
 
  private:
-  using page_maker = std::function<result<std::unique_ptr<gpu_pages>>()>;
-
-  result<void> order(order_ptr& into, page_maker make);
   void give_up(const error& cause) noexcept;
 
   gpu_staging& home_;

@@ -27,8 +27,13 @@ std::optional<arrived_bytes> gpu_staging::find_slot(byte_view reference) const n
 }
 
 void gpu_staging::finish_copies() noexcept {
-  copier.finish_copies();
+  copier.finish_copies(this);
   sink.collect();
+}
+
+void gpu_staging::finish_all() noexcept {
+  finish_copies();
+  copier.let_go(this);
 }
 
 void gpu_staging::go_on() noexcept {

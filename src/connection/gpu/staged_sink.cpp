@@ -21,7 +21,7 @@ result<const std::byte*> staged_sink::take_in(gpu* device, const arrived_bytes& 
     room_ = {block_->data, wanted};
   }
   if (batches_.empty() || batches_.back().order->has_left || batches_.back().device != device) {
-    auto added = home_.copier.add(*device, continuation::to<&staged_sink::collect>(this));
+    auto added = home_.order_copies(*device, continuation::to<&staged_sink::collect>(this));
     if (!added) return failure(added.error());
     (*added)->into_gpu = true;
     batches_.push_back({std::move(*added), device});

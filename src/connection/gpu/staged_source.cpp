@@ -66,7 +66,7 @@ result<void> staged_source::order_copies(chunk& added) {
   }
   if (for_gpu_ && size >= least_for_slot) added.slot = home_.ring.take_slot(gpu_);
   auto step = added.slot ? result<void>() : assign(added.storage, home_.copier.take_staging(size));
-  if (step) step = assign(added.order, home_.copier.add(gpu_, home_.waker()));
+  if (step) step = assign(added.order, home_.order_copies(gpu_, home_.waker()));
   if (!step) return step;
   if (added.storage) home_.copier.keep(*added.order, *added.storage);
   std::byte* to = added.slot ? home_.ring.own_slot(*added.order, *added.slot) : added.storage->data;

@@ -20,7 +20,8 @@ class rail_load {
   /// waited for a registration, and its first for the rail to be ready.
   bool is_stale(time_point now) const noexcept {
     return queued_ == 0 &&
-           (slices_ == 1 || now - busy_since_ > std::min<duration>(std::chrono::seconds(1), 20 * last_slice_));
+           (slices_ == 1 ||
+            now - busy_since_ > std::min<duration>(std::chrono::seconds(1), 20 * last_slice_));
   }
   /// Only its next slice is to count.
   void start_over() noexcept { starts_over_ = true; }

@@ -216,8 +216,11 @@ bool striper::give(stripe& job, unsigned slot) noexcept {
     pump_soon();
   }
   const bool needs_loop = ready && *ready && (!next.direct || next.bulk);
-  if (slot != 0 && (!ready || (needs_loop && is_served_by_card(whole, context_))))
+  if (slot != 0 && (!ready || (needs_loop && is_served_by_card(whole, context_)))) {
     job.unfit |= bit(slot);
+    // It may have been the only one that was near enough.
+    pump_soon();
+  }
   if (!ready || !*ready || (job.unfit & bit(slot)) != 0) {
     take_back(next);
     return false;

@@ -99,14 +99,19 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
     return outcome::must_copy;
   };
 
-  if (send.on_gpu && !would_offer(send)) return outcome::must_copy;
   message_offer table;
+  std::array<std::size_t, message_offer::most_pieces> parts{};
   std::size_t lent = 0;
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
-    const bool fetched = is_piece(send, i, striped);
-    lent += fetched && is_lent(send, i) ? 1 : 0;
-    table.count += fetched ? 1 : 0;
-    table.enclosed += fetched ? 0 : send.parts[i].size();
+    if (is_piece(send, i, striped)) {
+      if (table.count < parts.size()) parts[table.count] = i;
+      ++table.count;
+      lent += is_lent(send, i) ? 1 : 0;
+    } else if (gpu_of_part(send, i) == nullptr) {
+      table.enclosed += send.parts[i].size();
+    } else {
+      return outcome::must_copy;
+    }
   }
   if (table.count == 0) return outcome::must_copy;
   if (table.count > message_offer::most_pieces || (lent > 0 && lent > path->most_exposures()) ||
@@ -123,8 +128,8 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   std::unique_ptr<open_offer> made;
   if (!had_memory([&] { made = std::make_unique<open_offer>(); }))
     return fall_back(out_of_memory());
-  for (std::size_t i = 0; i < send.parts.size(); ++i) {
-    if (!is_piece(send, i, striped)) continue;
+  made->parts = parts;
+  for (const std::size_t i : std::span(parts).first(table.count)) {
     if (gpu_of_part(send, i) == nullptr) check_usable(send.parts[i].data(), send.parts[i].size());
     const std::size_t index = made->count++;
     made->pieces[index] = part_at(send, i);
@@ -145,7 +150,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   for (const auto& each : added.exposures) {
     if (each) path->expose(*each);
   }
-  if (!write_offer(added, table, striped)) {
+  if (!write_offer(added, table)) {
     // It goes when the card has let go of its keys.
     added.send = nullptr;
     unwritten_.steal(added);
@@ -157,8 +162,7 @@ rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   return outcome::offered;
 }
 
-bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table,
-                                    bool striped) noexcept {
+bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table) noexcept {
   link& out = context_.carrier();
   const request& send = *made.send;
   const std::size_t size = table.table_size() + table.enclosed;
@@ -171,7 +175,7 @@ bool rendezvous_sender::write_offer(const open_offer& made, message_offer& table
   std::uint32_t gap = 0;
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     const auto part_size = static_cast<std::uint32_t>(send.parts[i].size());
-    if (is_piece(send, i, striped)) {
+    if (index < made.count && made.parts[index] == i) {
       const auto& key = made.exposures[index];
       table.pieces[index] = {std::exchange(gap, 0), part_size,
                              key ? key->place : message_offer::framed};

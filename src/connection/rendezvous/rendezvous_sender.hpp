@@ -59,6 +59,8 @@ class rendezvous_sender {
     std::uint64_t number = 0;
     std::size_t count = 0;
     std::array<memory_part, message_offer::most_pieces> pieces;
+    /// Which of the send's parts they are.
+    std::array<std::size_t, message_offer::most_pieces> parts{};
     /// Null for a piece that only frames can fetch.
     std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
     /// Runs once the send has been cancelled.
@@ -73,7 +75,7 @@ class rendezvous_sender {
   bool is_busy(const open_offer& open) const noexcept;
   void cut_mirrors(const open_offer& open) const noexcept;
   result<bool> open_bulk() noexcept;
-  bool write_offer(const open_offer& made, message_offer& table, bool striped) noexcept;
+  bool write_offer(const open_offer& made, message_offer& table) noexcept;
   bool replace_with_copy(open_offer& open) noexcept;
   void drop_unwritten() noexcept;
 

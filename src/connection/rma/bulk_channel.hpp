@@ -20,9 +20,6 @@ class bulk_channel final : private link_events, private bulk_events {
  public:
   /// A peer that runs serves what is in flight in less, and a stopped one never does.
   static constexpr duration wait_for_peer = std::chrono::milliseconds(100);
-  /// mlx5 places a receive this short only when its completion is polled, with the processor. So it
-  /// lands over later ones, and must not be on a device.
-  static constexpr std::size_t longest_placed_late = 64;
 
   bulk_channel(connection_context& owner, one_sided& parts) noexcept
       : context_(owner), parts_(parts) {}
@@ -30,6 +27,8 @@ class bulk_channel final : private link_events, private bulk_events {
 
   /// Whether it is open, or false while that is worth waiting for. Then the connection is pumped.
   result<bool> open() noexcept;
+  /// Once it is open: whether its pieces can land on a GPU.
+  bool can_pad() const noexcept { return path().can_pad(); }
   /// The outcome of the client's dial.
   void on_dialled(result<link_ptr> opened) noexcept;
   /// The server takes the client's link and answers its `join`, unless it is using one.

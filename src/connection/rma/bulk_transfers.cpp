@@ -11,6 +11,10 @@ namespace {
 constexpr std::size_t most_bulk_in_flight = std::size_t{4} << 20;
 constexpr std::size_t largest_bulk_piece = std::size_t{1} << 20;
 
+constexpr std::uint32_t padding_of(bool padded) noexcept {
+  return padded ? bulk_piece::longest_placed_late : 0;
+}
+
 std::unexpected<error> impossible_request() noexcept {
   return failure(protocol_violation("asked for bulk data that it may not"));
 }
@@ -34,8 +38,12 @@ void bulk_channel::pump() noexcept {
   if (!queues_) return;
   if (queues_->unreported > 0 && send_number_frame(out, frame_type::landed, queues_->unreported))
     queues_->unreported = 0;
-  while (queues_->unasked > 0 && write_request(frame_type::pull, served_request::of_push, {}))
-    --queues_->unasked;
+  for (queues& own = *queues_; own.unasked > 0; --own.unasked) {
+    std::uint8_t flags = served_request::of_push;
+    if (own.receives[own.receives.size() - own.unasked].bytes.padded)
+      flags |= served_request::padded;
+    if (!write_request(frame_type::pull, flags, {})) return;
+  }
 }
 
 bool bulk_channel::issue(transfer_job& job) noexcept {
@@ -44,20 +52,19 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
   queues& own = *queues_;
   const bool reads = job.what == transfer_kind::read;
   while (!job.exhausted()) {
+    // One that is placed late would land over later ones.
     if (!reads && !own.pushes.empty() &&
-        own.pushes[own.pushes.size() - 1].bytes.size <= longest_placed_late)
+        own.pushes[own.pushes.size() - 1].bytes.size <= bulk_piece::longest_placed_late)
       return false;
     if (untold_ || own.unasked > 0 || own.own_pieces == most_pieces() ||
         own.own_bytes >= most_bulk_in_flight ||
         !context_.carrier().reserve(frame_size(served_request::wire_size)))
       return false;
-    std::size_t most = std::min<std::size_t>(largest_bulk_piece, path().largest_piece());
-    if (const std::size_t left = job.ranges.front().size - job.offset;
-        job.writes_to_device() && left > most && left - most <= longest_placed_late)
-      most -= longest_placed_late;
-    const transfer range = job.next_piece(most);
+    const bool padded = job.writes_to_device();
+    const transfer range = job.next_piece(
+        std::min<std::size_t>(largest_bulk_piece, path().largest_piece() - padding_of(padded)));
     const bulk_piece bytes{job.local.data + range.local_offset,
-                           static_cast<std::uint32_t>(range.size), job.local_key};
+                           static_cast<std::uint32_t>(range.size), job.local_key, padded};
     (reads ? own.receives : own.pushes)
         .push({bytes, &job, nullptr, job.registration, gpu_behind(job.local)});
     ++own.own_pieces;
@@ -66,7 +73,8 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
     job.started = true;
     if (reads && !path().post_receive(bytes)) return false;
     write_request(reads ? frame_type::pull : frame_type::push,
-                  job.of_offer ? served_request::of_offer : 0,
+                  static_cast<std::uint8_t>((job.of_offer ? served_request::of_offer : 0) |
+                                            (reads && padded ? served_request::padded : 0)),
                   {job.id, job.base + range.remote_offset, range.size});
   }
   job.registration.reset();
@@ -77,7 +85,7 @@ bool bulk_channel::issue(transfer_job& job) noexcept {
 result<bulk_channel::piece> bulk_channel::find_exposed(frame_header header,
                                                        const served_request& asked) const noexcept {
   const bool pulls = header.type == frame_type::pull;
-  if (asked.operand == 0 || asked.operand > path().largest_piece()) return impossible_request();
+  if (asked.operand == 0) return impossible_request();
   const bool of_offer = pulls && (header.flags & served_request::of_offer) != 0;
   const exposed_bytes found =
       of_offer ? parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand)
@@ -85,14 +93,17 @@ result<bulk_channel::piece> bulk_channel::find_exposed(frame_header header,
                                    pulls ? rights::read : rights::write);
   if (found.data == nullptr && !of_offer && parts_.ours.may_have_cut(asked.id)) return piece{};
   if (found.data == nullptr) return failure(trespass());
-  if (found.on_card == nullptr || !found.on_card->local_key ||
-      (!pulls && found.device != nullptr && asked.operand <= longest_placed_late))
+  const bool padded =
+      pulls ? (header.flags & served_request::padded) != 0 : found.device != nullptr;
+  if (found.on_card == nullptr || !found.on_card->local_key || (padded && !can_pad()) ||
+      asked.operand + padding_of(padded) > path().largest_piece())
     return impossible_request();
-  return piece{{found.data, static_cast<std::uint32_t>(asked.operand), *found.on_card->local_key},
-               nullptr,
-               found.on_card,
-               nullptr,
-               found.device};
+  return piece{
+      {found.data, static_cast<std::uint32_t>(asked.operand), *found.on_card->local_key, padded},
+      nullptr,
+      found.on_card,
+      nullptr,
+      found.device};
 }
 
 result<void> bulk_channel::on_request(frame_header header, const served_request& asked) noexcept {
@@ -162,7 +173,9 @@ void bulk_channel::on_sent() noexcept {
 }
 
 void bulk_channel::on_received(std::uint32_t size) noexcept {
-  if (size != queues_->receives[0].bytes.size || queues_->unasked == queues_->receives.size())
+  const bulk_piece& posted = queues_->receives[0].bytes;
+  if (size != posted.size + padding_of(posted.padded) ||
+      queues_->unasked == queues_->receives.size())
     return context_.fail(protocol_violation("sent bulk data that was not asked for"));
   if (gpu* const device = queues_->receives[0].device;
       device != nullptr && !device->facts().orders_card_writes) {

@@ -86,6 +86,8 @@ result<void> responder::begin_stream(std::size_t size) noexcept {
   if (!streamed_ || size == 0) return failure(malformed_request());
   const auto target = target_of(*streamed_, size, rights::write);
   if (!target) return failure(target.error());
+  // Even if a window gets that id before the bytes come.
+  streamed_->refused = target->data == nullptr;
   if (target->device == nullptr) return {};
   if (size > link::max_direct_size) return failure(malformed_request());
   stream_filled_ = 0;

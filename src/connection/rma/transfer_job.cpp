@@ -37,12 +37,6 @@ bool transfer_job::writes_to_gpu() const noexcept {
   return what == transfer_kind::write && target->on_gpu;
 }
 
-bool transfer_job::lands_short_range_on_device() const noexcept {
-  return writes_to_device() && std::ranges::any_of(all_ranges, [](const transfer& each) {
-           return each.size > 0 && each.size <= bulk_channel::longest_placed_late;
-         });
-}
-
 bool transfer_job::aim_at_rails(connection_context& context, std::size_t size) noexcept {
   // One that has been interrupted may have to be repeated as it was.
   rail_set* const rails =
@@ -62,8 +56,7 @@ result<bool> transfer_job::aim_at_window(connection_context& context) noexcept {
   if (on_device && !has_card)
     return detail::failure(errc::unsupported, "a dma-buf works only on RDMA, without encryption");
   card_only = on_device || (is_atomic() && target->card_atomics && has_card);
-  bulk =
-      !card_only && has_card && target->takes_bulk && worth_bulk && !lands_short_range_on_device();
+  bulk = !card_only && has_card && target->takes_bulk && worth_bulk;
   direct = has_card && (bulk || !target->keyless) && (card_only || !is_atomic());
   // Frames outlast a path, so a job that has been interrupted is sure to get through with them.
   if (!card_only && (!target->key_works || interruptions > 0 || staged)) direct = bulk = false;
@@ -85,7 +78,7 @@ result<bool> transfer_job::aim_at_offer(connection_context& context, bool key_wo
   direct = bulk = false;
   if (!key_works || context.direct() == nullptr || remote == message_offer::framed) return true;
   const bool keyless = context.has_card() && remote.address == 0;
-  if (keyless && (local.home == nullptr || lands_short_range_on_device())) return true;
+  if (keyless && local.home == nullptr) return true;
   if (local.on_device && !context.has_card()) return true;
   bulk = keyless;
   const auto ready = prepare_path(context);
@@ -95,6 +88,8 @@ result<bool> transfer_job::aim_at_offer(connection_context& context, bool key_wo
 
 result<bool> transfer_job::prepare_path(connection_context& context) noexcept {
   auto ready = bulk ? context.bulk().open() : true;
+  if (ready && *ready && bulk && writes_to_device() && !context.bulk().can_pad())
+    ready = detail::failure(errc::unsupported, "a card takes only one part in each request");
   if (ready && *ready) {
     if (const auto keyed = context.direct()->prepare(*this); !keyed)
       ready =

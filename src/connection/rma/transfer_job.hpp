@@ -72,7 +72,6 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   /// Whether the peer's loop copies what it writes to a GPU.
   bool writes_to_gpu() const noexcept;
   bool may_land_late() const noexcept { return (framed || is_striping()) && writes_to_gpu(); }
-  bool lands_short_range_on_device() const noexcept;
 
   /// Whether its slices have begun.
   bool is_striping() const noexcept { return striped && started; }

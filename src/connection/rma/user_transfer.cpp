@@ -4,6 +4,7 @@
 #include "base/sanitizer.hpp"
 #include "base/text.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_staging.hpp"
 #include "connection/rails/stripe.hpp"
 #include "connection/rma/one_sided.hpp"
 
@@ -135,6 +136,7 @@ result<void> user_transfer::submit(one_sided& parts, transfer_request& added, re
   if (!job->is_atomic()) job->touched = job->local.slice(named->first, named->end - named->first);
   if (!job->local.on_device) check_usable(job->touched.data, job->touched.size);
   if (gpu* const device = gpu_behind(job->local)) {
+    parts.context.staging();
     const auto closed = job->gate_.close(
         *owner.loop(), *device, continuation::to<&user_transfer::on_gate_changed>(job.get()));
     if (!closed) return refuse_order(added.order, closed.error().kind(), closed.error().message());
@@ -160,7 +162,7 @@ void user_transfer::fail_request() noexcept {
   transfer_request& failed = *std::exchange(request_, nullptr);
   failed.job = nullptr;
   failed.fail(*context_.loop(), *failure);
-  if (local.on_device) hold_back(*context_.loop(), failed, failed.waiting);
+  if (gpu_behind(local) != nullptr) context_.started_staging().hold_back(failed, failed.waiting);
 }
 
 result<bool> user_transfer::aim() noexcept {

@@ -108,13 +108,12 @@ void copy_thread::sort_incoming() noexcept {
   if (!fresh.empty()) last_change_ = std::chrono::steady_clock::now();
   while (!fresh.empty()) {
     gpu_order& next = *fresh.front();
-    result<void> step = open();
+    const result<void> step = open();
     if (step && (next.fence || !next.copies.empty())) {
       order_list& line = next.fence ? fences_ : directions_[next.into_gpu ? 1 : 0].due;
       line.splice(line.end(), fresh, fresh.begin());
       continue;
     }
-    if (step && next.make_pages) step = assign(next.pages, next.make_pages());
     finish(fresh, std::next(fresh.begin()), step);
   }
 }

@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <condition_variable>
-#include <functional>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -14,7 +13,7 @@ namespace rdmio::detail {
 
 class buffer_chunk;
 
-/// Work for a `copy_thread`: copies, a fence to watch, or a call that may block.
+/// Work for a `copy_thread`: copies, or a fence to watch.
 struct gpu_order {
   enum class stage { queued, running, done };
 
@@ -36,8 +35,6 @@ struct gpu_order {
   std::vector<buffer_chunk*> staging;
 
   std::shared_ptr<gpu_event> fence;
-  std::function<result<std::unique_ptr<gpu_pages>>()> make_pages;
-  std::unique_ptr<gpu_pages> pages;
 
   /// For the thread: set on the last of a batch.
   std::unique_ptr<gpu_event> end;

@@ -26,7 +26,7 @@ gpu_copier::~gpu_copier() {
   workers_.clear();
 }
 
-result<order_ptr> gpu_copier::add(gpu& device, continuation on_done) {
+result<order_ptr> gpu_copier::add(gpu& device, continuation on_done, const void* owner) {
   std::unique_ptr<worker>& serving = workers_[&device];
   try {
     if (!serving) serving = std::make_unique<worker>(device, progress_, has_threads());
@@ -38,9 +38,29 @@ result<order_ptr> gpu_copier::add(gpu& device, continuation on_done) {
   open_.push_back(made);
   serving->fresh.splice(serving->fresh.end(), for_thread);
   made->number = ++orders_;
+  made->owner = owner;
   made->on_done = on_done;
   loop_.flush_later(*this);
   return order_ptr(made.get(), {this, made});
+}
+
+result<order_ptr> gpu_copier::make_pages(std::function<result<std::unique_ptr<gpu_pages>>()> make,
+                                         continuation on_done) {
+  const auto made = std::make_shared<loop_order>();
+  made->on_done = on_done;
+  open_.push_back(made);
+  order_ptr own(made.get(), {this, made});
+  auto call = worker_call::start(
+      loop_, [made, make = std::move(make), self = this, home = loop_.shared_inbox()] {
+        if (!made->claim(gpu_order::stage::running)) return;
+        made->outcome = assign(made->pages, make());
+        made->reached = gpu_order::stage::done;
+        // A loop that has ended takes no more work.
+        had_memory([&] { home->post([self] { self->collect(); }); });
+      });
+  if (!call) return failure(call.error());
+  call->detach();
+  return own;
 }
 
 void gpu_copier::flush_turn() noexcept {
@@ -100,9 +120,9 @@ std::uint64_t gpu_copier::oldest_copy() const noexcept {
   return orders_ + 1;
 }
 
-void gpu_copier::hold_back(operation_node& completed, bool& waiting) noexcept {
+void gpu_copier::hold_back(operation_node& completed, bool& waiting, const void* owner) noexcept {
   if (oldest_copy() > orders_) return;
-  if (!had_memory([&] { held_.push_back({&completed, &waiting, orders_}); }))
+  if (!had_memory([&] { held_.push_back({&completed, &waiting, orders_, owner}); }))
     return finish_copies();
   completed.unlink();
   waiting = true;
@@ -114,17 +134,28 @@ bool gpu_copier::holds(const operation_node& completed) const noexcept {
 
 void gpu_copier::release_held() noexcept {
   for (const std::uint64_t oldest = held_.empty() ? 0 : oldest_copy();
-       !held_.empty() && held_.front().last_order < oldest; held_.pop_front()) {
-    *held_.front().waiting = false;
-    loop_.make_ready(*held_.front().node);
-  }
+       !held_.empty() && held_.front().last_order < oldest; held_.pop_front())
+    release(held_.front());
 }
 
-void gpu_copier::finish_copies() noexcept {
+void gpu_copier::release(const held_operation& held) noexcept {
+  *held.waiting = false;
+  loop_.make_ready(*held.node);
+}
+
+void gpu_copier::let_go(const void* owner) noexcept {
+  std::erase_if(held_, [&](const held_operation& each) {
+    if (each.owner == owner) release(each);
+    return each.owner == owner;
+  });
+}
+
+void gpu_copier::finish_copies(const void* owner) noexcept {
   if (loop_.inherited()) return;
   flush_turn();
   for (const auto& each : open_) {
-    while (!each->copies.empty() && !each->is_done()) {
+    if (each->copies.empty() || (owner != nullptr && each->owner != owner)) continue;
+    while (!each->is_done()) {
       if (const auto now = each->reached.load(); has_threads() && now != gpu_order::stage::done)
         each->reached.wait(now);
       if (has_threads()) continue;
@@ -149,10 +180,6 @@ result<void> gpu_copier::copy_now(gpu& device, std::byte* to, byte_view from) no
 bool is_held_back(const loop_core& loop, const operation_node& completed) noexcept {
   const auto* const copier = loop.find<gpu_copier>();
   return copier != nullptr && copier->holds(completed);
-}
-
-void hold_back(const loop_core& loop, operation_node& completed, bool& waiting) noexcept {
-  if (auto* const copier = loop.find<gpu_copier>()) copier->hold_back(completed, waiting);
 }
 
 void finish_copies(const loop_core& loop) noexcept {

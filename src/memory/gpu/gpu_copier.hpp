@@ -14,12 +14,15 @@ class gpu_copier;
 /// An order, with what only its loop touches.
 struct loop_order : gpu_order {
   std::uint64_t number = 0;
+  const void* owner = nullptr;
   /// It may be added to until then.
   bool has_left = false;
   std::optional<continuation> on_done;
   /// What the copies' other ends lie in.
   std::vector<block_share> blocks;
   std::shared_ptr<gpu_pages> kept_pages;
+  /// From `make_pages`, once it is done.
+  std::unique_ptr<gpu_pages> pages;
 };
 
 /// Dropping it recalls the order. One that has begun goes on, and `gpu_copier` can wait for that.
@@ -38,7 +41,10 @@ class gpu_copier final : public service, private flusher {
   ~gpu_copier() override;
 
   /// For the caller to fill in at once. `on_done` is called from the loop. It can throw.
-  result<order_ptr> add(gpu& device, continuation on_done);
+  result<order_ptr> add(gpu& device, continuation on_done, const void* owner = nullptr);
+  /// Has a worker thread make them, since that may wait for kernels. It can throw.
+  result<order_ptr> make_pages(std::function<result<std::unique_ptr<gpu_pages>>()> make,
+                               continuation on_done);
   /// Has the orders leave now.
   void flush_turn() noexcept override;
   bool is_open(gpu& device) const noexcept;
@@ -50,13 +56,15 @@ class gpu_copier final : public service, private flusher {
 
   /// Takes an operation that has just completed off the ready queue, until the copies that have
   /// been ordered so far have ended. It is `waiting` meanwhile.
-  void hold_back(operation_node& completed, bool& waiting) noexcept;
+  void hold_back(operation_node& completed, bool& waiting, const void* owner) noexcept;
   bool holds(const operation_node& completed) const noexcept;
 
   // These two block, for callers that cannot wait otherwise.
-  /// Afterwards no copy is running, and no operation is held back.
-  void finish_copies() noexcept;
+  /// Afterwards no copy of `owner`, or of anyone, is running.
+  void finish_copies(const void* owner = nullptr) noexcept;
   result<void> copy_now(gpu& device, std::byte* to, byte_view from) noexcept;
+  /// Once all copies that its operations may wait for have ended.
+  void let_go(const void* owner) noexcept;
 
  private:
   friend order_dropper;
@@ -73,6 +81,7 @@ class gpu_copier final : public service, private flusher {
     operation_node* node;
     bool* waiting;
     std::uint64_t last_order;
+    const void* owner;
   };
 
   bool has_threads() const noexcept { return loop_.options().worker_threads > 0; }
@@ -82,6 +91,7 @@ class gpu_copier final : public service, private flusher {
   /// The number of the oldest order whose copies have not ended.
   std::uint64_t oldest_copy() const noexcept;
   void release_held() noexcept;
+  void release(const held_operation& held) noexcept;
 
   loop_core& loop_;
   pool_ptr<buffer_pool> staging_;
@@ -96,7 +106,6 @@ class gpu_copier final : public service, private flusher {
 
 // The same for a loop that may have no copier.
 bool is_held_back(const loop_core& loop, const operation_node& completed) noexcept;
-void hold_back(const loop_core& loop, operation_node& completed, bool& waiting) noexcept;
 void finish_copies(const loop_core& loop) noexcept;
 
 /// Destroys it on a worker thread, since freeing what a GPU knows may wait for all its work.

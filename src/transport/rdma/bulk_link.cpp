@@ -11,8 +11,12 @@ constexpr std::uint32_t wanted_bulk_depth = 256;
 constexpr std::uint32_t set_up_slots = 3;
 constexpr std::uint32_t least_bulk_depth = set_up_slots + 2;
 
-ibv_sge part_for(const bulk_piece& piece) noexcept {
-  return {reinterpret_cast<std::uintptr_t>(piece.data), piece.size, piece.local_key};
+constexpr std::uint32_t padding = bulk_piece::longest_placed_late;
+static_assert(capacity_of(small_class) >= link::assured_room + padding);
+
+std::array<ibv_sge, 2> parts_for(const bulk_piece& piece, const block& spare) noexcept {
+  return {{{reinterpret_cast<std::uintptr_t>(spare.data + link::assured_room), padding, spare.key},
+           {reinterpret_cast<std::uintptr_t>(piece.data), piece.size, piece.local_key}}};
 }
 
 }  // namespace
@@ -22,9 +26,11 @@ result<void> bulk_link::prepare(control_channel& line, const link_settings& /*se
     return failure(most.error());
   if (offer_.receive_depth < least_bulk_depth)
     return failure(errc::unsupported, "the card's queues are too small");
+  offer_.pads = context_.device().limits().max_sge > 1;
   auto made = create_pair(line, {.send_depth = offer_.receive_depth,
                                  .least_send_depth = least_bulk_depth,
-                                 .receive_depth = offer_.receive_depth});
+                                 .receive_depth = offer_.receive_depth,
+                                 .parts = offer_.pads ? 2U : 1U});
   if (!made) return failure(made.error());
   offer_.receive_depth = static_cast<std::uint16_t>(made->shape.send_depth);
   offer_.for_bulk = true;
@@ -33,6 +39,7 @@ result<void> bulk_link::prepare(control_channel& line, const link_settings& /*se
   install(std::move(whole), *made, nullptr);
   auto step = assign(hardware_->outgoing, context_.pool().take(small_class));
   if (step) step = assign(hardware_->incoming, context_.pool().take(small_class));
+  if (step) std::memset(hardware_->outgoing->data + assured_room, 0, padding);
   return step ? expect_frame() : step;
 }
 
@@ -45,6 +52,7 @@ void bulk_link::start(const rdma_offer& peer, bool connected) {
   depth_ = std::clamp<std::uint32_t>(peer.receive_depth, least_bulk_depth, offer_.receive_depth) -
            set_up_slots;
   largest_piece_ = std::min(offer_.max_packet, peer.max_packet);
+  can_pad_ = offer_.pads && peer.pads;
   probe_target_ = {peer.probe_address, peer.probe_key};
   started_ = true;
   if (connected && is_on_stream())
@@ -83,12 +91,20 @@ void bulk_link::transmit() noexcept {
 }
 
 bool bulk_link::post_receive(const bulk_piece& into) noexcept {
-  if (usable()) check(hardware_->pair.receive(id_for(work_kind::receive, false), part_for(into)));
+  if (!usable()) return false;
+  std::array parts = parts_for(into, *hardware_->incoming);
+  ibv_recv_wr request = verbs::receive_request(id_for(work_kind::receive, false),
+                                               std::span(parts).last(into.padded ? 2 : 1));
+  check(hardware_->pair.post_receive(request));
   return usable();
 }
 
 void bulk_link::post_send(const bulk_piece& from) noexcept {
-  if (usable()) check(hardware_->pair.send(id_for(work_kind::send, false), part_for(from)));
+  if (!usable()) return;
+  std::array parts = parts_for(from, *hardware_->outgoing);
+  ibv_send_wr request = verbs::send_request(id_for(work_kind::send, false),
+                                            std::span(parts).last(from.padded ? 2 : 1));
+  check(hardware_->pair.post_send(request));
 }
 
 void bulk_link::on_completion(work_id id, const ibv_wc& done) noexcept {

@@ -23,13 +23,14 @@ class bulk_link final : public offering_link, private bulk_path {
     using pair_parts::pair_parts;
     ~hardware() { pair = {}; }
 
-    /// For the set-up frames.
+    /// For the set-up frames. Their last bytes are the padding.
     block_ptr outgoing;
     block_ptr incoming;
   };
 
   std::uint32_t depth() const noexcept override { return depth_; }
   std::uint32_t largest_piece() const noexcept override { return largest_piece_; }
+  bool can_pad() const noexcept override { return can_pad_; }
   void report_to(bulk_events& events) noexcept override { bulk_events_ = &events; }
   bool post_receive(const bulk_piece& into) noexcept override;
   void post_send(const bulk_piece& from) noexcept override;
@@ -51,6 +52,7 @@ class bulk_link final : public offering_link, private bulk_path {
   bulk_events* bulk_events_ = nullptr;
   std::uint32_t depth_ = 0;
   std::uint32_t largest_piece_ = 0;
+  bool can_pad_ = false;
   verbs::remote_address probe_target_;
   /// Set-up frames go by turns, so that one buffer serves for each direction.
   bool awaits_answer_ = false;

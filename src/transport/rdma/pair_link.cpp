@@ -77,6 +77,8 @@ result<pair_link::new_pair> pair_link::create_pair(const control_channel& line, 
         .shared_receives = shared != nullptr ? &shared->queue() : nullptr,
         .send_depth = shape.send_depth,
         .receive_depth = shape.receive_depth,
+        .send_parts = shape.parts,
+        .receive_parts = shape.parts,
         .inline_size = wanted_inline_size};
     return id ? verbs::queue_pair::create(id, device.domain(), options)
               : verbs::queue_pair::create(device.domain(), options);

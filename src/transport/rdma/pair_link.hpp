@@ -100,6 +100,8 @@ class pair_link : public link,
     std::uint32_t receive_depth;
     /// Takes the place of the pair's own receive queue, whose depth must then be 0.
     const shared_receives* shared = nullptr;
+    /// In each request.
+    std::uint32_t parts = 1;
   };
 
   struct new_pair {
