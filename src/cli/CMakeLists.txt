@@ -21,6 +21,7 @@ set_target_properties(rdmio_command PROPERTIES OUTPUT_NAME rdmio)
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 
 add_subdirectory(doctor)
+add_subdirectory(gpu)
 add_subdirectory(verify)
 if(BUILD_SHARED_LIBS)
   rdmio_link_internals(.)

@@ -39,7 +39,8 @@ constexpr const char* devices_notes = R"(Examples:
 
 constexpr const char* doctor_notes =
     R"(Each finding comes with the command that fixes it. The doctor itself changes nothing. It exits
-with 1 if it finds a problem; a host without an RDMA device only gets a warning.
+with 1 if it finds a problem; a host without an RDMA device only gets a warning. It opens each GPU
+for a moment, unless CUDA_VISIBLE_DEVICES hides it.
 
 Examples:
   rdmio doctor
@@ -69,7 +70,8 @@ constexpr const char* ping_notes = R"(Examples:
 constexpr const char* bench_examples = R"(
 Examples:
   rdmio bench latency shm://demo --cpu 1 --wait spin
-  rdmio bench bandwidth rdma://storage-7:7471 --size 4M --seconds 0.5 --json)";
+  rdmio bench bandwidth rdma://storage-7:7471 --size 4M --seconds 0.5 --json
+  rdmio bench write rdma://storage-7:7471 --gpu 0)";
 
 constexpr const char* verify_notes =
     R"(It checks messages, one-sided operations, cancellation, revocation and reconnection against
@@ -123,6 +125,14 @@ result<unsigned> read_cpu(std::string_view text) {
   if (!number) return failure(number.error());
   if (*number > last_cpu) return bad_usage("there is no processor " + std::to_string(*number));
   return static_cast<unsigned>(*number);
+}
+
+result<int> read_gpu(std::string_view text) {
+  constexpr unsigned last_gpu = 65535;
+  const auto number = parse_count(text);
+  if (!number) return failure(number.error());
+  if (*number > last_gpu) return bad_usage("there is no GPU " + std::to_string(*number));
+  return static_cast<int>(*number);
 }
 
 result<wait_mode> read_wait_mode(std::string_view text) {
@@ -181,6 +191,7 @@ void describe(CLI::App& command, doctor_settings& settings) {
       .add_flag("-l,--listen", settings.listen,
                 "The URL is one to listen on: check its options and credentials")
       ->needs("URL");
+  command.add_flag("--json", settings.json, "Print one JSON object");
 }
 
 void describe(CLI::App& command, keygen_settings& settings) {
@@ -197,6 +208,8 @@ void describe(CLI::App& command, serve_settings& settings) {
   add_value(
       command, "--max-memory", "SIZE", settings.max_memory, parse_size,
       "Memory for all clients' large messages (default " + format_size(settings.max_memory) + ")");
+  add_value(command, "--gpu", "N", settings.gpu, read_gpu,
+            "Give the tests of bench memory on this GPU");
 }
 
 void describe(CLI::App& command, ping_settings& settings) {
@@ -239,10 +252,15 @@ void describe(CLI::App& command, bench_settings& settings) {
             "In write and read, move batches of blocks of --size, scattered over so much memory");
   command.add_flag("--plain", settings.plain,
                    "Use ordinary memory instead of buffers, and no shared window");
+  add_value(command, "--gpu", "N", settings.gpu, read_gpu,
+            "Use memory on this GPU, and compare it with the host's")
+      ->excludes("--plain");
   add_placement(command, settings.place);
   command.add_flag("--json", settings.json, "Print one JSON object");
   command.parse_complete_callback([&settings] {
     const workload& test = *settings.test;
+    if (settings.gpu && !test.takes_gpu)
+      throw CLI::ValidationError("--gpu", "only latency, rate, bandwidth, write and read take it");
     if (settings.beside && test.service != service_kind::rpc)
       throw CLI::ValidationError("--beside", "only rpc takes it");
     if (settings.in_flight > 1 && (test.service != service_kind::rpc || settings.beside))

@@ -30,6 +30,7 @@ struct doctor_settings {
   std::optional<std::string> url;
   duration timeout = std::chrono::seconds(10);
   bool listen = false;
+  bool json = false;
 };
 
 struct keygen_settings {
@@ -41,6 +42,7 @@ struct serve_settings {
   placement place;
   std::size_t max_clients = 16384;
   std::size_t max_memory = std::size_t{2} << 30;
+  std::optional<int> gpu = std::nullopt;
 };
 
 struct ping_settings {
@@ -62,6 +64,7 @@ struct bench_settings {
   std::uint64_t idle = 0;
   std::uint64_t in_flight = 1;
   bool plain = false;
+  std::optional<int> gpu;
   duration length = std::chrono::seconds(2);
   duration timeout = std::chrono::seconds(60);
   placement place;

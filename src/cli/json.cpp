@@ -5,7 +5,17 @@
 #include "base/failure.hpp"
 #include "base/stats_fields.hpp"
 
+namespace rdmio::detail {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(gpu_facts, number, name, pci_address, orders_card_writes,
+                                   can_flush_card_writes)
+}  // namespace rdmio::detail
+
 namespace rdmio::cli {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(card_reach, card, distance, no_dmabuf, no_peer_memory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(gpu_report, count, facts, problem, problem_code, no_sharing,
+                                   no_cards, no_export, cards)
+
 namespace {
 
 using json = nlohmann::ordered_json;
@@ -87,6 +97,36 @@ json value_of(const check_report& check, std::optional<double> port_bits_per_s) 
   return value;
 }
 
+json value_of(const gpu_usage& used) {
+  return {{"number", used.number},
+          {"way", used.way()},
+          {"direct_bytes", used.direct_bytes},
+          {"staged_bytes", used.staged_bytes},
+          {"shared_bytes", used.shared_bytes},
+          {"copy_to_bytes_per_s", used.speeds.to_gpu},
+          {"copy_from_bytes_per_s", used.speeds.from_gpu}};
+}
+
+json value_of(const card_reach& reach) {
+  constexpr std::array distances{"switch", "socket", "further"};
+  json value{{"name", reach.card},
+             {"way", reach.way()},
+             {"distance", distances.at(std::to_underlying(reach.distance))}};
+  if (!reach.no_dmabuf.empty()) value["dmabuf_error"] = reach.no_dmabuf;
+  if (!reach.no_peer_memory.empty()) value["peer_memory_error"] = reach.no_peer_memory;
+  return value;
+}
+
+json value_of(const gpu_report& tried) {
+  if (!tried.problem.empty()) return {{"number", tried.facts.number}, {"error", tried.problem}};
+  json cards = json::array();
+  for (const card_reach& reach : tried.cards) cards.push_back(value_of(reach));
+  return {
+      {"number", tried.facts.number},           {"name", tried.facts.name},
+      {"pci_address", tried.facts.pci_address}, {"needs_flush", !tried.facts.orders_card_writes},
+      {"gpu_to_gpu", tried.no_sharing.empty()}, {"cards", cards}};
+}
+
 double seconds_in(duration time) { return std::chrono::duration<double>(time).count(); }
 
 }  // namespace
@@ -108,6 +148,13 @@ std::string as_json(const bench_report& report) {
     value["beside_calls"] = report.beside->calls;
     value["beside_p50_ns"] = report.beside->p50_ns;
   }
+  if (report.client_gpu) value["client_gpu"] = value_of(*report.client_gpu);
+  if (report.server_gpu) value["server_gpu"] = value_of(*report.server_gpu);
+  if (report.host_bytes_per_s) {
+    value["host_bytes_per_s"] = *report.host_bytes_per_s;
+    value["copy_bytes_per_s"] = report.copy_bytes_per_s();
+    value["gpu_ratio"] = report.gpu_ratio();
+  }
   if (!report.path.device.empty()) value["device"] = report.path.device;
   value["rails"] = std::ranges::count_if(report.rails, &rail_stats::up);
   for (const rail_stats& rail : report.rails) {
@@ -124,6 +171,18 @@ std::string as_json(std::span<const device_report> devices) {
   json list = json::array();
   for (const device_report& device : devices) list.push_back(value_of(device));
   return text_of(list, 2);
+}
+
+std::string as_json(const doctor_report& report) {
+  json value{{"findings", json::array()}, {"gpus", json::array()}};
+  for (const auto& [subject, found] : report.sections) {
+    for (const auto& [level, text, fix] : found) {
+      value["findings"].push_back(
+          {{"subject", subject}, {"level", to_string(level)}, {"text", text}, {"fix", fix}});
+    }
+  }
+  for (const gpu_report& tried : report.gpus) value["gpus"].push_back(value_of(tried));
+  return text_of(value, 2);
 }
 
 std::string as_json(const host_report& host) {
@@ -178,5 +237,8 @@ result<host_summary> read_host(const std::string& text) try {
 } catch (const json::exception&) {
   return detail::failure(errc::protocol, "the description is damaged");
 }
+
+std::string encode(const gpu_report& report) { return text_of(nlohmann::json(report), -1); }
+gpu_report decode_gpu_report(const std::string& text) { return nlohmann::json::parse(text); }
 
 }  // namespace rdmio::cli

@@ -82,9 +82,10 @@ task<> sink_into(connection& peer, std::span<std::byte> room, std::size_t expect
 }
 
 task<> provide(loop& owner, connection& peer, service_request request, memory_budget& budget,
-               std::string_view url) {
+               std::string_view url, const std::optional<measured_gpu>& used) {
   const memory_budget::share held(budget, request.room());
   if (!held || (!request.is_window() && request.size > peer.max_message_size())) co_return;
+  if (request.on_gpu && used) co_return co_await serve_on_gpu(owner, peer, request, *used);
   const byte_block room(request.room());
   switch (request.kind) {
     case service_kind::echo: co_await echo_through(peer, room.span()); break;
@@ -107,6 +108,11 @@ class server {
       : loop_(owner), settings_(settings), budget_(settings.max_memory), clients_(owner) {}
 
   task<result<void>> serve() {
+    if (settings_.gpu) {
+      const auto opened = open_and_measure(*settings_.gpu);
+      if (!opened) co_return failure(opened.error());
+      gpu_ = *opened;
+    }
     listen_options options;
     options.filter = [this](const connect_request& request) { return admit(request.greeting); };
     auto entrance = listen(loop_, settings_.url, options);
@@ -131,13 +137,16 @@ class server {
       return verdict::reject(fmt::format("no memory for {} (raise --max-memory of the server)",
                                          format_size(request->size)));
     }
-    return verdict::accept(std::string(greeting));
+    const bool has_gpu = gpu_ && request->suits_gpu();
+    if (request->on_gpu && !has_gpu) return verdict::reject("this service has no GPU memory here");
+    return verdict::accept(
+        std::string(greeting).append(has_gpu && !request->on_gpu ? gpu_suffix : ""));
   }
 
   task<> attend(connection peer) {
     const auto request = parse_greeting(peer.greeting());
-    task<> service =
-        request ? provide(loop_, peer, *request, budget_, settings_.url) : echo_any(peer, budget_);
+    task<> service = request ? provide(loop_, peer, *request, budget_, settings_.url, gpu_)
+                             : echo_any(peer, budget_);
     try {
       co_await service;
     } catch (const std::bad_alloc&) {
@@ -149,6 +158,7 @@ class server {
   loop& loop_;
   const serve_settings& settings_;
   memory_budget budget_;
+  std::optional<measured_gpu> gpu_;
   task_group clients_;
 };
 

@@ -43,6 +43,8 @@ struct service_request {
   std::size_t size = 0;
   /// On a wire without empty messages.
   bool markers_have_bytes = false;
+  /// In the memory of the server's GPU.
+  bool on_gpu = false;
 
   /// A marker ends a run of messages, and is known by having another size.
   std::size_t marker_size() const noexcept {
@@ -52,18 +54,25 @@ struct service_request {
   bool is_window() const noexcept {
     return kind == service_kind::window || kind == service_kind::shared_window;
   }
+  bool suits_gpu() const noexcept {
+    return is_window() || kind == service_kind::echo || kind == service_kind::sink ||
+           kind == service_kind::buffer_sink;
+  }
   /// Enough for a message or a marker.
   std::size_t room() const noexcept { return size + marker_size(); }
   /// How many transfers to keep going at once. Small messages are copied, so one task keeps up with
-  /// them.
-  std::size_t lanes() const noexcept {
-    if (!is_window() && size < least_in_lanes) return 1;
+  /// them, unless it has to wait for a GPU each time.
+  std::size_t lanes(bool with_gpu = false) const noexcept {
+    if (!is_window() && !with_gpu && size < least_in_lanes) return 1;
     return std::clamp<std::size_t>(bytes_in_lanes / room(), 2, 32);
   }
 
   static constexpr std::size_t least_in_lanes = std::size_t{64} << 10;
   static constexpr std::size_t bytes_in_lanes = std::size_t{4} << 20;
 };
+
+/// It ends a greeting that asks for GPU memory, and the reply of a server that has it to offer.
+inline constexpr std::string_view gpu_suffix = " gpu";
 
 /// Such as "rdmio-bench/1 sink 64".
 std::string greeting_for(const service_request& request);

@@ -93,12 +93,50 @@ task<result<bench_report>> measure(const bench_settings& settings,
 struct bench_client {
   explicit bench_client(std::size_t room) : plain_source(room), plain_destination(room) {}
 
+  /// They outlast the connection, and with it every transfer.
+  gpu_block gpu_source;
+  gpu_block gpu_destination;
   connection peer;
   byte_block plain_source;
   byte_block plain_destination;
   buffer source;
   buffer destination;
 };
+
+/// The ends whose memory is a GPU's.
+struct gpu_ends {
+  std::optional<measured_gpu> client;
+  bool server = false;
+};
+
+task<result<void>> wait_for_server_gpu(connection& peer, duration timeout) {
+  const auto refusal = co_await peer.receive().timeout(timeout);
+  if (!refusal) co_return failure(explain_silence(refusal.error(), timeout));
+  if (refusal->size() == 0) co_return {};
+  co_return failure(errc::no_resources,
+                    "the server says: " + printable(refusal->text().substr(0, 300)));
+}
+
+/// It ends the service.
+task<result<gpu_usage>> ask_server_for_usage(connection& peer) {
+  if (const auto ended = co_await peer.shutdown(); !ended) co_return failure(ended.error());
+  const auto answer = co_await peer.receive();
+  co_return answer ? gpu_usage::decode(answer->text()) : failure(answer.error());
+}
+
+task<result<void>> move_to_gpu(bench_session& session, bench_client& client, gpu& device) {
+  std::ranges::fill(session.incoming, std::byte{0});
+  auto source = co_await gpu_block::make(session.owner, device, session.outgoing);
+  if (!source) co_return failure(source.error());
+  auto destination = co_await gpu_block::make(session.owner, device, session.incoming);
+  if (!destination) co_return failure(destination.error());
+  client.gpu_source = std::move(*source);
+  client.gpu_destination = std::move(*destination);
+  session.source = client.gpu_source.view();
+  session.destination = client.gpu_destination.view();
+  session.gpu_destination = &client.gpu_destination;
+  co_return {};
+}
 
 task<result<bench_session>> open_session(loop& owner, const bench_settings& settings,
                                          service_request request, bench_client& client) {
@@ -108,10 +146,15 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
       co_await connect_for(owner, settings.url, greeting, request.is_window() ? 0 : request.size);
   if (!peer) co_return failure(peer.error());
   // Any program that echoes will do for an echo.
-  if (request.kind != service_kind::echo && peer->greeting() != greeting) {
+  if (request.kind != service_kind::echo && peer->greeting() != greeting &&
+      peer->greeting() != greeting + std::string(gpu_suffix)) {
     co_return failure(errc::unsupported,
                       fmt::format("bench {} needs `rdmio serve`, but this server replied {}",
                                   test.name, quote(peer->greeting())));
+  }
+  if (request.on_gpu) {
+    const auto ready = co_await wait_for_server_gpu(*peer, settings.timeout);
+    if (!ready) co_return failure(ready.error());
   }
 
   const bool buffers = !settings.plain && (test.service == service_kind::buffer_sink ||
@@ -137,6 +180,12 @@ task<result<bench_session>> open_session(loop& owner, const bench_settings& sett
                           .destination = buffers ? client.destination.view() : incoming};
 }
 
+void print_for_people(std::string_view end, const gpu_usage& used) {
+  const auto bytes = [](std::uint64_t count) { return rounded_bytes(static_cast<double>(count)); };
+  say("  GPU {} of the {}: {}; a pinned copy does {}/s to it and {}/s from it", used.number, end,
+      used.way(), bytes(used.speeds.to_gpu), bytes(used.speeds.from_gpu));
+}
+
 void print_for_people(const workload& test, const bench_report& report) {
   say("{} over {}, {}: {} {} in {}", report.test, describe(report.path), format_size(report.size),
       report.messages, test.unit, rounded_time(report.seconds * 1e9));
@@ -157,11 +206,15 @@ void print_for_people(const workload& test, const bench_report& report) {
     say("  beside {} calls with replies of {}: median {}", report.beside->calls,
         format_size(report.beside->size), rounded_time(report.beside->p50_ns));
   }
+  if (report.client_gpu) print_for_people("client", *report.client_gpu);
+  if (report.server_gpu) print_for_people("server", *report.server_gpu);
+  if (report.host_bytes_per_s > 0) {
+    say("  host memory does {}/s; {:.2f} times the lesser of that and the slowest copy",
+        rounded_bytes(report.host_bytes_per_s.value_or(0)), report.gpu_ratio());
+  }
 }
 
-}  // namespace
-
-task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
+task<result<bench_report>> bench_on(loop& owner, const bench_settings& settings, gpu_ends ends) {
   const workload& test = *settings.test;
   const bool plain_sink = settings.plain && test.service == service_kind::buffer_sink;
   const bool qpid = is_qpid(settings.url);
@@ -177,7 +230,8 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
       plain_sink ? service_kind::sink
       : shares   ? service_kind::shared_window
                  : test.service,
-      settings.working_set.value_or(size) / std::max<std::size_t>(size, 1) * size, qpid};
+      settings.working_set.value_or(size) / std::max<std::size_t>(size, 1) * size, qpid,
+      ends.server};
   std::deque<bench_client> clients;
   std::vector<bench_session> sessions;
   while (sessions.size() < settings.connections) {
@@ -185,6 +239,10 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
     const auto session = co_await open_session(owner, settings, request, client);
     if (!session) co_return failure(session.error());
     sessions.push_back(*session);
+    if (ends.client) {
+      const auto moved = co_await move_to_gpu(sessions.back(), client, *ends.client->device);
+      if (!moved) co_return failure(moved.error());
+    }
     sessions.back().in_flight = settings.in_flight;
     if (settings.working_set) sessions.back().block_size = size;
     if (settings.beside) {
@@ -204,7 +262,37 @@ task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
   auto report = co_await measure(settings, sessions, warm_up);
   if (report) report = co_await measure(settings, sessions, settings.length);
   if (!report) co_return report;
+  connection& first = clients.front().peer;
+  report->server_offers_gpu = first.greeting() == greeting_for(request).append(gpu_suffix);
+  if (ends.client) report->client_gpu = gpu_usage::of(owner, first, *ends.client);
+  if (ends.server) {
+    const auto usage = co_await ask_server_for_usage(first).timeout(settings.timeout);
+    if (!usage) co_return failure(explain_silence(usage.error(), settings.timeout));
+    report->server_gpu = *usage;
+  }
   for (bench_client& client : clients) (void)co_await client.peer.close();
+  co_return report;
+}
+
+}  // namespace
+
+task<result<bench_report>> bench(loop& owner, const bench_settings& settings) {
+  return bench_on(owner, settings, {});
+}
+
+task<result<bench_report>> bench_with_gpus(loop& owner, const bench_settings& settings) {
+  gpu_ends ends;
+  if (settings.gpu) {
+    const auto opened = open_and_measure(*settings.gpu);
+    if (!opened) co_return failure(opened.error());
+    ends.client = *opened;
+  }
+  const auto on_host = co_await bench(owner, settings);
+  ends.server =
+      on_host && on_host->server_offers_gpu && settings.test->takes_gpu && !settings.plain;
+  if (!on_host || (!ends.client && !ends.server)) co_return on_host;
+  auto report = co_await bench_on(owner, settings, ends);
+  if (report) report->host_bytes_per_s = on_host->bytes_per_s();
   co_return report;
 }
 
@@ -213,7 +301,7 @@ result<void> run(const bench_settings& settings) {
   if (!options) return failure(options.error());
   options->buffer_limit = 2 * largest_message;
   loop owner(*options);
-  const auto report = owner.run(bench(owner, settings));
+  const auto report = owner.run(bench_with_gpus(owner, settings));
   if (!report) return failure(report.error());
   if (settings.json) {
     say("{}", as_json(*report));

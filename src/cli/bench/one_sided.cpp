@@ -9,7 +9,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "cli/client.hpp"
+#include "cli/gpu/gpu_peer.hpp"
 
 namespace rdmio::cli {
 namespace {
@@ -36,7 +36,7 @@ task<result<remote_window>> ask_for_window(const bench_session& session) {
 memory_view local_view(const bench_session& session, direction way) {
   const std::size_t size = session.request.size;
   // Holding a share of a buffer would take longer than such a copy.
-  if (size < 4096 && session.peer.transport().kind == transport_kind::shm)
+  if (size < 4096 && !session.on_gpu() && session.peer.transport().kind == transport_kind::shm)
     return way == direction::write ? memory_view(session.payload()) : session.incoming.first(size);
   return (way == direction::write ? session.source : session.destination).view(0, size);
 }
@@ -47,9 +47,9 @@ transfer_operation move_once(const bench_session& session, const remote_window& 
                                  : session.peer.read(local_view(session, way), far);
 }
 
-task<result<void>> move_until(const bench_session& session, remote_window far, direction way,
-                              const bool& over, tally& counted) {
-  connection& peer = session.peer;
+template <class Peer>
+task<result<void>> move_until(const bench_session& session, Peer& peer, remote_window far,
+                              direction way, const bool& over, tally& counted) {
   const memory_view local = local_view(session, way);
   do {
     auto moving = way == direction::write ? peer.write(local, far) : peer.read(local, far);
@@ -70,15 +70,16 @@ std::vector<transfer> scatter(std::size_t total, std::size_t size) {
 }
 
 /// `next` is the first block that no lane has taken.
-task<result<void>> move_batches(const bench_session& session, remote_window far, direction way,
-                                std::span<const transfer> blocks, std::size_t& next,
+template <class Peer>
+task<result<void>> move_batches(const bench_session& session, Peer& peer, remote_window far,
+                                direction way, std::span<const transfer> blocks, std::size_t& next,
                                 const bool& over, tally& counted) {
   const std::size_t most = std::max<std::size_t>(1, batch_bytes / blocks.front().size);
   do {
     const auto batch = blocks.subspan(next, std::min(most, blocks.size() - next));
     next = (next + batch.size()) % blocks.size();
-    auto moving = way == direction::write ? session.peer.write(session.source, far, batch)
-                                          : session.peer.read(session.destination, far, batch);
+    auto moving = way == direction::write ? peer.write(session.source, far, batch)
+                                          : peer.read(session.destination, far, batch);
     if (const auto moved = co_await moving; !moved) co_return moved;
     counted.messages += batch.size();
   } while (!over || counted.messages < blocks.size());
@@ -98,10 +99,13 @@ task<result<void>> move_many(const bench_session& session, direction way, const 
   const auto blocks = session.block_size ? scatter(session.request.size, *session.block_size)
                                          : std::vector<transfer>();
   std::size_t next = 0;
-  while (lanes.size() < session.request.lanes()) {
-    lanes.push_back(blocks.empty() ? move_until(session, *far, way, over, counted)
-                                   : move_batches(session, *far, way, blocks, next, over, counted));
-  }
+  const auto lane = [&](auto& peer) {
+    return blocks.empty() ? move_until(session, peer, *far, way, over, counted)
+                          : move_batches(session, peer, *far, way, blocks, next, over, counted);
+  };
+  const gpu_peer on_gpu{session.peer};
+  while (lanes.size() < session.request.lanes())
+    lanes.push_back(session.on_gpu() ? lane(on_gpu) : lane(session.peer));
   const time_point start = session.owner.now();
   const auto outcomes = co_await when_all(std::move(lanes));
   counted.span = {start, session.owner.now()};
@@ -111,7 +115,7 @@ task<result<void>> move_many(const bench_session& session, direction way, const 
 
   if (way == direction::write) step = co_await move_once(session, *far, direction::read);
   if (!step) co_return step;
-  co_return verify_echo(session.payload(), session.incoming.first(session.request.size));
+  co_return session.verify_reply(session.request.size);
 }
 
 }  // namespace

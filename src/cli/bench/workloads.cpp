@@ -11,6 +11,7 @@
 #include "cli/bench/one_sided.hpp"
 #include "cli/bench/rpc_workload.hpp"
 #include "cli/client.hpp"
+#include "cli/gpu/gpu_peer.hpp"
 
 namespace rdmio::cli {
 namespace {
@@ -18,10 +19,6 @@ namespace {
 using namespace detail;
 
 time_point now() noexcept { return std::chrono::steady_clock::now(); }
-
-result<void> verify_reply(const bench_session& session, std::size_t size) {
-  return verify_echo(session.payload(), session.incoming.first(size));
-}
 
 result<void> verify_count(std::uint64_t sent, std::uint64_t confirmed) {
   if (sent == confirmed) return {};
@@ -31,10 +28,9 @@ result<void> verify_count(std::uint64_t sent, std::uint64_t confirmed) {
 
 // Each sample runs from just after one send to just after the next. So the samples add up to the
 // whole time, yet the clock is read while a message is under way and delays none.
-task<result<void>> ping_pong(const bench_session& session, const bool& over, tally& counted) {
-  connection& peer = session.peer;
-  const auto payload = session.payload();
-  const auto incoming = session.incoming;
+template <class Peer>
+task<result<void>> ping_pong_with(const bench_session& session, Peer peer, auto payload,
+                                  auto incoming, const bool& over, tally& counted) {
   time_point previous;
   for (;;) {
     const auto sent = co_await peer.send(payload);
@@ -47,13 +43,23 @@ task<result<void>> ping_pong(const bench_session& session, const bool& over, tal
     if (!size) co_return failure(size.error());
     ++counted.messages;
     if (*size != payload.size() || (over && !counted.times.empty())) [[unlikely]]
-      co_return verify_reply(session, *size);
+      co_return session.verify_reply(*size);
   }
 }
 
+task<result<void>> ping_pong(const bench_session& session, const bool& over, tally& counted) {
+  if (session.on_gpu()) {
+    return ping_pong_with(session, gpu_peer{session.peer},
+                          session.source.view(0, session.request.size), session.destination, over,
+                          counted);
+  }
+  return ping_pong_with<connection&>(session, session.peer, session.payload(), session.incoming,
+                                     over, counted);
+}
+
 /// Sends without pause. Yields how many messages it has sent.
-template <class Payload>
-task<result<std::uint64_t>> send_until(connection& peer, Payload payload, const bool& over) {
+template <class Peer, class Payload>
+task<result<std::uint64_t>> send_until(Peer& peer, Payload payload, const bool& over) {
   std::uint64_t count = 0;
   do {
     const auto sent = co_await peer.send(payload);
@@ -68,11 +74,16 @@ task<result<std::uint64_t>> send_until(connection& peer, Payload payload, const 
 task<result<std::uint64_t>> flood(const bench_session& session, const bool& over) {
   const service_request& request = session.request;
   std::vector<task<result<std::uint64_t>>> lanes;
-  if (request.kind != service_kind::buffer_sink)
+  const gpu_peer from_gpu{session.peer};
+  const memory_view source = session.source.view(0, request.size);
+  if (session.on_gpu()) {
+    while (lanes.size() < request.lanes(true)) lanes.push_back(send_until(from_gpu, source, over));
+  } else if (request.kind == service_kind::buffer_sink) {
+    // A send from a buffer lasts until the peer has fetched it.
+    while (lanes.size() < request.lanes()) lanes.push_back(send_until(session.peer, source, over));
+  } else {
     lanes.push_back(send_until(session.peer, session.payload(), over));
-  // A send from a buffer lasts until the peer has fetched it.
-  while (request.kind == service_kind::buffer_sink && lanes.size() < request.lanes())
-    lanes.push_back(send_until(session.peer, session.source.view(0, request.size), over));
+  }
   const auto counts = co_await when_all(std::move(lanes));
   std::uint64_t total = 0;
   for (const result<std::uint64_t>& count : counts) {
@@ -109,11 +120,11 @@ task<result<void>> collect_echoes(const bench_session& session, tally& counted) 
       continue;
     }
     if (size && *size == session.request.marker_size() && counted.messages > 0) {
-      co_return verify_reply(session, expected);
+      co_return session.verify_reply(expected);
     }
     // With nobody reading, the sender could wait for ever.
     peer.abort();
-    co_return size ? verify_reply(session, *size) : failure(size.error());
+    co_return size ? session.verify_reply(*size) : failure(size.error());
   }
 }
 
@@ -136,7 +147,7 @@ task<result<void>> reconnect(const bench_session& session, const bool& over, tal
     if (!sent) co_return sent;
     const auto size = co_await peer->receive_into(session.incoming);
     if (!size) co_return failure(size.error());
-    if (auto verified = verify_reply(session, *size); !verified) co_return verified;
+    if (auto verified = session.verify_reply(*size); !verified) co_return verified;
     const auto closed = co_await peer->close();
     if (!closed) co_return closed;
     ++counted.messages;
@@ -152,16 +163,19 @@ constexpr std::array all{
              .unit = "round trips",
              .timed = "half a round trip",
              .time_scale = 0.5,
+             .takes_gpu = true,
              .run = ping_pong},
     workload{.name = "rate",
              .summary = "Small messages one way, without pause",
              .service = service_kind::sink,
              .default_size = 64,
+             .takes_gpu = true,
              .run = one_way},
     workload{.name = "bandwidth",
              .summary = "Large messages one way, without pause",
              .service = service_kind::buffer_sink,
              .default_size = std::size_t{1} << 20,
+             .takes_gpu = true,
              .run = one_way},
     workload{.name = "echo",
              .summary = "Messages there and back, pipelined",
@@ -182,6 +196,7 @@ constexpr std::array all{
              .default_size = std::size_t{1} << 20,
              .least_size = 1,
              .unit = "writes",
+             .takes_gpu = true,
              .run = write_window},
     workload{.name = "read",
              .summary = "One-sided reads, several at a time",
@@ -189,6 +204,7 @@ constexpr std::array all{
              .default_size = std::size_t{1} << 20,
              .least_size = 1,
              .unit = "reads",
+             .takes_gpu = true,
              .run = read_window},
     workload{.name = "atomic",
              .summary = "One fetch_add at a time",
@@ -209,6 +225,12 @@ constexpr std::array all{
 };
 
 }  // namespace
+
+result<void> bench_session::verify_reply(std::size_t size) const {
+  const auto reply = incoming.first(size);
+  const auto fetched = on_gpu() ? gpu_destination->copy_to(reply) : result<void>();
+  return fetched ? verify_echo(payload(), reply) : fetched;
+}
 
 std::span<const workload> workloads() noexcept { return all; }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "cli/commands.hpp"
+#include "cli/gpu/gpu_block.hpp"
 #include "cli/histogram.hpp"
 #include "cli/service.hpp"
 
@@ -27,6 +28,8 @@ struct bench_session {
   /// The same bytes. They lie in `buffer`s if the workload wants that.
   memory_view source;
   memory_view destination;
+  /// With `--gpu`, `source` and `destination` are copies on the GPU, and this holds the second.
+  const gpu_block* gpu_destination = nullptr;
   /// The service that gives the large replies of `--beside`.
   std::optional<service_request> beside = std::nullopt;
   /// Calls under way at once.
@@ -38,6 +41,9 @@ struct bench_session {
   std::span<const std::byte> marker() const noexcept {
     return outgoing.first(request.marker_size());
   }
+  bool on_gpu() const noexcept { return gpu_destination != nullptr; }
+  /// Compares the first `size` bytes of `destination` with the payload.
+  result<void> verify_reply(std::size_t size) const;
 };
 
 struct tally {
@@ -64,6 +70,7 @@ struct workload {
   /// What `tally::times` holds, once multiplied by `time_scale`.
   std::string_view timed = {};
   double time_scale = 1;
+  bool takes_gpu = false;
   /// Handles at least one message and goes on until `over`. It leaves nothing in flight, so that it
   /// can run again.
   task<result<void>> (*run)(const bench_session& session, const bool& over, tally& counted);

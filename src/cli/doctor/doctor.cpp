@@ -3,15 +3,16 @@
 #include <rdmio/verbs/process.hpp>
 
 #include <algorithm>
-#include <array>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/doctor/child_process.hpp"
 #include "cli/doctor/credential_checks.hpp"
 #include "cli/doctor/diagnosis.hpp"
 #include "cli/doctor/trials.hpp"
+#include "cli/json.hpp"
 #include "connection/opening/settings.hpp"
 #include "path/tls/credential_set.hpp"
 #include "transport/rdma/rdma_transport.hpp"
@@ -27,7 +28,7 @@ class checkup {
   explicit checkup(const doctor_settings& settings) : settings_(settings) {}
 
   void examine_host() {
-    say("This host");
+    begin("This host");
     locked_limits locked{.soft = verbs::locked_memory_limit(), .hard = std::nullopt};
     if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_max != RLIM_INFINITY)
       locked.hard = limit.rlim_max;
@@ -36,11 +37,32 @@ class checkup {
     loop_back("tcp://127.0.0.1:0");
   }
 
+  /// Each in a process of its own, because a context takes hundreds of MiB of a GPU that may be
+  /// busy, and lasts as long as its process. So a driver that hangs or crashes is a finding too.
+  void examine_gpus() {
+    for (int number = 0, count = 1; number < count; ++number) {
+      const auto tried =
+          run_in_child([number] { return encode(try_gpu(number)); }, settings_.timeout);
+      gpu_report found = tried ? decode_gpu_report(*tried) : gpu_report();
+      if (!tried) found.problem = tried.error().message();
+      found.facts.number = number;
+      count = std::max(count, found.count);
+      if (!found.is_absent()) {
+        const gpu_facts& facts = found.facts;
+        begin(facts.name.empty()
+                  ? fmt::format("GPU {}", number)
+                  : fmt::format("GPU {}: {} at {}", number, facts.name, facts.pci_address));
+        report_.gpus.push_back(found);
+      }
+      tell(diagnose_gpu(found));
+    }
+  }
+
   void examine_devices() {
     // Without a list, each device's own findings say what is in the way.
     const auto usable = inspect_devices().value_or(std::vector<device_report>());
     for (const kernel_device& device : host_.devices) {
-      say("\n{}", printable(device.name));
+      begin(device.name);
       const auto addresses = rdma_addresses(device.name);
       const unsigned problems_before = problems_;
       tell(diagnose_device(host_, device, usable, addresses.has_value()));
@@ -56,24 +78,25 @@ class checkup {
   }
 
   void tell_of_credentials(const findings& found) {
-    if (!found.empty()) say("\nCredentials");
+    if (!found.empty()) begin("Credentials");
     tell(found);
   }
 
   result<void> examine_server(const std::string& url) {
     const auto found = try_server(url, settings_.timeout, !host_.devices.empty());
     if (!found) return failure(found.error());
-    say("\n{}", printable(url));
+    begin(url);
     tell(*found);
     return {};
   }
 
   result<void> conclude() const {
+    if (settings_.json) say("{}", as_json(report_));
     if (problems_ > 0) {
       return failure(errc::io_error,
                      fmt::format("found {} problem{}", problems_, problems_ == 1 ? "" : "s"));
     }
-    say("\nno problem found");
+    if (!settings_.json) say("\nno problem found");
     return {};
   }
 
@@ -82,17 +105,24 @@ class checkup {
     tell({try_loopback(url, query, settings_.timeout)});
   }
 
+  void begin(const std::string& subject) {
+    if (!settings_.json) say("{}{}", report_.sections.empty() ? "" : "\n", printable(subject));
+    report_.sections.push_back({subject});
+  }
+
   void tell(const findings& found) {
-    constexpr std::array labels{"ok", "advice", "warning", "PROBLEM"};
+    std::ranges::copy(found, std::back_inserter(report_.sections.back().found));
     for (const auto& [level, text, fix] : found) {
-      say("  {:<9}{}", labels.at(static_cast<std::size_t>(level)), printable(text));
-      if (!fix.empty()) say("           fix: {}", printable(fix));
       if (level == severity::problem) ++problems_;
+      if (settings_.json) continue;
+      say("  {:<9}{}", level == severity::problem ? "PROBLEM" : to_string(level), printable(text));
+      if (!fix.empty()) say("           fix: {}", printable(fix));
     }
   }
 
   const doctor_settings& settings_;
   const host_facts host_ = gather_host_facts("/");
+  doctor_report report_;
   unsigned problems_ = 0;
 };
 
@@ -128,6 +158,7 @@ result<void> run(const doctor_settings& settings) {
   if (!review) return failure(review.error());
   checkup visit(settings);
   visit.examine_host();
+  visit.examine_gpus();
   visit.examine_devices();
   visit.tell_of_credentials(review->credentials);
   if (settings.url && review->worth_dialling) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,10 @@ enum class severity {
   /// Something that should work does not.
   problem,
 };
+
+inline const char* to_string(severity level) {
+  return std::array{"ok", "advice", "warning", "problem"}.at(static_cast<std::size_t>(level));
+}
 
 struct finding {
   severity level = severity::ok;
