@@ -50,6 +50,13 @@ add_test_program(verify_sim_tests TIMEOUT 300
   SOURCES verify_sim_test.cpp ../campaign/locked_limit.cpp
   LIBRARIES rdmio_subcommands rdmio::sim json_fields)
 
+add_test_program(gpu_command_tests TIMEOUT 300
+  SOURCES gpu_test.cpp gpu_sim_test.cpp fixture.cpp process.cpp
+  LIBRARIES rdmio_subcommands rdmio::sim fake_cuda json_fields)
+target_compile_definitions(gpu_command_tests PRIVATE
+  RDMIO_COMMAND="$<TARGET_FILE:rdmio_command>" RDMIO_FAKE_DRIVER="$<TARGET_FILE_DIR:fake_cuda>")
+add_dependencies(gpu_command_tests rdmio_command)
+
 if(NOT RDMIO_SANITIZE) # there, no test that starts the lab runs
   add_executable(two_hosts_tests two_hosts_test.cpp rails_test.cpp ../faults/fixture.cpp)
   target_link_libraries(two_hosts_tests PRIVATE fault_traffic json_fields GTest::gtest_main)
