@@ -129,7 +129,8 @@ TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connect
   open();
   buffer owned = blank(4096);
   const offer writable = share(owned.view(0, 1024), rights::write);
-  const offer words = share(owned.view(1024, 64), rights::atomic | rights::read);
+  std::array<std::uint64_t, 8> host_words{};
+  const offer words = share(host_words, rights::atomic | rights::read);
   buffer local = filled(pattern(2048));
   const memory_view some = local.view(0, 16);
 
@@ -155,9 +156,11 @@ TEST_P(windows, what_is_out_of_bounds_or_rights_is_refused_whole_and_the_connect
 
   EXPECT_FAILS(run(server_.expose(owned.view(0, 0), rights::read)), errc::invalid_argument);
   EXPECT_FAILS(run(server_.expose(owned, rights::none)), errc::invalid_argument);
-  EXPECT_FAILS(run(server_.expose(owned.view(4), rights::atomic)), errc::invalid_argument);
+  EXPECT_FAILS(run(server_.expose(memory_view(host_words).view(4), rights::atomic)),
+               errc::invalid_argument);
   EXPECT_TRUE(works(client_, server_));
   EXPECT_EQ(text_of(owned), std::string(4096, '.'));
+  EXPECT_EQ(host_words, decltype(host_words){});
 }
 
 TEST_P(windows, a_write_does_not_start_if_the_message_behind_it_is_refused) {
@@ -314,7 +317,7 @@ TEST_P(windows, revoke_waits_for_the_peers_transfers_and_then_refuses_new_ones) 
   EXPECT_FALSE(shared.local.is_open());
   EXPECT_TRUE(text_of(owned) == text_of(source));
 
-  std::ranges::fill(owned.bytes(), std::byte{'x'});
+  spoil(owned, 'x');
   EXPECT_OK(writing.wait());
   EXPECT_OK(reading.wait());
   EXPECT_TRUE(text_of(back) == text_of(source));
@@ -379,7 +382,7 @@ TEST_P(windows, a_cancelled_transfer_completes_only_when_its_buffer_is_safe) {
   std::array reads{read(), read(), read()};
   for (auto& each : reads) each.cancel();
   for (auto& each : reads) EXPECT_FAILS(each.wait(), errc::cancelled);
-  std::ranges::fill(local.bytes(), std::byte{'x'});
+  spoil(local, 'x');
   EXPECT_TRUE(works(client_, server_));
   idle();
   EXPECT_EQ(text_of(local).find_first_not_of('x'), std::string_view::npos);
@@ -389,12 +392,14 @@ TEST_P(windows, aborting_fails_every_transfer_and_frees_every_buffer) {
   environment_->expect_trespass();
   open();
   buffer owned = filled(pattern(scaled(16 * mib, mib)));
-  const offer shared = share(owned, rights::read | rights::atomic);
+  const offer shared = share(owned, rights::read);
+  std::array<std::uint64_t, 1> word{};
+  const offer counter = share(word, rights::atomic);
   buffer local = blank(owned.size());
   auto reading = start(client_.read(local, shared.remote));
-  auto adding = start(client_.fetch_add(shared.remote, 0, 0));
+  auto adding = start(client_.fetch_add(counter.remote, 0, 0));
   client_.abort();
-  std::ranges::fill(local.bytes(), std::byte{'x'});
+  spoil(local, 'x');
   EXPECT_FAILS(reading.wait(), errc::closed);
   EXPECT_FAILS(adding.wait(), errc::closed);
   EXPECT_FALSE(run(server_.closed()).has_value());
