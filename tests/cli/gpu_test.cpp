@@ -19,7 +19,10 @@ class fake_driver {
     ::setenv("RDMIO_FAKE_CUDA", settings, 1);
   }
   fake_driver(const fake_driver&) = delete;
-  ~fake_driver() { ::unsetenv("LD_LIBRARY_PATH"); }
+  ~fake_driver() {
+    ::unsetenv("LD_LIBRARY_PATH");
+    ::unsetenv("RDMIO_FAKE_CUDA");
+  }
   // NOLINTEND(concurrency-mt-unsafe)
 };
 
