@@ -65,7 +65,9 @@ TEST(gpu_bench, says_which_way_the_bytes_take_on_shm) {
   const fake_driver driver;
   const server on_gpu(shm_url(), {"--gpu", "0"});
   const server on_host(shm_url() + "-host");
-  EXPECT_EQ(ways_in(bench("write", on_gpu, {"--gpu", "0", "--json"})), "gpu-to-gpu/gpu-to-gpu");
+  // Enough to outweigh the first transfers, which are staged.
+  EXPECT_EQ(ways_in(bench("write", on_gpu, {"--gpu", "0", "--working-set", "16M", "--json"})),
+            "gpu-to-gpu/gpu-to-gpu");
   EXPECT_EQ(ways_in(bench("bandwidth", on_gpu, {"--json"})), "/staged");
   EXPECT_EQ(ways_in(bench("read", on_host, {"--gpu", "0", "--json"})), "staged/");
 }
