@@ -1,5 +1,6 @@
 // What `doctor` and `bench` say of simulated cards and the fake driver's GPUs.
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <rdmio/rdmio.hpp>
 
@@ -19,7 +20,7 @@ using namespace std::chrono_literals;
 std::string as_text(const cli::gpu_report& report) {
   std::string text;
   for (const auto& [level, words, fix] : cli::diagnose_gpu(report))
-    text += to_string(level) + (' ' + words + '\n') + fix + '\n';
+    text += fmt::format("{} {}\n{}\n", to_string(level), words, fix);
   return text;
 }
 

@@ -112,7 +112,7 @@ struct gpu_ends {
 task<result<void>> wait_for_server_gpu(connection& peer, duration timeout) {
   const auto refusal = co_await peer.receive().timeout(timeout);
   if (!refusal) co_return failure(explain_silence(refusal.error(), timeout));
-  if (refusal->size() == 0) co_return {};
+  if (refusal->empty()) co_return {};
   co_return failure(errc::no_resources,
                     "the server says: " + printable(refusal->text().substr(0, 300)));
 }
