@@ -8,13 +8,15 @@ target_include_directories(campaign PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT
 target_link_libraries(campaign PUBLIC test_certificates rdmio::sim rdmio::rdmio)
 
 add_executable(soak soak.cpp)
-target_link_libraries(soak PRIVATE campaign)
+target_link_libraries(soak PRIVATE campaign fake_cuda)
 if(RDMIO_SANITIZE) # where a seed takes ten times as long
   add_test(NAME soak COMMAND soak 500)
   add_test(NAME soak_rails COMMAND soak 200 --rails)
+  add_test(NAME soak_gpu COMMAND soak 60 --gpu)
 else()
   add_test(NAME soak COMMAND soak 1500)
   add_test(NAME soak_rails COMMAND soak 1000 --rails)
+  add_test(NAME soak_gpu COMMAND soak 300 --gpu)
 endif()
 
 add_test_program(campaign_tests TIMEOUT 240 LIBRARIES campaign

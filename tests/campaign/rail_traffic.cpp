@@ -21,14 +21,19 @@ duration any_deadline(chance& random, std::size_t odds) {
 
 }  // namespace
 
-guarded_memory::guarded_memory(loop& home, std::size_t size, bool pinned)
-    : bytes_(size, seal_byte) {
-  if (pinned) pinned_ = home.pin(bytes_).value();
+guarded_memory::guarded_memory(traffic_terms& terms, loop& home, std::size_t size, bool pinned) {
+  const bool on_gpu = pinned && terms.gpus != nullptr && !terms.random.one_in(4);
+  if (!on_gpu) own_.resize(size);
+  const auto [address, seen] =
+      on_gpu ? terms.gpus->allocate(size) : gpu_supply::allocation{own_, own_};
+  bytes_ = seen;
+  std::ranges::fill(bytes_, seal_byte);
+  if (pinned) pinned_ = home.pin(address).value();
 }
 
 memory_view guarded_memory::view(std::size_t offset, std::size_t size) {
   if (pinned_.size() > 0) return pinned_.view(offset, size);
-  return std::span(bytes_).subspan(offset, size);
+  return bytes_.subspan(offset, size);
 }
 
 void guarded_memory::seal() {
@@ -50,7 +55,7 @@ message_flow::message_flow(traffic_terms& terms, connection& from, loop& from_ho
       from_(from),
       from_home_(from_home),
       to_(to),
-      inbox_(to_home, largest_message, !terms.random.one_in(3)) {
+      inbox_(terms, to_home, largest_message, !terms.random.one_in(3)) {
   receive();
 }
 
@@ -98,8 +103,8 @@ void message_flow::send_any(std::size_t largest) {
   chance& random = terms_.random;
   sent_message& entry =
       add(8 + random.below(random.one_in(3) ? 100 : std::min(largest, largest_message - 8)));
-  entry.source.emplace(from_home_, entry.size, !random.one_in(3));
-  std::ranges::copy(entry.text, entry.source->bytes().begin());
+  entry.source.emplace(terms_, from_home_, entry.size, !random.one_in(3));
+  entry.source->put(entry.text);
   const duration deadline = any_deadline(random, 5);
   terms_.has_cut_keys |= deadline != duration::max();
   terms_.scene.trace("message %zu of %zu bytes", sent_.size() - 1, entry.size);
@@ -125,7 +130,7 @@ void message_flow::receive() {
   to_.receive_into(inbox_.view(0, largest_message))
       .timeout(deadline)
       .then([this, go_on](const result<std::size_t>& got) {
-        if (got) on_message(std::string_view(inbox_.bytes()).substr(0, *got));
+        if (got) on_message(inbox_.text().substr(0, *got));
         inbox_.seal();
         go_on(got ? nullptr : &got.error());
       });
@@ -167,8 +172,8 @@ window_flow::window_flow(traffic_terms& terms, connection& user, loop& user_home
       owner_(owner),
       to_user_(to_user),
       size_(size),
-      near_(user_home, size, !terms.random.one_in(4)),
-      far_(owner_home, size, !terms.random.one_in(4)) {}
+      near_(terms, user_home, size, !terms.random.one_in(4)),
+      far_(terms, owner_home, size, !terms.random.one_in(4)) {}
 
 void window_flow::check_memory() {
   if (!near_.unseal()) terms_.scene.fail("a byte has landed after its read had completed");
@@ -232,8 +237,8 @@ bool window_flow::succeeded(const result<>& outcome, duration deadline) {
 void window_flow::expect(guarded_memory& got, std::span<const transfer> ranges,
                          std::string_view whole, const char* what) {
   for (const transfer& each : ranges) {
-    if (got.bytes().compare(each.local_offset, each.size,
-                            whole.substr(each.local_offset, each.size)) != 0)
+    if (got.text().compare(each.local_offset, each.size,
+                           whole.substr(each.local_offset, each.size)) != 0)
       return terms_.scene.fail(what);
   }
 }
@@ -243,7 +248,7 @@ void window_flow::write() {
   const std::vector<transfer> ranges = pick_ranges();
   const std::string_view content = payload(size_, terms_.random.next());
   const duration deadline = pick_deadline();
-  std::ranges::copy(content, near_.bytes().begin());
+  near_.put(content);
   terms_.scene.trace("%p: write of %zu ranges", static_cast<void*>(this), ranges.size());
   begin();
   user_.write(near_.view(0, size_), there_, ranges)
@@ -269,7 +274,7 @@ void window_flow::write_in_order() {
   const std::string_view first = payload(size_, terms_.random.next());
   const std::string_view second =
       payload(size_, terms_.random.next()).substr(0, terms_.random.one_in(2) ? size_ : 100);
-  std::ranges::copy(second, near_.bytes().begin());
+  near_.put(second);
   terms_.scene.trace("%p: two writes and a message", static_cast<void*>(this));
   const auto written = [this](const result<>& outcome) {
     succeeded(outcome, duration::max());
@@ -278,7 +283,7 @@ void window_flow::write_in_order() {
   for (int steps = 0; steps < 3; ++steps) begin();
   user_.write(first, there_).then(written);
   to_owner_.write_and_tell(near_.view(0, second.size()), there_, written, [this, first, second] {
-    if (far_.bytes() != std::string(second).append(first.substr(second.size())))
+    if (far_.text() != std::string(second).append(first.substr(second.size())))
       terms_.scene.fail("a message or a write has passed a write");
     far_.seal();
     end();
@@ -289,7 +294,7 @@ void window_flow::read() {
   const std::vector<transfer> ranges = pick_ranges();
   const std::string_view content = payload(size_, terms_.random.next());
   const duration deadline = pick_deadline();
-  std::ranges::copy(content, far_.bytes().begin());
+  far_.put(content);
   terms_.scene.trace("%p: read of %zu ranges", static_cast<void*>(this), ranges.size());
   begin();
   user_.read(near_.view(0, size_), there_, ranges)

@@ -2,10 +2,12 @@
 
 #include <rdmio/connection.hpp>
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 
 #include "campaign/chance.hpp"
+#include "campaign/gpu_supply.hpp"
 #include "campaign/stage.hpp"
 
 // What the campaign for rails does on a connection that must outlive every fault. Whatever a
@@ -20,21 +22,25 @@ struct traffic_terms {
   bool has_cut_keys = false;
   /// How many operations have yet to complete.
   std::size_t pending = 0;
+  /// If set, most of the pinned memory comes from it.
+  gpu_supply* gpus = nullptr;
 };
 
 /// Bytes that are pinned or ordinary, and that nothing may touch while they are `sealed`.
 class guarded_memory {
  public:
-  guarded_memory(loop& home, std::size_t size, bool pinned);
+  guarded_memory(traffic_terms& terms, loop& home, std::size_t size, bool pinned);
 
   memory_view view(std::size_t offset, std::size_t size);
-  std::string& bytes() { return bytes_; }
+  std::string_view text() const { return {bytes_.data(), bytes_.size()}; }
+  void put(std::string_view content) { std::ranges::copy(content, bytes_.begin()); }
   void seal();
   /// False if a byte has changed since `seal`.
   bool unseal();
 
  private:
-  std::string bytes_;
+  std::string own_;
+  std::span<char> bytes_;
   memory pinned_;
   bool sealed_ = false;
 };

@@ -32,7 +32,7 @@ sim::fabric_options pick_cards(std::uint64_t seed, std::size_t pairs, chance& ra
 
 class rail_workload {
  public:
-  rail_workload(std::uint64_t seed, bool tracing)
+  rail_workload(std::uint64_t seed, bool tracing, gpu_supplier gpus)
       : random_(seed),
         pairs_(1 + random_.below(random_.one_in(3) ? 8 : 3)),
         cards_(pick_cards(seed, pairs_, random_)),
@@ -46,6 +46,8 @@ class rail_workload {
         has_tcp_(random_.one_in(4)),
         spared_(has_tcp_ ? pairs_ : random_.below(pairs_)) {
     detail::stripe::least_size = 16 * kib;
+    if (gpus != nullptr) gpus_ = gpus(scene_.fabric(), seed);
+    terms_.gpus = gpus_.get();
     scene_.excuses_trespass = [this] { return terms_.has_cut_keys; };
   }
 
@@ -175,6 +177,7 @@ class rail_workload {
   sim::fabric_options cards_;
   fake_host host_;
   stage scene_;
+  std::unique_ptr<gpu_supply> gpus_;
   bool has_tcp_;
   std::size_t spared_;
   duration outages_left_ = 1s;
@@ -189,9 +192,9 @@ class rail_workload {
 
 }  // namespace
 
-std::optional<std::string> run_rails(std::uint64_t seed, bool tracing) {
+std::optional<std::string> run_rails(std::uint64_t seed, bool tracing, gpu_supplier gpus) {
   try {
-    return rail_workload(seed, tracing).run();
+    return rail_workload(seed, tracing, gpus).run();
   } catch (const std::exception& thrown) {
     return std::string("threw: ") + thrown.what();
   }

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
@@ -18,6 +19,7 @@
 #include "campaign/rail_workload.hpp"
 #include "campaign/services.hpp"
 #include "campaign/workload.hpp"
+#include "gpu/fake_supply.hpp"
 
 namespace {
 
@@ -28,19 +30,23 @@ constexpr unsigned seconds_for_a_seed = 120;
 constexpr const char* usage =
     "Usage: soak COUNT [--first SEED] [--jobs N]   play COUNT seeds, from 1 unless told\n"
     "       soak --replay SEED                     play one seed and print every step\n"
-    "With --rails, either plays the workload for rails.\n";
+    "With --rails, either plays the workload for rails, and with --gpu the same on GPU memory.\n";
+
+/// The option that chooses it, if any.
+using workload = std::string_view;
+constexpr std::array<workload, 2> workloads{"--rails", "--gpu"};
 
 struct request {
   std::uint64_t count = 0;
   std::uint64_t first = 1;
   std::uint64_t jobs = 1;
   std::uint64_t replay = 0;
-  bool rails = false;
+  workload played;
 };
 
 /// In memory that the children share.
 struct progress {
-  bool rails;
+  workload played;
   std::atomic<std::uint64_t> next;
   std::atomic<std::uint64_t> passed;
   std::atomic<unsigned> failures;
@@ -51,8 +57,10 @@ struct progress {
 std::optional<request> parse(const std::vector<std::string_view>& words) {
   request asked;
   for (auto word = words.begin(); word != words.end(); ++word) {
-    asked.rails |= *word == "--rails";
-    if (*word == "--rails") continue;
+    if (std::ranges::find(workloads, *word) != workloads.end()) {
+      asked.played = *word;
+      continue;
+    }
     std::uint64_t* const target = *word == "--first"    ? &asked.first
                                   : *word == "--jobs"   ? &asked.jobs
                                   : *word == "--replay" ? &asked.replay
@@ -69,13 +77,16 @@ std::optional<request> parse(const std::vector<std::string_view>& words) {
 void report(progress& shared, std::uint64_t seed, const std::string& problem) {
   ++shared.failures;
   std::cout << "seed " << seed << ": " << problem << "\n  replay: scripts/soak --replay " << seed
-            << (shared.rails ? " --rails" : "") << '\n'
+            << ' ' << shared.played << '\n'
             << std::flush;
 }
 
 /// Every fourth seed has RPC services besides.
-std::optional<std::string> run_seed(std::uint64_t seed, bool tracing, bool on_rails) {
-  if (on_rails) return rdmio::campaign::run_rails(seed, tracing);
+std::optional<std::string> run_seed(std::uint64_t seed, bool tracing, workload played) {
+  if (!played.empty()) {
+    return rdmio::campaign::run_rails(seed, tracing,
+                                      played == "--gpu" ? rdmio::test::fake_supply::make : nullptr);
+  }
   auto problem = rdmio::campaign::run_workload(seed, tracing);
   return problem || seed % 4 != 0 ? problem : rdmio::campaign::run_services(seed / 4, tracing);
 }
@@ -89,7 +100,7 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
   for (std::uint64_t seed = 0; shared.failures < most_failures && (seed = shared.next++) < end;) {
     shared.playing[job] = seed;
     ::alarm(seconds_for_a_seed);
-    if (const auto problem = run_seed(seed, false, shared.rails)) {
+    if (const auto problem = run_seed(seed, false, shared.played)) {
       report(shared, seed, *problem);
     } else {
       ++shared.passed;
@@ -101,8 +112,8 @@ int play(progress& shared, std::size_t job, std::uint64_t end) {
   return 1;
 }
 
-int replay(std::uint64_t seed, bool on_rails) {
-  const auto problem = run_seed(seed, true, on_rails);
+int replay(std::uint64_t seed, workload played) {
+  const auto problem = run_seed(seed, true, played);
   std::cout << "seed " << seed << ": " << problem.value_or("passed") << '\n';
   return problem ? 1 : 0;
 }
@@ -111,7 +122,7 @@ int soak(const request& asked) {
   void* const memory =
       ::mmap(nullptr, sizeof(progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return std::perror("soak: mmap"), 1;
-  progress& shared = *new (memory) progress{asked.rails, asked.first, 0, 0, {}};
+  progress& shared = *new (memory) progress{asked.played, asked.first, 0, 0, {}};
 
   std::vector<pid_t> children;
   while (children.size() < asked.jobs) {
@@ -140,5 +151,5 @@ int main(int count, char** words) {
   // Giving the heap back after each seed, and faulting it in again, would take most of the time.
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
   ::mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  return asked->replay != 0 ? replay(asked->replay, asked->rails) : soak(*asked);
+  return asked->replay != 0 ? replay(asked->replay, asked->played) : soak(*asked);
 }

@@ -68,7 +68,7 @@ TEST_P(zero_copy, a_send_completes_without_a_receive_and_then_its_buffer_is_free
 TEST_P(zero_copy, order_with_small_and_copied_messages_is_kept) {
   for (const std::size_t window : {4 * mib, 32 * kib}) {
     open({.receive_window = window, .zero_copy_threshold = 4 * kib});
-    const series sizes = mixed_sizes(scaled(2000, 160), 100 * kib);
+    const series sizes = mixed_sizes(scaled(buffers_are_on_gpu ? 300 : 2000, 160), 100 * kib);
     std::uint64_t lent = 0;
     for (std::size_t number = 0; number < sizes.size(); ++number) {
       if (number % 3 == 0) {

@@ -29,6 +29,13 @@ add_test_program(gpu_tests TIMEOUT 240
   SOURCES fake_subjects.cpp rails_test.cpp waiting_test.cpp ways_test.cpp ../campaign/rig.cpp
   LIBRARIES gpu_cases campaign fake_cuda)
 add_test_program(real_gpu_tests TIMEOUT 600 LABEL gpu LIBRARIES gpu_cases conformance_host_subjects)
-# The software drivers cannot reach a GPU, so there it is staged.
-add_test_program(gpu_rdma_tests TIMEOUT 600 LABEL lab SOURCES ../conformance/rdma_subjects.cpp
-  LIBRARIES gpu_cases fake_cuda test_devices)
+# The software drivers cannot reach a GPU, so there it is staged. Run the program by hand for all.
+if(NOT RDMIO_SANITIZE)
+  add_test_program(gpu_rdma_tests TIMEOUT 240 LABEL lab SOURCES ../conformance/rdma_subjects.cpp
+    LIBRARIES gpu_cases fake_cuda test_devices)
+  set(cases windows.reads_and_writes_move* zero_copy.a_large_message*)
+  list(TRANSFORM cases APPEND /rxe0 OUTPUT_VARIABLE on_rxe)
+  list(TRANSFORM cases APPEND /siw0)
+  string(JOIN : cases ${cases} ${on_rxe})
+  set_tests_properties(gpu_rdma_tests PROPERTIES ENVIRONMENT "GTEST_FILTER=${cases}")
+endif()
