@@ -47,9 +47,9 @@ class gpu_fence {
   /// One that has passed.
   gpu_fence() = default;
 
-  /// Marks the end of `work` on the GPU that `pinned` lies on, and does not wait. For other memory
-  /// it has passed.
-  [[nodiscard]] static result<gpu_fence> record(const memory_view& pinned,
+  /// Marks the end of `work` on the GPU that `bytes` lie on, pinned or not, and does not wait. For
+  /// other memory it has passed.
+  [[nodiscard]] static result<gpu_fence> record(const memory_view& bytes,
                                                 gpu_stream work = {}) noexcept;
 
  private:

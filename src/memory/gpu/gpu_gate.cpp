@@ -33,12 +33,14 @@ result<void> gpu_gate::close(loop_core& loop, gpu& device, std::shared_ptr<gpu_e
 
 }  // namespace detail
 
-result<gpu_fence> gpu_fence::record(const memory_view& pinned, gpu_stream work) noexcept {
+result<gpu_fence> gpu_fence::record(const memory_view& bytes, gpu_stream work) noexcept {
   using namespace detail;
   gpu_fence made;
-  gpu* const device = gpu_behind(part_of(pinned));
+  const memory_part part = part_of(bytes);
+  const result<gpu*> device = part.home != nullptr ? gpu_behind(part) : gpu::find(bytes.bytes());
+  if (!device) return failure(device.error());
   const auto marked =
-      device != nullptr ? assign(made.event_, gpu_access::record(*device, work)) : result<void>();
+      *device != nullptr ? assign(made.event_, gpu_access::record(**device, work)) : result<void>();
   if (!marked) return failure(marked.error());
   return made;
 }
