@@ -52,7 +52,8 @@ class engine {
   engine_operation<engine_peer> connect(std::string_view url,
                                         const connect_options& options = {}) const;
 
-  /// The regions must have the same size, a multiple of `block_bytes`, and must not overlap.
+  /// The regions must have the same size, a multiple of `block_bytes`, and must not overlap. They
+  /// all lie in the host's memory, or all on one GPU.
   engine_operation<engine_pool> register_pool(const std::vector<pool_region>& regions,
                                               std::size_t block_bytes,
                                               pool_options options = {}) const;

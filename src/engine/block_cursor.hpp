@@ -12,6 +12,7 @@ struct pool_memory {
   pool_options options;
   std::vector<memory> regions;
   std::size_t block_bytes = 0;
+  std::optional<int> gpu;
 };
 
 /// What must be equal at both ends of a transfer.
@@ -36,6 +37,8 @@ struct block_set {
 
   std::shared_ptr<const pool_memory> pool;
   std::vector<std::int64_t> numbers;
+  /// The program's work on them, which a transfer must wait for.
+  gpu_fence idle;
 };
 
 /// Walks through a `block_set` in the order of the wire: all its blocks in one region, then in the

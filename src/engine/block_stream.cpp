@@ -7,24 +7,48 @@
 namespace rdmio::detail {
 namespace {
 
+struct slice_limit {
+  std::size_t bytes;
+  std::size_t pieces;
+};
+
 /// Other transfers and messages wait for a slice. But a card idles for a round trip after each.
-constexpr std::size_t most_slice_bytes = std::size_t{4} << 20;
-constexpr std::size_t most_slice_bytes_on_card = std::size_t{16} << 20;
-constexpr std::size_t most_slice_pieces = 256;
+constexpr slice_limit usual_slice{std::size_t{4} << 20, 256};
+constexpr slice_limit slice_on_card{std::size_t{16} << 20, 256};
+/// A GPU's copies overlap with the wire within a slice, and between two the wire waits for a batch.
+constexpr slice_limit long_slice{std::size_t{16} << 20, 1024};
 /// The least that a connection stripes over its rails.
 constexpr std::size_t most_piece_bytes = std::size_t{1} << 20;
 
 using piece_size = std::uint32_t;
 
-static_assert(sizeof(engine_frame_header) + most_slice_pieces * sizeof(piece_size) <=
+static_assert(sizeof(engine_frame_header) + usual_slice.pieces * sizeof(piece_size) <=
               block_stream::least_message_size);
+static_assert(sizeof(engine_frame_header) + long_slice.pieces * sizeof(piece_size) ==
+              block_stream::longest_slice_frame);
+
+slice_limit limit_for(const block_transfer& from, const connection& link) noexcept {
+  const bool has_gpu = from.cursor.blocks().pool->gpu || (from.ready_code & receives_on_gpu) != 0;
+  if (has_gpu && (from.ready_code & takes_long_slices) != 0 &&
+      link.max_message_size() >= block_stream::longest_slice_frame)
+    return long_slice;
+  return link.transport().kind == transport_kind::rdma ? slice_on_card : usual_slice;
+}
+
+auto send_piece(connection& link, memory_view piece) {
+  return link.send(memory_view(piece)).after(gpu_stream::none());
+}
+
+auto receive_piece(connection& link, memory_view piece) {
+  return link.receive_into(memory_view(piece)).after(gpu_stream::none());
+}
 
 }  // namespace
 
-task<result<void>> block_stream::send(engine_frame_header header, std::span<const std::byte> body) {
+task<result<void>> block_stream::send(engine_frame_header header, memory_view body) {
   const auto turn = co_await turn_.acquire();
   if (!turn) co_return std::unexpected(turn.error());
-  co_return co_await link_.send(wire_bytes(header), body);
+  co_return co_await link_.send(wire_bytes(header), body).after(gpu_stream::none());
 }
 
 task<> block_stream::send_or_abort(engine_frame_header header, std::span<const std::byte> body) {
@@ -64,6 +88,7 @@ result<void> block_stream::on_ready(block_transfer* sender, const engine_frame& 
   if (sender->ready.is_set() || said.body.size() > max_listed_blocks / 8)
     return std::unexpected(broken_engine_protocol());
   sender->other_joins.assign(said.body.begin(), said.body.end());
+  sender->ready_code = said.header.code;
   sender->ready.set();
   return {};
 }
@@ -73,6 +98,7 @@ task<result<void>> block_stream::receive_blocks(block_transfer& into, engine_fra
   // The bits that are left out count as 0, which costs only speed.
   joins.resize(std::min(joins.size(), link_.max_message_size() - sizeof ready));
   into.takes_slices = true;
+  ready.code = takes_long_slices | (into.cursor.blocks().pool->gpu ? receives_on_gpu : 0);
   auto step = co_await send(ready, joins);
   if (step && !into.cursor.at_end()) step = co_await into.landed.wait();
   co_return step;
@@ -84,23 +110,22 @@ task<std::optional<error>> block_stream::send_blocks(block_transfer& from,
   if (!ready) co_return ready.error();
   from.other_joins.resize(from.cursor.blocks().numbers.size() / 8 + 1);
   const std::size_t longest = std::min(most_piece_bytes, link_.max_message_size());
-  const transport_kind way = link_.transport().kind;
-  const std::size_t enough =
-      way == transport_kind::rdma ? most_slice_bytes_on_card : most_slice_bytes;
+  const slice_limit most = limit_for(from, link_);
+  // shm copies the host's pools anyway, and would spend a tenth of its time on finding that out.
+  const bool is_copied =
+      link_.transport().kind == transport_kind::shm && !from.cursor.blocks().pool->gpu;
   while (!from.cursor.at_end()) {
     auto turn = co_await turn_.acquire();
     if (!turn) co_return turn.error();
     std::vector<piece_size> sizes;
-    std::vector<decltype(link_.send(memory_view()))> sends;
-    sends.reserve(most_slice_pieces);
+    std::vector<decltype(send_piece(link_, {}))> sends;
+    sends.reserve(most.pieces);
     for (std::size_t total = 0;
-         !from.cursor.at_end() && total < enough && sizes.size() < most_slice_pieces;
+         !from.cursor.at_end() && total < most.bytes && sizes.size() < most.pieces;
          total += sizes.back()) {
       const memory_view piece = from.cursor.next(longest, from.other_joins);
       sizes.push_back(static_cast<piece_size>(piece.size()));
-      // shm copies a pool anyway, and would spend a tenth of its time on finding that out.
-      sends.push_back(
-          link_.send(way == transport_kind::shm ? memory_view(piece.bytes()) : memory_view(piece)));
+      sends.push_back(send_piece(link_, is_copied ? memory_view(piece.bytes()) : piece));
     }
     const auto listed = co_await link_.send(wire_bytes(slice), std::as_bytes(std::span(sizes)));
     if (!listed) co_return listed.error();
@@ -131,18 +156,18 @@ task<> block_stream::pad(permit /*turn*/, std::size_t missing) {
 task<std::optional<error>> block_stream::receive_slice(std::shared_ptr<block_transfer> into,
                                                        std::span<const std::byte> listed) {
   std::size_t left = listed.size() / sizeof(piece_size);
-  if (left == 0 || left > most_slice_pieces || listed.size() % sizeof(piece_size) != 0)
+  if (left == 0 || left > long_slice.pieces || listed.size() % sizeof(piece_size) != 0)
     co_return broken_engine_protocol();
   const auto size_of = [listed](std::size_t i) {
     return from_wire<piece_size>(listed.subspan(i * sizeof(piece_size)));
   };
   if (into && into->takes_slices) {
-    std::vector<decltype(link_.receive_into(memory_view()))> receives;
+    std::vector<decltype(receive_piece(link_, {}))> receives;
     receives.reserve(left);
     for (std::size_t i = 0; i < left; ++i) {
       const memory_view piece = into->cursor.next(size_of(i));
       if (piece.size() == 0 || piece.size() != size_of(i)) co_return broken_engine_protocol();
-      receives.push_back(link_.receive_into(memory_view(piece)));
+      receives.push_back(receive_piece(link_, piece));
     }
     const auto got = co_await when_all(std::move(receives)).stop_on(into->stop.get_token());
     for (std::size_t i = 0; i < got.size(); ++i) {

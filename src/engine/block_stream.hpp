@@ -22,8 +22,9 @@ struct block_transfer {
   permit writing;
   std::stop_source stop;
 
-  /// Where this end sends: the other end is ready, and these are its `join_bits`.
+  /// Where this end sends: the other end is ready, and these are its code and its `join_bits`.
   event ready;
+  std::uint32_t ready_code = 0;
   std::vector<std::byte> other_joins;
   /// Where this end receives: it is ready, and no piece has been missing.
   bool takes_slices = false;
@@ -39,10 +40,15 @@ struct block_transfer {
 /// message of its own. The receiver posts its receives straight over the blocks, so either end can
 /// let go of them without the other's help. Only a zero-copy piece on a card gets a window: one to
 /// read just that piece.
+///
+/// It waits for no work on a GPU, since everything behind would wait too. Its callers have done
+/// that.
 class block_stream {
  public:
   /// The frames of a transfer must fit.
   static constexpr std::size_t least_message_size = 2048;
+  /// That of a long slice, which is sent only where it fits.
+  static constexpr std::size_t longest_slice_frame = sizeof(engine_frame_header) + 4096;
 
   block_stream(connection link, task_group& tasks) noexcept
       : link_(std::move(link)), tasks_(tasks) {}
@@ -50,7 +56,7 @@ class block_stream {
   connection& link() noexcept { return link_; }
 
   /// If it fails, nothing of the frame is delivered.
-  task<result<void>> send(engine_frame_header header, std::span<const std::byte> body = {});
+  task<result<void>> send(engine_frame_header header, memory_view body = {});
   /// For a frame without which the peer would wait for ever.
   task<> send_or_abort(engine_frame_header header, std::span<const std::byte> body = {});
   /// The same in a task of its own, which only the connection's end cancels.
@@ -79,7 +85,7 @@ class block_stream {
   task_group& tasks_;
   /// Held for a frame or a whole slice. Its queue makes transfers and messages take turns.
   const semaphore turn_{1};
-  alignas(8) std::array<std::byte, least_message_size> frame_;
+  alignas(8) std::array<std::byte, longest_slice_frame> frame_;
 };
 
 }  // namespace rdmio::detail

@@ -12,6 +12,10 @@ inline std::unexpected<error> bad_argument(const std::string& why) {
   return std::unexpected(error(errc::invalid_argument, why));
 }
 
+inline std::unexpected<error> not_on_host(const std::string& what) {
+  return bad_argument(what + " is in a GPU's memory, and must be in the host's");
+}
+
 /// "1 block", "2 blocks".
 inline std::string counted(std::uint64_t number, std::string_view thing) {
   return std::to_string(number).append(" ").append(thing).append(number == 1 ? "" : "s");

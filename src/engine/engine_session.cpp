@@ -35,7 +35,7 @@ engine_session::engine_session(std::shared_ptr<engine_core> engine, engine_threa
     : port_(open_port(std::move(engine), thread)),
       tasks_(std::in_place, thread.owner()),
       stream_(std::move(link), *tasks_),
-      client_(stream_, *tasks_),
+      client_(thread.owner(), stream_, *tasks_),
       server_(*port_->engine, thread.owner(), stream_, *tasks_),
       messages_(thread.owner(), stream_, client_, *tasks_, *port_->inbox) {
   port_->session = this;

@@ -29,11 +29,11 @@ struct lease_core::lent_blocks {
 
 result<std::shared_ptr<lease_core>> lease_core::grant(const std::shared_ptr<pool_core>& pool,
                                                       block_list blocks, rights allowed,
-                                                      duration ttl) {
+                                                      duration ttl, gpu_stream after) {
   if (allowed != rights::read && allowed != rights::write)
     return bad_argument("a lease is either to read or to write");
   if (const auto sound = check_ttl(ttl); !sound) return std::unexpected(sound.error());
-  auto selected = pool->select(std::move(blocks), allowed == rights::write);
+  auto selected = pool->select(std::move(blocks), allowed == rights::write, after);
   if (!selected) return std::unexpected(selected.error());
   engine_core& engine = *pool->engine;
   const auto token = make_token(engine.new_lease_number());

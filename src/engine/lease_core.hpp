@@ -15,7 +15,8 @@ namespace rdmio::detail {
 class lease_core : public std::enable_shared_from_this<lease_core> {
  public:
   static result<std::shared_ptr<lease_core>> grant(const std::shared_ptr<pool_core>& pool,
-                                                   block_list blocks, rights allowed, duration ttl);
+                                                   block_list blocks, rights allowed, duration ttl,
+                                                   gpu_stream after);
 
   lease_core(std::shared_ptr<engine_core> engine, const lease_token& token, rights allowed)
       : engine_(std::move(engine)), token_(token), allowed_(allowed) {}

@@ -7,6 +7,16 @@
 
 namespace rdmio::detail {
 
+/// The host's bytes are copied, and a GPU's are borrowed.
+struct outgoing_message {
+  /// First, so that it completes last.
+  engine_promise done;
+  std::vector<std::byte> copy = {};
+  std::shared_ptr<void> owner = {};
+  std::span<const std::byte> on_gpu = {};
+  gpu_fence written = {};
+};
+
 /// The program's messages on one connection. It belongs to its loop's thread.
 ///
 /// The connection is always read, so that transfers go on while nobody receives. Messages therefore
@@ -17,7 +27,7 @@ class message_channel {
                   engine_mailbox<engine_message>& inbox) noexcept
       : loop_(home), stream_(stream), transfers_(transfers), tasks_(tasks), inbox_(inbox) {}
 
-  void send(std::vector<std::byte> bytes, engine_promise done);
+  void send(outgoing_message next);
   /// Waits for the sends that have started, and fails if the connection has lost one of them.
   task<result<void>> drain();
   /// Why sends fail once their tasks have been stopped.
@@ -29,8 +39,9 @@ class message_channel {
   void on_taken(std::size_t weight);
 
  private:
-  task<> run(std::vector<std::byte> bytes, std::uint64_t mark, engine_promise done);
-  task<result<void>> send_in_turn(std::span<const std::byte> bytes, std::uint64_t mark);
+  task<> run(outgoing_message next, std::uint64_t mark);
+  task<result<void>> send_in_turn(const outgoing_message& next, std::uint64_t mark);
+  task<result<void>> wait_for_gpu(const gpu_fence& written);
 
   loop& loop_;
   block_stream& stream_;
@@ -44,7 +55,11 @@ class message_channel {
   /// The weight that has been sent, and not been credited.
   std::uint64_t sent_ = 0;
   const event credited_;
-  bool lost_one_ = false;
+  /// Why the first message that was not cancelled has failed.
+  std::optional<error> loss_;
+  std::stop_source draining_;
+  /// Closing has left a message behind, so those that follow it stay too.
+  bool gave_up_ = false;
 
   /// The same of the peer's, and how much of that the program has taken.
   std::uint64_t received_ = 0;

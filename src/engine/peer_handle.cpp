@@ -56,7 +56,7 @@ peer_handle::~peer_handle() {
 }  // namespace detail
 
 engine_operation<> engine_peer::start(rights what, const engine_pool& local, block_list blocks,
-                                      std::span<const std::byte> token) const {
+                                      std::span<const std::byte> token, gpu_stream after) const {
   using namespace detail;
   const std::string_view doing = what == rights::read ? "cannot read" : "cannot write";
   const auto refuse = [&](const error& why) { return failed_operation(why.with_context(doing)); };
@@ -67,7 +67,7 @@ engine_operation<> engine_peer::start(rights what, const engine_pool& local, blo
     return refuse({errc::invalid_argument, "the pool belongs to another engine than the peer"});
   const auto parsed = parse_token(token);
   if (!parsed) return refuse(parsed.error());
-  auto selected = pool->select(std::move(blocks), what == rights::read);
+  auto selected = pool->select(std::move(blocks), what == rights::read, after);
   if (!selected) return refuse(selected.error());
   if (const auto apart = check_overlap(*port->engine, *parsed, **selected); !apart)
     return refuse(apart.error());
@@ -83,16 +83,17 @@ engine_operation<> engine_peer::start(rights what, const engine_pool& local, blo
 }
 
 engine_operation<> engine_peer::read(const engine_pool& into, block_list blocks,
-                                     std::span<const std::byte> token) const {
-  return start(rights::read, into, std::move(blocks), token);
+                                     std::span<const std::byte> token, gpu_stream after) const {
+  return start(rights::read, into, std::move(blocks), token, after);
 }
 
 engine_operation<> engine_peer::write(const engine_pool& from, block_list blocks,
-                                      std::span<const std::byte> token) const {
-  return start(rights::write, from, std::move(blocks), token);
+                                      std::span<const std::byte> token, gpu_stream after) const {
+  return start(rights::write, from, std::move(blocks), token, after);
 }
 
-engine_operation<> engine_peer::send(std::span<const std::byte> bytes) const {
+engine_operation<> engine_peer::send(std::span<const std::byte> bytes, gpu_stream after,
+                                     std::shared_ptr<void> owner) const {
   using namespace detail;
   const std::shared_ptr<session_port>& port = handle_->port;
   if (const auto open = port->engine->usable(); !open) return failed_operation(open.error());
@@ -102,12 +103,20 @@ engine_operation<> engine_peer::send(std::span<const std::byte> bytes) const {
                                                   std::to_string(max_message_size())});
   }
   auto job = job_on(handle_);
-  port->thread.post(
-      [port, copy = std::vector(bytes.begin(), bytes.end()), done = engine_promise(job)]() mutable {
-        if (port->session != nullptr)
-          return port->session->messages().send(std::move(copy), std::move(done));
-        done.set(result<void>(std::unexpect, port->cause.with_context("cannot send")));
-      });
+  outgoing_message next{.done = engine_promise(job)};
+  if (!bytes.empty() && gpu_of(bytes.data())) {
+    auto written = gpu_fence::record(bytes, after);
+    if (!written) return failed_operation(written.error().with_context("cannot send"));
+    next.owner = std::move(owner);
+    next.on_gpu = bytes;
+    next.written = std::move(*written);
+  } else {
+    next.copy.assign(bytes.begin(), bytes.end());
+  }
+  port->thread.post([port, next = std::move(next)]() mutable {
+    if (port->session != nullptr) return port->session->messages().send(std::move(next));
+    next.done.set(result<void>(std::unexpect, port->cause.with_context("cannot send")));
+  });
   return engine_operation<>(std::move(job));
 }
 

@@ -38,6 +38,20 @@ result<void> check_regions(const std::vector<pool_region>& regions, std::size_t 
                       std::to_string(overlap[1].second) + " overlap");
 }
 
+/// One fence covers a whole pool, and a fence belongs to one GPU.
+result<void> check_places(const std::vector<pool_region>& regions, std::optional<int> first) {
+  const auto place = [](std::optional<int> gpu) {
+    return gpu ? "on GPU " + std::to_string(*gpu) : "in the host's memory";
+  };
+  for (std::size_t i = 1; i < regions.size(); ++i) {
+    if (const auto gpu = gpu_of(regions[i].bytes.data()); gpu != first) {
+      return bad_argument("region " + std::to_string(i) + " is " + place(gpu) +
+                          " and region 0 is " + place(first) + " (give each a pool of its own)");
+    }
+  }
+  return {};
+}
+
 /// The numbers are below `blocks`.
 std::optional<std::int64_t> find_repeated(const std::vector<std::int64_t>& numbers,
                                           std::size_t blocks) {
@@ -69,10 +83,12 @@ engine_operation<engine_pool> pool_core::open(const std::shared_ptr<engine_core>
                                               std::size_t block_bytes, pool_options options) {
   auto sound = engine->usable();
   if (sound) sound = check_regions(regions, block_bytes);
+  const std::optional<int> gpu = sound ? gpu_of(regions[0].bytes.data()) : std::nullopt;
+  if (sound) sound = check_places(regions, gpu);
   if (!sound) return failed_operation<engine_pool>(sound.error().with_context("cannot register"));
 
   const bool borrows = !options.owner;
-  pool_memory made{std::move(options), {}, block_bytes};
+  pool_memory made{std::move(options), {}, block_bytes, gpu};
   // The caller waits, so that no other thread ever has a copy of a pool that borrows.
   engine_thread& thread = engine->next_thread();
   sound = thread.call([&]() -> result<void> {
@@ -96,6 +112,7 @@ pool_core::pool_core(std::shared_ptr<engine_core> owner, pool_memory memory, boo
     : engine(std::move(owner)),
       shape{memory.regions[0].size() / memory.block_bytes, memory.regions.size(),
             memory.block_bytes},
+      gpu(memory.gpu),
       writable_(writable),
       released_(std::make_shared<engine_job>(engine_job::kind::release)) {
   auto held = std::make_shared<released_memory>(
@@ -108,8 +125,10 @@ void pool_core::closer::operator()() const noexcept {
   if (const auto open = pool.lock()) static_cast<void>(open->close());
 }
 
-result<std::shared_ptr<const block_set>> pool_core::select(block_list blocks, bool is_destination) {
+result<std::shared_ptr<const block_set>> pool_core::select(block_list blocks, bool is_destination,
+                                                           gpu_stream after) {
   if (const auto open = engine->usable(); !open) return std::unexpected(open.error());
+  if (blocks.is_on_gpu) return not_on_host("the list of blocks");
   if (blocks.numbers.size() > max_listed_blocks) {
     return std::unexpected(
         error(errc::too_large, "a list has at most " + counted(max_listed_blocks, "block") +
@@ -127,9 +146,14 @@ result<std::shared_ptr<const block_set>> pool_core::select(block_list blocks, bo
       return bad_argument("block " + std::to_string(*repeated) +
                           " is named twice as a destination");
   }
-  const std::scoped_lock lock(mutex_);
-  if (!memory_) return std::unexpected(pool_closed());
-  return std::make_shared<const block_set>(block_set{memory_, std::move(blocks.numbers)});
+  std::unique_lock lock(mutex_);
+  auto held = memory_;
+  lock.unlock();
+  if (!held) return std::unexpected(pool_closed());
+  auto idle = gpu_fence::record(held->regions[0], after);
+  if (!idle) return std::unexpected(idle.error());
+  return std::make_shared<const block_set>(
+      block_set{std::move(held), std::move(blocks.numbers), std::move(*idle)});
 }
 
 engine_operation<> pool_core::close() noexcept {
@@ -156,11 +180,13 @@ pool_handle::~pool_handle() {
 std::size_t engine_pool::regions() const noexcept { return handle_->core->shape.regions; }
 std::size_t engine_pool::blocks() const noexcept { return handle_->core->shape.blocks; }
 std::size_t engine_pool::block_bytes() const noexcept { return handle_->core->shape.block_bytes; }
+std::optional<int> engine_pool::gpu() const noexcept { return handle_->core->gpu; }
 engine_operation<> engine_pool::close() const { return handle_->core->close(); }
 
-result<engine_lease> engine_pool::lease(block_list blocks, rights allowed,
-                                        detail::any_duration ttl) const {
-  auto made = detail::lease_core::grant(handle_->core, std::move(blocks), allowed, ttl.value);
+result<engine_lease> engine_pool::lease(block_list blocks, rights allowed, detail::any_duration ttl,
+                                        gpu_stream after) const {
+  auto made =
+      detail::lease_core::grant(handle_->core, std::move(blocks), allowed, ttl.value, after);
   if (!made) return std::unexpected(made.error().with_context("cannot lease"));
   return engine_lease(std::move(*made));
 }

@@ -15,8 +15,10 @@ class pool_core : public std::enable_shared_from_this<pool_core> {
 
   pool_core(std::shared_ptr<engine_core> owner, pool_memory memory, bool writable);
 
-  /// Checks the blocks, and keeps the pool open for them.
-  result<std::shared_ptr<const block_set>> select(block_list blocks, bool is_destination);
+  /// Checks the blocks, and keeps the pool open for them. Call it on the program's thread, whose
+  /// stream `after` may be.
+  result<std::shared_ptr<const block_set>> select(block_list blocks, bool is_destination,
+                                                  gpu_stream after);
   /// Requested when the pool begins to close.
   std::stop_token closing() const noexcept { return closing_.get_token(); }
   engine_operation<> close() noexcept;
@@ -24,6 +26,7 @@ class pool_core : public std::enable_shared_from_this<pool_core> {
   const std::shared_ptr<engine_core> engine;
   /// Of all its blocks.
   const transfer_shape shape;
+  const std::optional<int> gpu;
 
  private:
   struct closer {

@@ -62,11 +62,14 @@ task<std::optional<error>> transfer_client::exchange(const transfer_start& order
                                                      std::uint64_t number,
                                                      std::shared_ptr<block_transfer> own) {
   using enum engine_frame_kind;
+  // First, so that a long kernel keeps nothing from other transfers, at either end.
+  auto step = co_await loop_.wait_for(own->cursor.blocks().idle);
+  if (!step) co_return step.error();
   auto place = co_await places_.acquire();
   if (!place) co_return place.error();
   requests_.emplace(number, open_request{own, std::move(*place)});
   const request_body asked{order.token, own->cursor.blocks().shape()};
-  auto step =
+  step =
       co_await stream_.send({request, std::to_underlying(order.what), number}, wire_bytes(asked));
   if (!step) {
     requests_.erase(number);

@@ -24,8 +24,8 @@ struct transfer_start {
 /// The transfers that this end of a connection starts. It belongs to its loop's thread.
 class transfer_client {
  public:
-  transfer_client(block_stream& stream, task_group& tasks) noexcept
-      : stream_(stream), tasks_(tasks) {}
+  transfer_client(loop& home, block_stream& stream, task_group& tasks) noexcept
+      : loop_(home), stream_(stream), tasks_(tasks) {}
 
   void start(transfer_start order);
   void stop_all(const error& cause) noexcept;
@@ -50,6 +50,7 @@ class transfer_client {
   task<std::optional<error>> exchange(const transfer_start& order, std::uint64_t number,
                                       std::shared_ptr<block_transfer> own);
 
+  loop& loop_;
   block_stream& stream_;
   task_group& tasks_;
   const semaphore places_{most_open_transfers};

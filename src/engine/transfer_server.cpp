@@ -72,7 +72,8 @@ task<result<void>> transfer_server::check_memory(lease_core& lease) {
 task<std::optional<error>> transfer_server::exchange(block_transfer& own, lease_core& lease,
                                                      engine_frame_header header) {
   using enum engine_frame_kind;
-  result<void> step;
+  result<void> step = co_await loop_.wait_for(own.cursor.blocks().idle);
+  if (!step) co_return step.error();
   if (header.code == std::to_underlying(rights::read)) {
     const auto stopped = co_await stream_.send_blocks(own, {server_slice, 0, header.number});
     if (stopped) co_return stopped;

@@ -38,6 +38,9 @@ class engine_message {
 ///
 /// One from `connect` is closed once its last copy and its operations have gone. One from `accept`
 /// is served until either end closes it.
+///
+/// An operation on a GPU's memory waits for the work that `after` has been given when it is called,
+/// by default for all of that GPU's. The call itself does not wait, nor do other transfers.
 class engine_peer {
  public:
   explicit engine_peer(std::shared_ptr<detail::peer_handle> handle) noexcept
@@ -47,14 +50,18 @@ class engine_peer {
   /// throughout. If it is refused no byte has moved, but after any other failure the blocks may
   /// hold anything. Transfers run side by side, in no order.
   engine_operation<> read(const engine_pool& into, block_list blocks,
-                          std::span<const std::byte> token) const;
+                          std::span<const std::byte> token, gpu_stream after = {}) const;
   /// The other way. Success means that all of it has landed. A lease takes one write at a time.
   engine_operation<> write(const engine_pool& from, block_list blocks,
-                           std::span<const std::byte> token) const;
+                           std::span<const std::byte> token, gpu_stream after = {}) const;
 
   /// Sends a copy of `bytes`, behind earlier messages and once earlier writes have completed.
   /// Success means that it has left. If it is cancelled and fails, nothing is delivered.
-  engine_operation<> send(std::span<const std::byte> bytes) const;
+  ///
+  /// A GPU's bytes are not copied by the call, but borrowed until the operation has completed.
+  /// `owner` is released, on any thread, once they are no longer needed.
+  engine_operation<> send(std::span<const std::byte> bytes, gpu_stream after = {},
+                          std::shared_ptr<void> owner = {}) const;
   engine_operation<> send(std::string_view text) const {
     return send(std::as_bytes(std::span(text)));
   }
@@ -63,7 +70,8 @@ class engine_peer {
   engine_operation<engine_message> receive() const;
 
   /// Fails the transfers in both directions, and ends the connection. It succeeds once the peer's
-  /// engine holds every message. If it is cancelled, or after 10 s, it aborts.
+  /// engine holds every message. If it is cancelled, or after 10 s, it aborts. So it does if a
+  /// message has to wait for its GPU's work for more than 0.1 s from now.
   engine_operation<> close() const;
 
   /// A URL.
@@ -78,7 +86,7 @@ class engine_peer {
   friend detail::engine_acceptor;
 
   engine_operation<> start(rights what, const engine_pool& local, block_list blocks,
-                           std::span<const std::byte> token) const;
+                           std::span<const std::byte> token, gpu_stream after) const;
 
   std::shared_ptr<detail::peer_handle> handle_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdmio/engine/operation.hpp>
+#include <rdmio/gpu.hpp>
 #include <rdmio/memory.hpp>
 #include <rdmio/transfer.hpp>
 
@@ -12,6 +13,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <vector>
@@ -30,7 +32,7 @@ class lease_core;
 class pool_handle;
 }  // namespace detail
 
-/// Memory for a pool. Constant bytes make a pool that is only ever a source.
+/// Memory for a pool, the host's or a GPU's. Constant bytes make a pool that is only ever a source.
 struct pool_region {
   template <detail::plain_range Range>
   pool_region(Range&& plain) noexcept
@@ -56,9 +58,15 @@ struct block_list {
   block_list(std::initializer_list<std::int64_t> listed) : numbers(listed) {}
   template <std::ranges::common_range Range>
     requires std::integral<std::ranges::range_value_t<Range>>
-  block_list(const Range& listed) : numbers(listed.begin(), listed.end()) {}
+  block_list(const Range& listed) {
+    if constexpr (std::ranges::contiguous_range<const Range>)
+      is_on_gpu = listed.begin() != listed.end() && gpu_of(std::ranges::data(listed));
+    if (!is_on_gpu) numbers.assign(listed.begin(), listed.end());
+  }
 
   std::vector<std::int64_t> numbers;
+  /// The processor could not read the range, so every use of this list is refused.
+  bool is_on_gpu = false;
 };
 
 /// Whoever has it may use the lease, so treat it as a secret. 128 of its bits are random.
@@ -106,10 +114,14 @@ class engine_pool {
   std::size_t regions() const noexcept;
   std::size_t blocks() const noexcept;
   std::size_t block_bytes() const noexcept;
+  /// The number of the GPU that it lies on, or nothing for the host's memory.
+  std::optional<int> gpu() const noexcept;
 
-  /// Lends `blocks` for `ttl`, with `rights::read` or `rights::write`.
+  /// Lends `blocks` for `ttl`, with `rights::read` or `rights::write`. On a GPU, its transfers wait
+  /// for the work that `after` has been given so far. This call does not, and the time runs from
+  /// now.
   [[nodiscard]] result<engine_lease> lease(block_list blocks, rights allowed,
-                                           detail::any_duration ttl) const;
+                                           detail::any_duration ttl, gpu_stream after = {}) const;
 
   /// Revokes its leases and fails its transfers. Once this has completed, the regions may go. It
   /// cannot be cancelled or time out.
