@@ -49,6 +49,13 @@ enum { RDMIO_LOG_INFO = 0, RDMIO_LOG_WARNING = 1 };
 enum { RDMIO_REGION_READ_ONLY = 1 };
 enum { RDMIO_TOKEN_SIZE = 32 };
 enum { RDMIO_FOREVER = -1 };
+enum { RDMIO_HOST = -1 };
+
+/* Regions and messages may lie on a CUDA GPU. A lease, read, write or send of those waits for all
+ * the work that the GPU has been given so far, though the call itself does not. Its `_after` form
+ * waits only for that of `stream`: a `cudaStream_t` or `CUstream`, NULL for the default stream, or
+ * this for no work at all. */
+#define RDMIO_NO_STREAM ((void*)(intptr_t)-1)
 
 typedef struct rdmio_engine rdmio_engine;
 typedef struct rdmio_listener rdmio_listener;
@@ -88,15 +95,20 @@ const char* rdmio_listener_address(const rdmio_listener* listener);
 /* Closes it. Peers that have connected are still served. */
 void rdmio_listener_free(rdmio_listener* listener);
 
-/* The memory must stay until the pool or the engine has been freed. */
+/* The memory must stay until the pool or the engine has been freed. It is all the host's, or all on
+ * one GPU. */
 int rdmio_register(rdmio_engine* engine, const rdmio_region* regions, size_t count,
                    size_t block_bytes, rdmio_pool** pool);
+/* The number of its GPU, or RDMIO_HOST. */
+int rdmio_pool_gpu(const rdmio_pool* pool);
 /* Revokes its leases, fails its transfers, and returns once nothing touches its memory. */
 void rdmio_pool_free(rdmio_pool* pool);
 
 /* `right` is RDMIO_READ or RDMIO_WRITE. */
 int rdmio_pool_lease(rdmio_pool* pool, const int64_t* blocks, size_t count, int right,
                      int64_t ttl_ms, rdmio_lease** lease);
+int rdmio_pool_lease_after(rdmio_pool* pool, const int64_t* blocks, size_t count, int right,
+                           int64_t ttl_ms, void* stream, rdmio_lease** lease);
 /* RDMIO_TOKEN_SIZE bytes, which last as long as the handle. */
 const unsigned char* rdmio_lease_token(const rdmio_lease* lease);
 int rdmio_lease_renew(rdmio_lease* lease, int64_t ttl_ms);
@@ -112,7 +124,8 @@ const char* rdmio_peer_transport(const rdmio_peer* peer);
 void rdmio_peer_free(rdmio_peer* peer);
 
 /* Each of these starts an operation, and fails only for a NULL argument or a lack of memory. Every
- * other error comes from `rdmio_wait`. Lists, tokens and messages are copied. */
+ * other error comes from `rdmio_wait`. Lists, tokens and messages are copied. But a message on a
+ * GPU must stay until its operation has completed. */
 int rdmio_connect(rdmio_engine* engine, const char* url, rdmio_operation** operation);
 int rdmio_accept(rdmio_listener* listener, rdmio_operation** operation);
 int rdmio_read(rdmio_peer* peer, rdmio_pool* into, const int64_t* blocks, size_t count,
@@ -120,6 +133,14 @@ int rdmio_read(rdmio_peer* peer, rdmio_pool* into, const int64_t* blocks, size_t
 int rdmio_write(rdmio_peer* peer, rdmio_pool* from, const int64_t* blocks, size_t count,
                 const void* token, size_t token_size, rdmio_operation** operation);
 int rdmio_send(rdmio_peer* peer, const void* data, size_t size, rdmio_operation** operation);
+int rdmio_read_after(rdmio_peer* peer, rdmio_pool* into, const int64_t* blocks, size_t count,
+                     const void* token, size_t token_size, void* stream,
+                     rdmio_operation** operation);
+int rdmio_write_after(rdmio_peer* peer, rdmio_pool* from, const int64_t* blocks, size_t count,
+                      const void* token, size_t token_size, void* stream,
+                      rdmio_operation** operation);
+int rdmio_send_after(rdmio_peer* peer, const void* data, size_t size, void* stream,
+                     rdmio_operation** operation);
 int rdmio_receive(rdmio_peer* peer, rdmio_operation** operation);
 int rdmio_peer_close(rdmio_peer* peer, rdmio_operation** operation);
 int rdmio_lease_revoke(rdmio_lease* lease, rdmio_operation** operation);

@@ -101,6 +101,20 @@ T result_of(rdmio_operation* operation) {
   return typed->wait().value();
 }
 
+rdmio::gpu_stream stream_of(void* stream) noexcept {
+  return stream == RDMIO_NO_STREAM ? rdmio::gpu_stream::none() : rdmio::gpu_stream(stream);
+}
+
+int grant(rdmio_pool* pool, const int64_t* blocks, size_t count, int right, int64_t ttl_ms,
+          rdmio::gpu_stream after, rdmio_lease** lease) noexcept {
+  const auto allowed =
+      right == RDMIO_READ || right == RDMIO_WRITE ? rdmio::rights(right) : rdmio::rights::none;
+  return make_handle(lease, [&] {
+    const std::chrono::milliseconds ttl(ttl_ms);
+    return needed(pool)->inner.lease(array_at(blocks, count), allowed, ttl, after).value();
+  });
+}
+
 }  // namespace
 
 const char* rdmio_version(void) { return RDMIO_VERSION; }
@@ -166,16 +180,20 @@ int rdmio_register(rdmio_engine* engine, const rdmio_region* regions, size_t cou
   });
 }
 
+int rdmio_pool_gpu(const rdmio_pool* pool) {
+  return pool != nullptr ? pool->inner.gpu().value_or(RDMIO_HOST) : RDMIO_HOST;
+}
+
 void rdmio_pool_free(rdmio_pool* pool) { delete pool; }
 
 int rdmio_pool_lease(rdmio_pool* pool, const int64_t* blocks, size_t count, int right,
                      int64_t ttl_ms, rdmio_lease** lease) {
-  const auto allowed =
-      right == RDMIO_READ || right == RDMIO_WRITE ? rdmio::rights(right) : rdmio::rights::none;
-  return make_handle(lease, [&] {
-    const std::chrono::milliseconds ttl(ttl_ms);
-    return needed(pool)->inner.lease(array_at(blocks, count), allowed, ttl).value();
-  });
+  return grant(pool, blocks, count, right, ttl_ms, {}, lease);
+}
+
+int rdmio_pool_lease_after(rdmio_pool* pool, const int64_t* blocks, size_t count, int right,
+                           int64_t ttl_ms, void* stream, rdmio_lease** lease) {
+  return grant(pool, blocks, count, right, ttl_ms, stream_of(stream), lease);
 }
 
 const unsigned char* rdmio_lease_token(const rdmio_lease* lease) {
@@ -230,6 +248,30 @@ int rdmio_write(rdmio_peer* peer, rdmio_pool* from, const int64_t* blocks, size_
 
 int rdmio_send(rdmio_peer* peer, const void* data, size_t size, rdmio_operation** operation) {
   return make_handle(operation, [&] { return needed(peer)->inner.send(bytes_at(data, size)); });
+}
+
+int rdmio_read_after(rdmio_peer* peer, rdmio_pool* into, const int64_t* blocks, size_t count,
+                     const void* token, size_t token_size, void* stream,
+                     rdmio_operation** operation) {
+  return make_handle(operation, [&] {
+    return needed(peer)->inner.read(needed(into)->inner, array_at(blocks, count),
+                                    bytes_at(token, token_size), stream_of(stream));
+  });
+}
+
+int rdmio_write_after(rdmio_peer* peer, rdmio_pool* from, const int64_t* blocks, size_t count,
+                      const void* token, size_t token_size, void* stream,
+                      rdmio_operation** operation) {
+  return make_handle(operation, [&] {
+    return needed(peer)->inner.write(needed(from)->inner, array_at(blocks, count),
+                                     bytes_at(token, token_size), stream_of(stream));
+  });
+}
+
+int rdmio_send_after(rdmio_peer* peer, const void* data, size_t size, void* stream,
+                     rdmio_operation** operation) {
+  return make_handle(
+      operation, [&] { return needed(peer)->inner.send(bytes_at(data, size), stream_of(stream)); });
 }
 
 int rdmio_receive(rdmio_peer* peer, rdmio_operation** operation) {
