@@ -24,6 +24,8 @@ namespace nb = nanobind;
 using seconds = std::chrono::duration<double>;
 /// An address, a size, and whether it is writable.
 using extent = std::tuple<std::uintptr_t, std::size_t, bool>;
+/// A stream's handle. -1 is no work, as in DLPack, and nothing is all of the GPU's.
+using stream_number = std::optional<std::intptr_t>;
 
 /// The name and the exception of each `errc`. Its reference is never given up.
 nb::handle error_kinds;
@@ -48,6 +50,19 @@ class without_gil {
 };
 
 using blocking = nb::call_guard<without_gil>;
+
+/// For a call that enters the GPU's driver, which may keep it waiting for another thread.
+template <class Work>
+auto without_gil_on_gpu(const engine_pool& pool, Work work) {
+  if (!pool.gpu()) return work();
+  const without_gil meanwhile;
+  return work();
+}
+
+gpu_stream stream_of(stream_number number) {
+  if (!number) return {};
+  return *number == -1 ? gpu_stream::none() : gpu_stream(reinterpret_cast<void*>(*number));
+}
 
 std::span<const std::byte> bytes_of(const nb::bytes& given) {
   return {static_cast<const std::byte*>(given.data()), given.size()};
@@ -142,12 +157,16 @@ result<void> check_tensors(std::uint64_t key) {
   }
 }
 
-/// `key` is queued once nothing uses the regions.
+/// Queues `key` once nothing uses the memory that the package holds under it.
+std::shared_ptr<void> owner_of(std::uint64_t key, const reports& to) {
+  return {&key, [queue = to.queue, key](void* /*nothing*/) { queue.push(key); }};
+}
+
 engine_operation<engine_pool> register_pool(const engine& own, const std::vector<extent>& extents,
                                             std::size_t block_bytes, const reports& to,
                                             std::uint64_t key, bool can_move) {
   pool_options options;
-  options.owner = {&key, [queue = to.queue, key](void* /*nothing*/) { queue.push(key); }};
+  options.owner = owner_of(key, to);
   if (can_move) options.check = [key] { return check_tensors(key); };
   std::vector<pool_region> regions;
   for (const auto& [address, size, writable] : extents)
@@ -230,10 +249,20 @@ void bind_operations(nb::module_& module) {
       .def("pop", &engine_queue::pop);
 }
 
+engine_lease grant_lease(const engine_pool& self, const nb::bytes& blocks, bool writes, double ttl,
+                         stream_number after) {
+  block_list listed = unpack_blocks(blocks);
+  const rights allowed = writes ? rights::write : rights::read;
+  return without_gil_on_gpu(self, [&] {
+    return self.lease(std::move(listed), allowed, seconds(ttl), stream_of(after)).value();
+  });
+}
+
 void bind_pools(nb::module_& module) {
   module.attr("MAX_LISTED_BLOCKS") = max_listed_blocks;
   module.attr("MAX_POOL_REGIONS") = max_pool_regions;
   module.def("address_of", address_of);
+  module.def("gpu_of", [](std::uintptr_t address) { return gpu_of(bytes_at(address, 0).data()); });
   nb::class_<dlpack_array>(module, "DLPackArray")
       .def(nb::init<nb::handle>())
       .def("is_contiguous", &dlpack_array::is_contiguous)
@@ -250,18 +279,24 @@ void bind_pools(nb::module_& module) {
       .def("regions", &engine_pool::regions)
       .def("blocks", &engine_pool::blocks)
       .def("block_bytes", &engine_pool::block_bytes)
+      .def("gpu", &engine_pool::gpu)
       .def("close", &engine_pool::close)
-      .def("lease", [](const engine_pool& self, const nb::bytes& blocks, bool writes, double ttl) {
-        return self
-            .lease(unpack_blocks(blocks), writes ? rights::write : rights::read, seconds(ttl))
-            .value();
-      });
+      .def("lease", grant_lease);
 }
 
 template <auto Start>
 engine_operation<> start_transfer(const engine_peer& self, const engine_pool& pool,
-                                  const nb::bytes& blocks, const nb::bytes& token) {
-  return (self.*Start)(pool, unpack_blocks(blocks), bytes_of(token));
+                                  const nb::bytes& blocks, const nb::bytes& token,
+                                  stream_number after) {
+  block_list listed = unpack_blocks(blocks);
+  const auto presented = bytes_of(token);
+  return without_gil_on_gpu(
+      pool, [&] { return (self.*Start)(pool, std::move(listed), presented, stream_of(after)); });
+}
+
+engine_operation<> send_from_gpu(const engine_peer& self, std::uintptr_t address, std::size_t size,
+                                 stream_number after, const reports& to, std::uint64_t key) {
+  return self.send(bytes_at(address, size), stream_of(after), owner_of(key, to));
 }
 
 void bind_peers(nb::module_& module) {
@@ -270,6 +305,7 @@ void bind_peers(nb::module_& module) {
       .def("write", start_transfer<&engine_peer::write>)
       .def("send", [](const engine_peer& self, std::uintptr_t address,
                       std::size_t size) { return self.send(bytes_at(address, size)); })
+      .def("send_from_gpu", send_from_gpu, blocking())
       .def("receive", &engine_peer::receive)
       .def("close", &engine_peer::close)
       .def("address", &engine_peer::address)

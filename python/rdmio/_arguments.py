@@ -7,6 +7,7 @@ import math
 import numbers
 import operator
 import os
+import sys
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, SupportsIndex
 
@@ -42,11 +43,43 @@ def seconds(name: str, given: object) -> float:
     return float(given)
 
 
-def token_bytes(given: Any) -> bytes:
+def is_of(given: object, framework: str, kind: str) -> bool:
+    """It imports no framework that the program has not."""
+    return isinstance(given, getattr(sys.modules.get(framework), kind, ()))
+
+
+def check_host_address(name: str, address: int) -> None:
+    """For what claims to be ordinary memory. The processor would crash on a GPU's."""
+    if (gpu := _native.gpu_of(address)) is not None:
+        raise InvalidArgument(
+            f"{name} is given as the host's memory, but its address is on GPU {gpu} (give a region "
+            "or a message as a CUDA tensor, and copy anything else to the host)"
+        )
+
+
+def _address_of_list(given: Any) -> int:
+    """0 unless it claims to lie in the host's memory."""
+    if isinstance(given, list | tuple | range):
+        return 0
+    if is_of(given, "torch", "Tensor"):
+        return int(given.data_ptr()) if given.device.type == "cpu" else 0
+    if is_of(given, "numpy", "ndarray"):
+        return int(given.__array_interface__["data"][0])
     try:
-        return given if type(given) is bytes else memoryview(given).tobytes()
+        return _native.address_of(memoryview(given))
+    except (TypeError, ValueError, BufferError):
+        return 0
+
+
+def token_bytes(given: Any) -> bytes:
+    if type(given) is bytes:
+        return given
+    try:
+        view = memoryview(given)
     except TypeError:
         raise wrong_type("the token", "the bytes of a lease's .token", given) from None
+    check_host_address("the token", _native.address_of(view))
+    return view.tobytes()
 
 
 def packed_blocks(given: Any) -> bytes:
@@ -55,6 +88,7 @@ def packed_blocks(given: Any) -> bytes:
     # The first have no order, and the others only look like lists of numbers.
     if isinstance(given, Set | Mapping | str | bytes | bytearray) or getattr(given, "ndim", 1) != 1:
         raise wrong_type("the blocks", wanted, given)
+    check_host_address("the list of blocks", _address_of_list(given))
     limit = _native.MAX_LISTED_BLOCKS
     try:
         if hasattr(given, "tolist"):

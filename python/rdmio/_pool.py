@@ -1,12 +1,13 @@
 """Pools of blocks, and leases on them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from . import _native
 from ._arguments import Blocks, Seconds, integer, packed_blocks, seconds
 from ._errors import InvalidArgument
 from ._operation import Handle, Operation, Scoped
 from ._service import Service, check_regions
+from ._streams import FindStream, choose_stream
 
 
 class Lease(Scoped):
@@ -64,11 +65,19 @@ class Pool(Scoped):
     been dropped and its leases and transfers have ended.
     """
 
-    def __init__(self, engine: Handle, native: _native.Pool, service: Service, key: int) -> None:
+    def __init__(
+        self,
+        engine: Handle,
+        native: _native.Pool,
+        service: Service,
+        key: int,
+        current_stream: FindStream | None,
+    ) -> None:
         super().__init__(engine)
         self._native = native
         self._service = service
         self._key = key
+        self._current_stream = current_stream
 
     @property
     def regions(self) -> int:
@@ -85,14 +94,29 @@ class Pool(Scoped):
         """The size of a block in one region."""
         return self._native.block_bytes()
 
-    def lease(self, blocks: Blocks, right: Literal["read", "write"], ttl: Seconds = 30) -> Lease:
-        """Lends the blocks, to be read or written, for `ttl` seconds."""
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that it lies on, or None for the host's memory."""
+        return self._native.gpu()
+
+    def lease(
+        self,
+        blocks: Blocks,
+        right: Literal["read", "write"],
+        ttl: Seconds = 30,
+        *,
+        stream: Any = None,
+    ) -> Lease:
+        """Lends the blocks, to be read or written, for `ttl` seconds from now.
+
+        On a GPU, its transfers wait for the work that `stream` has been given so far. By default
+        that is PyTorch's or CuPy's current stream for their tensors, and else all the GPU's work.
+        """
         if right not in ("read", "write"):
             raise InvalidArgument(f'a lease is to "read" or to "write", not {right!r}')
         time = seconds("ttl", ttl)
-        return Lease(
-            self, self._checked().lease(packed_blocks(blocks), right == "write", time), time
-        )
+        listed, after = packed_blocks(blocks), self._stream(stream)
+        return Lease(self, self._checked().lease(listed, right == "write", time, after), time)
 
     def close(self) -> Operation[None]:
         """Revokes its leases and fails its transfers. Then the regions may be resized or closed."""
@@ -100,6 +124,9 @@ class Pool(Scoped):
         return Operation(self, self._native.close(), lambda _: service.drain())
 
     _end = close
+
+    def _stream(self, given: Any) -> int | None:
+        return choose_stream(given, self.gpu, self._current_stream)
 
     def _checked(self) -> _native.Pool:
         check_regions(self._key)

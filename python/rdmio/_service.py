@@ -20,7 +20,7 @@ _logger.addHandler(logging.NullHandler())
 
 # The tag 0 only wakes the thread.
 _keys = itertools.count(1)
-# The regions of each pool, until its engine reports the key.
+# The regions of each pool and of each message on a GPU, until its engine reports the key.
 _held: dict[int, list[Region]] = {}
 
 
