@@ -31,6 +31,10 @@ foreach(check IN ITEMS "pytest;pytest;-q" "ruff;ruff;check" "ruff_format;ruff;fo
   add_test(NAME python_${name} COMMAND ${python} -m ${check} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(python_${name} PROPERTIES LABELS python)
 endforeach()
+add_test(NAME python_fake_gpu COMMAND ${python} -m pytest -q python/tests/gpu_checks.py
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(python_fake_gpu PROPERTIES LABELS python
+  ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:fake_cuda>)
 add_test(NAME python_example_on_rdma
          COMMAND sh -ec [[for pair in ${RDMIO_TEST_DEVICES:?}; do "$@" "rdma://${pair#*=}:0"; done]] sh
                  ${python} ${PROJECT_SOURCE_DIR}/examples/python/prefill_decode.py)

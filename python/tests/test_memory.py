@@ -2,7 +2,6 @@ import array
 import ctypes
 import gc
 import mmap
-import time
 import types
 import weakref
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from conftest import Lender
+from conftest import Lender, wait_until
 
 import rdmio
 
@@ -31,13 +30,6 @@ def claiming_to_be_writable() -> np.ndarray:
     constant = np.frombuffer(mmap.mmap(-1, 8, access=mmap.ACCESS_READ))
     claim = constant.__array_interface__ | {"data": (constant.ctypes.data, False)}
     return np.asarray(types.SimpleNamespace(__array_interface__=claim, kept=constant))
-
-
-def wait_until(happened: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 60
-    while not happened():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @pytest.mark.parametrize(
@@ -72,10 +64,11 @@ def test_fills_memory_in_place(engine: rdmio.Engine, peer: rdmio.Peer, sink: Any
         (np.zeros((4, 2)).T, "not contiguous"),
         (memoryview(bytearray(16))[::-1], "not contiguous"),
         (OnlyDLPack(np.zeros((4, 2)).T), "not contiguous"),
-        (OnlyDLPack(np.zeros(8), device=2), "on the device"),
+        (OnlyDLPack(np.zeros(8), device=10), "on the device"),
+        (OnlyDLPack(np.zeros(8), device=2), "cannot be used"),
         (np.array([None]), "Python objects"),
         (memoryview(np.array([None])), "Python objects"),
-        ([1, 2], "region 0 must be a buffer-protocol or DLPack object, not int"),
+        ([1, 2], "region 0 must be a buffer-protocol, DLPack or CUDA array, not int"),
         (None, "not NoneType"),
         ([], "1 to 65536 regions"),
         (bytearray(), "empty"),

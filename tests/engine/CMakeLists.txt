@@ -10,9 +10,22 @@ if(NOT RDMIO_SANITIZE)
     LIBRARIES engine_cases test_devices)
 endif()
 
+add_library(engine_gpu_regions OBJECT gpu_region.cpp)
+target_link_libraries(engine_gpu_regions PUBLIC test_support)
+target_include_directories(engine_gpu_regions PUBLIC ${PROJECT_SOURCE_DIR}/src)
+
+add_test_program(engine_fake_gpu_tests TIMEOUT 240 LABEL threads SOURCES fake_gpu_test.cpp
+  LIBRARIES engine_cases engine_gpu_regions test_certificates rdmio::sim fake_cuda)
+
+if(NOT RDMIO_SANITIZE)
+  add_test_program(engine_gpu_tests TIMEOUT 300 LABEL gpu SOURCES real_gpu_subjects.cpp
+    LIBRARIES engine_cases engine_gpu_regions test_certificates)
+  set_tests_properties(engine_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "There is no GPU")
+endif()
+
 # It loads librdmio_c, so it must not link the library a second time.
 add_executable(c_api_tests c_api_test.cpp)
-target_link_libraries(c_api_tests PRIVATE rdmio::c GTest::gtest_main)
+target_link_libraries(c_api_tests PRIVATE rdmio::c fake_cuda GTest::gtest_main)
 add_test(NAME c_api_tests COMMAND c_api_tests)
 
 add_executable(engine_soak engine_soak.cpp)

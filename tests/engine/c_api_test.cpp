@@ -5,6 +5,8 @@
 #include <atomic>
 #include <string_view>
 
+#include "gpu/fake_cuda/fake_cuda.h"
+
 namespace {
 
 class c_api : public testing::Test {
@@ -123,6 +125,53 @@ TEST_F(c_api, names_the_cause_of_each_error) {
   EXPECT_EQ(rdmio_register(engine_, &strange, 1, 2, &pool), RDMIO_UNSUPPORTED);
   EXPECT_STRNE(rdmio_strerror(RDMIO_TIMED_OUT), rdmio_strerror(RDMIO_CANCELLED));
   EXPECT_STREQ(rdmio_strerror(1000), "unknown error code");
+}
+
+TEST_F(c_api, takes_gpu_memory_and_waits_for_the_stream_that_it_is_given) {
+  EXPECT_EQ(rdmio_pool_gpu(pool_), RDMIO_HOST);
+  const rdmio_region region{fake_cuda_allocate(1, 4), 4, 0};
+  rdmio_pool* on_gpu = nullptr;
+  ASSERT_EQ(rdmio_register(engine_, &region, 1, 2, &on_gpu), RDMIO_OK);
+  EXPECT_EQ(rdmio_pool_gpu(on_gpu), 1);
+  void* const busy = fake_cuda_stream(1, 1);
+  void* const idle = fake_cuda_stream(1, 1);
+  fake_cuda_launch_fill(busy, region.data, 'k', 2, -1);
+
+  const std::int64_t first = 0;
+  const std::int64_t second = 1;
+  const auto token = [&](rdmio_pool* of, std::int64_t block, int right, void* stream) {
+    rdmio_lease_free(lease_);
+    EXPECT_EQ(rdmio_pool_lease_after(of, &block, 1, right, 60'000, stream, &lease_), RDMIO_OK);
+    return rdmio_lease_token(lease_);
+  };
+  const auto is_held = [&](int started) {
+    return started == RDMIO_OK && rdmio_wait(operation_, 10) == RDMIO_TIMED_OUT;
+  };
+  constexpr std::size_t size = RDMIO_TOKEN_SIZE;
+  const unsigned char* lent = token(pool_, 0, RDMIO_READ, busy);
+  EXPECT_TRUE(is_held(rdmio_read(peer_, on_gpu, &second, 1, lent, size, next())));
+  EXPECT_TRUE(is_held(rdmio_read_after(peer_, on_gpu, &second, 1, lent, size, busy, next())));
+  EXPECT_EQ(finish(rdmio_read_after(peer_, on_gpu, &second, 1, lent, size, idle, next())),
+            RDMIO_OK);
+  lent = token(pool_, 1, RDMIO_WRITE, nullptr);
+  EXPECT_TRUE(is_held(rdmio_write_after(peer_, on_gpu, &second, 1, lent, size, busy, next())));
+  EXPECT_EQ(
+      finish(rdmio_write_after(peer_, on_gpu, &second, 1, lent, size, RDMIO_NO_STREAM, next())),
+      RDMIO_OK);
+  EXPECT_TRUE(is_held(rdmio_send(peer_, region.data, 4, next())));
+  EXPECT_EQ(finish(rdmio_send_after(peer_, region.data, 4, idle, next())), RDMIO_OK);
+  lent = token(on_gpu, 0, RDMIO_READ, busy);
+  EXPECT_TRUE(is_held(rdmio_read(peer_, pool_, &first, 1, lent, size, next())));
+  fake_cuda_release_kernels();
+  EXPECT_EQ(finish(rdmio_read(peer_, pool_, &first, 1, lent, size, next())), RDMIO_OK);
+  EXPECT_EQ(memory_, "kkaacc");
+
+  const auto* const unreadable = static_cast<const std::int64_t*>(region.data);
+  EXPECT_EQ(finish(rdmio_read(peer_, pool_, unreadable, 1, lent, size, next())),
+            RDMIO_INVALID_ARGUMENT);
+  EXPECT_TRUE(last_error_has("the list of blocks is in a GPU's memory"));
+  rdmio_pool_free(on_gpu);
+  fake_cuda_free(region.data);
 }
 
 }  // namespace

@@ -7,13 +7,40 @@
 namespace rdmio::test {
 namespace {
 
-std::vector<std::string> make_regions(std::size_t count, std::size_t size, std::size_t seed) {
-  std::vector<std::string> made;
-  while (made.size() < count) made.push_back(pattern(size, seed * 1000 + made.size()));
+class string_region final : public test_region {
+ public:
+  explicit string_region(std::size_t size) : text_(size, 0) {
+    bytes = std::as_writable_bytes(std::span(text_));
+  }
+
+  std::string read(std::size_t offset, std::size_t size) const override {
+    return text_.substr(offset, size);
+  }
+  void write(std::string_view text) override { text.copy(text_.data(), text_.size()); }
+
+ private:
+  std::string text_;
+};
+
+auto make_regions(std::size_t count, std::size_t size, std::size_t seed, region_maker place) {
+  std::vector<std::unique_ptr<test_region>> made;
+  for (std::size_t i = 0; i < count; ++i)
+    made.emplace_back(place(size))->write(pattern(size, seed * 1000 + i));
   return made;
 }
 
+std::vector<pool_region> bytes_of(const std::vector<std::unique_ptr<test_region>>& regions) {
+  std::vector<pool_region> all;
+  all.reserve(regions.size());
+  for (const auto& each : regions) all.emplace_back(each->bytes);
+  return all;
+}
+
 }  // namespace
+
+std::unique_ptr<test_region> host_region(std::size_t size) {
+  return std::make_unique<string_region>(size);
+}
 
 void engine_setting::idle(duration span) { std::this_thread::sleep_for(span); }
 
@@ -33,14 +60,21 @@ std::vector<std::int64_t> first_blocks(std::size_t count) {
 }
 
 test_pool::test_pool(engine& owner, std::size_t count, std::size_t blocks, std::size_t block_bytes,
-                     std::size_t seed)
-    : regions(make_regions(count, blocks * block_bytes, seed)),
-      pool(owner.register_pool({regions.begin(), regions.end()}, block_bytes).wait().value()) {}
+                     std::size_t seed, region_maker place)
+    : regions(make_regions(count, blocks * block_bytes, seed, place)),
+      pool(owner.register_pool(bytes_of(regions), block_bytes).wait().value()) {}
 
 std::string test_pool::block(std::int64_t number) const {
   std::string all;
-  for (const std::string& each : regions)
-    all += each.substr(number * pool.block_bytes(), pool.block_bytes());
+  for (const auto& each : regions)
+    all += each->read(number * pool.block_bytes(), pool.block_bytes());
+  return all;
+}
+
+std::vector<std::string> test_pool::contents() const {
+  std::vector<std::string> all;
+  all.reserve(regions.size());
+  for (const auto& each : regions) all.push_back(each->read(0, each->bytes.size()));
   return all;
 }
 

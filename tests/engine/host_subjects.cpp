@@ -1,25 +1,10 @@
 #include <unistd.h>
 
-#include <rdmio/sim.hpp>
-
-#include "engine/engine_case.hpp"
+#include "engine/simulated_setting.hpp"
 #include "support/certificates.hpp"
 
 namespace rdmio::test {
 namespace {
-
-class simulated_setting final : public engine_setting {
- public:
-  explicit simulated_setting(const sim::profile& card) : fabric_(card) {}
-
-  engine_options options() override {
-    return {.threads = 0, .loop = {.clock = &fabric_.clock(), .worker_threads = 0}};
-  }
-  void idle(duration span) override { fabric_.run_for(span); }
-
- private:
-  sim::fabric fabric_;
-};
 
 engine_subject simulated(const std::string& name, const sim::profile& card,
                          const std::string& url) {

@@ -95,8 +95,8 @@ TEST(engine, serves_many_threads_that_time_out_and_revoke) {
   const std::array peers{client.connect(address).wait().value(),
                          client.connect(address + "?transports=tcp").wait().value()};
   const auto fill = [](test_pool& in, int block, int value) {
-    for (std::string& each : in.regions)
-      std::memset(each.data() + (block << 15), value, std::size_t{1} << 15);
+    for (const auto& each : in.regions)
+      std::memset(each->bytes.data() + (block << 15), value, std::size_t{1} << 15);
   };
   const auto work = [&](int block) {
     for (int round = 0; round < 60; ++round) {
@@ -221,17 +221,17 @@ TEST_F(scripted_client, that_stops_within_a_slice_delays_no_revoke_and_lands_not
   ASSERT_OK(loop_.run(link_.send(piece)));
   ASSERT_OK(loop_.run(link_.flush()));
   ASSERT_OK(lease.revoke().wait());
-  const auto before = lent_.regions;
+  const auto before = lent_.contents();
   ASSERT_OK(loop_.run(link_.send(piece)));
   say({kind::client_done, 0, 1});
   say({kind::message});
   EXPECT_OK(listener_.accept().wait()->receive().wait());
-  EXPECT_TRUE(lent_.regions == before);
+  EXPECT_TRUE(lent_.contents() == before);
   EXPECT_FAILS(lease.finished().wait(), errc::access_denied);
 }
 
 TEST_F(scripted_client, reaches_nothing_beyond_its_lease) {
-  const auto before = lent_.regions;
+  const auto before = lent_.contents();
   const std::string piece(8192, '!');
   start_over();
   const auto to_read = ask(rights::read);
@@ -247,7 +247,7 @@ TEST_F(scripted_client, reaches_nothing_beyond_its_lease) {
   static_cast<void>(loop_.run(link_.send(piece)));
   EXPECT_TRUE(is_cut_off());
   EXPECT_OK(lent_.pool.close().wait());
-  EXPECT_TRUE(lent_.regions == before);
+  EXPECT_TRUE(lent_.contents() == before);
 }
 
 TEST_F(scripted_client, is_cut_off_for_a_frame_that_breaks_the_rules) {

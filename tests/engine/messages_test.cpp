@@ -6,7 +6,7 @@ namespace {
 
 TEST_P(engines, messages_arrive_whole_and_in_order_and_outlast_their_sender) {
   const std::array<std::size_t, 6> sizes{
-      0, 1, 2032, 2033, std::min<std::size_t>(to_owner_->max_message_size(), 300'000), 5};
+      0, 1, 4096, 4097, std::min<std::size_t>(to_owner_->max_message_size(), 300'000), 5};
   for (const std::size_t size : sizes) static_cast<void>(to_owner_->send(pattern(size)));
   EXPECT_OK(finish(to_owner_->close()));
   EXPECT_FAILS(finish(to_owner_->send("late")), errc::closed);
@@ -26,7 +26,7 @@ TEST_P(engines, a_message_waits_for_earlier_writes) {
   EXPECT_EQ(receive(finish(listener_->accept()).value()), "written");
   EXPECT_OK(finish(lease.revoke()));
   EXPECT_OK(finish(written));
-  EXPECT_TRUE(lent.regions == own.regions);
+  EXPECT_TRUE(lent.contents() == own.contents());
 }
 
 TEST_P(engines, unread_messages_stop_their_sender_but_no_transfer) {

@@ -36,10 +36,10 @@ TEST_P(engines, a_transfer_may_have_many_slices_or_none) {
   test_pool lent(owner_, 1, 20'000, 8, 1);
   test_pool own(client_, 1, 20'000, 8, 2);
   auto shuffled = first_blocks(20'000);
-  std::ranges::shuffle(std::span(shuffled).first(1000), std::mt19937(1));
+  std::ranges::shuffle(std::span(shuffled).first(1100), std::mt19937(1));
   const auto many = lent.pool.lease(shuffled, rights::read, 1h).value();
   ASSERT_OK(finish(to_owner_->read(own.pool, shuffled, many.token())));
-  EXPECT_TRUE(own.regions == lent.regions);
+  EXPECT_TRUE(own.contents() == lent.contents());
 
   const auto none = lent.pool.lease({}, rights::write, 1h).value();
   EXPECT_OK(finish(to_owner_->write(own.pool, {}, none.token())));
@@ -56,7 +56,9 @@ TEST_P(engines, either_end_may_lend_and_more_transfers_than_may_be_open_wait_the
     reads.push_back(to_client.read(own.pool, {each}, lease.token()));
   for (const auto& each : reads) ASSERT_OK(finish(each));
   EXPECT_OK(finish(lease.finished(1100)));
-  for (const auto each : first_blocks(1100)) ASSERT_EQ(own.block(each), lent.block(0));
+  const std::string filled = own.contents()[0];
+  const std::string source = lent.block(0);
+  for (const auto each : first_blocks(1100)) ASSERT_EQ(filled.substr(each * 64, 64), source);
   EXPECT_EQ(owner_.counters()->at("reads"), 1100);
   EXPECT_EQ(client_.counters()->at("bytes_served"), 1100 * 64);
 }
@@ -66,7 +68,8 @@ TEST_P(engines, a_wrong_transfer_is_refused_before_any_byte_moves) {
   test_pool own(client_, 2, 4, 64, 2);
   test_pool wider(client_, 2, 4, 128, 3);
   test_pool shallower(client_, 1, 4, 64, 4);
-  const auto before = std::array{lent.regions, own.regions, wider.regions, shallower.regions};
+  const auto before =
+      std::array{lent.contents(), own.contents(), wider.contents(), shallower.contents()};
   const lease_token to_read = lent.pool.lease({0, 1}, rights::read, 1h)->token();
   const lease_token to_write = lent.pool.lease({0, 1}, rights::write, 1h)->token();
   const auto read = [&](const test_pool& into, const block_list& blocks,
@@ -94,7 +97,8 @@ TEST_P(engines, a_wrong_transfer_is_refused_before_any_byte_moves) {
   const lease_token foreign = own.pool.lease({2, 3}, rights::read, 1h)->token();
   EXPECT_FAILS(read(own, {0, 1}, foreign), access_denied, "no lease with this token");
 
-  EXPECT_TRUE(before == (std::array{lent.regions, own.regions, wider.regions, shallower.regions}));
+  EXPECT_TRUE(before == (std::array{lent.contents(), own.contents(), wider.contents(),
+                                    shallower.contents()}));
   EXPECT_OK(read(own, {0, 1}, to_read));
 }
 
@@ -146,7 +150,7 @@ TEST_P(engines, writes_to_one_lease_do_not_mix) {
                           second.write(other.pool, blocks, lease.token())};
   for (const auto& each : writes) ASSERT_OK(finish(each));
   ASSERT_OK(finish(lease.revoke()));
-  EXPECT_TRUE(lent.regions == one.regions || lent.regions == other.regions);
+  EXPECT_TRUE(lent.contents() == one.contents() || lent.contents() == other.contents());
 }
 
 TEST_P(engines, a_transfer_that_is_cut_off_touches_nothing_later_and_spares_the_others) {
@@ -172,18 +176,19 @@ TEST_P(engines, a_transfer_that_is_cut_off_touches_nothing_later_and_spares_the_
     // Whoever gives up takes its blocks back at once.
     if (!revokes) work.cancel();
     static_cast<void>(finish(revokes ? lease.revoke() : work));
-    std::string& taken_back = (revokes ? lent : own).regions[0];
-    std::ranges::fill(taken_back, char(round));
+    test_pool& taken_back = revokes ? lent : own;
+    const std::string reused(count * (8 << 10), char(round));
+    taken_back.regions[0]->write(reused);
     if (const auto outcome = finish(work); !outcome) {
       EXPECT_FAILS(outcome, revokes ? errc::access_denied : errc::cancelled);
     }
     EXPECT_OK(finish(beside));
     EXPECT_OK(finish(to_owner_->read(bystander.pool, {0}, lasting.token())));
     EXPECT_OK(finish(lease.revoke()));
-    EXPECT_TRUE(taken_back == std::string(taken_back.size(), char(round)));
-    EXPECT_EQ((revokes ? own : lent).regions[0].find(std::string(64, char(round))),
+    EXPECT_TRUE(taken_back.contents()[0] == reused);
+    EXPECT_EQ((revokes ? own : lent).contents()[0].find(std::string(64, char(round))),
               std::string::npos);
-    std::ranges::fill(taken_back, 'x');
+    taken_back.regions[0]->write(std::string(reused.size(), 'x'));
   }
 }
 
