@@ -4,7 +4,10 @@ add_executable(bare_copy EXCLUDE_FROM_ALL bare_copy.cpp)
 
 # For scripts/compare-engine.
 add_executable(engine_transfer EXCLUDE_FROM_ALL engine_transfer.cpp)
-target_link_libraries(engine_transfer PRIVATE rdmio::rdmio)
+# It allocates GPU memory through what the library hides.
+target_link_libraries(engine_transfer PRIVATE
+  $<IF:$<BOOL:${BUILD_SHARED_LIBS}>,rdmio_internals,rdmio>)
+target_include_directories(engine_transfer PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 # Its time is simulated, so its figures repeat exactly and a test can hold them.
 add_executable(line_rate line_rate.cpp)
