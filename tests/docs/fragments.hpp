@@ -29,6 +29,7 @@ extern std::string url;
 
 namespace engine_md {
 extern std::vector<std::byte> keys, values;
+extern void* stream;
 }  // namespace engine_md
 
 namespace guide_md {

@@ -20,7 +20,6 @@ add_test_program(engine_fake_gpu_tests TIMEOUT 240 LABEL threads SOURCES fake_gp
 if(NOT RDMIO_SANITIZE)
   add_test_program(engine_gpu_tests TIMEOUT 300 LABEL gpu SOURCES real_gpu_subjects.cpp
     LIBRARIES engine_cases engine_gpu_regions test_certificates)
-  set_tests_properties(engine_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "There is no GPU")
 endif()
 
 # It loads librdmio_c, so it must not link the library a second time.
