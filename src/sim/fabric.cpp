@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include <rdmio/sim.hpp>
+#include "sim/device_writes.hpp"
 #include "sim/faults.hpp"
 #include "sim/world.hpp"
 
@@ -33,6 +34,8 @@ void add_card(world& w, const device& wanted) {
   if (!std::has_single_bit(mtu) || mtu < 256 || mtu > 4096) {
     misuse("the MTU must be 256, 512, 1024, 2048 or 4096 on ", wanted.name);
   }
+  if (wanted.sysfs_folder.size() >= IBV_SYSFS_PATH_MAX)
+    misuse("the sysfs folder has more than 255 characters on ", wanted.name);
   if (wanted.pkeys.empty()) misuse("the partition table is empty on ", wanted.name);
   for (const card& other : w.cards) {
     if (other.name == wanted.name) misuse("another device has the name ", wanted.name);
@@ -48,6 +51,7 @@ void add_card(world& w, const device& wanted) {
   added.node_type = added.iwarp() ? IBV_NODE_RNIC : IBV_NODE_CA;
   added.transport_type = added.iwarp() ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
   std::ranges::copy(wanted.name, added.name);
+  std::ranges::copy(wanted.sysfs_folder, added.ibdev_path);
 }
 
 card& card_named(world& w, std::string_view name) {
@@ -146,6 +150,16 @@ void fabric::allow(rule broken) {
 void fabric::connect_from(std::string_view device) {
   const world_lock lock;
   world_->preferred_source = device.empty() ? nullptr : &card_named(*world_, device);
+}
+
+void fabric::attach_gpus(gpu_memory memory) {
+  const world_lock lock;
+  world_->gpus = std::move(memory);
+}
+
+void fabric::flush_gpu_writes(int gpu) {
+  const world_lock lock;
+  for (const card& each : world_->cards) land_device_writes(*world_, each, gpu);
 }
 
 void fabric::fail_call(std::uint64_t nth, int error) {

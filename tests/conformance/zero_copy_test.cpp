@@ -15,6 +15,8 @@ class zero_copy : public memory_case {
   }
 
   void expect_fetched(std::uint64_t count) {
+    // That has ways and counters of its own.
+    if (buffers_are_on_gpu) return;
     EXPECT_EQ(client_.stats().zero_copy_sends, fetches() ? count : 0);
     EXPECT_EQ(server_.stats().zero_copy_receives, fetches() ? count : 0);
     EXPECT_EQ(client_.stats().copy_fallbacks + server_.stats().copy_fallbacks, 0);
@@ -55,7 +57,7 @@ TEST_P(zero_copy, a_send_completes_without_a_receive_and_then_its_buffer_is_free
   open();
   buffer source = lendable(large);
   ASSERT_OK(run(client_.send(source)));
-  std::ranges::fill(source.bytes(), std::byte{});
+  spoil(source, '\0');
   ASSERT_OK(run(client_.flush()));
   std::string room(large - 1, '.');
   EXPECT_FAILS(run(server_.receive_into(room_in(room))), errc::too_large);
@@ -108,6 +110,7 @@ TEST_P(zero_copy, parts_are_gathered_around_the_fetched_ones) {
 
   start(client_.send(pattern(2000), one));
   EXPECT_TRUE(next_text(server_) == pattern(2000) + pattern(large, 1));
+  if (buffers_are_on_gpu) return;
   EXPECT_EQ(client_.stats().copy_fallbacks, fetches() ? 1 : 0);
 }
 
@@ -141,6 +144,7 @@ TEST_P(zero_copy, any_buffer_pin_or_message_can_be_sent_and_a_card_fetches_them_
     ASSERT_OK(run(server_.send(run(server_.receive()).value())));
     EXPECT_TRUE(is_pattern(next_text(client_), large, seed));
   }
+  if (buffers_are_on_gpu) return;
   EXPECT_EQ(server_.stats().zero_copy_receives, uses_card() ? 2 : 0);
   EXPECT_EQ(client_.stats().zero_copy_receives, uses_card() ? 2 : 0);
 }
@@ -178,7 +182,7 @@ TEST_P(zero_copy, a_cancelled_receive_loses_no_message_whenever_that_happens) {
       EXPECT_TRUE(is_pattern(text_of(room), size, turns));
       continue;
     }
-    std::ranges::fill(room.bytes(), std::byte{'x'});
+    spoil(room, 'x');
     EXPECT_TRUE(is_pattern(next_text(server_), size, turns));
     EXPECT_EQ(text_of(room).find_first_not_of('x'), std::string_view::npos);
   }
@@ -206,7 +210,7 @@ TEST_P(zero_copy, a_buffer_that_is_reused_after_an_abort_is_never_delivered) {
   buffer source = lendable(large);
   auto sending = start(client_.send(source));
   client_.abort();
-  std::ranges::fill(source.bytes(), std::byte{});
+  spoil(source, '\0');
   static_cast<void>(sending.wait());
   const auto got = run(server_.receive());
   EXPECT_TRUE(!got || is_pattern(got->text(), large));
