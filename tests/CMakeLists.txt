@@ -35,7 +35,7 @@ add_subdirectory(asio)
 add_subdirectory(rpc)
 add_subdirectory(engine)
 if(RDMIO_SANITIZE STREQUAL thread) # whose preset builds only that target
-  add_dependencies(thread_tests engine_tests engine_fake_gpu_tests lease_stress)
+  add_dependencies(thread_tests engine_tests lease_stress)
 endif()
 add_subdirectory(shortages)
 add_subdirectory(sim)

@@ -14,8 +14,10 @@ add_library(engine_gpu_regions OBJECT gpu_region.cpp)
 target_link_libraries(engine_gpu_regions PUBLIC test_support)
 target_include_directories(engine_gpu_regions PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
-add_test_program(engine_fake_gpu_tests TIMEOUT 240 LABEL threads SOURCES fake_gpu_test.cpp
+add_test_program(engine_fake_gpu_tests TIMEOUT 240 SOURCES fake_gpu_test.cpp
   LIBRARIES engine_cases engine_gpu_regions test_certificates rdmio::sim fake_cuda)
+# That case waits for a thousand copies in turn, so one subject of each transport is enough.
+set_tests_properties(engine_fake_gpu_tests PROPERTIES ENVIRONMENT GTEST_FILTER=-*either_end_may_lend*/*_*)
 
 if(NOT RDMIO_SANITIZE)
   add_test_program(engine_gpu_tests TIMEOUT 300 LABEL gpu SOURCES real_gpu_subjects.cpp

@@ -19,6 +19,8 @@ class card_setting final : public simulated_setting {
   }
   ~card_setting() override { fake_cuda_reset(); }
 
+  /// Without workers a loop would block for its copies, and so could not go on while they are held.
+  engine_options options() override { return {.threads = 0, .loop = {.clock = &fabric_.clock()}}; }
   /// The GPU's time is real.
   void idle(duration span) override {
     simulated_setting::idle(span);
@@ -226,6 +228,17 @@ TEST_P(gpu_engines, a_failed_driver_call_gives_a_clear_error) {
   fake_cuda_crash(0);
   for (const auto& each : waiting) EXPECT_FAILS(finish(each), errc::io_error, "GPU 0");
   EXPECT_OK(finish(to_owner_->send("the connection goes on")));
+}
+
+TEST_P(gpu_engines, a_failed_copy_fails_its_transfer_with_the_drivers_answer) {
+  const test_pool on_host(owner_, 1, 1, 64, 3, host_region);
+  const test_pool on_gpu(client_, 1, 1, 64, 4);
+  const auto lease = on_host.pool.lease({0}, rights::read, 1h).value();
+  fake_cuda_fail("cuMemcpyAsync", 0, 0);
+  EXPECT_FAILS(finish(to_owner_->read(on_gpu.pool, {0}, lease.token())), errc::io_error,
+               "cuMemcpyAsync failed");
+  EXPECT_OK(finish(lease.revoke()));
+  EXPECT_FAILS(finish(lease.finished()), errc::access_denied);
 }
 
 TEST_P(gpu_engines, many_blocks_take_few_slices_and_few_calls_of_the_driver) {
