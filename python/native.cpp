@@ -159,7 +159,8 @@ result<void> check_tensors(std::uint64_t key) {
 
 /// Queues `key` once nothing uses the memory that the package holds under it.
 std::shared_ptr<void> owner_of(std::uint64_t key, const reports& to) {
-  return {&key, [queue = to.queue, key](void* /*nothing*/) { queue.push(key); }};
+  // It only has to be other than null.
+  return {&error_kinds, [queue = to.queue, key](void* /*unused*/) { queue.push(key); }};
 }
 
 engine_operation<engine_pool> register_pool(const engine& own, const std::vector<extent>& extents,
