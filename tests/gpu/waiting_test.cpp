@@ -271,18 +271,21 @@ TEST_P(late_copies, keep_back_what_follows_a_write_even_if_that_is_cancelled) {
   const memory owned = blank(4 * kib);
   const offer shared = share(owned, rights::write);
   const std::string content = pattern(owned.size());
-  fake_cuda_hold_copies(1);
-  auto writing = start(client_.write(content, shared.remote));
-  ASSERT_TRUE(eventually([] { return fake_cuda_running_copies() > 0; }));
-  writing.cancel();
-  EXPECT_FAILS(writing.wait(), errc::cancelled);
-  start(client_.send("it is yours again"));
-  auto told = start(server_.receive());
-  idle();
-  EXPECT_FALSE(told.done());
-  fake_cuda_hold_copies(0);
-  EXPECT_OK(told.wait());
-  EXPECT_EQ(fake_cuda_running_copies(), 0);
+  for (const bool independent : {false, true}) {
+    fake_cuda_hold_copies(1);
+    auto write = client_.write(content, shared.remote);
+    auto writing = start(independent ? std::move(write).independent() : std::move(write));
+    ASSERT_TRUE(eventually([] { return fake_cuda_running_copies() > 0; }));
+    writing.cancel();
+    EXPECT_FAILS(writing.wait(), errc::cancelled);
+    start(client_.send("it is yours again"));
+    auto told = start(server_.receive());
+    idle();
+    EXPECT_FALSE(told.done());
+    fake_cuda_hold_copies(0);
+    EXPECT_OK(told.wait());
+    EXPECT_EQ(fake_cuda_running_copies(), 0);
+  }
 }
 
 TEST_P(late_copies, overlap_with_the_transfer_of_one_message) {

@@ -27,6 +27,9 @@ void requester::truncate(transfer_job& job) noexcept {
   job.staged.reset();
   // A message would pass the slices on other rails, and bytes on their way to a GPU.
   if ((!job.is_striping() || job.striped->released) && !job.may_land_late()) release_barrier(job);
+  // Even for an independent one, since nothing else will tell the program when it has ended.
+  if (job.may_land_late() && !job.is_slice && !job.barrier.linked())
+    parts_.output.hold_behind(job.barrier);
   if (job.is_striping() || job.may_land_late()) {
     count_write(job, transfer_job::open_write::abandoned_unordered);
   } else if (job.framed) {

@@ -23,7 +23,7 @@ result<void> gpu_gate::close(loop_core& loop, gpu& device, continuation on_chang
 result<void> gpu_gate::close(loop_core& loop, gpu& device, std::shared_ptr<gpu_event> fence,
                              continuation on_change) noexcept {
   return or_out_of_memory([&]() -> result<void> {
-    gpu_copier& copier = loop.use<gpu_copier>();
+    auto& copier = loop.use<gpu_copier>();
     if (!fence && copier.is_open(device)) return {};
     auto added = assign(order_, copier.add(device, on_change));
     if (added) order_->fence = std::move(fence);
