@@ -28,10 +28,8 @@ static_assert(sizeof(engine_frame_header) + long_slice.pieces * sizeof(piece_siz
               block_stream::longest_slice_frame);
 
 slice_limit limit_for(const block_transfer& from, const connection& link) noexcept {
-  const bool has_gpu = from.cursor.blocks().pool->gpu || (from.ready_code & receives_on_gpu) != 0;
-  if (has_gpu && (from.ready_code & takes_long_slices) != 0 &&
-      link.max_message_size() >= block_stream::longest_slice_frame)
-    return long_slice;
+  const bool has_gpu = from.cursor.blocks().pool->gpu || from.ready_code == receives_on_gpu;
+  if (has_gpu && link.max_message_size() >= block_stream::longest_slice_frame) return long_slice;
   return link.transport().kind == transport_kind::rdma ? slice_on_card : usual_slice;
 }
 
@@ -98,7 +96,7 @@ task<result<void>> block_stream::receive_blocks(block_transfer& into, engine_fra
   // The bits that are left out count as 0, which costs only speed.
   joins.resize(std::min(joins.size(), link_.max_message_size() - sizeof ready));
   into.takes_slices = true;
-  ready.code = takes_long_slices | (into.cursor.blocks().pool->gpu ? receives_on_gpu : 0);
+  ready.code = into.cursor.blocks().pool->gpu ? receives_on_gpu : 0;
   auto step = co_await send(ready, joins);
   if (step && !into.cursor.at_end()) step = co_await into.landed.wait();
   co_return step;

@@ -31,13 +31,12 @@ enum class engine_frame_kind : std::uint32_t {
   verdict,
 };
 
-/// The bits in the code of `client_ready` and `server_ready`.
-inline constexpr std::uint32_t takes_long_slices = 1;
-inline constexpr std::uint32_t receives_on_gpu = 2;
+/// The code of a `client_ready` or `server_ready`, where it is not 0.
+inline constexpr std::uint32_t receives_on_gpu = 1;
 
 struct engine_frame_header {
   engine_frame_kind kind{};
-  /// A request's `rights`; the bits above; a verdict's `errc`, or 0.
+  /// A request's `rights`; `receives_on_gpu`; a verdict's `errc`, or 0.
   std::uint32_t code = 0;
   /// A version, a credit or a transfer's number.
   std::uint64_t number = 0;

@@ -6,13 +6,6 @@ namespace {
 /// A message may start while less than this is unread.
 constexpr std::size_t engine_message_window = std::size_t{4} << 20;
 
-/// How long closing lets a message wait for its GPU. It covers learning that the work has ended.
-constexpr std::chrono::milliseconds last_wait_for_gpu(100);
-
-error closed_before_gpu() noexcept {
-  return {errc::closed, "the connection was closed while a message waited for its GPU's work"};
-}
-
 /// Keeping one costs memory, however short it is.
 std::size_t weight_of(const memory_view& bytes) noexcept {
   return std::max<std::size_t>(bytes.size(), 256);
@@ -41,13 +34,12 @@ task<> message_channel::run(outgoing_message next, std::uint64_t mark) {
 task<result<void>> message_channel::send_in_turn(const outgoing_message& next, std::uint64_t mark) {
   const auto turn = co_await turn_.acquire();
   if (!turn) co_return std::unexpected(turn.error());
-  if (gave_up_) co_return std::unexpected(closed_before_gpu());
   auto step = co_await transfers_.wait_for_writes(mark);
   result<memory> pinned;
   if (step && !next.on_gpu.empty()) {
     pinned = loop_.pin(next.on_gpu);
     if (!pinned) co_return std::unexpected(pinned.error());
-    step = co_await wait_for_gpu(next.written);
+    step = co_await loop_.wait_for(next.written);
   }
   const memory_view bytes = next.on_gpu.empty() ? memory_view(next.copy) : memory_view(*pinned);
   while (step && sent_ >= engine_message_window) {
@@ -62,16 +54,7 @@ task<result<void>> message_channel::send_in_turn(const outgoing_message& next, s
   co_return step;
 }
 
-task<result<void>> message_channel::wait_for_gpu(const gpu_fence& written) {
-  auto waited = co_await loop_.wait_for(written).stop_on(draining_.get_token());
-  if (waited || !draining_.stop_requested()) co_return waited;
-  waited = co_await loop_.wait_for(written).timeout(last_wait_for_gpu);
-  gave_up_ = !waited && waited.error() == errc::timed_out;
-  co_return gave_up_ ? std::unexpected(closed_before_gpu()) : waited;
-}
-
 task<result<void>> message_channel::drain() {
-  draining_.request_stop();
   // Sends that have only been spawned get in line first.
   static_cast<void>(co_await loop_.yield());
   const auto turn = co_await turn_.acquire();

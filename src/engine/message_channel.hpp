@@ -41,7 +41,6 @@ class message_channel {
  private:
   task<> run(outgoing_message next, std::uint64_t mark);
   task<result<void>> send_in_turn(const outgoing_message& next, std::uint64_t mark);
-  task<result<void>> wait_for_gpu(const gpu_fence& written);
 
   loop& loop_;
   block_stream& stream_;
@@ -57,9 +56,6 @@ class message_channel {
   const event credited_;
   /// Why the first message that was not cancelled has failed.
   std::optional<error> loss_;
-  std::stop_source draining_;
-  /// Closing has left a message behind, so those that follow it stay too.
-  bool gave_up_ = false;
 
   /// The same of the peer's, and how much of that the program has taken.
   std::uint64_t received_ = 0;

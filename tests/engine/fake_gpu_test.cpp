@@ -174,13 +174,26 @@ TEST_P(gpu_engines, closing_delivers_the_messages_whose_work_has_ended) {
     EXPECT_TRUE(receive(to_client) == text.substr(3, size)) << size;
 }
 
-TEST_P(gpu_engines, closing_gives_up_a_message_that_waits_for_a_kernel_and_those_behind_it) {
+TEST_P(gpu_engines, closing_waits_for_a_message_that_waits_for_a_kernel) {
   const engine_peer to_client = finish(listener_->accept()).value();
   hold_fill(own_);
   const std::array work{to_owner_->send(first_block(own_)), to_owner_->send("behind"),
                         to_owner_->close()};
-  for (const auto& each : work)
-    EXPECT_FAILS(finish(each), errc::closed, "waited for its GPU's work");
+  EXPECT_FALSE(run_until([&] { return work.back().done(); }, 200ms));
+  fake_cuda_release_kernels();
+  for (const auto& each : work) EXPECT_OK(finish(each));
+  EXPECT_TRUE(receive(to_client) == kernels_bytes);
+  EXPECT_EQ(receive(to_client), "behind");
+}
+
+TEST_P(gpu_engines, a_cancelled_close_gives_up_a_message_that_waits_for_a_kernel) {
+  const engine_peer to_client = finish(listener_->accept()).value();
+  hold_fill(own_);
+  const std::array sends{to_owner_->send(first_block(own_)), to_owner_->send("behind")};
+  const auto closed = to_owner_->close();
+  closed.cancel();
+  EXPECT_FAILS(finish(closed), errc::cancelled, "");
+  for (const auto& each : sends) EXPECT_FAILS(finish(each), errc::closed, "cannot send");
   EXPECT_FAILS(finish(to_client.receive()), errc::peer_lost);
 }
 

@@ -70,8 +70,7 @@ class engine_peer {
   engine_operation<engine_message> receive() const;
 
   /// Fails the transfers in both directions, and ends the connection. It succeeds once the peer's
-  /// engine holds every message. If it is cancelled, or after 10 s, it aborts. So it does if a
-  /// message has to wait for its GPU's work for more than 0.1 s from now.
+  /// engine holds every message. If it is cancelled, or after 10 s, it aborts.
   engine_operation<> close() const;
 
   /// A URL.
