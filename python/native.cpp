@@ -263,7 +263,9 @@ void bind_pools(nb::module_& module) {
   module.attr("MAX_LISTED_BLOCKS") = max_listed_blocks;
   module.attr("MAX_POOL_REGIONS") = max_pool_regions;
   module.def("address_of", address_of);
-  module.def("gpu_of", [](std::uintptr_t address) { return gpu_of(bytes_at(address, 0).data()); });
+  module.def("gpu_of", [](std::uintptr_t address) {
+    return locate(bytes_at(address, 0).data()).value().gpu;
+  });
   nb::class_<dlpack_array>(module, "DLPackArray")
       .def(nb::init<nb::handle>())
       .def("is_contiguous", &dlpack_array::is_contiguous)
@@ -295,7 +297,7 @@ engine_operation<> start_transfer(const engine_peer& self, const engine_pool& po
       pool, [&] { return (self.*Start)(pool, std::move(listed), presented, stream_of(after)); });
 }
 
-engine_operation<> send_from_gpu(const engine_peer& self, std::uintptr_t address, std::size_t size,
+engine_operation<> send_borrowed(const engine_peer& self, std::uintptr_t address, std::size_t size,
                                  stream_number after, const reports& to, std::uint64_t key) {
   return self.send(bytes_at(address, size), stream_of(after), owner_of(key, to));
 }
@@ -306,7 +308,7 @@ void bind_peers(nb::module_& module) {
       .def("write", start_transfer<&engine_peer::write>)
       .def("send", [](const engine_peer& self, std::uintptr_t address,
                       std::size_t size) { return self.send(bytes_at(address, size)); })
-      .def("send_from_gpu", send_from_gpu, blocking())
+      .def("send_borrowed", send_borrowed, blocking())
       .def("receive", &engine_peer::receive)
       .def("close", &engine_peer::close)
       .def("address", &engine_peer::address)

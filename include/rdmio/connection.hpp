@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdmio/detail/connection_operations.hpp>
+#include <rdmio/detail/scatter_operation.hpp>
 #include <rdmio/detail/transfer_operations.hpp>
 #include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
@@ -123,6 +124,11 @@ class connection {
     static_assert(std::is_lvalue_reference_v<Memory> || std::same_as<Memory, memory_view>,
                   "nobody could read what it receives");
     return {*receiving_, detail::part_of(into)};
+  }
+
+  /// The same for a list of places on one GPU, which it fills one after another. It allocates.
+  detail::scatter_operation receive_into(std::span<const memory_view> places) noexcept {
+    return {*receiving_, places};
   }
 
   /// As `loop::allocate`. On shm the buffer lies in memory that this connection's peer has mapped,

@@ -28,6 +28,9 @@ class gpu_stream {
     return made;
   }
 
+  /// Whether it is one stream.
+  constexpr bool is_named() const noexcept { return scope_ == scope::stream; }
+
  private:
   friend detail::gpu_access;
   enum class scope { everything, stream, nothing };
@@ -36,9 +39,13 @@ class gpu_stream {
   void* handle_ = nullptr;
 };
 
-/// The number of the GPU whose memory is at `address`, or nothing for the host's. It loads no
-/// driver that the process has not loaded.
-std::optional<int> gpu_of(const void* address) noexcept;
+struct memory_location {
+  /// The GPU's number, or nothing for the host's memory.
+  std::optional<int> gpu;
+};
+
+/// Whose memory is at `address`. It loads no driver that the process has not loaded.
+[[nodiscard]] result<memory_location> locate(const void* address) noexcept;
 
 /// A point in a GPU's work, for `loop::wait_for`. Any thread may use it, and its copies are the
 /// same fence.
@@ -48,7 +55,7 @@ class gpu_fence {
   gpu_fence() = default;
 
   /// Marks the end of `work` on the GPU that `bytes` lie on, pinned or not, and does not wait. For
-  /// other memory it has passed.
+  /// the host's memory it has passed, unless `work` is a named stream.
   [[nodiscard]] static result<gpu_fence> record(const memory_view& bytes,
                                                 gpu_stream work = {}) noexcept;
 
@@ -94,7 +101,7 @@ class [[nodiscard]] behind_stream : public awaitable<behind_stream<Operation>> {
 /// What users can do with every operation that takes GPU memory.
 template <class Derived>
 struct gpu_ordered {
-  /// It waits for this work on the GPU, and not for all of it.
+  /// If its memory is on a GPU, it waits for this work there and not for all of it.
   [[nodiscard]] auto after(gpu_stream work) && {
     return behind_stream<Derived>(std::move(static_cast<Derived&>(*this)), work);
   }

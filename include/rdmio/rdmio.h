@@ -125,7 +125,7 @@ void rdmio_peer_free(rdmio_peer* peer);
 
 /* Each of these starts an operation, and fails only for a NULL argument or a lack of memory. Every
  * other error comes from `rdmio_wait`. Lists, tokens and messages are copied. But a message on a
- * GPU must stay until its operation has completed. */
+ * GPU, or with a stream, must stay until its operation has completed. */
 int rdmio_connect(rdmio_engine* engine, const char* url, rdmio_operation** operation);
 int rdmio_accept(rdmio_listener* listener, rdmio_operation** operation);
 int rdmio_read(rdmio_peer* peer, rdmio_pool* into, const int64_t* blocks, size_t count,

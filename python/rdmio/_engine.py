@@ -70,16 +70,15 @@ class Peer(Scoped):
     def send(self, message: Any, *, stream: Any = None) -> Operation[None]:
         """Sends a copy of some bytes, behind earlier messages and once earlier writes completed.
 
-        A GPU's bytes are not copied by the call: it keeps them alive, and they must not change
-        until it has completed.
+        A GPU's bytes, and any that wait for a `stream`, are not copied by the call: it keeps them
+        alive, and they must not change until it has completed.
         """
         region = _memory.export(message, "the message")
-        given = region.stream_at_export if stream is None else stream
-        after = choose_stream(given, region.gpu, region.current_stream)
-        if region.gpu is None:
+        after = choose_stream(stream, region.gpu, region.current_stream)
+        if region.gpu is None and after in (None, -1):
             return Operation(self, self._native.send(region.address, region.size))
         reports, key = self._service.reports, _service.hold_regions([region])
-        started = self._native.send_from_gpu(region.address, region.size, after, reports, key)
+        started = self._native.send_borrowed(region.address, region.size, after, reports, key)
         return Operation(self, started)
 
     def receive(self) -> Operation[bytes]:

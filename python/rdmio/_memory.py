@@ -36,8 +36,6 @@ class Region:
     gpu: int | None = None
     # Of the framework that it comes from.
     current_stream: FindStream | None = None
-    # The stream that its exporter has named, which says nothing about later work.
-    stream_at_export: int | None = None
 
 
 def is_memory(given: Any) -> bool:
@@ -185,17 +183,18 @@ def _export_dlpack(exporter: Any, name: str) -> Region:
     is_cuda = device[0] in _CUDA_DEVICES
     if not is_cuda and device[0] not in _HOST_DEVICES:
         raise _out_of_reach(name, device)
-    # With -1 the exporter makes no stream wait. Each transfer finds its own.
+    current = cupy_stream if is_of(exporter, "cupy", "ndarray") else None
+    # With -1 CuPy makes no stream wait, and each transfer finds its own. Others, such as JAX, may
+    # not know that number, or have yet to give their work to the GPU.
     unordered = types.SimpleNamespace(__dlpack__=functools.partial(exporter.__dlpack__, stream=-1))
     try:
-        array = _native.DLPackArray(unordered if is_cuda else exporter)
+        array = _native.DLPackArray(unordered if current else exporter)
     except InvalidArgument as failure:
         raise InvalidArgument(f"{name} cannot be used: {failure}") from None
     if not array.is_contiguous():
         raise _not_contiguous(name)
     address, size, writable = array.extent()
     gpu = _gpu_at(address, size, name) if is_cuda else None
-    current = cupy_stream if is_of(exporter, "cupy", "ndarray") else None
     return Region(address, size, writable, (array, exporter), gpu=gpu, current_stream=current)
 
 
@@ -213,8 +212,6 @@ def _export_cuda_array(exporter: Any, name: str) -> Region:
         steps = list(
             zip(shape, map(operator.index, said.get("strides") or packed), packed, strict=True)
         )
-        # The interface forbids 0, which could be either default stream.
-        stream = None if said.get("stream") is None else integer("the stream", said["stream"], 1)
     except (LookupError, TypeError, ValueError, AttributeError) as failure:
         raise InvalidArgument(f"{name} has a wrong __cuda_array_interface__: {failure!r}") from None
     if kind == "O":
@@ -224,4 +221,4 @@ def _export_cuda_array(exporter: Any, name: str) -> Region:
     if size > 0 and any(length > 1 and step != wanted for length, step, wanted in steps):
         raise _not_contiguous(name)
     gpu = _gpu_at(address, size, name)
-    return Region(address, size, not read_only, exporter, gpu=gpu, stream_at_export=stream)
+    return Region(address, size, not read_only, exporter, gpu=gpu)

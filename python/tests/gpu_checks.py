@@ -61,7 +61,7 @@ class DLPackArray(OnGpu):
         return self.kind, 1
 
     def __dlpack__(self, stream: int | None = None, **options: Any) -> Any:
-        assert stream == (-1 if self.kind in (2, 13) else None)
+        assert stream == (-1 if isinstance(self, CupyArray) else None)
         return self.as_ndarray().__dlpack__(**options)
 
 
@@ -117,7 +117,7 @@ def cuda(monkeypatch: pytest.MonkeyPatch, engine: rdmio.Engine) -> Iterator[Fram
 
 
 def operations(
-    engine: rdmio.Engine, peer: rdmio.Peer, array: OnGpu
+    engine: rdmio.Engine, peer: rdmio.Peer, array: object
 ) -> list[Callable[..., rdmio.Operation[None]]]:
     """One for each call that takes a stream."""
     pool, host = (engine.register(each).wait() for each in (array, bytearray(SIZE)))
@@ -183,7 +183,7 @@ def test_waits_for_the_frameworks_stream_at_each_call(
         assert is_held(start())
 
 
-@pytest.mark.parametrize("make", [CudaArray, DLPackArray, lambda: CudaArray(stream=None)])
+@pytest.mark.parametrize("make", [CudaArray, DLPackArray, lambda: CudaArray(stream=IDLE)])
 def test_waits_for_all_work_otherwise(engine: rdmio.Engine, peer: rdmio.Peer, make: Any) -> None:
     array = make()
     array.hold_fill()
@@ -193,15 +193,14 @@ def test_waits_for_all_work_otherwise(engine: rdmio.Engine, peer: rdmio.Peer, ma
     assert is_held(peer.read(mixed, [0], host.lease([0], "read").token))
 
 
-def test_an_arrays_own_stream_counts_only_for_that_call(
+def test_the_hosts_memory_waits_for_a_stream_that_is_named(
     engine: rdmio.Engine, peer: rdmio.Peer
 ) -> None:
-    array = CudaArray(stream=IDLE)
-    array.hold_fill()
-    *transfers, send = operations(engine, peer, array)
-    assert all(is_held(start()) for start in transfers)
-    send().wait(60)
-    assert is_held(peer.send(CudaArray(stream=BUSY)))
+    CudaArray().hold_fill()
+    for start in operations(engine, peer, bytearray(SIZE)):
+        start().wait(60)
+        start(stream=IDLE).wait(60)
+        assert is_held(start(stream=BUSY))
 
 
 @pytest.mark.parametrize("make", [CudaArray, DLPackArray, Tensor])
@@ -242,7 +241,6 @@ def test_follows_the_cuda_array_interface(engine: rdmio.Engine, peer: rdmio.Peer
         (CudaArray(shape=(1 << 24,)), "runs past its allocation"),
         (CudaArray(shape=(-1,)), "wrong __cuda_array_interface__"),
         (CudaArray(data=None), "wrong __cuda_array_interface__"),
-        (CudaArray(stream=0), "wrong __cuda_array_interface__"),
         (CudaArray(data=(4096, False)), "the CUDA driver has none at 0x1000"),
         ([CudaArray(), bytearray(SIZE)], "region 1 is in the host's memory"),
     ],

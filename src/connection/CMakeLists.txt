@@ -9,7 +9,7 @@ target_sources(rdmio PRIVATE
   rails/rail_dialler.cpp rails/rail_ledger.cpp rails/rail_set.cpp rails/stripe.cpp rails/striper.cpp
   gpu/gpu_receives.cpp gpu/gpu_ring.cpp gpu/gpu_sends.cpp gpu/gpu_staging.cpp gpu/staged_sink.cpp
   gpu/staged_source.cpp eager/receiver_gpu.cpp rma/requester_answers.cpp rma/responder_gpu.cpp
-  rma/write_frames.cpp
+  rma/write_frames.cpp gpu/message_runs.cpp gpu/scatter_operation.cpp
   opening/handshake.cpp opening/listening.cpp opening/path_choice.cpp opening/route_order.cpp opening/route_race.cpp
   opening/settings.cpp
   rendezvous/rendezvous_receiver.cpp rendezvous/rendezvous_sender.cpp rma/atomic_claim.cpp

@@ -28,7 +28,9 @@ struct block_transfer {
   std::vector<std::byte> other_joins;
   /// Where this end receives: it is ready, and no piece has been missing.
   bool takes_slices = false;
+  /// All the blocks have come, or else this end has failed to receive one.
   event landed;
+  result<void> received;
   /// The other end has said its last word: `client_done`, or the verdict.
   event answered;
   result<void> verdict;
@@ -79,6 +81,14 @@ class block_stream {
   static result<void> on_ready(block_transfer* sender, const engine_frame& said);
 
  private:
+  // `next_piece` takes one from the cursor, given its size or the most that it may have.
+  template <class Next>
+  task<std::optional<error>> send_slices(block_transfer& from, engine_frame_header slice,
+                                         Next next_piece);
+  /// Yields how many messages it has taken.
+  template <class Next>
+  task<result<std::size_t>> receive_pieces(block_transfer& into, std::span<const std::byte> listed,
+                                           Next next_piece);
   task<> pad(permit turn, std::size_t missing);
 
   connection link_;

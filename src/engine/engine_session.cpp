@@ -85,9 +85,7 @@ task<> engine_session::run() {
 
 task<result<void>> engine_session::say_goodbye() {
   if (lost_ && *lost_ != errc::end_of_stream) co_return std::unexpected(*lost_);
-  auto step = co_await messages_.drain();
-  if (step) step = co_await stream_.close();
-  co_return step;
+  co_return co_await messages_.close();
 }
 
 void engine_session::close() noexcept {

@@ -43,7 +43,9 @@ result<lease_token> parse_token(std::span<const std::byte> bytes) {
     return bad_argument("the token is mangled: it has " + counted(bytes.size(), "byte") + ", not " +
                         std::to_string(token.size()));
   }
-  if (gpu_of(bytes.data())) return not_on_host("the token");
+  const auto location = locate(bytes.data());
+  if (!location) return std::unexpected(location.error());
+  if (location->gpu) return not_on_host("the token");
   std::ranges::copy(bytes, token.begin());
   if (token != with_checksum(token))
     return bad_argument("the token is mangled: these are not the bytes that a lease gave");

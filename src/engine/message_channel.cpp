@@ -36,12 +36,12 @@ task<result<void>> message_channel::send_in_turn(const outgoing_message& next, s
   if (!turn) co_return std::unexpected(turn.error());
   auto step = co_await transfers_.wait_for_writes(mark);
   result<memory> pinned;
-  if (step && !next.on_gpu.empty()) {
-    pinned = loop_.pin(next.on_gpu);
+  if (step && !next.borrowed.empty()) {
+    pinned = loop_.pin(next.borrowed);
     if (!pinned) co_return std::unexpected(pinned.error());
     step = co_await loop_.wait_for(next.written);
   }
-  const memory_view bytes = next.on_gpu.empty() ? memory_view(next.copy) : memory_view(*pinned);
+  const memory_view bytes = next.borrowed.empty() ? memory_view(next.copy) : memory_view(*pinned);
   while (step && sent_ >= engine_message_window) {
     credited_.reset();
     step = co_await credited_.wait();
@@ -54,13 +54,15 @@ task<result<void>> message_channel::send_in_turn(const outgoing_message& next, s
   co_return step;
 }
 
-task<result<void>> message_channel::drain() {
+task<result<void>> message_channel::close() {
   // Sends that have only been spawned get in line first.
   static_cast<void>(co_await loop_.yield());
   const auto turn = co_await turn_.acquire();
   if (!turn) co_return std::unexpected(turn.error());
-  if (loss_) co_return std::unexpected(cause_.value_or(*loss_));
-  co_return result<void>();
+  if (loss_ && cause_) co_return std::unexpected(*cause_);
+  const auto closed = co_await stream_.close();
+  if (closed && loss_) co_return std::unexpected(loss_->with_context("an earlier message failed"));
+  co_return closed;
 }
 
 result<void> message_channel::on_message(const engine_frame& said) {

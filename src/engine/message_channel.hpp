@@ -7,13 +7,13 @@
 
 namespace rdmio::detail {
 
-/// The host's bytes are copied, and a GPU's are borrowed.
+/// Its bytes are copied, or borrowed if they may have to wait for a GPU.
 struct outgoing_message {
   /// First, so that it completes last.
   engine_promise done;
   std::vector<std::byte> copy = {};
   std::shared_ptr<void> owner = {};
-  std::span<const std::byte> on_gpu = {};
+  std::span<const std::byte> borrowed = {};
   gpu_fence written = {};
 };
 
@@ -28,8 +28,9 @@ class message_channel {
       : loop_(home), stream_(stream), transfers_(transfers), tasks_(tasks), inbox_(inbox) {}
 
   void send(outgoing_message next);
-  /// Waits for the sends that have started, and fails if the connection has lost one of them.
-  task<result<void>> drain();
+  /// Waits for the sends that have started, and ends the connection in good order. It fails if one
+  /// of them has.
+  task<result<void>> close();
   /// Why sends fail once their tasks have been stopped.
   void explain_stop(const error& cause) noexcept { cause_ = cause; }
 

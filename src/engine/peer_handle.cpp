@@ -102,13 +102,15 @@ engine_operation<> engine_peer::send(std::span<const std::byte> bytes, gpu_strea
                                                   ": max_message_size allows " +
                                                   std::to_string(max_message_size())});
   }
+  const auto location = bytes.empty() ? result<memory_location>() : locate(bytes.data());
+  if (!location) return failed_operation(location.error().with_context("cannot send"));
   auto job = job_on(handle_);
   outgoing_message next{.done = engine_promise(job)};
-  if (!bytes.empty() && gpu_of(bytes.data())) {
+  if (location->gpu || after.is_named()) {
     auto written = gpu_fence::record(bytes, after);
     if (!written) return failed_operation(written.error().with_context("cannot send"));
     next.owner = std::move(owner);
-    next.on_gpu = bytes;
+    next.borrowed = bytes;
     next.written = std::move(*written);
   } else {
     next.copy.assign(bytes.begin(), bytes.end());

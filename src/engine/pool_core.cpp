@@ -39,17 +39,20 @@ result<void> check_regions(const std::vector<pool_region>& regions, std::size_t 
 }
 
 /// One fence covers a whole pool, and a fence belongs to one GPU.
-result<void> check_places(const std::vector<pool_region>& regions, std::optional<int> first) {
-  const auto place = [](std::optional<int> gpu) {
-    return gpu ? "on GPU " + std::to_string(*gpu) : "in the host's memory";
+result<memory_location> locate_all(const std::vector<pool_region>& regions) {
+  const auto words = [](const memory_location& place) {
+    return place.gpu ? "on GPU " + std::to_string(*place.gpu) : "in the host's memory";
   };
-  for (std::size_t i = 1; i < regions.size(); ++i) {
-    if (const auto gpu = gpu_of(regions[i].bytes.data()); gpu != first) {
-      return bad_argument("region " + std::to_string(i) + " is " + place(gpu) +
-                          " and region 0 is " + place(first) + " (give each a pool of its own)");
+  auto first = locate(regions[0].bytes.data());
+  for (std::size_t i = 1; first && i < regions.size(); ++i) {
+    auto next = locate(regions[i].bytes.data());
+    if (!next) return next;
+    if (next->gpu != first->gpu) {
+      return bad_argument("region " + std::to_string(i) + " is " + words(*next) +
+                          " and region 0 is " + words(*first) + " (give each a pool of its own)");
     }
   }
-  return {};
+  return first;
 }
 
 /// The numbers are below `blocks`.
@@ -83,12 +86,11 @@ engine_operation<engine_pool> pool_core::open(const std::shared_ptr<engine_core>
                                               std::size_t block_bytes, pool_options options) {
   auto sound = engine->usable();
   if (sound) sound = check_regions(regions, block_bytes);
-  const std::optional<int> gpu = sound ? gpu_of(regions[0].bytes.data()) : std::nullopt;
-  if (sound) sound = check_places(regions, gpu);
-  if (!sound) return failed_operation<engine_pool>(sound.error().with_context("cannot register"));
+  const auto place = sound ? locate_all(regions) : std::unexpected(sound.error());
+  if (!place) return failed_operation<engine_pool>(place.error().with_context("cannot register"));
 
   const bool borrows = !options.owner;
-  pool_memory made{std::move(options), {}, block_bytes, gpu};
+  pool_memory made{std::move(options), {}, block_bytes, place->gpu};
   // The caller waits, so that no other thread ever has a copy of a pool that borrows.
   engine_thread& thread = engine->next_thread();
   sound = thread.call([&]() -> result<void> {
@@ -128,7 +130,8 @@ void pool_core::closer::operator()() const noexcept {
 result<std::shared_ptr<const block_set>> pool_core::select(block_list blocks, bool is_destination,
                                                            gpu_stream after) {
   if (const auto open = engine->usable(); !open) return std::unexpected(open.error());
-  if (blocks.is_on_gpu) return not_on_host("the list of blocks");
+  if (!blocks.location) return std::unexpected(blocks.location.error());
+  if (blocks.location->gpu) return not_on_host("the list of blocks");
   if (blocks.numbers.size() > max_listed_blocks) {
     return std::unexpected(
         error(errc::too_large, "a list has at most " + counted(max_listed_blocks, "block") +

@@ -45,6 +45,8 @@ struct exposed_bytes {
   std::byte* data = nullptr;
   exposure* on_card = nullptr;
   gpu* device = nullptr;
+  /// Those of a whole message that lies in several places of a GPU.
+  std::span<const transfer> runs = {};
 };
 
 /// A one-sided operation as a path carries it out.

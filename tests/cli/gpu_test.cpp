@@ -127,6 +127,14 @@ TEST(gpu_doctor, takes_one_line_for_no_gpu) {
   EXPECT_FALSE(ended.out.contains("\nGPU")) << ended;
 }
 
+TEST(gpu_doctor, goes_on_after_a_gpu_that_hangs_or_is_taken) {
+  const outcome hung = doctor("gpus=2,delay=1000000000", {"--timeout", "0.5"});
+  EXPECT_TRUE(hung.out.contains("\nGPU 1")) << hung;
+  const outcome taken = doctor("fail=cuDevicePrimaryCtxRetain:0:46");
+  EXPECT_TRUE(taken.out.contains("warning  another program has it to itself")) << taken;
+  EXPECT_FALSE(taken.out.contains("driver fails")) << taken;
+}
+
 TEST(gpu_doctor, finds_a_driver_that_fails_or_hangs) {
   for (const auto& [settings, text] : {std::pair{"fail=cuInit:0", "cuInit failed"},
                                        {"fail=cuStreamCreate:0", "cuStreamCreate failed"},

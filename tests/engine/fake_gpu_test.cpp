@@ -197,6 +197,63 @@ TEST_P(gpu_engines, a_cancelled_close_gives_up_a_message_that_waits_for_a_kernel
   EXPECT_FAILS(finish(to_client.receive()), errc::peer_lost);
 }
 
+TEST_P(gpu_engines, a_message_that_its_gpu_has_failed_leaves_the_connection_to_end_in_good_order) {
+  const engine_peer to_client = finish(listener_->accept()).value();
+  fake_cuda_fail("cuStreamCreate", 0, 2);
+  EXPECT_FAILS(finish(to_owner_->send(first_block(own_))), errc::no_resources, "out of memory");
+  fake_cuda_stop_failing();
+  static_cast<void>(to_owner_->send("behind"));
+  EXPECT_FAILS(finish(to_owner_->close()), errc::no_resources, "an earlier message");
+  EXPECT_EQ(receive(to_client), "behind");
+  EXPECT_FAILS(finish(to_client.receive()), errc::end_of_stream);
+}
+
+TEST_P(gpu_engines, a_transfer_into_a_gpu_that_is_full_says_so) {
+  const test_pool on_host(owner_, 1, 2, block_size, 4, host_region);
+  const engine_peer to_client = finish(listener_->accept()).value();
+  const auto source = on_host.pool.lease({0}, rights::read, 1h).value();
+  const auto target = own_.pool.lease({1}, rights::write, 1h, gpu_stream::none()).value();
+  const auto read = [&] {
+    return finish(to_owner_->read(own_.pool, {0}, source.token(), gpu_stream::none()));
+  };
+  fake_cuda_fail("cuStreamCreate", 0, 2);
+  EXPECT_FAILS(read(), errc::no_resources, "out of memory");
+  EXPECT_FAILS(finish(to_client.write(on_host.pool, {0}, target.token())), errc::no_resources,
+               "out of memory");
+  fake_cuda_stop_failing();
+  EXPECT_OK(read());
+}
+
+TEST_P(gpu_engines, memory_that_the_driver_cannot_place_is_not_taken_for_the_hosts) {
+  const auto lease = lent_.pool.lease({0}, rights::read, 1h).value();
+  const std::span listed(reinterpret_cast<const int*>(first_block(own_).data()), 1);
+  const auto expect_refusal = [this](const auto& work) {
+    EXPECT_FAILS(finish(work), errc::io_error, "cuPointerGetAttributes");
+  };
+  fake_cuda_fail("cuPointerGetAttributes", 0, 999);
+  expect_refusal(to_owner_->send(first_block(own_)));
+  expect_refusal(client_.register_pool({first_block(own_)}, 64));
+  expect_refusal(to_owner_->read(own_.pool, listed, lease.token()));
+  expect_refusal(to_owner_->read(own_.pool, {0}, first_block(own_).first(32)));
+}
+
+TEST_P(gpu_engines, the_hosts_memory_waits_for_a_stream_that_is_named) {
+  const test_pool on_host(client_, 1, 2, block_size, 4, host_region);
+  const engine_peer to_client = finish(listener_->accept()).value();
+  own_.regions[0]->write(kernels_bytes);
+  fake_cuda_launch_read(busy_, on_host.regions[0]->bytes.data(), first_block(own_).data(),
+                        block_size, -1);
+  const auto lease = lent_.pool.lease({0}, rights::write, 1h, idle_).value();
+  const auto sent = to_owner_->send(first_block(on_host), busy_);
+  EXPECT_TRUE(is_passed(sent));
+  const auto written = to_owner_->write(on_host.pool, {0}, lease.token(), busy_);
+  EXPECT_TRUE(is_passed(written));
+  fake_cuda_release_kernels();
+  EXPECT_OK(finish(written));
+  EXPECT_TRUE(lent_.block(0) == kernels_bytes);
+  EXPECT_TRUE(receive(to_client) == kernels_bytes);
+}
+
 TEST_P(gpu_engines, a_cancel_or_a_revoke_outlasts_the_copies_that_have_begun) {
   // Only small pieces are copied on a card.
   const test_pool on_gpu(client_, 1, 4, 64, 3);
@@ -267,11 +324,36 @@ TEST_P(gpu_engines, many_blocks_take_few_slices_and_few_calls_of_the_driver) {
   const long before = copies();
   ASSERT_OK(finish(to_owner_->read(to.pool, blocks, lease.token())));
   EXPECT_LT(copies() - before, count / 4);
-  // The hello, two slices and the verdict.
-  EXPECT_EQ(owner_.counters()->at("messages_sent"), count + 4);
+  // Beside the pieces: the hello, the slices and the verdict.
+  const bool on_shm = GetParam().name == "shm";
+  EXPECT_EQ(owner_.counters()->at("messages_sent"), on_shm ? count / 256 + 3 : count + 4);
   EXPECT_EQ(client_.counters()->at("gpu_staged_bytes") + client_.counters()->at("gpu_shared_bytes"),
             count * 512);
   EXPECT_TRUE(to.contents() == from.contents());
+}
+
+TEST_P(gpu_engines, scattered_blocks_go_from_gpu_to_gpu_on_shm) {
+  constexpr std::size_t count = 96;
+  constexpr std::size_t size = 16 << 10;
+  const test_pool lent(owner_, 3, count, size, 3);
+  const test_pool own(client_, 3, count, size, 4);
+  auto blocks = first_blocks(count);
+  std::ranges::reverse(blocks);
+  const auto to_read = lent.pool.lease(blocks, rights::read, 1h).value();
+  const auto to_write = lent.pool.lease(blocks, rights::write, 1h).value();
+  const auto shared = [this] { return client_.counters()->at("gpu_shared_bytes"); };
+  std::uint64_t before = 0;
+  // The first are staged while the rings are made.
+  for (int round = 0; round < 2; ++round) {
+    run_until([] { return false; }, 30ms);
+    before = shared();
+    ASSERT_OK(finish(to_owner_->read(own.pool, blocks, to_read.token())));
+    ASSERT_TRUE(own.contents() == lent.contents());
+    own.regions[1]->write(pattern(count * size, round));
+    ASSERT_OK(finish(to_owner_->write(own.pool, blocks, to_write.token())));
+    ASSERT_TRUE(own.contents() == lent.contents());
+  }
+  EXPECT_EQ(shared() - before, GetParam().name == "shm" ? 2 * (3 * count * size) : 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(all, gpu_engines,

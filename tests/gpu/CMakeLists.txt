@@ -21,7 +21,7 @@ target_include_directories(gpu_buffers PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(gpu_buffers INTERFACE RDMIO_TEST_ON_GPU)
 target_link_libraries(gpu_buffers PUBLIC conformance_fixture)
 
-add_library(gpu_cases OBJECT transfers_test.cpp ../conformance/bystanders_test.cpp
+add_library(gpu_cases OBJECT scatter_test.cpp transfers_test.cpp ../conformance/bystanders_test.cpp
   ../conformance/one_sided_test.cpp ../conformance/zero_copy_test.cpp)
 target_link_libraries(gpu_cases PUBLIC gpu_buffers)
 

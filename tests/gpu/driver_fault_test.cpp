@@ -79,7 +79,7 @@ TEST_F(gpu_driver_fault, a_crash_fails_what_waits_and_spares_other_gpus) {
   EXPECT_FAILS(wait_until_passed(*event), errc::io_error, "CUDA_ERROR_ILLEGAL_ADDRESS");
   EXPECT_FAILS(wait_until_passed(*on_thread), errc::io_error, "cuCtxSynchronize");
   EXPECT_FAILS(gpu_.open_stream(), errc::io_error, "GPU 0");
-  EXPECT_EQ(gpu_of(detail::gpu::open(1).value()->allocate(1).value()->bytes.data()), 1);
+  EXPECT_EQ(locate(detail::gpu::open(1).value()->allocate(1).value()->bytes.data()).value().gpu, 1);
 }
 
 TEST_F(gpu_driver_fault, says_why_a_card_cannot_have_it) {

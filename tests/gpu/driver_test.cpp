@@ -35,15 +35,15 @@ TEST_F(gpu_driver, the_hosts_memory_is_no_gpus_even_if_locked) {
   EXPECT_EQ(gpu::find(locked.bytes()).value(), nullptr);
   ASSERT_OK(gpu_.lock_pages(locked.bytes()));
   EXPECT_EQ(gpu::find(locked.bytes()).value(), nullptr);
-  EXPECT_EQ(gpu_of(locked.bytes().data()), std::nullopt);
+  EXPECT_EQ(locate(locked.bytes().data()).value().gpu, std::nullopt);
   gpu_.unlock_pages(locked.bytes());
   as_program([&] {
     void* pinned = nullptr;
     must(api_.allocate_host(&pinned, 4096, 0));
-    EXPECT_EQ(gpu_of(pinned), std::nullopt);
+    EXPECT_EQ(locate(pinned).value().gpu, std::nullopt);
     must(api_.free_host(pinned));
   });
-  EXPECT_EQ(gpu_of(nullptr), std::nullopt);
+  EXPECT_EQ(locate(nullptr).value().gpu, std::nullopt);
   EXPECT_EQ(gpu::find({}).value(), nullptr);
 }
 
@@ -53,7 +53,7 @@ TEST_F(gpu_driver, finds_an_allocation_and_its_slices_but_nothing_longer) {
   EXPECT_EQ(gpu::find(all).value(), &gpu_);
   EXPECT_EQ(gpu::find(all.subspan(1001, 77)).value(), &gpu_);
   EXPECT_EQ(gpu::find(all.first(0)).value(), &gpu_);
-  EXPECT_EQ(gpu_of(&all.back()), 0);
+  EXPECT_EQ(locate(&all.back()).value().gpu, 0);
   EXPECT_FAILS(gpu::find({all.data() + 1, granule}), errc::invalid_argument, "runs past");
 }
 
@@ -250,8 +250,9 @@ TEST_F(gpu_driver, a_forked_child_has_no_gpu_and_harms_none) {
   auto memory = gpu_.allocate_shared(granule).value();
   const pid_t child = ::fork();
   if (child == 0) {
-    const bool none = !gpu_of(memory->bytes.data()) && gpu::find(memory->bytes) == nullptr &&
-                      !gpu::open(0) && !gpu_.record(std::nullopt);
+    const bool none = !locate(memory->bytes.data()).value().gpu &&
+                      gpu::find(memory->bytes) == nullptr && !gpu::open(0) &&
+                      !gpu_.record(std::nullopt);
     memory.reset();
     ::_exit(none ? 0 : 1);
   }

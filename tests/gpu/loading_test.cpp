@@ -13,7 +13,7 @@ namespace {
 TEST(gpu_loading, asking_about_memory_neither_loads_nor_starts_the_driver) {
   const std::array<std::byte, 8> host{};
   EXPECT_EQ(detail::gpu::find(host).value(), nullptr);
-  EXPECT_EQ(gpu_of(host.data()), std::nullopt);
+  EXPECT_EQ(locate(host.data()).value().gpu, std::nullopt);
   ASSERT_EQ(::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), nullptr);
 
   ::setenv("RDMIO_FAKE_CUDA", "gpus=0", 1);
@@ -25,7 +25,7 @@ TEST(gpu_loading, asking_about_memory_neither_loads_nor_starts_the_driver) {
   EXPECT_FAILS(detail::gpu::count(), errc::no_device, "cuInit failed with CUDA_ERROR_NO_DEVICE");
 
   FAKE(fake_cuda_set)("gpus=3");
-  EXPECT_EQ(gpu_of(FAKE(fake_cuda_allocate)(2, 8)), 2);
+  EXPECT_EQ(locate(FAKE(fake_cuda_allocate)(2, 8)).value().gpu, 2);
   EXPECT_EQ(detail::gpu::count().value(), 3);
 }
 

@@ -119,8 +119,8 @@ TEST_P(gpu_transfers, a_byte_stream_takes_it) {
 TEST_P(gpu_transfers, what_cannot_work_is_refused_and_the_connection_goes_on) {
   open();
   const memory bytes = blank(4096);
-  EXPECT_EQ(gpu_of(address_of(bytes).data()), 0);
-  EXPECT_EQ(gpu_of(&bytes), std::nullopt);
+  EXPECT_EQ(locate(address_of(bytes).data()).value().gpu, 0);
+  EXPECT_EQ(locate(&bytes).value().gpu, std::nullopt);
   EXPECT_FAILS(run(server_.expose(bytes, rights::atomic)), errc::unsupported, "atomics");
   EXPECT_FAILS(client_.try_send(bytes), errc::unsupported, "try_send");
   const std::span<const std::byte> constant = address_of(bytes);

@@ -6,6 +6,7 @@
 #include <rdmio/memory.hpp>
 #include <rdmio/message.hpp>
 #include <rdmio/operation.hpp>
+#include <rdmio/transfer.hpp>
 
 #include <array>
 #include <cstdint>
@@ -291,7 +292,8 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
                                                            : kind::message_into),
         lane(&source),
         into(destination.data, destination.size),
-        home_region(destination.home) {}
+        home_region(destination.home),
+        runs(nullptr) {}
   receive_request(receive_request&& other) noexcept
       : line_hook(line_hook::untracked()),
         waiting_node(unfilled()),
@@ -300,6 +302,7 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
     if (what == kind::message) return;
     std::construct_at(&into, other.into);
     home_region = other.home_region;
+    runs = nullptr;
     filled = 0;
   }
   RDMIO_INLINE ~receive_request() {
@@ -347,6 +350,9 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
     std::span<std::byte> into;
   };
   region* home_region;
+  /// Only for `kind::into_device`: null if the memory lies together. Otherwise its places, which
+  /// count from the start of `into` and add up to its size.
+  const std::vector<transfer>* runs;
   /// For `kind::message_into`, not set until it is served.
   std::size_t filled;
 };

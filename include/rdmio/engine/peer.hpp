@@ -58,8 +58,9 @@ class engine_peer {
   /// Sends a copy of `bytes`, behind earlier messages and once earlier writes have completed.
   /// Success means that it has left. If it is cancelled and fails, nothing is delivered.
   ///
-  /// A GPU's bytes are not copied by the call, but borrowed until the operation has completed.
-  /// `owner` is released, on any thread, once they are no longer needed.
+  /// A GPU's bytes, and any that wait for a named stream, are not copied by the call, but borrowed
+  /// until the operation has completed. `owner` is released, on any thread, once they are no longer
+  /// needed.
   engine_operation<> send(std::span<const std::byte> bytes, gpu_stream after = {},
                           std::shared_ptr<void> owner = {}) const;
   engine_operation<> send(std::string_view text) const {

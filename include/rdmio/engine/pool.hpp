@@ -59,14 +59,15 @@ struct block_list {
   template <std::ranges::common_range Range>
     requires std::integral<std::ranges::range_value_t<Range>>
   block_list(const Range& listed) {
-    if constexpr (std::ranges::contiguous_range<const Range>)
-      is_on_gpu = listed.begin() != listed.end() && gpu_of(std::ranges::data(listed));
-    if (!is_on_gpu) numbers.assign(listed.begin(), listed.end());
+    if constexpr (std::ranges::contiguous_range<const Range>) {
+      if (listed.begin() != listed.end()) location = locate(std::ranges::data(listed));
+    }
+    if (location && !location->gpu) numbers.assign(listed.begin(), listed.end());
   }
 
   std::vector<std::int64_t> numbers;
-  /// The processor could not read the range, so every use of this list is refused.
-  bool is_on_gpu = false;
+  /// Of the range. Unless the processor could read it, every use of this list is refused.
+  result<memory_location> location;
 };
 
 /// Whoever has it may use the lease, so treat it as a secret. 128 of its bits are random.

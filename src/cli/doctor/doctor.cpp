@@ -46,7 +46,7 @@ class checkup {
       gpu_report found = tried ? decode_gpu_report(*tried) : gpu_report();
       if (!tried) found.problem = tried.error().message();
       found.facts.number = number;
-      count = std::max(count, found.count);
+      count = std::max(count, tried || number > 0 ? found.count : count_gpus());
       if (!found.is_absent()) {
         const gpu_facts& facts = found.facts;
         begin(facts.name.empty()
@@ -56,6 +56,12 @@ class checkup {
       }
       tell(diagnose_gpu(found));
     }
+  }
+
+  int count_gpus() const {
+    const auto counted = run_in_child(
+        [] { return std::to_string(detail::gpu::count().value_or(0)); }, settings_.timeout);
+    return counted ? std::stoi(*counted) : 0;
   }
 
   void examine_devices() {

@@ -18,6 +18,10 @@ finding diagnose_failure(const gpu_report& report) {
     return {warning, "it has no room for a trial: " + report.problem,
             "nvidia-smi  # lists the programs that hold its memory"};
   }
+  if (report.problem.contains("DEVICE_UNAVAILABLE")) {
+    return {warning, "another program has it to itself: " + report.problem,
+            "nvidia-smi  # shows its compute mode, and that program"};
+  }
   return {
       problem, "the GPU's driver fails: " + report.problem,
       "nvidia-smi; sudo dmesg | grep -i -e nvrm -e xid  # or hide it with CUDA_VISIBLE_DEVICES"};

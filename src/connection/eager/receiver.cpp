@@ -215,22 +215,23 @@ bool receiver::put_back(receive_request& asking) noexcept {
     return true;
   }
   if (asking.what == receive_kind::message_into || asking.what == receive_kind::into_device)
-    return !asking.served() || put_copy(asking.into.first(asking.filled), asking.home_region);
+    return !asking.served() || put_copy(asking, asking.into.first(asking.filled));
   byte_view taken = asking.into.first(std::exchange(asking.filled, 0));
   // It must leave as much as before for the reads behind it.
   if (asking.served() && !taken.empty()) asking.into = asking.into.first(taken.size());
   while (!taken.empty()) {
     const byte_view piece = taken.last(std::min(taken.size(), link::max_direct_size));
-    if (!put_copy(piece)) return false;
+    if (!put_copy(asking, piece)) return false;
     taken = taken.first(taken.size() - piece.size());
   }
   return true;
 }
 
-bool receiver::put_copy(byte_view bytes, const region* home) noexcept {
+bool receiver::put_copy(const receive_request& asking, byte_view bytes) noexcept {
   block_ptr copy = pool_.take(bytes.size());
   if (!copy) return lack_memory(bytes.size());
-  if (const auto copied = copy_part(loop_, copy->data, bytes, home); !copied) {
+  const auto copied = copy_part(loop_, copy->data, bytes, asking.home_region, runs_of(asking));
+  if (!copied) {
     problem_ = copied.error();
     return false;
   }

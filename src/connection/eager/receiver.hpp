@@ -192,7 +192,7 @@ class receiver final : public receive_lane, private rendezvous_events {
   bool copy_message(receive_request& asking) noexcept;
   bool copy_stream_bytes(receive_request& asking) noexcept;
   bool put_back(receive_request& asking) noexcept;
-  bool put_copy(byte_view bytes, const region* home = nullptr) noexcept;
+  bool put_copy(const receive_request& asking, byte_view bytes) noexcept;
   std::size_t next_size() const noexcept;
 
   bool submit_to_gpu(receive_request& added) noexcept;

@@ -1,6 +1,7 @@
 #include "connection/gpu/gpu_receives.hpp"
 
 #include "connection/connection_context.hpp"
+#include "connection/gpu/message_runs.hpp"
 
 namespace rdmio::detail {
 namespace {
@@ -37,6 +38,19 @@ bool gpu_receives::may_fill(const receive_request& asking) const noexcept {
   return may_start(asking) && home_.sink.has_ended(find(asking)->last_copy);
 }
 
+staged_sink::ticket gpu_receives::place(const receive_request& asking, std::size_t offset,
+                                        const arrived_bytes& from) noexcept {
+  gpu* const device = gpu_behind(asking.home_region);
+  if (asking.runs == nullptr) return home_.sink.add(device, asking.into.data() + offset, from);
+  std::vector<transfer> runs;
+  if (!had_memory([&] { runs = runs_within(*asking.runs, offset, from.bytes.size()); })) {
+    home_.fail(out_of_memory());
+    return 0;
+  }
+  local_cursor places{runs};
+  return home_.sink.scatter(device, asking.into.data(), places, from);
+}
+
 void gpu_receives::follow(const receive_request& asking, block& storage,
                           std::size_t filled) noexcept {
   entry& own = *find(asking);
@@ -47,14 +61,12 @@ void gpu_receives::follow(const receive_request& asking, block& storage,
   }
   if (filled - own.followed_size < follow_step || !may_start(asking)) return;
   const std::size_t start = std::exchange(own.followed_size, filled);
-  own.last_copy = home_.sink.add(gpu_behind(asking.home_region), asking.into.data() + start,
-                                 {{storage.data + start, filled - start}, &storage});
+  own.last_copy = place(asking, start, {{storage.data + start, filled - start}, &storage});
 }
 
 void gpu_receives::fill(const receive_request& asking, std::size_t offset,
                         byte_view bytes) noexcept {
-  find(asking)->last_copy =
-      home_.sink.add(gpu_behind(asking.home_region), asking.into.data() + offset, {bytes});
+  find(asking)->last_copy = place(asking, offset, {bytes});
 }
 
 void gpu_receives::give(receive_request& asking, const message& whole) noexcept {
@@ -63,8 +75,8 @@ void gpu_receives::give(receive_request& asking, const message& whole) noexcept 
   const memory_part from = part_of(whole);
   const std::size_t start =
       own != nullptr && from.data == own->followed_data ? own->followed_size : 0;
-  const staged_sink::ticket copy = home_.sink.add(
-      gpu_behind(asking.home_region), asking.into.data() + start,
+  const staged_sink::ticket copy = place(
+      asking, start,
       {whole.bytes().subspan(start), from.size >= least_left_in_place ? from.holder : nullptr});
   if (own != nullptr) {
     own->last_copy = std::max(own->last_copy, copy);

@@ -9,6 +9,12 @@
 
 namespace rdmio::detail {
 
+/// Empty if its memory lies together.
+inline std::span<const transfer> runs_of(const receive_request& asking) noexcept {
+  if (asking.what != receive_request::kind::into_device || asking.runs == nullptr) return {};
+  return *asking.runs;
+}
+
 /// For the receives into a GPU's memory, from their start until their copies have ended.
 class gpu_receives {
  public:
@@ -51,6 +57,8 @@ class gpu_receives {
   };
 
   entry* find(const receive_request& asking) const noexcept;
+  staged_sink::ticket place(const receive_request& asking, std::size_t offset,
+                            const arrived_bytes& from) noexcept;
   void end_if_landed(entry& own) noexcept;
 
   gpu_staging& home_;

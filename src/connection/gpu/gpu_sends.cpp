@@ -1,6 +1,7 @@
 #include "connection/gpu/gpu_sends.hpp"
 
 #include "connection/connection_context.hpp"
+#include "connection/gpu/message_runs.hpp"
 #include "connection/rendezvous/rendezvous_sender.hpp"
 
 namespace rdmio::detail {
@@ -60,12 +61,18 @@ std::pair<request*, error> gpu_sends::review() noexcept {
   return {nullptr, errc::cancelled};
 }
 
-result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes,
-                       const region* home) noexcept {
-  if (gpu* const device = gpu_behind(home); device != nullptr && !bytes.empty())
-    return loop.find<gpu_copier>()->copy_now(*device, to, bytes);
-  copy_bytes(to, bytes);
-  return {};
+result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes, const region* home,
+                       std::span<const transfer> runs) noexcept {
+  gpu* const device = gpu_behind(home);
+  if (device == nullptr || bytes.empty()) {
+    copy_bytes(to, bytes);
+    return {};
+  }
+  return or_out_of_memory([&] {
+    std::vector<byte_view> places;
+    add_places(places, bytes.data(), runs, 0, bytes.size());
+    return loop.find<gpu_copier>()->copy_now(*device, to, places);
+  });
 }
 
 result<void> copy_parts(loop_core& loop, std::byte* to, const request& send) noexcept {

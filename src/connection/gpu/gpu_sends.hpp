@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmio/transfer.hpp>
+
 #include <map>
 
 #include "connection/gpu/gpu_staging.hpp"
@@ -50,7 +52,8 @@ class gpu_sends {
 
 /// Copies all of a send's parts, wherever they lie. It blocks for those on a GPU.
 result<void> copy_parts(loop_core& loop, std::byte* to, const request& send) noexcept;
-result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes,
-                       const region* home) noexcept;
+/// The same for one part, which may lie in `runs`.
+result<void> copy_part(loop_core& loop, std::byte* to, byte_view bytes, const region* home,
+                       std::span<const transfer> runs = {}) noexcept;
 
 }  // namespace rdmio::detail

@@ -3,7 +3,9 @@
 #include "base/failure.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
+#include "connection/gpu/gpu_receives.hpp"
 #include "connection/gpu/gpu_sends.hpp"
+#include "connection/gpu/message_runs.hpp"
 #include "connection/rails/stripe.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/buffer_pool.hpp"
@@ -129,7 +131,7 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
   const bool by_card = context_.card() != nullptr && offered.keys_work;
   const bool on_gpu = asking != nullptr && asking->what == receive_request::kind::into_device;
   if (brings_memory(asking) && !fills(*asking) && (asking->home_region != nullptr || !by_card) &&
-      input_.may_fill(*asking)) {
+      input_.may_fill(*asking) && can_scatter(offered, runs_of(*asking))) {
     offered.borrower = asking;
     fetch(offered, {asking->into.data(), offered.size, asking->home_region, true, on_gpu});
     return true;
@@ -144,6 +146,16 @@ bool rendezvous_receiver::start(rendezvous_request& offered, receive_request* as
   if (!offered.storage) return false;
   fetch(offered, {offered.storage->data, offered.size, offered.storage->area, true});
   return true;
+}
+
+/// Only frames on shm do. Otherwise the message is fetched whole, and scattered from there.
+bool rendezvous_receiver::can_scatter(rendezvous_request& offered,
+                                      std::span<const transfer> runs) const noexcept {
+  if (runs.empty()) return true;
+  return context_.direct() != nullptr && !context_.has_card() &&
+         offered.offer.pieces[0].size == offered.size && had_memory([&] {
+           offered.runs = runs_within(runs, 0, offered.size, range_list::longest);
+         });
 }
 
 void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& into) noexcept {
@@ -167,6 +179,8 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
     job.of_offer = true;
     job.offer = offered.number;
     job.set_range({0, 0, piece.size});
+    job.scatters = !offered.runs.empty();
+    if (job.scatters) job.ranges = job.all_ranges = offered.runs;
     job.aimed = job.aim().value_or(false);
     requester_.add(job);
     filled += piece.gap + piece.size;
@@ -176,6 +190,7 @@ void rendezvous_receiver::fetch(rendezvous_request& offered, const memory_part& 
 
 result<bool> rendezvous_receiver::piece_job::aim() noexcept {
   connection_context& context = owner->home->context_;
+  if (scatters) return true;
   worth_bulk = local.home != nullptr;
   if (aim_at_rails(context, local.size)) return true;
   return aim_at_offer(context, keys_work());
@@ -255,11 +270,13 @@ bool rendezvous_receiver::move_to_own_memory(rendezvous_request& borrowed) noexc
   borrowed.storage = pool_.take(borrowed.size);
   if (!borrowed.storage) return false;
   const std::span left = borrowed.borrower->into.first(borrowed.size);
-  if (!copy_part(*context_.loop(), borrowed.storage->data, left, borrowed.borrower->home_region)) {
+  if (!copy_part(*context_.loop(), borrowed.storage->data, left, borrowed.borrower->home_region,
+                 borrowed.runs)) {
     borrowed.storage.reset();
     return false;
   }
   borrowed.borrower = nullptr;
+  for (transfer& each : borrowed.runs) each.local_offset = each.remote_offset;
   for (piece_job& job : borrowed.jobs) {
     job.local =
         job.touched = {borrowed.storage->data + (job.local.data - left.data()), job.local.size};

@@ -87,6 +87,8 @@ class rendezvous_receiver {
     /// Where it goes. Neither is set if it is discarded.
     block_ptr storage;
     receive_request* borrower = nullptr;
+    /// The ranges of its only job, if that has several places.
+    std::vector<transfer> runs;
     /// Why that has been cancelled, if it has.
     errc cancelled{};
 
@@ -98,6 +100,7 @@ class rendezvous_receiver {
   receive_request* skip(receive_request* asking, const rendezvous_request& passed) const noexcept;
   bool should_wait(const receive_request* asking, const rendezvous_request& offered) const noexcept;
   bool start(rendezvous_request& offered, receive_request* asking) noexcept;
+  bool can_scatter(rendezvous_request& offered, std::span<const transfer> runs) const noexcept;
   void fetch(rendezvous_request& offered, const memory_part& into) noexcept;
   void stop_waiting() noexcept;
   void start_grace(const rendezvous_request& cancelled) noexcept;

@@ -6,6 +6,7 @@
 #include "base/sanitizer.hpp"
 #include "connection/connection_context.hpp"
 #include "connection/gpu/gpu_sends.hpp"
+#include "connection/gpu/message_runs.hpp"
 #include "connection/rails/rail_set.hpp"
 #include "connection/rma/bulk_channel.hpp"
 #include "memory/heap_pool.hpp"
@@ -74,8 +75,45 @@ bool rendezvous_sender::is_piece(const request& send, std::size_t index,
          (is_large && (striped || context_.started_staging().ring.serves(*device)));
 }
 
+/// Whether its parts go from GPU to GPU as one piece, however short and many they are.
+bool rendezvous_sender::is_gathered(const request& send) const noexcept {
+  if (!send.on_gpu || send.parts.size() < 2 || send.number < context_.tuning().zero_copy_threshold)
+    return false;
+  for (std::size_t i = 0; i < send.parts.size(); ++i) {
+    if (gpu_of_part(send, i) == nullptr) return false;
+  }
+  return context_.started_staging().ring.serves(*gpu_of_part(send, 0));
+}
+
+rendezvous_sender::outcome rendezvous_sender::offer_gathered(request& send) noexcept {
+  link& out = context_.carrier();
+  message_offer table;
+  table.count = 1;
+  table.pieces[0] = {0, static_cast<std::uint32_t>(send.number), message_offer::framed};
+  const auto size = static_cast<std::uint32_t>(table.table_size());
+  if (offered_ - fetched_ == message_offer::most_open || !out.reserve(frame_size(size)))
+    return outcome::not_now;
+  std::unique_ptr<open_offer> made;
+  const bool listed = had_memory([&] {
+    made = std::make_unique<open_offer>();
+    made->pieces[0] = part_at(send, 0);
+    made->pieces[0].data = list_runs(send.parts, made->runs).data();
+  });
+  if (!listed) return outcome::must_copy;
+  made->pieces[0].size = send.number;
+  made->count = 1;
+  made->send = &send;
+  made->on_gpu = made->needs_copies = true;
+  made->number = offered_++;
+  offers_.push_back(*made.release());
+  table.encode(start_frame(out.cursor(), {size, frame_type::offer}));
+  out.commit(frame_size(size));
+  return outcome::offered;
+}
+
 bool rendezvous_sender::would_offer(const request& send) const noexcept {
   if (send.what == request::kind::stream_bytes) return false;
+  if (is_gathered(send)) return true;
   const bool striped = is_striped(send);
   for (std::size_t i = 0; i < send.parts.size(); ++i) {
     if (gpu_of_part(send, i) != nullptr && !is_piece(send, i, striped)) return false;
@@ -91,6 +129,7 @@ result<bool> rendezvous_sender::open_bulk() noexcept {
 rendezvous_sender::outcome rendezvous_sender::offer(request& send) noexcept {
   link& out = context_.carrier();
   if (!context_.path_is_up()) return outcome::not_now;
+  if (is_gathered(send)) return offer_gathered(send);
   direct_path* const path = context_.direct();
   const bool striped = is_striped(send);
   const auto fall_back = [this](const error& cause) {
@@ -227,10 +266,11 @@ bool rendezvous_sender::replace_with_copy(open_offer& open) noexcept {
   std::byte* to = open.copy->data;
   for (const memory_part& piece : pieces) {
     if (!copy_part(*context_.loop(), std::exchange(to, to + piece.size), {piece.data, piece.size},
-                   piece.home))
+                   piece.home, open.runs))
       return false;
   }
   cut_mirrors(open);
+  open.runs.clear();
   to = open.copy->data;
   for (memory_part& piece : pieces) piece = {std::exchange(to, to + piece.size), piece.size};
   if (open.on_gpu) context_.end_copies(std::nullopt);
@@ -276,7 +316,7 @@ exposed_bytes rendezvous_sender::reach(std::uint64_t piece, std::uint64_t offset
     const std::size_t index = piece % message_offer::most_pieces;
     if (!fits_within(offset, size, each->pieces[index].size)) break;
     return {each->pieces[index].data + offset, each->exposures[index].get(),
-            gpu_behind(each->pieces[index])};
+            gpu_behind(each->pieces[index]), each->runs};
   }
   return {};
 }

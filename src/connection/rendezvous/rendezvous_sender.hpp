@@ -61,6 +61,8 @@ class rendezvous_sender {
     std::array<memory_part, message_offer::most_pieces> pieces;
     /// Which of the send's parts they are.
     std::array<std::size_t, message_offer::most_pieces> parts{};
+    /// Where the only piece lies, if it has been gathered from all the parts.
+    std::vector<transfer> runs;
     /// Null for a piece that only frames can fetch.
     std::array<std::unique_ptr<exposure>, message_offer::most_pieces> exposures;
     /// Runs once the send has been cancelled.
@@ -72,6 +74,8 @@ class rendezvous_sender {
 
   bool is_lent(const request& send, std::size_t index) const noexcept;
   bool is_piece(const request& send, std::size_t index, bool striped) const noexcept;
+  bool is_gathered(const request& send) const noexcept;
+  outcome offer_gathered(request& send) noexcept;
   bool is_busy(const open_offer& open) const noexcept;
   void cut_mirrors(const open_offer& open) const noexcept;
   result<bool> open_bulk() noexcept;

@@ -28,6 +28,12 @@ struct range_cursor {
     });
   }
 
+  void skip(std::size_t size) noexcept {
+    for (offset += size; !ranges.empty() && offset >= ranges.front().size;
+         ranges = ranges.subspan(1))
+      offset -= ranges.front().size;
+  }
+
   /// Has `copy` move the next `total` bytes, given each run's place, offset among them and size.
   template <bool Writes, class Copy>
   void walk(const std::byte* base, std::size_t total, Copy copy) noexcept {

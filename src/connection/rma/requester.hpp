@@ -128,6 +128,7 @@ class requester {
   bool expect(transfer_job& job, std::size_t local_offset, std::size_t size,
               std::span<const transfer> listed = {}) noexcept;
   bool takes_slots(const transfer_job& read) const noexcept;
+  std::uint8_t request_flags(const transfer_job& job) const noexcept;
   std::optional<arrived_bytes> bytes_of(const expected_answer& next, std::uint8_t flags,
                                         byte_view payload) const noexcept;
   void place(expected_answer& next, const arrived_bytes& answered) noexcept;

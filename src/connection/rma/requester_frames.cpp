@@ -41,6 +41,11 @@ bool requester::takes_slots(const transfer_job& read) const noexcept {
          context_.started_staging().ring.serves(*device);
 }
 
+std::uint8_t requester::request_flags(const transfer_job& job) const noexcept {
+  return flags_of(job, (job.of_offer ? served_request::of_offer : 0) |
+                           (takes_slots(job) ? served_request::in_slot : 0));
+}
+
 /// One that has been truncated ends with a frame that has no bytes.
 bool requester::frame_write(transfer_job& job) noexcept {
   lane& own = lane_of(job);
@@ -86,14 +91,13 @@ bool requester::frame_requests(transfer_job& job) noexcept {
     if (lane_of(job).expected.size() == most_unanswered ||
         lane_of(job).expected_bytes >= most_bytes_asked)
       return false;
-    if (const short_ranges next(job, SIZE_MAX, false); next) {
+    if (const short_ranges next(job, SIZE_MAX, false); next || job.scatters) {
       if (!frame_listed_read(job, next.ranges, next.bytes)) return false;
       continue;
     }
     if (!out.reserve(frame_size(size))) return false;
     const transfer piece = job.next_piece(most_bytes_asked / 4);
-    const std::uint8_t flags = flags_of(job, (job.of_offer ? served_request::of_offer : 0) |
-                                                 (takes_slots(job) ? served_request::in_slot : 0));
+    const std::uint8_t flags = request_flags(job);
     served_request{job.id, job.base + piece.remote_offset,
                    job.is_atomic() ? job.operand : piece.size, job.desired}
         .encode(start_frame(out.cursor(), {size, type, flags}), size);
@@ -109,8 +113,7 @@ bool requester::frame_listed_read(transfer_job& job, std::span<const transfer> r
   link& out = context_.carrier();
   const auto size = static_cast<std::uint32_t>(range_list::wire_size(ranges.size()));
   if (!out.reserve(frame_size(size))) return false;
-  const std::uint8_t flags =
-      flags_of(job, served_request::listed | (takes_slots(job) ? served_request::in_slot : 0));
+  const std::uint8_t flags = request_flags(job) | served_request::listed;
   range_list::encode(start_frame(out.cursor(), {size, frame_type::read, flags}), job.id, job.base,
                      ranges);
   out.commit(frame_size(size));

@@ -33,8 +33,7 @@ result<void> responder::on_request(frame_header header, byte_view payload) {
 
 result<void> responder::read_list(frame_header header, byte_view payload) {
   range_list list;
-  if (!list.decode(payload) || !payload.empty() || (header.flags & served_request::of_offer) != 0)
-    return failure(malformed_request());
+  if (!list.decode(payload) || !payload.empty()) return failure(malformed_request());
   answer due{header.type, header.flags, {list.id, 0, list.total}, follows_refusal(header)};
   due.ranges.assign(list.ranges.data(), list.ranges.data() + list.count);
   due.listed.ranges = due.ranges;
@@ -175,10 +174,9 @@ result<void> responder::apply_atomic(answer& due) const {
 /// Its `data` is null if the request is to be refused.
 result<exposed_bytes> responder::source_of(const answer& read) const noexcept {
   const served_request& asked = read.asked;
-  if ((read.flags & served_request::of_offer) == 0)
-    return target_of(read, read.ranges.empty() ? asked.operand : read.end, rights::read);
-  const exposed_bytes source =
-      parts_.output.rendezvous().reach(asked.id, asked.offset, asked.operand);
+  const std::uint64_t size = read.ranges.empty() ? asked.operand : read.end;
+  if ((read.flags & served_request::of_offer) == 0) return target_of(read, size, rights::read);
+  const exposed_bytes source = parts_.output.rendezvous().reach(asked.id, asked.offset, size);
   if (source.data == nullptr) return failure(trespass());
   return source;
 }
@@ -220,6 +218,8 @@ result<responder::progress> responder::answer_next(std::deque<answer>& lane) noe
   if (next.staged) {
     slot ? slot->encode(payload) : copy_bytes(payload, staged.first(size));
     next.staged->consume(size);
+    // A cancelled send leaves a copy on the host, which then serves the rest.
+    next.listed.skip(size);
   } else if (read && !next.ranges.empty()) {
     if (size > 0) next.listed.gather(source->data, {payload, size});
   } else if (read) {

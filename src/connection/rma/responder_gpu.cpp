@@ -2,6 +2,7 @@
 
 #include "connection/connection_context.hpp"
 #include "connection/gpu/gpu_staging.hpp"
+#include "connection/gpu/message_runs.hpp"
 #include "connection/rma/responder.hpp"
 
 namespace rdmio::detail {
@@ -48,8 +49,9 @@ void responder::stage(answer& read, const exposed_bytes& source) const {
   if (source.device == nullptr) return;
   std::vector<byte_view> ranges;
   for (const transfer& each : read.ranges)
-    ranges.emplace_back(source.data + each.remote_offset, each.size);
-  if (ranges.empty()) ranges.emplace_back(source.data, read.asked.operand);
+    add_places(ranges, source.data, source.runs, each.remote_offset, each.size);
+  if (const served_request& asked = read.asked; read.ranges.empty())
+    add_places(ranges, source.data - asked.offset, source.runs, asked.offset, asked.operand);
   read.staged =
       std::make_unique<staged_source>(context_.staging(), *source.device, std::move(ranges),
                                       (read.flags & served_request::in_slot) != 0);

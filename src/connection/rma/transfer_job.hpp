@@ -88,6 +88,8 @@ struct transfer_job : direct_job, list_hook<transfer_job> {
   std::uint64_t id = 0;
   std::uint64_t base = 0;
   bool of_offer = false;
+  /// For such a piece: all its reads are lists, so that its ranges may be moved while they wait.
+  bool scatters = false;
   bool independent = false;
   bool is_slice = false;
   /// Null for a piece of an offer.

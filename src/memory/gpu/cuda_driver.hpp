@@ -111,6 +111,7 @@ struct copy_attributes {
   X(primary_release, cuDevicePrimaryCtxRelease_v2, device) \
   X(context_push, cuCtxPushCurrent_v2, context) \
   X(context_pop, cuCtxPopCurrent_v2, context*) \
+  X(context_device, cuCtxGetDevice, device*) \
   X(context_synchronize, cuCtxSynchronize, void) \
   X(context_record, cuCtxRecordEvent, context, event) \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, capture_mode*) \

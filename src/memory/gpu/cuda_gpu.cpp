@@ -212,6 +212,18 @@ result<gpu*> gpu::find(byte_view bytes) noexcept {
   return *found;
 }
 
+result<gpu*> gpu::of_stream(void* stream) noexcept {
+  const cuda::driver* const api = cuda::driver::if_loaded();
+  if (api == nullptr) return nullptr;
+  cuda::caller owner{*api, nullptr, 0};
+  cuda::answer outcome = api->stream_context(static_cast<cuda::stream>(stream), &owner.handle);
+  if (outcome.code == cuda::status::not_initialized) return nullptr;
+  // A device's handle is its number.
+  if (outcome) outcome = owner.ask(api->context_device, &owner.number);
+  if (!outcome) return failure(api->explain(outcome, std::nullopt));
+  return cuda::gpu_for(*api, owner.handle, owner.number);
+}
+
 result<int> gpu::count() noexcept {
   const auto api = cuda::driver::load();
   if (!api) return failure(api.error());
@@ -229,11 +241,11 @@ result<gpu*> gpu::open(int number) noexcept {
 
 }  // namespace rdmio::detail
 
-std::optional<int> rdmio::gpu_of(const void* address) noexcept {
+rdmio::result<rdmio::memory_location> rdmio::locate(const void* address) noexcept {
   namespace cuda = detail::cuda;
   const cuda::driver* const api = cuda::driver::if_loaded();
-  if (api == nullptr) return std::nullopt;
+  if (api == nullptr) return {};
   const auto found = cuda::describe(*api, cuda::address_of(address));
-  if (!found || !found->on_gpu()) return std::nullopt;
-  return found->number();
+  if (!found) return detail::failure(found.error());
+  return memory_location{found->on_gpu() ? std::optional(found->number()) : std::nullopt};
 }

@@ -82,6 +82,8 @@ class gpu {
   /// Null for the host's memory. It loads no driver that the process has not loaded, and fails if
   /// only the start of `bytes` is a GPU's.
   static result<gpu*> find(byte_view bytes) noexcept;
+  /// The same for a stream. Null if the process does not use a GPU.
+  static result<gpu*> of_stream(void* stream) noexcept;
   /// These two load the driver. Without one, they fail with `errc::no_device`.
   static result<int> count() noexcept;
   static result<gpu*> open(int number) noexcept;

@@ -166,12 +166,15 @@ void gpu_copier::finish_copies(const void* owner) noexcept {
   release_held();
 }
 
-result<void> gpu_copier::copy_now(gpu& device, std::byte* to, byte_view from) noexcept {
+result<void> gpu_copier::copy_now(gpu& device, std::byte* to,
+                                  std::span<const byte_view> from) noexcept {
   finish_copies();
-  return from.empty() ? result<void>() : or_out_of_memory([&]() -> result<void> {
+  return or_out_of_memory([&]() -> result<void> {
     const auto order = add(device, {});
     if (!order) return failure(order.error());
-    (*order)->copies.push_back({to, from.data(), from.size()});
+    (*order)->copies.reserve(from.size());
+    for (const byte_view each : from)
+      (*order)->copies.push_back({std::exchange(to, to + each.size()), each.data(), each.size()});
     finish_copies();
     return (*order)->outcome;
   });

@@ -62,7 +62,7 @@ class gpu_copier final : public service, private flusher {
   // These two block, for callers that cannot wait otherwise.
   /// Afterwards no copy of `owner`, or of anyone, is running.
   void finish_copies(const void* owner = nullptr) noexcept;
-  result<void> copy_now(gpu& device, std::byte* to, byte_view from) noexcept;
+  result<void> copy_now(gpu& device, std::byte* to, std::span<const byte_view> from) noexcept;
   /// Once all copies that its operations may wait for have ended.
   void let_go(const void* owner) noexcept;
 

@@ -8,9 +8,8 @@ namespace detail {
 
 result<std::shared_ptr<gpu_event>> gpu_access::record(gpu& device, gpu_stream work) noexcept {
   if (work.scope_ == gpu_stream::scope::nothing) return nullptr;
-  const bool is_one = work.scope_ == gpu_stream::scope::stream;
   return or_out_of_memory([&]() -> result<std::shared_ptr<gpu_event>> {
-    return device.record(is_one ? std::optional(work.handle_) : std::nullopt);
+    return device.record(work.is_named() ? std::optional(work.handle_) : std::nullopt);
   });
 }
 
@@ -37,7 +36,8 @@ result<gpu_fence> gpu_fence::record(const memory_view& bytes, gpu_stream work) n
   using namespace detail;
   gpu_fence made;
   const memory_part part = part_of(bytes);
-  const result<gpu*> device = part.home != nullptr ? gpu_behind(part) : gpu::find(bytes.bytes());
+  result<gpu*> device = part.home != nullptr ? gpu_behind(part) : gpu::find(bytes.bytes());
+  if (device == nullptr && work.is_named()) device = gpu::of_stream(gpu_access::handle(work));
   if (!device) return failure(device.error());
   const auto marked =
       *device != nullptr ? assign(made.event_, gpu_access::record(**device, work)) : result<void>();

@@ -7,6 +7,7 @@ namespace rdmio::detail {
 struct gpu_access {
   /// Null if there is nothing to wait for.
   static result<std::shared_ptr<gpu_event>> record(gpu& device, gpu_stream work) noexcept;
+  static void* handle(gpu_stream named) noexcept { return named.handle_; }
   static std::shared_ptr<gpu_event>& event(gpu_fence& fence) noexcept { return fence.event_; }
 };
 

@@ -49,6 +49,7 @@ constexpr error_text error_texts[] = {
     {status::invalid_handle, "CUDA_ERROR_INVALID_HANDLE", "invalid resource handle"},
     {status::not_found, "CUDA_ERROR_NOT_FOUND", "named symbol not found"},
     {status::not_ready, "CUDA_ERROR_NOT_READY", "device not ready"},
+    {device_unavailable, "CUDA_ERROR_DEVICE_UNAVAILABLE", "the device is busy"},
     {status::not_supported, "CUDA_ERROR_NOT_SUPPORTED", "operation not supported"},
     {illegal_address, "CUDA_ERROR_ILLEGAL_ADDRESS", "an illegal memory access was encountered"},
     {already_registered, "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED", "already mapped"},

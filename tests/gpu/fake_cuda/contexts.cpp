@@ -133,6 +133,13 @@ status cuCtxGetCurrent(context* handle) {
   });
 }
 
+status cuCtxGetDevice(device* unit) {
+  return enter(__func__, needs_context, [&](driver_call& call) {
+    *unit = call.current->gpu;
+    return status::success;
+  });
+}
+
 status cuCtxSetCurrent(context handle) {
   return enter(__func__, 0, [&](driver_call& call) {
     if (stack_depth > 0) --stack_depth;

@@ -8,6 +8,7 @@ namespace rdmio::detail::cuda {
 
 using graph = struct opaque_graph*;
 
+inline constexpr status device_unavailable{46};
 inline constexpr status already_registered{712};
 inline constexpr status not_registered{713};
 inline constexpr status illegal_address{700};

@@ -111,8 +111,14 @@ status cuStreamQuery(stream handle) {
 }
 
 status cuStreamGetCtx(stream handle, context* owner) {
-  return on_stream(__func__, 0, handle, [&](driver_call&, stream_state& on) {
-    *owner = handle_of(on.scope.owner);
+  // Only a default stream is looked up in the current context.
+  const auto id = reinterpret_cast<std::uintptr_t>(handle);
+  const bool is_default = id <= per_thread_stream;
+  return enter(__func__, is_default ? needs_context : 0, [&](driver_call& call) {
+    const auto found = call.m.streams.find(id);
+    if (!is_default && (found == call.m.streams.end() || found->second.destroyed))
+      misuse("not a stream");
+    *owner = handle_of(is_default ? call.current : found->second.scope.owner);
     return status::success;
   });
 }
