@@ -146,19 +146,22 @@ void loop_core::run(Done done) {
   rethrow_reported();
   countdown_ = 0;
   worked_since_look_ = true;
-  for (bool spinning = false;;) {
-    const bool worked = turn();
-    if (done()) return;
-    if (worked) {
-      if (spinning) {
-        spinning = false;
-        fruitless_spins_ = 0;
-      }
+  for (;;) {
+    // Apart from the idle turns, so that a busy one pays nothing for those.
+    while (turn()) [[likely]] {
+      if (done()) [[unlikely]]
+        return;
       rethrow_reported();
-    } else {
+    }
+    bool spinning = false;
+    do {
+      if (done()) return;
       spinning = !wants_to_sleep();
       if (!spinning) block();
-    }
+    } while (!turn());
+    if (done()) return;
+    if (spinning) fruitless_spins_ = 0;
+    rethrow_reported();
   }
 }
 
@@ -203,7 +206,9 @@ bool loop_core::arm_for_host() {
 [[gnu::always_inline]] inline bool loop_core::turn() {
   ++turn_number_;
   bool worked = poll_hot();
-  if (countdown_ <= 0) [[unlikely]]
+  // It counts as a turn with work until it has proved idle.
+  countdown_ -= busy_turn_weight;
+  if (countdown_ < 0) [[unlikely]]
     worked |= look_outside();
   if (inbox_->pending()) [[unlikely]] {
     inbox_->run(*this);
@@ -212,15 +217,20 @@ bool loop_core::arm_for_host() {
   }
   worked |= run_ready();
   worked |= flush();
-  countdown_ -= worked ? busy_turn_weight : 1;
-  worked_since_look_ |= worked;
+  if (worked) {
+    worked_since_look_ = true;
+  } else {
+    countdown_ += busy_turn_weight - 1;
+  }
   return worked;
 }
 
 [[gnu::always_inline]] inline bool loop_core::poll_hot() {
-  if (!pollers_.has_one()) return !pollers_.empty() && poll_several();
+  if (!pollers_.has_one()) [[unlikely]]
+    return !pollers_.empty() && poll_several();
   poller& source = pollers_.front();
-  if (!source.poll()) return false;
+  if (!source.poll()) [[unlikely]]
+    return false;
   source.worked_lately = true;
   return true;
 }
@@ -255,8 +265,13 @@ bool loop_core::arm_for_host() {
 }
 
 [[gnu::always_inline]] inline bool loop_core::run_ready() {
-  if (ready_.empty()) return false;
-  ready_.has_one() ? run_one(ready_.pop_front()) : run_several();
+  if (ready_.empty()) [[unlikely]]
+    return false;
+  if (ready_.has_one()) [[likely]] {
+    run_one(ready_.pop_front());
+  } else {
+    run_several();
+  }
   return true;
 }
 
@@ -268,11 +283,16 @@ bool loop_core::arm_for_host() {
 }
 
 [[gnu::always_inline]] inline bool loop_core::flush() {
-  if (flushers_.empty()) return false;
+  if (flushers_.empty()) [[likely]]
+    return false;
+  flush_all();
+  return true;
+}
+
+[[gnu::noinline]] void loop_core::flush_all() {
   do {
     flushers_.pop_front().flush_turn();
   } while (!flushers_.empty());
-  return true;
 }
 
 bool loop_core::look_outside() {
@@ -302,7 +322,7 @@ bool loop_core::look_outside() {
   stride_ = replaced_clock || eventful || slow_turns || worked
                 ? 1
                 : std::min(2 * stride_, longest_stride);
-  countdown_ = stride_;
+  countdown_ = stride_ - 1;
   last_look_ = moment;
   if (std::exchange(worked_since_look_, false) || worked) last_work_ = moment;
   return worked;
@@ -377,7 +397,7 @@ void loop_core::block() {
   ++wake_ups_;
   check_descriptors({}, true);
   // The events have been handled; what they made ready should not wait behind another epoll call.
-  if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = 1;
+  if (!ready_.empty() && timers_.next_deadline() > last_check_) countdown_ = busy_turn_weight;
 }
 
 void loop_core::keep_for_caller(std::exception_ptr thrown) noexcept {

@@ -68,8 +68,6 @@ class loop_core final : public scheduler {
   const loop_options& options() const noexcept { return options_; }
   reactor& io() noexcept { return reactor_; }
   timer_queue& timers() noexcept { return timers_; }
-  /// Never 0.
-  std::uint64_t turn_number() const noexcept { return turn_number_; }
   /// As of its last count.
   int hot_pollers() const noexcept { return hot_pollers_; }
   log_queue& log() noexcept { return log_; }
@@ -122,6 +120,7 @@ class loop_core final : public scheduler {
   void run_one(operation_node& finished);
   bool run_ready();
   bool flush();
+  void flush_all();
   bool look_outside();
   bool check_descriptors(time_point moment, bool wait);
   bool cool(poller& source);
@@ -152,8 +151,7 @@ class loop_core final : public scheduler {
   fork_mark made_;
   bool stop_requested_ = false;
 
-  std::uint64_t turn_number_ = 1;
-  /// Counts down to the next look at the clock, from `stride_`.
+  /// Counts down to the next look at the clock, which is `stride_` idle turns after the last.
   int countdown_ = 0;
   int stride_ = 1;
   bool worked_since_look_ = false;

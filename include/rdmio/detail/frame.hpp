@@ -25,7 +25,11 @@ class promise_mark {
     auto* const usual = reinterpret_cast<std::byte*>(&running.promise());
     const void* mark = nullptr;
     std::memcpy(&mark, usual, sizeof mark);
-    return *reinterpret_cast<Promise*>(mark == usual ? usual : usual + alignof(Promise));
+    if (mark == usual) [[likely]]
+      return running.promise();
+    // Keeps the branch, which is cheaper than computing both.
+    asm volatile("");
+    return *reinterpret_cast<Promise*>(usual + alignof(Promise));
 #else
     return running.promise();
 #endif
@@ -42,24 +46,32 @@ class frame {
   /// `running` is the handle that the coroutine itself gave to an awaiter.
   template <class Promise>
   explicit frame(std::coroutine_handle<Promise> running) noexcept
-      : handle_(running), shifted_(&promise_mark::find(running) != &running.promise()) {}
+      : handle_(running), shift_(&promise_mark::find(running) != &running.promise() ? 1 : 0) {}
 
-  bool done() const noexcept { return shifted_ ? shifted_entry(0) == nullptr : handle_.done(); }
-  void resume() const { shifted_ ? shifted_entry(0)(handle_.address()) : handle_.resume(); }
-  void destroy() const { shifted_ ? shifted_entry(1)(handle_.address()) : handle_.destroy(); }
+  bool done() const noexcept { return shift_ != 0 ? entry_at(0) == nullptr : handle_.done(); }
+  void resume() const {
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ == 12
+    // This compiler's frames are known, which saves the branch.
+    entry_at(0)(handle_.address());
+#else
+    shift_ != 0 ? entry_at(0)(handle_.address()) : handle_.resume();
+#endif
+  }
+  void destroy() const { shift_ != 0 ? entry_at(1)(handle_.address()) : handle_.destroy(); }
 
  private:
   using entry = void (*)(void*);
 
-  entry shifted_entry(std::size_t index) const noexcept {
+  entry entry_at(std::size_t index) const noexcept {
     entry found = nullptr;
     const auto* const start = static_cast<const std::byte*>(handle_.address());
-    std::memcpy(static_cast<void*>(&found), start + (1 + index) * sizeof found, sizeof found);
+    std::memcpy(static_cast<void*>(&found), start + (shift_ + index) * sizeof found, sizeof found);
     return found;
   }
 
   std::coroutine_handle<> handle_;
-  bool shifted_ = false;
+  /// In words.
+  std::size_t shift_ = 0;
 };
 
 }  // namespace rdmio::detail

@@ -85,10 +85,12 @@ class list {
   /// `item` must be on no list.
   void push_back(T& item) noexcept {
     hook& link = item;
+    hook* const last = head_.previous_;
+    // In this order the compiler cannot pair the two stores to `link`, which costs more.
     link.next_ = &head_;
-    link.previous_ = head_.previous_;
-    head_.previous_->next_ = &link;
+    last->next_ = &link;
     head_.previous_ = &link;
+    link.previous_ = last;
   }
 
   void push_front(T& item) noexcept {

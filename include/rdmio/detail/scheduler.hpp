@@ -148,6 +148,8 @@ class scheduler {
   bool may_continue() noexcept { return --budget_ >= 0; }
 
   void give_way() noexcept { budget_ = -1; }
+  /// Never 0.
+  std::uint64_t turn_number() const noexcept { return turn_number_; }
 
   void adopt(std::unique_ptr<detached> work) noexcept { detached_.push_back(*work.release()); }
   /// For work that the loop's end must destroy before the rest.
@@ -177,6 +179,7 @@ class scheduler {
   list<operation_node> ready_;
   int budget_ = 0;
   lineage running_;
+  std::uint64_t turn_number_ = 1;
   list<detached> detached_;
 
  private:
