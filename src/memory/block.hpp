@@ -25,7 +25,7 @@ struct block : shared_block {
   /// The local key, if the memory is registered.
   std::uint32_t key = 0;
   std::uint8_t size_class = 0;
-  /// Whether it is one of the small ones of its loop's `heap_pool`.
+  /// Whether it is one of the small ones that its loop's `heap_pool` may keep.
   bool small_heap = false;
   /// Whether it counts against its pool's cap on buffers that messages have borrowed.
   bool lent = false;

@@ -23,7 +23,7 @@ class block_pool : public list_hook<block_pool> {
   virtual ~block_pool() = default;
 
   void give_back(block& returned) noexcept {
-    if (!on_own_loop()) [[unlikely]]
+    if (!belongs_to(running_loop)) [[unlikely]]
       return give_back_from_afar(returned);
     take_in(returned);
   }
@@ -43,8 +43,8 @@ class block_pool : public list_hook<block_pool> {
   std::size_t in_use() const noexcept { return in_use_; }
   virtual void count(loop_stats& total) const noexcept = 0;
 
-  bool on_own_loop() const noexcept {
-    return running_loop != nullptr && running_loop == owner_.load(std::memory_order_relaxed);
+  bool belongs_to(const loop_core* running) const noexcept {
+    return running != nullptr && running == owner_.load(std::memory_order_relaxed);
   }
   /// For a block that is not lent, and that the caller has recycled.
   void count_return() noexcept { --in_use_; }

@@ -58,7 +58,7 @@ block_ptr heap_pool::take_slowly(std::uint8_t size_class) noexcept {
   if (memory == nullptr) return nullptr;
   block& made = *new (memory) block;
   made.size_class = size_class;
-  made.small_heap = size_class < first_large_class;
+  made.small_heap = size_class < first_large_class && !under_sanitizer();
   made.data = static_cast<std::byte*>(memory) + header_size;
   made.home = this;
   bytes_ += capacity_of(size_class);
@@ -92,6 +92,10 @@ void heap_pool::destroy(block& unused) noexcept {
 
 void heap_pool::free_unused() noexcept {
   trim_timer_.stop();
+  if (spare_ != nullptr) {
+    count_return();
+    destroy(*std::exchange(spare_, nullptr));
+  }
   free_all(free_);
   free_all(stale_);
 }

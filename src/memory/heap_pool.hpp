@@ -28,13 +28,25 @@ class heap_pool final : public block_pool {
 
   /// The same for 1 to `capacity_of(0)` bytes, or null if none is at hand.
   block* take_smallest() noexcept {
+    if (spare_ != nullptr) [[likely]] {
+      block* const taken = std::exchange(spare_, nullptr);
+      taken->holders.store(1, std::memory_order_relaxed);
+      return taken;
+    }
     return free_[0] != nullptr ? hand_out(pop(free_, 0)).release() : nullptr;
   }
 
   /// What `give_back` comes to for most blocks, without its virtual call. False if it is not
   /// enough.
-  bool take_back_small(block& returned) noexcept {
-    if (!on_own_loop() || returned.lent || small_room_ <= 0) [[unlikely]]
+  bool take_back_small(block& returned, const loop_core* running) noexcept {
+    if (!belongs_to(running)) [[unlikely]]
+      return false;
+    // None of that class is ever lent.
+    if (returned.size_class == 0 && spare_ == nullptr) [[likely]] {
+      spare_ = &returned;
+      return true;
+    }
+    if (returned.lent || small_room_ <= 0) [[unlikely]]
       return false;
     count_return();
     small_room_ -= static_cast<std::ptrdiff_t>(capacity_of(returned));
@@ -65,7 +77,7 @@ class heap_pool final : public block_pool {
   block_ptr take_slowly(std::uint8_t size_class) noexcept;
   void count(loop_stats& total) const noexcept override {
     total.pool_bytes += bytes_;
-    total.pool_blocks_in_use += in_use();
+    total.pool_blocks_in_use += in_use() - (spare_ != nullptr ? 1 : 0);
   }
   void destroy(block& unused) noexcept;
   void recycle(block& returned) noexcept override;
@@ -75,6 +87,9 @@ class heap_pool final : public block_pool {
   void trim() noexcept;
 
   loop_core& loop_;
+  /// One of the smallest, which still counts as in use. So a message that is dropped before the
+  /// next comes needs no bookkeeping.
+  block* spare_ = nullptr;
   free_lists free_{};
   /// Those that have been free since before the last `trim`, and go at the next.
   free_lists stale_{};

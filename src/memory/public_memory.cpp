@@ -19,14 +19,20 @@ namespace {
   const std::unique_ptr<pinned_block> pin(static_cast<pinned_block*>(&unheld));
 }
 
+[[gnu::noinline]] void give_back_slowly(block& returned) noexcept {
+  returned.home != nullptr ? returned.home->give_back(returned) : unpin(returned);
+}
+
 }  // namespace
 
 void give_back(shared_block& unheld) noexcept {
   auto& returned = static_cast<block&>(unheld);
-  if (returned.small_heap && static_cast<heap_pool*>(returned.home)->take_back_small(returned))
-      [[likely]]
-    return;
-  returned.home != nullptr ? returned.home->give_back(returned) : unpin(returned);
+  // First, since the compiler keeps registers across this as it would across a call.
+  const loop_core* running = running_loop;
+  asm volatile("" : "+r"(running) : : "memory");
+  if (!returned.small_heap ||
+      !static_cast<heap_pool*>(returned.home)->take_back_small(returned, running)) [[unlikely]]
+    give_back_slowly(returned);
 }
 
 region* region_of(const shared_block& held) noexcept {
