@@ -10,10 +10,12 @@ link::link(loop_core& loop, link_events& events, link_description description,
     : description_(std::move(description)), packing_(packing), loop_(loop), events_(&events) {}
 
 void link_cursor::send_or_hold() noexcept {
+  send_or_hold(static_cast<link&>(*this).loop_.turn_number());
+}
+
+void link_cursor::on_later_frame() noexcept {
   auto& whole = static_cast<link&>(*this);
-  const std::uint64_t turn = whole.loop_.turn_number();
-  if (std::exchange(whole.last_turn_, turn) != turn || !whole.packing_) [[likely]]
-    return whole.send_first();
+  if (!whole.packing_) return send_first();
   holding_ = true;
   whole.flush_later();
 }

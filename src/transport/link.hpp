@@ -102,7 +102,7 @@ struct link_remains {
 /// Frames are written straight into the transport's memory: check `room()`, write at `cursor()`,
 /// then `commit`. That takes no virtual call except for the first frame of a turn, which leaves at
 /// once; the rest leave when the room runs out or the turn ends.
-class link : private flusher, public link_cursor {
+class link : public link_cursor, private flusher {
  public:
   /// Every link can make this much room in one piece.
   static constexpr std::size_t assured_room = 2048;
@@ -112,7 +112,7 @@ class link : private flusher, public link_cursor {
   };
 
   link(const link&) = delete;
-  virtual ~link() = default;
+  ~link() override = default;
 
   void hand_to(link_events& events) noexcept { events_ = &events; }
 
@@ -198,7 +198,7 @@ class link : private flusher, public link_cursor {
   virtual void transmit() noexcept = 0;
   /// The same for the first frame of a turn. A link that has nothing to do at the turn's end can
   /// save that.
-  virtual void send_first() noexcept;
+  void send_first() noexcept override;
   virtual void end_turn() noexcept { transmit(); }
   /// Delivers the input that arrived before the link was lost.
   virtual void drain_input() noexcept = 0;
@@ -230,8 +230,6 @@ class link : private flusher, public link_cursor {
   void flush_turn() noexcept final;
   void report_loss() noexcept;
 
-  /// The turn in which a frame last left at once.
-  std::uint64_t last_turn_ = 0;
   bool packing_;
   bool usable_ = true;
   bool has_alternatives_ = false;

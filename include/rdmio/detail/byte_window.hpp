@@ -34,6 +34,15 @@ class send_window {
   bool takes_offer() const noexcept { return left_ >= 0; }
   void spend(std::size_t charge) noexcept { left_ -= static_cast<std::int64_t>(charge); }
 
+  /// Spends it unless that would overdraw the window.
+  RDMIO_INLINE bool try_spend(std::size_t charge) noexcept {
+    spend(charge);
+    if (left_ >= 0) [[likely]]
+      return true;
+    refund(charge);
+    return false;
+  }
+
   void resize(std::size_t size) noexcept {
     left_ += static_cast<std::int64_t>(size - std::exchange(size_, size));
   }
@@ -48,6 +57,11 @@ class send_window {
   }
 
  private:
+  /// Not inlined, so that `try_spend` need not keep the old value.
+  [[gnu::noinline]] void refund(std::size_t charge) noexcept {
+    left_ += static_cast<std::int64_t>(charge);
+  }
+
   std::size_t size_;
   std::int64_t left_;
   std::uint64_t released_ = 0;
@@ -87,6 +101,10 @@ class receive_window {
   bool release(std::size_t charge) noexcept {
     until_report_ -= static_cast<std::int64_t>(charge);
     return report_is_due();
+  }
+  /// Whether a message may start, and releasing it would make no report due.
+  bool passes_quietly(std::size_t charge) const noexcept {
+    return left_ > 0 && until_report_ >= static_cast<std::int64_t>(charge);
   }
   /// Admits a message that is sure to have the right, and releases it at once.
   bool pass(std::size_t charge) noexcept {

@@ -64,6 +64,8 @@ struct request : waiting_node<void> {
   void abandon() noexcept;
 
   kind what;
+  /// With it, one store sets these and `waiting`.
+  std::array<std::uint8_t, 2> filler{};
   connection_core* connection;
   union {
     std::span<const byte_view> parts;
@@ -133,7 +135,10 @@ class [[nodiscard]] send_operation : public sendable<send_operation<Parts...>> {
   scheduler* home() const noexcept { return home_of(lane_->owner()); }
 
   RDMIO_INLINE bool await_ready() noexcept {
-    return send_at_once<budget::spent>(std::index_sequence_for<Parts...>());
+    if (!send_at_once<budget::spent>(std::index_sequence_for<Parts...>())) return false;
+    // So that `await_resume` need not look at the outcome.
+    this->mark_spent();
+    return true;
   }
 
   [[nodiscard]] RDMIO_INLINE result<void> await_resume() noexcept {
@@ -337,13 +342,14 @@ struct receive_request : list_hook<receive_lane>, waiting_node<message> {
   /// With it, one store sets these three and `waiting`.
   std::uint8_t filler = 0;
   receive_lane* lane;
+  /// For `kind::message_into`, not set until it is served. It keeps `lane` and `into` apart, or the
+  /// compiler spends more on pairing their stores than that saves.
+  std::size_t filled;
   // Not set for `kind::message`.
   union {
     std::span<std::byte> into;
   };
   region* home_region;
-  /// For `kind::message_into`, not set until it is served.
-  std::size_t filled;
 };
 
 receive_line& receive_lane::pending() noexcept {
@@ -423,11 +429,16 @@ class [[nodiscard]] basic_read_operation
   RDMIO_INLINE bool await_ready() noexcept {
     if (!takes_message() || !this->lane->has_message_for_task()) return false;
     this->lane->note_receive_into();
-    return this->lane->copy_at_once(this->into, this->filled);
+    std::size_t size = 0;
+    if (!this->lane->copy_at_once(this->into, size)) return false;
+    // Last, and `wants` once more, so that `await_resume` need not load them.
+    this->filled = size;
+    this->wants = receive_request::kind::message_into;
+    return true;
   }
 
   [[nodiscard]] RDMIO_INLINE result_type await_resume() noexcept {
-    result_type size = this->served() ? finish() : this->filled;
+    result_type size = __builtin_expect(this->served(), 0) ? finish() : this->filled;
     share_ = {};
     this->mark_spent();
     return size;

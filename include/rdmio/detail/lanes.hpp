@@ -29,7 +29,9 @@ RDMIO_INLINE inline void copy_halves(std::byte* to, const std::byte* from,
                                      std::size_t size) noexcept {
   constexpr std::size_t half = 32;
   std::memcpy(to, from, half);
-  std::memcpy(to + size - half, from + size - half, half);
+  // In two pieces, whose addresses then need no instructions of their own.
+  std::memcpy(to + size - half, from + size - half, half / 2);
+  std::memcpy(to + size - half / 2, from + size - half / 2, half / 2);
 }
 
 /// `memcpy`, without a call for those.
@@ -71,19 +73,20 @@ class send_lane {
   template <budget Budget = budget::free, class Fill>
   RDMIO_INLINE bool fill_at_once(std::size_t size, Fill fill) noexcept {
     // One comparison also covers "nothing is queued" and "still open".
-    if (size >= fast_path_limit_ || !window_.open()) [[unlikely]]
+    if (size >= fast_path_limit_) [[unlikely]]
       return false;
     link_cursor& out = *out_;
+    scheduler& loop = *loop_;
     std::byte* const frame = out.cursor_;
     const std::size_t whole = frame_size(size);
-    if (!out.has_room(whole) || (Budget == budget::spent && !loop_->may_continue())) [[unlikely]]
+    if (!out.has_room(whole) || (Budget == budget::spent && !loop.may_continue()) ||
+        !window_.try_spend(std::max(size, least_charge))) [[unlikely]]
       return false;
     out.cursor_ = frame + whole;
-    window_.spend(std::max(size, least_charge));
     count_message(size);
     // The header of a message is its length.
     fill(start_frame(frame, size, size));
-    if (!out.holding_) out.send_or_hold();
+    if (!out.holding_) out.send_or_hold(loop.turn_number());
     return true;
   }
 
@@ -146,38 +149,46 @@ class receive_lane {
   /// `into` is empty.
   RDMIO_INLINE void hand_over(message& into) noexcept {
     const queued_message& entry = *ends_.head++;
-    shares_have_left_ = true;
+    plain_release_above_ = UINT32_MAX;
     into.hold(entry.holder, entry.data, entry.size);
     if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
       after_taking();
   }
 
   RDMIO_INLINE message take() noexcept {
-    message taken;
-    hand_over(taken);
-    return taken;
+    const queued_message& entry = *ends_.head++;
+    plain_release_above_ = UINT32_MAX;
+    if (window_.release(entry.charge) || &entry + 1 == ends_.head_end) [[unlikely]]
+      return after_taking(entry);
+    return message_of(entry);
   }
 
   /// Copies the next message if it fits.
   RDMIO_INLINE bool copy_at_once(std::span<std::byte> into, std::size_t& size) noexcept {
-    const queued_message entry = *ends_.head;
-    if (entry.size > into.size()) [[unlikely]]
-      return false;
-    size = entry.size;
+    queued_message& entry = *ends_.head;
+    const std::byte* const from = entry.data;
+    const std::size_t length = entry.size;
     std::byte* to = into.data();
-    // Or g++ may warn of a copy into a small array that the check above rules out.
+    // Or g++ may warn of a copy into a small array that the checks below rule out.
     asm("" : "+r"(to));
-    copy_short(to, entry.data, entry.size);
+    if (is_short(length) && length <= into.size()) [[likely]] {
+      copy_halves(to, from, length);
+    } else if (length > into.size()) [[unlikely]] {
+      return false;
+    } else if (length > 0) {
+      std::memcpy(to, from, length);
+    }
+    size = length;
     auto& holders = entry.holder->holders;
     if (const std::uint32_t count = holders.load(std::memory_order_relaxed);
-        count > 1 && !shares_have_left_) [[likely]] {
+        count > plain_release_above_) [[likely]] {
       // Saves the locked instruction, which would wait for the copy.
       holders.store(count - 1, std::memory_order_relaxed);
     } else {
       release(*entry.holder);
     }
-    const queued_message* const next = ++ends_.head;
-    if (window_.release(entry.charge) || next == ends_.head_end) [[unlikely]]
+    ends_.head = &entry + 1;
+    if (window_.release(entry.charge) || ends_.head == ends_.head_end) [[unlikely]]
       after_taking();
     return true;
   }
@@ -194,6 +205,13 @@ class receive_lane {
  protected:
   /// Reports the window and leaves the queue's page, where that is due.
   void after_taking() noexcept;
+  /// The same, and gives that entry's message, which the caller then need not keep in registers.
+  message after_taking(const queued_message& entry) noexcept;
+  static message message_of(const queued_message& entry) noexcept {
+    message made;
+    made.hold(entry.holder, entry.data, entry.size);
+    return made;
+  }
   /// The receives that wait.
   inline receive_line& pending() noexcept;
 
@@ -207,8 +225,9 @@ class receive_lane {
   receive_line served_;
   /// Whether the program is likely to bring memory for the next large message.
   bool receives_into_ = true;
-  /// Whether a `message` has ever been handed out, which another thread might release.
-  bool shares_have_left_ = false;
+  /// A block with more holders than this loses one without a lock. It is out of reach once a
+  /// `message` has been handed out, which another thread might release.
+  std::uint32_t plain_release_above_ = 1;
 
  private:
   scheduler* scheduler_;

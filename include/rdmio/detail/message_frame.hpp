@@ -23,7 +23,8 @@ RDMIO_INLINE inline std::byte* start_frame(std::byte* at, std::uint64_t header,
                                            std::size_t payload) noexcept {
   if constexpr (std::endian::native == std::endian::big) header = std::byteswap(header);
   // Padding must not carry what the buffer held before.
-  std::memset(at + frame_size(payload) - 8, 0, 8);
+  if (!__builtin_constant_p(payload) || payload % 8 != 0)
+    std::memset(at + frame_size(payload) - 8, 0, 8);
   std::memcpy(at, &header, frame_header_size);
   return at + frame_header_size;
 }

@@ -20,9 +20,11 @@ class message_queue {
   bool empty() const noexcept { return ends_.head == ends_.tail; }
   queued_message& front() const noexcept { return *ends_.head; }
 
+  /// Makes room for one more at least. False if there is no memory.
+  bool reserve() noexcept { return ends_.tail != ends_.tail_end || add_page(); }
   /// The entry to fill in, or null if there is no memory.
   queued_message* push() noexcept {
-    if (ends_.tail == ends_.tail_end && !add_page()) [[unlikely]]
+    if (!reserve()) [[unlikely]]
       return nullptr;
     return ends_.tail++;
   }

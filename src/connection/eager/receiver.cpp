@@ -23,22 +23,27 @@ error too_small(const receive_request& asking, std::size_t size) noexcept {
 std::size_t list_alike(const queued_message& first, std::size_t room,
                        queued_message* list) noexcept {
   const std::size_t stride = frame_size(first.size);
-  queued_message* entry = list;
-  *entry++ = first;
-  if (room < 2 * stride) return 1;
-  const std::byte* const last_but_one = first.data + (room - 2 * stride);
+  *list = first;
+  if (room < 2 * stride ||
+      load<std::uint64_t>(first.data + stride - frame_header_size) != first.size)
+    return 1;
   // One store for both, which the compiler would keep apart.
   auto size_and_charge = std::bit_cast<std::uint64_t>(std::array{first.size, first.charge});
   asm("" : "+r"(size_and_charge));
-  for (const std::byte* data = first.data; data <= last_but_one; ++entry) {
+  const std::byte* data = first.data;
+  const std::size_t most = room / stride;
+#pragma GCC unroll 8
+  for (queued_message* entry = list + 1; entry != list + most; ++entry) {
     data += stride;
-    if (load<std::uint64_t>(data - frame_header_size) != first.size) break;
+    // The count comes from `data`, so that the loop need not keep `entry` up to date.
+    if (load<std::uint64_t>(data - frame_header_size) != first.size) [[unlikely]]
+      return static_cast<std::size_t>(data - first.data) / stride;
     entry->holder = first.holder;
     entry->data = data;
     std::memcpy(reinterpret_cast<std::byte*>(entry) + offsetof(queued_message, size),
                 &size_and_charge, sizeof size_and_charge);
   }
-  return static_cast<std::size_t>(entry - list);
+  return most;
 }
 
 }  // namespace
@@ -68,6 +73,12 @@ void receive_lane::after_taking() noexcept {
   auto& whole = static_cast<receiver&>(*this);
   if (ends_.head == ends_.head_end) whole.queue_.leave_page();
   if (window_.report_is_due()) whole.account_.report();
+}
+
+message receive_lane::after_taking(const queued_message& entry) noexcept {
+  message taken = message_of(entry);
+  after_taking();
+  return taken;
 }
 
 bool receiver::submit(receive_request& added) noexcept {
@@ -230,10 +241,9 @@ void receiver::drop_front() noexcept {
 
 // Whole messages
 
-bool receiver::finish_lone_message(std::byte* to, byte_view from) noexcept {
-  copy_bytes(to, from);
-  if (window_.pass(message_charge(from.size()) - least_charge)) account_.report();
-  return true;
+bool receiver::serve_any_lone(byte_view input) noexcept {
+  const std::uint64_t size = load_frame_header(input.data());
+  return size < fast_path_limit_ && window_.left() > 0 && serve_lone<false>(input, size);
 }
 
 block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
@@ -252,6 +262,7 @@ block_ptr receiver::copy_if_packed(byte_view& input) noexcept {
 }
 
 bool receiver::queue_run(byte_view& input, block& holder) noexcept {
+  if (!is_plain() || !queue_.reserve()) return false;
   // No message is charged more than 64 beyond its size, so the window need not be asked for each.
   const auto most = static_cast<std::size_t>(ends_.tail_end - ends_.tail);
   if (window_.left() <= static_cast<std::int64_t>(input.size() + most * least_charge)) return false;
@@ -413,6 +424,8 @@ void receiver::update_fast_path() noexcept {
       incoming_.reached == stage::none && !ending_ && !fetching() && !inside_fragment();
   fast_path_limit_ =
       plain ? std::min({max_message_size_, window_.size(), max_frame_payload}) + 1 : 0;
+  // Those are copied without `memcpy`, which the sanitizer would not see.
+  short_sizes_ = under_sanitizer() ? 0 : std::clamp<std::size_t>(fast_path_limit_, 32, 65) - 32;
 }
 
 bool receiver::violation(const char* what) noexcept {

@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "base/sanitizer.hpp"
 #include "connection/control_outbox.hpp"
 #include "connection/eager/message_queue.hpp"
 #include "connection/eager/reassembly_budget.hpp"
@@ -34,32 +33,9 @@ class receiver final : public receive_lane, private rendezvous_events {
   /// anything else. A frame's header can be read at its start.
   RDMIO_INLINE bool serve_lone_message(byte_view input) noexcept {
     const std::uint64_t size = load_frame_header(input.data());
-    if (size >= fast_path_limit_ || frame_size(size) != input.size() || pending_.empty() ||
-        window_.left() <= 0) [[unlikely]]
-      return false;
-    receive_request& asking = pending_.front();
-    std::byte* to = nullptr;
-    if (asking.wants == receive_request::kind::message) {
-      block* const copy = size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
-      if (copy == nullptr) [[unlikely]]
-        return false;
-      to = copy->data;
-      asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
-    } else if (asking.wants == receive_request::kind::message_into && size <= asking.into.size())
-        [[likely]] {
-      to = asking.into.data();
-      asking.filled = size;
-    } else {
-      return false;
-    }
-    account_.count(1, size);
-    asking.mark_served();
-    loop_.make_ready(asking);
-    const std::byte* const from = input.data() + frame_header_size;
-    if (window_.pass(least_charge) || size - 32 >= short_sizes_) [[unlikely]]
-      return finish_lone_message(to, {from, size});
-    copy_halves(to, from, size);
-    return true;
+    if (size - 32 >= short_sizes_ || !window_.passes_quietly(least_charge)) [[unlikely]]
+      return serve_any_lone(input);
+    return serve_lone<true>(input, size);
   }
 
   /// If `input` starts with several small messages, copies it to one block that they can share, and
@@ -170,8 +146,35 @@ class receiver final : public receive_lane, private rendezvous_events {
   void on_offers_taken() noexcept override;
   void on_no_memory(std::size_t size) noexcept override;
 
-  /// The least charge has been passed already.
-  [[gnu::noinline]] bool finish_lone_message(std::byte* to, byte_view from) noexcept;
+  /// `size` is below `fast_path_limit_`, and the window is open. A short one makes no report due.
+  template <bool Short>
+  RDMIO_INLINE bool serve_lone(byte_view input, std::size_t size) noexcept {
+    if (frame_size(size) != input.size() || pending_.empty()) [[unlikely]]
+      return false;
+    receive_request& asking = pending_.front();
+    std::byte* to = nullptr;
+    if (asking.wants == receive_request::kind::message) [[likely]] {
+      block* const copy = Short || size <= capacity_of(0) ? pool_.take_smallest() : nullptr;
+      if (copy == nullptr) [[unlikely]]
+        return false;
+      to = copy->data;
+      asking.outcome->hold(copy, to, static_cast<std::uint32_t>(size));
+    } else if (asking.wants == receive_request::kind::message_into && size <= asking.into.size()) {
+      to = asking.into.data();
+      asking.filled = size;
+    } else {
+      return false;
+    }
+    account_.count(1, size);
+    asking.mark_served();
+    loop_.make_ready(asking);
+    const std::byte* const from = input.data() + frame_header_size;
+    Short ? copy_halves(to, from, size) : copy_bytes(to, {from, size});
+    if (window_.pass(Short ? least_charge : message_charge(size)) && !Short) [[unlikely]]
+      account_.report();
+    return true;
+  }
+  [[gnu::noinline]] bool serve_any_lone(byte_view input) noexcept;
   bool on_unusual_message(byte_view bytes) noexcept;
   bool enqueue(const queued_message& whole) noexcept override;
   bool take_whole(block_ptr storage, std::size_t size, bool announced,
@@ -214,8 +217,8 @@ class receiver final : public receive_lane, private rendezvous_events {
   control_outbox& control_;
   std::size_t max_message_size_;
   incoming incoming_;
-  /// How many sizes, from 32, are copied without `memcpy`. The sanitizer would not see that.
-  std::size_t short_sizes_ = under_sanitizer() ? 0 : 33;
+  /// How many sizes, from 32, are short and below `fast_path_limit_`.
+  std::size_t short_sizes_ = 0;
   std::uint64_t announcements_ = 0;
   reassembly_claim claim_;
   std::unique_ptr<rendezvous_receiver> offers_;
