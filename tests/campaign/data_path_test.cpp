@@ -55,6 +55,15 @@ TEST(posting, at_most_one_inline_send_in_16_is_signalled) {
   }
 }
 
+TEST(posting, each_packet_that_arrives_counts_as_one_completion) {
+  rig ends;
+  ASSERT_OK(ends.open());
+  for (int round = 0; round < 300; ++round) ASSERT_OK(ends.exchange());
+  ends.scene.run_for(1ms);
+  const connection_stats server = ends.server.stats();
+  EXPECT_EQ(server.completions, ends.client.stats().packets_sent + server.signalled_packets);
+}
+
 TEST(posting, a_chain_shares_one_doorbell_and_one_completion) {
   rig ends;
   ASSERT_OK(ends.open({.packet_size = 2 * kib}));

@@ -311,9 +311,12 @@ TEST(send_slots, always_have_a_completion_on_its_way_when_they_are_full) {
       std::deque<std::uint32_t> completions;
       for (const char turn : turns) {
         if (turn % 8 != 0 && slots.available()) {
+          const bool allowed = turn % 8 != 1;
+          slots.allow_plain(allowed ? 1 : 0);
           const bool plain = slots.next_is_plain();
           const std::uint32_t number = slots.take();
-          require(plain == (slots.available() && !slots.must_signal(number)), "it is not plain");
+          require(plain == (allowed && slots.available() && !slots.must_signal(number)),
+                  "it is not plain");
           require(number - slots.oldest() < depth, "the send queue overran");
           if (!slots.must_signal(number)) continue;
           slots.signalled(number);

@@ -26,7 +26,7 @@ std::uint32_t completion_poller::add_handler(completion_handler& handler, std::u
   direct_[taken] = direct;
   unreserved_ -= entries;
   ++occupied_;
-  loop_.heat(*this);
+  heat();
   return taken;
 }
 
@@ -34,7 +34,7 @@ void completion_poller::vacate(std::uint32_t cq_slot) noexcept {
   places_[cq_slot].handler = direct_[cq_slot] = nullptr;
   vacated_.push_back(cq_slot);
   --occupied_;
-  loop_.heat(*this);
+  heat();
 }
 
 void completion_poller::free_vacated() noexcept {
@@ -45,11 +45,10 @@ void completion_poller::free_vacated() noexcept {
   vacated_.clear();
 }
 
-[[gnu::always_inline]] inline void completion_poller::deliver(const ibv_wc& done) const noexcept {
-  const std::uint32_t cq_slot = work_id::decode(done.wr_id).cq_slot;
-  rdma_link* const link = direct_[cq_slot];
-  if (link == nullptr || !link->take_plain_packet(done)) [[unlikely]]
-    deliver_slowly(done);
+[[gnu::always_inline]] inline bool completion_poller::deliver_plain(
+    const ibv_wc& done) const noexcept {
+  rdma_link* const link = direct_[work_id::decode(done.wr_id).cq_slot];
+  return link != nullptr && link->take_plain_packet(done);
 }
 
 [[gnu::noinline]] void completion_poller::deliver_slowly(const ibv_wc& done) const noexcept {
@@ -61,30 +60,36 @@ void completion_poller::free_vacated() noexcept {
   }
 }
 
-[[gnu::always_inline]] inline int completion_poller::poll_batch() noexcept {
-  const int count = ibv_poll_cq(queue_.native(), batch_size, batch_.data());
-  if (count == 1) {
-    deliver(batch_.front());
-  } else if (count != 0 || !vacated_.empty()) {
-    take_batch(count);
+inline int completion_poller::fill_batch() noexcept {
+  return ibv_poll_cq(queue_.native(), batch_size, batch_.data());
+}
+
+[[gnu::noinline]] bool completion_poller::take_batch(int count) noexcept {
+  if (count > 0) [[likely]] {
+    for (const ibv_wc& done : std::span(batch_).first(count)) {
+      if (!deliver_plain(done)) deliver_slowly(done);
+    }
+    return true;
   }
-  return count;
+  count == 0 ? free_vacated() : fail(poll_failure(count));
+  return false;
 }
 
-[[gnu::noinline]] void completion_poller::take_batch(int count) noexcept {
-  if (count < 0) return fail(poll_failure(count));
-  if (count == 0) return free_vacated();
-  for (const ibv_wc& done : std::span(batch_).first(count)) deliver(done);
+bool completion_poller::poll() noexcept {
+  const int count = fill_batch();
+  if (count != 1) [[unlikely]]
+    return (count != 0 || !vacated_.empty()) && take_batch(count);
+  if (!deliver_plain(batch_.front())) [[unlikely]]
+    return take_batch(1);
+  return true;
 }
-
-bool completion_poller::poll() noexcept { return !broken_ && poll_batch() > 0; }
 
 /// Also once the device has gone: the peer has forgotten what that has acknowledged.
 void completion_poller::drain() noexcept {
   // Busy neighbours might never let it run empty.
   for (std::size_t seen = 0; seen < queue_.capacity();) {
-    const int count = poll_batch();
-    if (count <= 0) return;
+    const int count = fill_batch();
+    if (!take_batch(count)) return;
     seen += count;
   }
 }
@@ -96,11 +101,17 @@ void completion_poller::arm() noexcept {
 
 void completion_poller::fired() noexcept {
   armed_ = false;
-  loop_.heat(*this);
+  heat();
+}
+
+/// A broken queue stays off the loop's list, so that `poll` need not ask.
+void completion_poller::heat() noexcept {
+  if (!broken_) loop_.heat(*this);
 }
 
 void completion_poller::fail(const error& cause) noexcept {
   broken_ = true;
+  unlink();
   for (const place& taken : places_) {
     if (taken.handler != nullptr) taken.handler->fail(cause);
   }

@@ -81,12 +81,13 @@ class completion_poller final : public poller {
 
   static constexpr std::size_t batch_size = 64;
 
-  int poll_batch() noexcept;
-  void deliver(const ibv_wc& done) const noexcept;
+  int fill_batch() noexcept;
+  bool deliver_plain(const ibv_wc& done) const noexcept;
   void deliver_slowly(const ibv_wc& done) const noexcept;
-  /// Whatever a poll has given but one completion.
-  void take_batch(int count) noexcept;
+  /// Takes whatever a poll has given. Returns whether that was any completion.
+  bool take_batch(int count) noexcept;
   void free_vacated() noexcept;
+  void heat() noexcept;
 
   loop_core& loop_;
   verbs::completion_queue queue_;

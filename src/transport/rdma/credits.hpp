@@ -76,8 +76,9 @@ class send_credits {
     assert(count() > 0);
     held_.pop(1);
   }
-  /// Whether spending one leaves enough for another packet, and all are small.
-  bool has_many_small() const noexcept { return count() > 2 && held_.all_small(); }
+  /// How many can be spent and leave enough for another packet.
+  std::uint32_t spare() const noexcept { return std::max(count(), 2U) - 2; }
+  bool all_small() const noexcept { return held_.all_small(); }
   void spend_small() noexcept { held_.pop_small(); }
 
   /// False if the peer gives more than it has.
@@ -102,7 +103,13 @@ class receive_credits {
   void posted(bool large) noexcept { owed_.push(1, large ? 1 : 0); }
   void posted_small(std::uint32_t count) noexcept { owed_.push(count, 0); }
 
-  std::uint32_t packets_arrived() const noexcept { return given_ - with_peer_; }
+  std::uint64_t arrived_in_all() const noexcept {
+    // It is negative after a packet without a credit.
+    return given_ - static_cast<std::int32_t>(with_peer_);
+  }
+  std::uint32_t packets_arrived() const noexcept {
+    return static_cast<std::uint32_t>(arrived_in_all());
+  }
   bool owes() const noexcept { return owed_.size() > 0; }
 
   /// Whether to send a packet just to return credit, given `unposted` used receives that can be
@@ -130,7 +137,7 @@ class receive_credits {
 
  private:
   std::uint32_t with_peer_ = least_receives;
-  std::uint32_t given_ = least_receives;
+  std::uint64_t given_ = least_receives;
   size_queue owed_;
 };
 
@@ -170,7 +177,12 @@ class send_slots {
     look_ahead();
   }
 
-  /// Whether the next need not ask for a completion, and is not the last that is free.
+  /// Lets at most so many more be plain.
+  void allow_plain(std::uint32_t count) noexcept {
+    allowed_end_ = next_ + count;
+    look_ahead();
+  }
+  /// Whether the next is allowed, need not ask for a completion, and is not the last that is free.
   bool next_is_plain() const noexcept { return static_cast<std::int32_t>(next_ - plain_end_) < 0; }
 
   /// The oldest slot that is not free yet.
@@ -206,8 +218,8 @@ class send_slots {
     const auto ahead = [this](std::uint32_t end) {
       return static_cast<std::int32_t>(end - 1 - next_);
     };
-    plain_end_ =
-        next_ + std::min(ahead(first_unsignalled_ + signal_interval_), ahead(retired_ + depth_));
+    plain_end_ = next_ + std::min({ahead(first_unsignalled_ + signal_interval_),
+                                   ahead(retired_ + depth_), ahead(allowed_end_ + 1)});
   }
 
   /// Less what is lent.
@@ -219,6 +231,7 @@ class send_slots {
   std::uint32_t retired_ = 0;
   std::uint64_t retired_in_all_ = 0;
   std::uint32_t first_unsignalled_ = 0;
+  std::uint32_t allowed_end_ = 0;
   /// The first number that is not plain, as things are.
   std::uint32_t plain_end_ = 0;
 };

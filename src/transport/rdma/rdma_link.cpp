@@ -19,15 +19,16 @@ connection_stats rdma_link::stats() const noexcept {
   all.packets_sent += lone;
   all.inline_packets += lone;
   all.doorbells += lone;
+  all.completions += hardware_ != nullptr ? hardware_->receives.credits().arrived_in_all() : 0;
   return all;
 }
 
 [[gnu::noinline]] void rdma_link::on_completion(work_id id, const ibv_wc& done) noexcept {
+  if (done.status == IBV_WC_SUCCESS && id.kind == work_kind::receive) [[likely]]
+    return on_packet(done.byte_len);
   ++stats_.completions;
   if (done.status != IBV_WC_SUCCESS) [[unlikely]]
     return on_failed_completion(done.status);
-  if (id.kind == work_kind::receive) [[likely]]
-    return on_packet(done.byte_len);
   on_send_side_completion(id);
 }
 
@@ -41,7 +42,9 @@ void rdma_link::on_send_side_completion(work_id id) noexcept {
     if (usable()) limit_copies();
   }
   card_.resume();
-  resume_sending();
+  // While packets are quiet, no return of credit is due.
+  if (quiet_packets_ < 0 || owner_waits_ || drain_left_ != 0 || flags_to_send_ != 0)
+    resume_sending();
 }
 
 void rdma_link::on_packet(std::size_t size) noexcept {
@@ -55,35 +58,43 @@ void rdma_link::on_packet(std::size_t size) noexcept {
   }
   may_speak_ = true;
   ++other_signs_;
-  quiet_packets_ = 0;
+  quiet_packets_ = -1;
   const auto header = packet_header::decode(load<std::uint64_t>(buffer->data));
-  if (header.credits.count != 0) {
-    if (!credits_->add(header.credits)) [[unlikely]]
-      return on_violation("returned more credits than it has receives");
-    hardware_->sends.on_arrived(header.arrived);
-  }
+  if (header.credits.count != 0 && !add_credits(header)) [[unlikely]]
+    return on_violation("returned more credits than it has receives");
   if (header.flags != 0) [[unlikely]]
     on_flags(header.flags);
   if (size > packet_header::size) [[likely]] {
-    receives.note_data();
     bytes_received_ += size - packet_header::size;
     deliver(buffer, {buffer->data + packet_header::size, size - packet_header::size});
+  } else {
+    receives.note_bare();
   }
   receives.release_oldest();
   resume_sending();
 }
 
-/// Takes them out of the header. False if it holds more than credits, or if anything waits for
-/// them.
-[[gnu::noinline]] bool rdma_link::take_plain_credits(std::byte* packet,
-                                                     const ibv_wc& done) noexcept {
-  const auto header = packet_header::decode(load<std::uint64_t>(packet));
-  if (done.byte_len < packet_header::size || header.flags != 0 || drain_left_ != 0 ||
-      flags_to_send_ != 0 || !credits_->add(header.credits))
-    return false;
+inline bool rdma_link::add_credits(const packet_header& header) noexcept {
+  if (!credits_->add(header.credits)) return false;
+  if (header.credits.large != 0) lone_packet_limit_ = 0;
   hardware_->sends.on_arrived(header.arrived);
-  store<std::uint64_t>(packet, 0);
   return true;
+}
+
+[[gnu::noinline]] void rdma_link::on_lone_declined() noexcept {
+  bytes_received_ -= offered_size_;
+  on_packet(packet_header::size + offered_size_);
+}
+
+/// It stays on the fast path if the header holds only credits, and nothing waits for them.
+[[gnu::noinline]] void rdma_link::take_packet_with_header(std::byte* packet,
+                                                          std::size_t size) noexcept {
+  const auto header = packet_header::decode(load<std::uint64_t>(packet));
+  if (size < packet_header::size || header.flags != 0 || drain_left_ != 0 || flags_to_send_ != 0 ||
+      !add_credits(header)) [[unlikely]]
+    return on_packet(size);
+  store<std::uint64_t>(packet, 0);
+  deliver_lone(packet, size);
 }
 
 void rdma_link::on_flags(std::uint8_t flags) noexcept {
@@ -199,7 +210,7 @@ bool rdma_link::make_room(std::size_t wanted) noexcept {
     flush_later();
   } else if (!std::exchange(owner_waits_, true)) {
     ++stats_.credit_stalls;
-    quiet_packets_ = 0;
+    quiet_packets_ = -1;
     if (!credits_->allow_packet(false)) ask_peer(packet_header::wants_more);
   }
   return opened;
@@ -237,25 +248,26 @@ void rdma_link::send_packet() noexcept {
 [[gnu::always_inline]] inline std::size_t rdma_link::find_lone_packet_limit() const noexcept {
   const send_queue& sends = hardware_->sends;
   const bool plain = packet_ && packet_->size_class == small_class && flags_to_send_ == 0 &&
-                     !hardware_->receives.credits().owes() && !sends.has_chain();
+                     !hardware_->receives.credits().owes() && !sends.has_chain() &&
+                     credits_->all_small();
   return plain ? std::max(sends.inline_size(), packet_header::size) - packet_header::size : 0;
 }
 
 void rdma_link::send_first() noexcept {
   const auto size = static_cast<std::size_t>(cursor_ - packet_start_);
-  if (size > lone_packet_limit_ || !hardware_->sends.slots().next_is_plain() ||
-      !credits_->has_many_small()) [[unlikely]]
+  send_queue& sends = hardware_->sends;
+  const verbs::queue_pair& pair = hardware_->pair;
+  if (size > lone_packet_limit_ || !sends.slots().next_is_plain()) [[unlikely]]
     return send_first_slowly();
-  assert(lone_packet_limit_ == find_lone_packet_limit());
+  assert(lone_packet_limit_ == find_lone_packet_limit() && credits_->spare() > 0);
   credits_->spend_small();
   // The header borrows the end of the frames before, which must be kept until they have arrived.
   std::byte* const packet = std::exchange(packet_start_, cursor_) - packet_header::size;
   const auto borrowed = load<std::uint64_t>(packet);
   store<std::uint64_t>(packet, 0);
-  const int status =
-      hardware_->sends.post_lone(hardware_->pair, packet, packet_header::size + size);
+  const int status = sends.post_lone(pair, packet, packet_header::size + size);
   store(packet, borrowed);
-  if (status != 0 || hardware_->sends.lone_was_refused()) [[unlikely]]
+  if (hardware_->sends.lone_has_failed(status)) [[unlikely]]
     on_refused_lone_packet(status);
 }
 
@@ -266,9 +278,11 @@ void rdma_link::send_first() noexcept {
 [[gnu::noinline]] void rdma_link::send_first_slowly() noexcept {
   send_packet();
   lone_packet_limit_ = find_lone_packet_limit();
+  // Each packet takes a credit and a slot, so one check serves for both.
+  hardware_->sends.slots().allow_plain(credits_->spare());
   if (packet_ && packet_->size_class != small_class) return flush_later();
   // It may have returned credits, so more packets can come before the next return is due.
-  if (quiet_packets_ > 0) quiet_packets_ = hardware_->receives.quiet_packets();
+  if (quiet_packets_ >= 0) quiet_packets_ = hardware_->receives.quiet_packets() - 1;
 }
 
 void rdma_link::transmit() noexcept {
@@ -294,7 +308,7 @@ void rdma_link::end_turn() noexcept {
   }
   if (packet_ && packet_->size_class != small_class) [[unlikely]]
     open_packet(false);
-  quiet_packets_ = may_speak_ && !owner_waits_ ? receives.quiet_packets() : 0;
+  quiet_packets_ = may_speak_ && !owner_waits_ ? receives.quiet_packets() - 1 : -1;
 }
 
 /// Packets without frames: to return credit, to ask for a drain, or to drain.

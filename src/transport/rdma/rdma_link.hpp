@@ -35,26 +35,19 @@ class rdma_link final : public offering_link, private card_host {
   bool is_silent(bool waiting) noexcept override;
 
   void on_completion(work_id id, const ibv_wc& done) noexcept override;
-  /// The fast path, for a packet with one small message. False for any other completion.
+  /// The fast path, for a packet that may be one small message. If it says false, it has done
+  /// nothing.
   [[gnu::always_inline]] bool take_plain_packet(const ibv_wc& done) noexcept {
-    if (quiet_packets_ <= 0 || done.status != IBV_WC_SUCCESS ||
-        work_id::decode(done.wr_id).kind != work_kind::receive) [[unlikely]]
+    static_assert(IBV_WC_SUCCESS == 0 && work_kind::receive == work_kind{});
+    const unsigned kind = std::to_underlying(work_id::decode(done.wr_id).kind);
+    if ((done.status | kind) != 0 || quiet_packets_ < 0) [[unlikely]]
       return false;
-    std::byte* const packet = hardware_->receives.oldest()->data;
-    if (load<std::uint64_t>(packet) != 0 && !take_plain_credits(packet, done)) [[unlikely]]
-      return false;
-    const std::size_t size = done.byte_len - packet_header::size;
-    if (!events().on_lone_message({packet + packet_header::size, size})) [[unlikely]]
-      return false;
-    bytes_received_ += size;
-    receive_queue& receives = hardware_->receives;
-    // The peer has credit for the quiet packets.
-    receives.credits().consume();
-    receives.note_data();
-    receives.release_oldest_unchanged();
-    ++stats_.completions;
-    if (--quiet_packets_ <= 0) [[unlikely]]
-      flush_later();
+    std::byte* const packet = hardware_->receives.oldest_bytes();
+    if (load<std::uint64_t>(packet) == 0) [[likely]] {
+      deliver_lone(packet, done.byte_len);
+    } else {
+      take_packet_with_header(packet, done.byte_len);
+    }
     return true;
   }
 
@@ -85,7 +78,22 @@ class rdma_link final : public offering_link, private card_host {
 
   void on_send_side_completion(work_id id) noexcept;
   void on_packet(std::size_t size) noexcept;
-  bool take_plain_credits(std::byte* packet, const ibv_wc& done) noexcept;
+  /// For a quiet packet whose header has been dealt with.
+  [[gnu::always_inline]] void deliver_lone(const std::byte* packet, std::size_t size) noexcept {
+    offered_size_ = size - packet_header::size;
+    bytes_received_ += offered_size_;
+    if (!events().on_lone_message({packet + packet_header::size, offered_size_})) [[unlikely]]
+      return on_lone_declined();
+    receive_queue& receives = hardware_->receives;
+    // The peer has credit for the quiet packets.
+    receives.credits().consume();
+    receives.release_oldest_unchanged();
+    if (--quiet_packets_ < 0) [[unlikely]]
+      flush_later();
+  }
+  void on_lone_declined() noexcept;
+  void take_packet_with_header(std::byte* packet, std::size_t size) noexcept;
+  bool add_credits(const packet_header& header) noexcept;
   void send_first_slowly() noexcept;
   void on_refused_lone_packet(int status) noexcept;
   void on_flags(std::uint8_t flags) noexcept;
@@ -142,14 +150,17 @@ class rdma_link final : public offering_link, private card_host {
   block_ptr packet_;
   std::byte* packet_start_ = nullptr;
   std::uint64_t bytes_received_ = 0;
+  /// Of the frames in `deliver_lone`, which is cheaper here than in a register across its call.
+  std::size_t offered_size_ = 0;
   std::optional<send_credits> credits_;
   /// The most that a SEND into a large receive may carry.
   std::size_t large_packet_ = 0;
   /// Frames of at most this size take the fast path out. Whatever might stand in its way sets
   /// this to 0, and the slow path sets it again.
   std::size_t lone_packet_limit_ = 0;
-  /// So many more may take the fast path in. Only the last leaves work for the end of the turn.
-  std::int32_t quiet_packets_ = 0;
+  /// So many more may take the fast path in and leave no work for the end of the turn, and then one
+  /// that does. Negative while none may.
+  std::int32_t quiet_packets_ = -1;
   std::uint8_t flags_to_send_ = 0;
   /// Receives that the peer wants used up.
   std::uint32_t drain_left_ = 0;

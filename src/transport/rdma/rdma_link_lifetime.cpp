@@ -256,7 +256,7 @@ link_remains rdma_link::suspend() noexcept {
 /// confirmation that a closing peer waits for. A READ is answered only after them, so the link
 /// lingers for one.
 void rdma_link::disconnect() noexcept {
-  quiet_packets_ = 0;
+  quiet_packets_ = -1;
   linger(usable() && may_speak_ ? longest_linger : duration::zero());
   probe_again_ = probing_;
   if (lingering_ && !probing_) probe();

@@ -54,7 +54,8 @@ void receive_queue::set_wants_large(bool wants_large) noexcept {
 
 bool receive_queue::review() noexcept {
   const bool grew = std::exchange(grew_lately_, false);
-  const bool idle = std::exchange(data_packets_, 0) == 0 && !grew;
+  const bool idle = data_packets() == 0 && !grew;
+  uncounted_packets_ = credits_.packets_arrived();
   if (!std::exchange(asked_lately_, false)) set_wants_large(false);
   const bool pressed = std::exchange(stalled_lately_, false) || wants_large_;
   ceiling_ = idle ? least_receives : pressed ? depth_ : std::min(depth_, comfortable_receives);
@@ -76,9 +77,9 @@ result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
   return post(pair, true);
 }
 
-bool receive_queue::growth_is_due() const noexcept {
+inline bool receive_queue::growth_is_due() const noexcept {
   return peer_stalled_ ||
-         (size() < std::min(depth_, comfortable_receives) && data_packets_ >= 2 * size());
+         (size() < std::min(depth_, comfortable_receives) && data_packets() >= 2 * size());
 }
 
 std::size_t receive_queue::most_large() const noexcept {
@@ -117,7 +118,7 @@ void receive_queue::choose_size(block_ptr& buffer) noexcept {
 void receive_queue::grow() noexcept {
   const std::uint32_t target = std::min(2 * size(), depth_);
   ceiling_ = std::max(ceiling_, target);
-  data_packets_ = 0;
+  uncounted_packets_ = credits_.packets_arrived();
   peer_stalled_ = false;
   grew_lately_ = true;
   while (size() < target && ring_.reserve()) {

@@ -34,12 +34,15 @@ class receive_queue {
 
   /// The buffer of the receive that has completed. The caller may swap it for another of its size.
   block_ptr& oldest() noexcept { return ring_.oldest(); }
+  /// Not on a shared queue.
+  std::byte* oldest_bytes() const noexcept { return ring_.oldest_bytes(); }
   /// Lets that buffer be posted again. Until then it is safe from `repost`, which delivering its
   /// frames can lead to.
   void release_oldest() noexcept { ring_.release_oldest(); }
   void release_oldest_unchanged() noexcept { ring_.release_oldest_unchanged(); }
 
-  void note_data() noexcept { ++data_packets_; }
+  /// For a packet without frames.
+  void note_bare() noexcept { ++uncounted_packets_; }
   void note_hunger() noexcept;
   void note_stall() noexcept { peer_stalled_ = stalled_lately_ = true; }
 
@@ -59,6 +62,10 @@ class receive_queue {
 
  private:
   std::uint32_t size() const noexcept { return ring_.size(); }
+  /// Those with frames, since the last review or growth.
+  std::uint32_t data_packets() const noexcept {
+    return credits_.packets_arrived() - uncounted_packets_;
+  }
   void set_wants_large(bool wants_large) noexcept;
   void resize() noexcept;
   void choose_size(block_ptr& buffer) noexcept;
@@ -72,8 +79,8 @@ class receive_queue {
 
   receive_ring ring_;
   std::uint32_t repost_batch_ = least_receives / 2;
-  /// Since the last review or growth.
-  std::uint32_t data_packets_ = 0;
+  /// The others are counted, which spares the fast path that.
+  std::uint32_t uncounted_packets_ = 0;
   receive_credits credits_;
 
   std::shared_ptr<shared_receives> shared_;

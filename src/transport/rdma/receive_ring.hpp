@@ -24,6 +24,10 @@ class receive_ring {
 
   /// The first that the card has. The caller may swap it for another until it releases it.
   block_ptr& oldest() noexcept { return oldest_->buffer; }
+  /// Where the card has put its packet.
+  std::byte* oldest_bytes() const noexcept {
+    return reinterpret_cast<std::byte*>(oldest_->part.addr);  // NOLINT(performance-no-int-to-ptr)
+  }
   void release_oldest() noexcept {
     oldest_->describe();
     release_oldest_unchanged();

@@ -63,8 +63,10 @@ class send_queue : public list_hook<send_queue> {
     lone_.part.length = static_cast<std::uint32_t>(size);
     return ibv_post_send(pair.native(), &lone_.request, &lone_refused_);
   }
-  /// Some drivers say so only here.
-  bool lone_was_refused() const noexcept { return lone_refused_ != nullptr; }
+  /// Some drivers say so only by naming the request.
+  bool lone_has_failed(int status) const noexcept {
+    return (reinterpret_cast<std::uintptr_t>(lone_refused_) | static_cast<unsigned>(status)) != 0;
+  }
   error lone_failure(int status) const noexcept {
     return post_failure(status, lone_.request, lone_refused_);
   }

@@ -7,7 +7,7 @@ namespace rdmio::detail {
 inline sent_packets::entry& sent_packets::push(std::uint32_t number, byte_view frames) noexcept {
   // Credits keep the ring from filling, unless the peer gives a false count of arrivals. Then it
   // loses the replay of the oldest packet.
-  if (tail_ - head_ == ring_.size()) confirm(at(head_).number + 1);
+  if (tail_ - head_ > mask_) confirm(at(head_).number + 1);
   assert(tail_ - head_ < ring_.size());
   entry& added = at(tail_++);
   added.frames = frames.data();
@@ -51,7 +51,7 @@ void sent_packets::release() noexcept {
 std::vector<std::byte> sent_packets::unconfirmed() const {
   std::vector<std::byte> all;
   for (std::uint32_t index = head_; index != tail_; ++index) {
-    const entry& each = ring_[index & (ring_.size() - 1)];
+    const entry& each = ring_[index & mask_];
     if (is_among_first(confirmed_, each.number)) continue;
     if (each.holder) {
       all.insert(all.end(), each.frames, each.frames + each.size);

@@ -22,6 +22,7 @@ class sent_packets {
   void start(heap_pool& copies, std::uint32_t most) {
     copies_ = &copies;
     ring_.resize(std::bit_ceil(most));
+    mask_ = std::bit_ceil(most) - 1;
   }
 
   /// Of all frames so far.
@@ -73,11 +74,12 @@ class sent_packets {
   }
   /// Drops what has arrived, and is not the card's any more.
   void release() noexcept;
-  entry& at(std::uint32_t index) noexcept { return ring_[index & (ring_.size() - 1)]; }
+  entry& at(std::uint32_t index) noexcept { return ring_[index & mask_]; }
   entry& push(std::uint32_t number, byte_view frames) noexcept;
   void copy(entry& kept) noexcept;
 
   std::vector<entry> ring_;
+  std::uint32_t mask_ = 0;
   std::uint32_t head_ = 0;
   /// The card has none of the entries before this one.
   std::uint32_t completed_ = 0;
