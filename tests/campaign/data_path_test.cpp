@@ -55,6 +55,20 @@ TEST(posting, at_most_one_inline_send_in_16_is_signalled) {
   }
 }
 
+TEST(posting, only_a_busy_connection_gets_more_than_32_receives_without_a_stall) {
+  for (const int rounds : {200, 700}) {
+    rig ends(sim::profile::connectx(), 1, 2);
+    ASSERT_OK(ends.open({.packing = false}));
+    for (int round = 0; round < rounds; ++round) ASSERT_OK(ends.exchange());
+    ends.scene.pause_second_loop(1s);
+    const auto work = work_of(ends, [&] {
+      for (int number = 0; number < 100; ++number) ends.client.send("x").then([](auto) {});
+      ends.scene.run_for(10ms);
+    });
+    EXPECT_EQ(work.work_requests > 32, rounds > 512) << work.work_requests;
+  }
+}
+
 TEST(posting, each_packet_that_arrives_counts_as_one_completion) {
   rig ends;
   ASSERT_OK(ends.open());

@@ -5,9 +5,14 @@
 namespace rdmio::detail {
 namespace {
 
-constexpr std::uint32_t longest_batch = 16;
+constexpr std::uint32_t longest_batch = 28;
+/// For a peer that streams, and so should get its credits early.
+constexpr std::uint32_t longest_batch_under_pressure = 16;
 /// Traffic that never waits for credit gets this many receives, so that they are posted in batches.
 constexpr std::uint32_t comfortable_receives = 32;
+/// With so many small packets between two reviews it gets twice that, which halves the returns of
+/// credit.
+constexpr std::uint32_t busy_packets = 512;
 
 }  // namespace
 
@@ -55,10 +60,11 @@ void receive_queue::set_wants_large(bool wants_large) noexcept {
 bool receive_queue::review() noexcept {
   const bool grew = std::exchange(grew_lately_, false);
   const bool idle = data_packets() == 0 && !grew;
+  const std::uint32_t enough = receives_for_traffic();
   uncounted_packets_ = credits_.packets_arrived();
   if (!std::exchange(asked_lately_, false)) set_wants_large(false);
   const bool pressed = std::exchange(stalled_lately_, false) || wants_large_;
-  ceiling_ = idle ? least_receives : pressed ? depth_ : std::min(depth_, comfortable_receives);
+  ceiling_ = idle ? least_receives : pressed ? depth_ : enough;
   rehoming_ = idle && (size() > least_receives || large_count_ > 0 || has_strays());
   return rehoming_;
 }
@@ -77,9 +83,13 @@ result<void> receive_queue::repost(const verbs::queue_pair& pair) noexcept {
   return post(pair, true);
 }
 
+std::uint32_t receive_queue::receives_for_traffic() const noexcept {
+  const bool busy = data_packets() >= busy_packets && !wants_large_;
+  return std::min(depth_, busy ? 2 * comfortable_receives : comfortable_receives);
+}
+
 inline bool receive_queue::growth_is_due() const noexcept {
-  return peer_stalled_ ||
-         (size() < std::min(depth_, comfortable_receives) && data_packets() >= 2 * size());
+  return peer_stalled_ || (size() < receives_for_traffic() && data_packets() >= 2 * size());
 }
 
 std::size_t receive_queue::most_large() const noexcept {
@@ -97,7 +107,9 @@ void receive_queue::resize() noexcept {
   }
   ring_.for_each_unposted([this](block_ptr& each) { choose_size(each); });
   if (growing) grow();
-  repost_batch_ = std::clamp(size() * 7 / 16, least_receives / 2, longest_batch);
+  const bool pressed = stalled_lately_ || wants_large_;
+  repost_batch_ = std::clamp(size() * 7 / 16, least_receives / 2,
+                             pressed ? longest_batch_under_pressure : longest_batch);
 }
 
 void receive_queue::choose_size(block_ptr& buffer) noexcept {

@@ -69,6 +69,7 @@ class receive_queue {
   void set_wants_large(bool wants_large) noexcept;
   void resize() noexcept;
   void choose_size(block_ptr& buffer) noexcept;
+  std::uint32_t receives_for_traffic() const noexcept;
   bool growth_is_due() const noexcept;
   void grow() noexcept;
   bool has_strays() const noexcept;
