@@ -31,7 +31,6 @@ bool describe_send(request& send, send_lane& lane, std::span<const byte_view> vi
   send.number = 0;
   for (const byte_view part : views) send.number += part.size();
   const gpu* device = nullptr;
-  send.on_gpu = false;
   for (std::size_t i = 0; i < regions.size(); ++i) {
     if (regions[i] == nullptr || !regions[i]->on_device()) continue;
     if (gpu_behind(regions[i]) == nullptr)
