@@ -49,15 +49,15 @@ rdmio::task<> answer(rdmio::connection& peer, int count) {
 /// Each message is the answer to the one before.
 template <bool Into>
 rdmio::task<> lone(rdmio::connection& client, rdmio::connection& server, int messages) {
-  co_await rdmio::when_all(answer<Into>(server, messages / 2),
-                           exchange<Into, true, true>(client, messages / 2));
+  std::ignore = co_await rdmio::when_all(answer<Into>(server, messages / 2),
+                                         exchange<Into, true, true>(client, messages / 2));
 }
 
 /// One way, without pause.
 template <bool Into>
 rdmio::task<> burst(rdmio::connection& client, rdmio::connection& server, int messages) {
-  co_await rdmio::when_all(exchange<Into, false, true>(server, messages),
-                           exchange<Into, true, false>(client, messages));
+  std::ignore = co_await rdmio::when_all(exchange<Into, false, true>(server, messages),
+                                         exchange<Into, true, false>(client, messages));
 }
 
 /// Messages of 16 MiB between buffers.

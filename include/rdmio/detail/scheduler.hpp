@@ -176,9 +176,6 @@ class scheduler {
   /// Drops what its request has tied behind it on the same connection.
   void drop_ties(const request_tie& cancelled_write) noexcept;
 
-  /// Set while an operation starts that has been given one.
-  const gpu_stream* stream_of_start = nullptr;
-
  protected:
   scheduler() = default;
   ~scheduler() = default;
@@ -188,6 +185,11 @@ class scheduler {
   lineage running_;
   std::uint64_t turn_number_ = 1;
   list<detached> detached_;
+
+ public:
+  /// Set while an operation starts that has been given one. It follows `ready_`, which costs two
+  /// instructions less for each message at the start.
+  const gpu_stream* stream_of_start = nullptr;
 
  private:
   list<request_tie>& ties_of(request_id request) noexcept {
