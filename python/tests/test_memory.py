@@ -65,7 +65,7 @@ def test_fills_memory_in_place(engine: rdmio.Engine, peer: rdmio.Peer, sink: Any
         (memoryview(bytearray(16))[::-1], "not contiguous"),
         (OnlyDLPack(np.zeros((4, 2)).T), "not contiguous"),
         (OnlyDLPack(np.zeros(8), device=10), "on the device"),
-        (OnlyDLPack(np.zeros(8), device=2), "cannot be used"),
+        (OnlyDLPack(np.zeros(8), device=2), "the CUDA driver has none"),
         (np.array([None]), "Python objects"),
         (memoryview(np.array([None])), "Python objects"),
         ([1, 2], "region 0 must be a buffer-protocol, DLPack or CUDA array, not int"),

@@ -148,12 +148,14 @@ TEST_F(c_api, takes_gpu_memory_and_waits_for_the_stream_that_it_is_given) {
     return started == RDMIO_OK && rdmio_wait(operation_, 10) == RDMIO_TIMED_OUT;
   };
   constexpr std::size_t size = RDMIO_TOKEN_SIZE;
-  const unsigned char* lent = token(pool_, 0, RDMIO_READ, busy);
+  const unsigned char* lent = token(pool_, 0, RDMIO_READ, idle);
   EXPECT_TRUE(is_held(rdmio_read(peer_, on_gpu, &second, 1, lent, size, next())));
   EXPECT_TRUE(is_held(rdmio_read_after(peer_, on_gpu, &second, 1, lent, size, busy, next())));
   EXPECT_EQ(finish(rdmio_read_after(peer_, on_gpu, &second, 1, lent, size, idle, next())),
             RDMIO_OK);
-  lent = token(pool_, 1, RDMIO_WRITE, nullptr);
+  EXPECT_EQ(finish(rdmio_send_after(peer_, "host", 4, nullptr, next())), RDMIO_INVALID_ARGUMENT);
+  EXPECT_TRUE(last_error_has("this thread has none"));
+  lent = token(pool_, 1, RDMIO_WRITE, RDMIO_NO_STREAM);
   EXPECT_TRUE(is_held(rdmio_write_after(peer_, on_gpu, &second, 1, lent, size, busy, next())));
   EXPECT_EQ(
       finish(rdmio_write_after(peer_, on_gpu, &second, 1, lent, size, RDMIO_NO_STREAM, next())),

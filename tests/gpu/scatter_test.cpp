@@ -63,9 +63,13 @@ TEST_P(gpu_lists, a_message_is_gathered_and_scattered_however_it_is_cut) {
     for (const bool waits : {true, false}) {
       const scattered room = room_for(size + 40 * kib, to);
       auto sending = start(client_.send(source.list()));
-      if (!waits) ASSERT_OK(sending.wait());
+      if (!waits) {
+        ASSERT_OK(sending.wait());
+      }
       ASSERT_EQ(run(server_.receive_into(room.list())).value(), size);
-      if (waits) ASSERT_OK(sending.wait());
+      if (waits) {
+        ASSERT_OK(sending.wait());
+      }
       ASSERT_TRUE(text_of(room.all) == laid_out(text + std::string(40 * kib, '.'), to)) << from;
     }
     auto sending = start(client_.send(source.list()));
@@ -123,7 +127,9 @@ TEST_P(gpu_lists, either_end_may_let_go_at_any_moment) {
     auto receiving = start(server_.receive_into(room.list()));
     const auto sent = run(client_.send(source.list()).timeout(turns * turns * 10us));
     spoil(source.all, 'x');
-    if (!sent) ASSERT_OK(run(client_.send(pattern(size, turns))));
+    if (!sent) {
+      ASSERT_OK(run(client_.send(pattern(size, turns))));
+    }
     ASSERT_OK(receiving.wait());
     ASSERT_TRUE(text_of(room.all) == laid_out(pattern(size, turns), 40 * kib));
   }

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/sanitizer.hpp"
 #include "gpu/gpu_case.hpp"
 
 namespace rdmio::test {
@@ -66,7 +67,8 @@ TEST_P(gpu_transfers, transfers_far_larger_than_the_staging_take_little_of_it) {
   ASSERT_OK(run(client_.write(source, shared.remote)));
   spoil(source, '.');
   ASSERT_OK(run(client_.read(source, shared.remote)));
-  EXPECT_LT(loop_->stats().pool_bytes, 64 * mib);
+  const std::size_t quarantine = detail::under_sanitizer() ? 64 * mib : 0;
+  EXPECT_LT(loop_->stats().pool_bytes, 64 * mib + quarantine);
   EXPECT_TRUE(text_of(source) == content);
 }
 

@@ -173,8 +173,12 @@ TEST_P(gpu_waits, whichever_driver_call_fails_nothing_wrong_succeeds_and_nothing
     if (!sent) receiving.cancel();
     const auto received = receiving.wait();
     fake_cuda_stop_failing();
-    if (received) ASSERT_TRUE(text_of(room) == content) << nth;
-    if (written) ASSERT_TRUE(text_of(owned) == content) << nth;
+    if (received) {
+      ASSERT_TRUE(text_of(room) == content) << nth;
+    }
+    if (written) {
+      ASSERT_TRUE(text_of(owned) == content) << nth;
+    }
     for (const error* const each : {failure_of(sent), failure_of(written), failure_of(received)})
       ASSERT_FALSE(each != nullptr && *each == errc::timed_out) << nth;
   }

@@ -218,6 +218,11 @@ result<gpu*> gpu::of_stream(void* stream) noexcept {
   cuda::caller owner{*api, nullptr, 0};
   cuda::answer outcome = api->stream_context(static_cast<cuda::stream>(stream), &owner.handle);
   if (outcome.code == cuda::status::not_initialized) return nullptr;
+  if (outcome.code == cuda::status::invalid_context) {
+    return failure(
+        errc::invalid_argument,
+        "a default stream is that of the thread's current GPU, and this thread has none");
+  }
   // A device's handle is its number.
   if (outcome) outcome = owner.ask(api->context_device, &owner.number);
   if (!outcome) return failure(api->explain(outcome, std::nullopt));

@@ -114,7 +114,8 @@ status cuStreamGetCtx(stream handle, context* owner) {
   // Only a default stream is looked up in the current context.
   const auto id = reinterpret_cast<std::uintptr_t>(handle);
   const bool is_default = id <= per_thread_stream;
-  return enter(__func__, is_default ? needs_context : 0, [&](driver_call& call) {
+  return enter(__func__, 0, [&](driver_call& call) {
+    if (is_default && call.current == nullptr) return status::invalid_context;
     const auto found = call.m.streams.find(id);
     if (!is_default && (found == call.m.streams.end() || found->second.destroyed))
       misuse("not a stream");
