@@ -17,7 +17,7 @@ memory      gpu memory message detail/allocation_operation
 wire        detail/message_frame
 transport   detail/link_cursor detail/byte_window
 path
-connection  window detail/connection_operations detail/lanes detail/transfer_operations
+connection  window detail/connection_operations detail/lanes detail/scatter_operation detail/transfer_operations
 api         connection listener loop rdmio signal_set stream
 rpc         rpc rpc/ detail/rpc_call
 asio        asio detail/asio_driver detail/asio_jobs detail/asio_operation

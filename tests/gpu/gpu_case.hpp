@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "conformance/memory_fixture.hpp"
 
 namespace rdmio::test {

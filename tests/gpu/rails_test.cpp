@@ -33,7 +33,7 @@ class gpu_rails : public testing::Test {
     fake_cuda_reset();
     fake_cuda_set("0.pci=0000:03:00.0,1.pci=0000:83:00.0");
   }
-  ~gpu_rails() override {
+  void TearDown() override {
     detail::pci_devices = real_devices_;
     fs::remove_all(root_);
   }

@@ -96,7 +96,7 @@ TEST_P(gpu_transfers, a_flag_in_host_memory_follows_the_write_before_it) {
   std::array<char, 1> flag{};
   const offer announcing = share(flag, rights::write);
   for (char round = 1; round <= 4; ++round) {
-    const std::string content = pattern(round * 3 * kib * round * round, round);
+    const std::string content = pattern(3 * kib * round * round * round, round);
     start(client_.write(content, data.remote));
     auto flagging = start(client_.write(std::span(&round, 1), announcing.remote));
     ASSERT_TRUE(eventually([&] { return flag[0] == round; }));

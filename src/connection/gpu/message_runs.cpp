@@ -33,7 +33,10 @@ std::vector<transfer> runs_within(std::span<const transfer> runs, std::uint64_t 
 
 void add_places(std::vector<byte_view>& to, const std::byte* base, std::span<const transfer> runs,
                 std::uint64_t offset, std::size_t size) {
-  if (runs.empty()) return to.push_back({base + offset, size});
+  if (runs.empty()) {
+    to.emplace_back(base + offset, size);
+    return;
+  }
   for (const transfer& each : runs_within(runs, offset, size))
     to.emplace_back(base + each.local_offset, each.size);
 }

@@ -61,7 +61,7 @@ bool requester::on_answer(std::uint8_t flags, byte_view payload) noexcept {
   }
   const std::size_t size = next.size;
   expected.pop_front();
-  if (job.last_copy == 0 && !(job.local.on_device && job.what == transfer_kind::read)) {
+  if (job.last_copy == 0 && (!job.local.on_device || job.what != transfer_kind::read)) {
     end_answer(job, size);
   } else if (had_memory([&] { landing_.push_back({&job, size, job.last_copy}); })) {
     context_.started_staging().wake();
