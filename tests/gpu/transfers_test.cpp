@@ -78,6 +78,7 @@ TEST_P(gpu_transfers, the_later_of_two_writes_to_one_place_wins) {
   const offer shared = share(owned, rights::read_write);
   const memory source = filled(pattern(64 * owned.size()));
   std::vector<transfer> ranges;
+  ranges.reserve(64);
   for (std::size_t i = 0; i < 64; ++i) ranges.push_back({i * 1000, 0, 1000});
   for (std::size_t i = 0; i < 20; ++i)
     start(client_.write(source.view(i * owned.size(), owned.size()), shared.remote));
