@@ -19,6 +19,9 @@ set_target_properties(rdmio_command PROPERTIES OUTPUT_NAME rdmio)
 
 # These two run once, and optimising their headers would only slow the build.
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+# The measured loops. In one unit with all the rest, g++ runs out of its allowance for inlining.
+set_source_files_properties(serve.cpp bench/workloads.cpp bench/rpc_workload.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(doctor)
 add_subdirectory(gpu)

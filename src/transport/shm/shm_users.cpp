@@ -41,7 +41,7 @@ bool is_own_user(const descriptor& socket) noexcept {
   const uid_t user = peer_of(socket).uid;
   if (user != ::geteuid()) return false;
   // A user namespace gives this id to everyone that it has no name for.
-  const long overflow_id =
+  static const long overflow_id =
       read_proc_number("/proc/sys/kernel/overflowuid").value_or(usual_overflow_id);
   return user != overflow_id || namespace_maps_every_user() || may_signal_peer(socket);
 }
