@@ -92,6 +92,20 @@ TEST_P(gpu_lists, a_message_from_the_host_is_scattered) {
   }
 }
 
+TEST_P(gpu_lists, neighbours_that_were_pinned_apart_stay_apart) {
+  open_with_ring();
+  const memory source = filled(pattern(mib));
+  const memory room = blank(mib);
+  const memory first = loop_->pin(address_of(room).first(300 * kib)).value();
+  const memory second = loop_->pin(address_of(room).subspan(300 * kib)).value();
+  const std::vector<memory_view> places{first, second};
+  auto receiving = start(server_.receive_into(places));
+  idle(2ms);
+  ASSERT_OK(run(client_.send(source)));
+  ASSERT_OK(receiving.wait());
+  EXPECT_TRUE(text_of(room) == pattern(mib));
+}
+
 TEST_P(gpu_lists, what_cannot_be_filled_is_refused_and_loses_no_message) {
   open();
   ASSERT_OK(run(client_.send("eleven here")));
@@ -104,6 +118,8 @@ TEST_P(gpu_lists, what_cannot_be_filled_is_refused_and_loses_no_message) {
   const std::vector<memory_view> mixed{small.all, on_host};
   EXPECT_FAILS(run(server_.receive_into(constant)), errc::invalid_argument, "read-only");
   EXPECT_FAILS(run(server_.receive_into(mixed)), errc::unsupported, "outside a GPU");
+  const std::vector twice{small.all.view(5), small.all.view(0, 2), small.all.view(4, 2)};
+  EXPECT_FAILS(run(server_.receive_into(twice)), errc::invalid_argument, "overlap");
   EXPECT_EQ(next_text(server_), "eleven here");
 }
 

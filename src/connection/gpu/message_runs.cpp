@@ -8,10 +8,7 @@ std::span<std::byte> list_runs(std::span<const byte_view> places, std::vector<tr
   const std::byte* const base = std::ranges::min(places, {}, &byte_view::data).data();
   std::size_t total = 0;
   for (const byte_view place : places) {
-    const auto offset = static_cast<std::size_t>(place.data() - base);
-    if (runs.empty() || runs.back().local_offset + runs.back().size != offset)
-      runs.push_back({offset, total, 0});
-    runs.back().size += place.size();
+    runs.push_back({static_cast<std::size_t>(place.data() - base), total, place.size()});
     total += place.size();
   }
   return {const_cast<std::byte*>(base), total};

@@ -11,7 +11,8 @@
 
 namespace rdmio::detail {
 
-/// Returns that address, with the size of the message.
+/// Returns that address, with the size of the message. Neighbours stay apart, since no copy may
+/// cross from one allocation into the next.
 std::span<std::byte> list_runs(std::span<const byte_view> places, std::vector<transfer>& runs);
 
 /// The runs of some of the message, cut to at most `longest` bytes each.

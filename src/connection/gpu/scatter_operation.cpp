@@ -1,5 +1,7 @@
 #include <rdmio/detail/scatter_operation.hpp>
 
+#include <algorithm>
+
 #include "base/failure.hpp"
 #include "connection/gpu/message_runs.hpp"
 #include "memory/region.hpp"
@@ -28,7 +30,15 @@ result<void> scatter_operation::list(std::span<const memory_view> places) {
     extents.emplace_back(part.data, part.size);
     shares_.emplace_back(part.holder);
   }
-  if (!extents.empty()) into = list_runs(extents, runs_);
+  if (extents.empty()) return {};
+  into = list_runs(extents, runs_);
+  // A message that is given back is read from them again.
+  std::ranges::sort(extents, {}, &byte_view::data);
+  const auto overlap = [](byte_view low, byte_view high) {
+    return low.data() + low.size() > high.data();
+  };
+  if (std::ranges::adjacent_find(extents, overlap) != extents.end())
+    return failure(errc::invalid_argument, "cannot receive into places that overlap");
   return {};
 }
 
